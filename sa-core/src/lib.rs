@@ -2,3 +2,14 @@
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+#[cfg(test)]
+extern crate std;
+
+pub mod driver;
+pub mod event;
+pub mod id;
+pub mod port;
+pub mod time;
+pub mod traps;
+pub mod wire;

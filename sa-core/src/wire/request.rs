@@ -1,0 +1,1 @@
+//! Everything that the client ever asks of the SA.
