@@ -1,0 +1,285 @@
+//! The kinds of event, each with its fields in the order in which JSON has them.
+
+use std::time::Duration;
+
+use sa_core::id::{Gid, Guid, Lid, Pkey};
+use sa_core::wire::Status;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    GapCause, GroupChange, KeyViolation, LinkFault, LocalChange, PortChange, UnknownCause,
+};
+use crate::{Node, Peer, Text, json};
+
+/// What an [`Event`](super::Event) says. In JSON it is the field `event`, and those after it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A port came into service.
+    PortUp(PortChange),
+    /// The subnet manager can no longer reach a port.
+    PortDown(PortChange),
+    /// A port can no longer be judged. It may well be alive.
+    #[non_exhaustive]
+    PortUnknown {
+        /// The port.
+        #[serde(flatten)]
+        peer: Peer,
+        /// Why not.
+        cause: UnknownCause,
+    },
+    /// A row of a snapshot. It is not a change.
+    PortState(Node),
+    /// A multicast group gained its first full member.
+    GroupCreated(GroupChange),
+    /// A multicast group lost its last full member.
+    GroupDeleted(GroupChange),
+    /// Some link of a switch went up or down.
+    #[non_exhaustive]
+    LinkChanged {
+        /// 128.
+        trap: u16,
+        /// The switch's LID.
+        #[serde(with = "json")]
+        lid: Lid,
+        /// The switch's GUID.
+        #[serde(with = "json", default, skip_serializing_if = "Option::is_none")]
+        guid: Option<Guid>,
+        /// The switch's name.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        name: Option<Text>,
+    },
+    /// A link is in trouble.
+    #[non_exhaustive]
+    LinkError {
+        /// 129 to 131, or Omni-Path's 2048.
+        trap: u16,
+        /// The trouble.
+        kind: LinkFault,
+        /// The node that saw it.
+        #[serde(with = "json")]
+        lid: Lid,
+        /// That node's port.
+        remote_port: u8,
+    },
+    /// A port's capabilities or local settings changed.
+    #[non_exhaustive]
+    CapabilitiesChanged {
+        /// 144.
+        trap: u16,
+        /// The port.
+        #[serde(with = "json")]
+        lid: Lid,
+        /// Its CapabilityMask now.
+        #[serde(with = "json")]
+        capability_mask: u32,
+        /// The names of the bits that are set, such as `IsSM`.
+        capabilities: Vec<Text>,
+        /// What else changed, such as `node_description`.
+        changes: Vec<Text>,
+    },
+    /// A node moved to another chassis.
+    #[non_exhaustive]
+    SystemImageChanged {
+        /// 145.
+        trap: u16,
+        /// The node.
+        #[serde(with = "json")]
+        lid: Lid,
+        /// Its new system image GUID.
+        #[serde(with = "json")]
+        system_image_guid: Guid,
+    },
+    /// A management packet was refused for its M_Key, which is not kept.
+    #[non_exhaustive]
+    BadMkey {
+        /// 256.
+        trap: u16,
+        /// The packet's source.
+        #[serde(with = "json")]
+        lid: Lid,
+    },
+    /// A packet was refused for its P_Key.
+    BadPkey(Box<KeyViolation>),
+    /// A packet was refused for its Q_Key.
+    BadQkey(Box<KeyViolation>),
+    /// Any other generic or vendor notice.
+    #[non_exhaustive]
+    Notice {
+        /// Whether the specification defines it, as against a vendor.
+        generic: bool,
+        /// The number of a generic notice.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        trap: Option<u16>,
+        /// The vendor's IEEE OUI.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        vendor_id: Option<u32>,
+        /// The vendor's number for the device.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        device_id: Option<u16>,
+        /// The port that raised it.
+        #[serde(with = "json", default, skip_serializing_if = "Option::is_none")]
+        lid: Option<Lid>,
+        /// Its details, in wire order.
+        #[serde(with = "json")]
+        data: Vec<u8>,
+    },
+    /// The SA has answered for every wanted trap. It comes again after each gap.
+    #[non_exhaustive]
+    Subscribed {
+        /// Where it answered.
+        #[serde(with = "json")]
+        sm_lid: Lid,
+        /// The traps that it accepted; 65535 stands for all.
+        traps: Vec<u16>,
+        /// Whether it accepted vendor notices.
+        #[serde(default, skip_serializing_if = "json::is_false")]
+        vendor: bool,
+    },
+    /// The SA refused one subscription. The others go on, and this one is tried again.
+    #[non_exhaustive]
+    SubscriptionRefused {
+        /// The trap; 65535 stands for all.
+        trap: u16,
+        /// Whether the subscription was to vendor notices.
+        #[serde(default, skip_serializing_if = "json::is_false")]
+        vendor: bool,
+        /// The SA's reason.
+        #[serde(with = "json")]
+        status: Status,
+    },
+    /// Something happened to our own port.
+    #[non_exhaustive]
+    LocalPort {
+        /// What.
+        change: LocalChange,
+    },
+    /// From here on events may be missing. Peers are unknown, not down, until `Synced`.
+    #[non_exhaustive]
+    Gap {
+        /// Why.
+        cause: GapCause,
+    },
+    /// The roster agrees with the SA, and every difference has been told.
+    #[non_exhaustive]
+    Synced {
+        /// How many of the watched ports are up.
+        ports: u32,
+        /// How many differences asking the SA brought to light.
+        changes: u32,
+        /// For how long events may have been missed, to the millisecond; zero at start-up.
+        #[serde(rename = "blind_seconds", with = "json")]
+        blind: Duration,
+    },
+    /// A bounded queue overflowed. The states of ports are still put right.
+    #[non_exhaustive]
+    Lost {
+        /// How many events were dropped or merged.
+        count: u64,
+    },
+    /// A port offers device management, as SRP storage does.
+    #[non_exhaustive]
+    SrpTarget {
+        /// The trap that announced it; `None` if it was found by asking the SA.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        trap: Option<u16>,
+        /// The port.
+        #[serde(flatten)]
+        peer: Peer,
+        /// The partitions that we share with it.
+        #[serde(with = "json")]
+        pkeys: Vec<Pkey>,
+    },
+    /// A kind that a newer version wrote. Its fields are in [`Event::extra`](super::Event::extra),
+    /// so it has JSON only as part of its event.
+    #[serde(skip)]
+    #[non_exhaustive]
+    Other {
+        /// Its name.
+        event: Text,
+    },
+}
+
+/// Gives each kind's name once, for both the list and the method.
+macro_rules! names {
+    ($($variant:ident = $name:literal,)+) => {
+        impl Kind {
+            /// The name of every kind that this version knows.
+            pub const NAMES: &[&str] = &[$($name),+];
+
+            /// The value of the field `event`.
+            pub fn name(&self) -> &str {
+                match self {
+                    $(Self::$variant { .. } => $name,)+
+                    Self::Other { event } => event,
+                }
+            }
+        }
+    };
+}
+
+names! {
+    PortUp = "port_up",
+    PortDown = "port_down",
+    PortUnknown = "port_unknown",
+    PortState = "port_state",
+    GroupCreated = "group_created",
+    GroupDeleted = "group_deleted",
+    LinkChanged = "link_changed",
+    LinkError = "link_error",
+    CapabilitiesChanged = "capabilities_changed",
+    SystemImageChanged = "system_image_changed",
+    BadMkey = "bad_mkey",
+    BadPkey = "bad_pkey",
+    BadQkey = "bad_qkey",
+    Notice = "notice",
+    Subscribed = "subscribed",
+    SubscriptionRefused = "subscription_refused",
+    LocalPort = "local_port",
+    Gap = "gap",
+    Synced = "synced",
+    Lost = "lost",
+    SrpTarget = "srp_target",
+}
+
+impl Kind {
+    /// The port that a port event is about.
+    pub fn peer(&self) -> Option<&Peer> {
+        match self {
+            Self::PortUp(PortChange { peer, .. })
+            | Self::PortDown(PortChange { peer, .. })
+            | Self::PortUnknown { peer, .. }
+            | Self::PortState(Node { peer, .. })
+            | Self::SrpTarget { peer, .. } => Some(peer),
+            _ => None,
+        }
+    }
+
+    /// The group that a group event is about.
+    pub fn mgid(&self) -> Option<Gid> {
+        match self {
+            Self::GroupCreated(change) | Self::GroupDeleted(change) => Some(change.mgid),
+            _ => None,
+        }
+    }
+
+    /// The number of the generic trap that brought it.
+    pub fn trap(&self) -> Option<u16> {
+        match self {
+            Self::PortUp(PortChange { trap, .. })
+            | Self::PortDown(PortChange { trap, .. })
+            | Self::GroupCreated(GroupChange { trap, .. })
+            | Self::GroupDeleted(GroupChange { trap, .. })
+            | Self::Notice { trap, .. }
+            | Self::SrpTarget { trap, .. } => *trap,
+            Self::LinkChanged { trap, .. }
+            | Self::LinkError { trap, .. }
+            | Self::CapabilitiesChanged { trap, .. }
+            | Self::SystemImageChanged { trap, .. }
+            | Self::BadMkey { trap, .. } => Some(*trap),
+            Self::BadPkey(violation) | Self::BadQkey(violation) => Some(violation.trap),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The ports of the fabric.
+
+use std::fmt;
+
+use sa_core::id::{Gid, Guid, Lid};
+use sa_core::{event as core, wire};
+use serde::{Deserialize, Serialize};
+
+use crate::json;
+use crate::text::{Text, words};
+
+/// A port somewhere on the fabric, with what is known or remembered of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Peer {
+    /// Its subnet's prefix and its GUID.
+    #[serde(with = "json")]
+    pub gid: Gid,
+    /// Its identity.
+    #[serde(with = "json")]
+    pub guid: Guid,
+    /// The LID that it last had.
+    #[serde(with = "json", default, skip_serializing_if = "Option::is_none")]
+    pub lid: Option<Lid>,
+    /// Its node's description, or the name that the caller gave that node. Names repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Text>,
+}
+
+impl Peer {
+    /// A port of which only the GID is known.
+    pub fn new(gid: Gid) -> Self {
+        Self {
+            gid,
+            guid: gid.guid(),
+            lid: None,
+            name: None,
+        }
+    }
+}
+
+impl From<&core::Port> for Peer {
+    fn from(port: &core::Port) -> Self {
+        Self {
+            lid: port.lid,
+            name: port.name.and_then(|name| name.non_empty()).map(Text::from),
+            ..Self::new(port.gid)
+        }
+    }
+}
+
+/// A row of the roster: a port and its state. Its JSON is a line of `ibwatch nodes --json`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Node {
+    /// The port.
+    #[serde(flatten)]
+    pub peer: Peer,
+    /// The kind of device that it belongs to.
+    #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
+    pub node_type: Option<NodeType>,
+    /// Whether it is in service.
+    pub state: State,
+}
+
+impl Node {
+    /// A row for a device of unknown kind.
+    pub fn new(peer: Peer, state: State) -> Self {
+        Self {
+            peer,
+            node_type: None,
+            state,
+        }
+    }
+
+    /// The row for a port of the core's roster.
+    pub fn from_core(port: &core::Port, state: core::State) -> Self {
+        Self {
+            peer: port.into(),
+            node_type: match port.node_type {
+                Some(wire::NodeType::CA) => Some(NodeType::Ca),
+                Some(wire::NodeType::SWITCH) => Some(NodeType::Switch),
+                Some(wire::NodeType::ROUTER) => Some(NodeType::Router),
+                _ => None,
+            },
+            state: match state {
+                core::State::Up => State::Up,
+                core::State::Down => State::Down,
+                core::State::Unknown => State::Unknown,
+            },
+        }
+    }
+}
+
+words! {
+    /// The kind of device that a port belongs to.
+    NodeType {
+        /// A channel adapter, as in a host.
+        Ca = "ca",
+        /// A switch.
+        Switch = "switch",
+        /// A router.
+        Router = "router",
+    }
+}
+
+/// What can be said of a port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// The subnet manager reached it in its last sweep.
+    Up,
+    /// The subnet manager did not.
+    Down,
+    /// We cannot tell. Never treat this as a death.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl State {
+    /// The word that stands for it in JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::Down => "down",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}

@@ -1,0 +1,267 @@
+//! The ways in which people name a port or a group.
+
+use std::fmt;
+use std::str::FromStr;
+
+use sa_core::id::{Gid, GidError, Guid, Lid, ParseError};
+
+use crate::{Peer, Text};
+
+/// A port, some ports, or a multicast group.
+///
+/// ```
+/// use ibwatch_client::{Guid, Lid, Target};
+///
+/// assert_eq!("0x0c42a1030079989c".parse(), Ok(Target::Guid(Guid(0x0c42_a103_0079_989c))));
+/// assert_eq!("lid:9".parse(), Ok(Target::Lid(Lid(9))));
+/// assert_eq!("gpu017".parse(), Ok(Target::Name("gpu017".into())));
+/// // A mistyped GUID is not taken for a name, which would silently match nothing.
+/// assert!("0x0c42a1030079989g".parse::<Target>().is_err());
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Target {
+    /// The port with this GUID, under any subnet prefix.
+    Guid(Guid),
+    /// The port whose GUID this GID holds.
+    Gid(Gid),
+    /// The multicast group with this MGID.
+    Group(Gid),
+    /// The port that has, or last had, this base LID.
+    Lid(Lid),
+    /// Every port with this node description, or of the host or switch with this name.
+    Name(Text),
+}
+
+/// Why some text is no [`Target`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("bad target '{text}': {cause}")]
+pub struct TargetError {
+    text: Text,
+    cause: Cause,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+enum Cause {
+    #[error("it is empty")]
+    Empty,
+    #[error("a name has at most {} bytes", Target::MAX_NAME)]
+    TooLong,
+    #[error("a number alone is ambiguous; write a LID as lid:N, and a GUID with 0x")]
+    Number,
+    #[error(transparent)]
+    Malformed(#[from] ParseError),
+    #[error(transparent)]
+    Impossible(#[from] GidError),
+}
+
+impl Target {
+    /// The longest name, in bytes.
+    pub const MAX_NAME: usize = 255;
+
+    /// The GUID of the one port that this names, if it says so itself.
+    pub fn guid(&self) -> Option<Guid> {
+        match self {
+            Self::Guid(guid) => Some(*guid),
+            Self::Gid(gid) => Some(gid.guid()),
+            _ => None,
+        }
+    }
+
+    /// Whether this names `peer`. Names match in any letter case.
+    pub fn matches(&self, peer: &Peer) -> bool {
+        match self {
+            Self::Guid(_) | Self::Gid(_) => self.guid() == Some(peer.guid),
+            Self::Group(_) => false,
+            Self::Lid(lid) => peer.lid == Some(*lid),
+            Self::Name(wanted) => {
+                let mut names = peer.name.iter().flat_map(|name| names_in(name));
+                names.any(|name| fold(name).eq(fold(wanted)))
+            }
+        }
+    }
+}
+
+/// What a description answers to: itself, its host, and its host without the domain.
+pub(crate) fn names_in(description: &str) -> impl Iterator<Item = &str> {
+    let host = match description.split_once(';') {
+        // A managed switch: `MF0;leaf12:MQM8700/U1`.
+        Some((prefix, rest)) if !prefix.contains(' ') => rest.split(':').next(),
+        // A factory name, such as `MT4123 ConnectX6 Mellanox Technologies`, names no host.
+        _ if description.contains("Mellanox Technologies") => None,
+        _ => description.split(' ').next(),
+    };
+    let short = host.and_then(|host| Some(host.split_once('.')?.0));
+    [Some(description), host, short].into_iter().flatten()
+}
+
+/// The characters by which names are compared.
+pub(crate) fn fold(name: &str) -> impl Iterator<Item = char> {
+    name.chars().flat_map(char::to_lowercase)
+}
+
+impl FromStr for Target {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<Self, TargetError> {
+        let text = text.trim();
+        parse(text).map_err(|cause| TargetError {
+            text: Text::from_bytes(&text.as_bytes()[..text.len().min(Self::MAX_NAME)]),
+            cause,
+        })
+    }
+}
+
+fn parse(text: &str) -> Result<Target, Cause> {
+    if text.is_empty() {
+        return Err(Cause::Empty);
+    }
+    if text.len() > Target::MAX_NAME {
+        return Err(Cause::TooLong);
+    }
+    if let Some(lid) = strip_prefix(text, "lid:") {
+        return Ok(Target::Lid(lid.trim_start().parse()?));
+    }
+    if let Ok(guid) = text.parse() {
+        return Ok(Target::Guid(guid));
+    }
+    match text.parse::<Gid>() {
+        Ok(gid) if gid.is_multicast() => Ok(gid.check_group().map(|()| Target::Group(gid))?),
+        Ok(gid) => Ok(gid.check_port().map(|()| Target::Gid(gid))?),
+        Err(_) => mistake(text).map_or_else(|| Ok(Target::Name(text.into())), Err),
+    }
+}
+
+/// What is wrong with text that was meant as an identifier; `None` if it may be a name.
+fn mistake(text: &str) -> Option<Cause> {
+    // Containers are named by 12 hex digits, so only a longer run is taken for a GUID.
+    const NEARLY_A_GUID: usize = 13;
+    const LONGEST_GUID: usize = "0x0c42:a103:0079:989c".len();
+
+    let count = |test: fn(&char) -> bool| text.chars().filter(test).count();
+    let colons = count(|c| *c == ':');
+    let digits = count(char::is_ascii_hexdigit);
+    let strays = text.chars().count() - colons - digits;
+    let meant = strip_prefix(text, "0x").is_some()
+        || strip_prefix(text, "fe80:").is_some()
+        || (!text.contains(' ') && (text.contains("::") || (colons >= 3 && strays <= 2)))
+        || (colons > 0 && strays == 0)
+        || (digits >= NEARLY_A_GUID && strays <= 1);
+    if meant {
+        let gid = text.contains("::") || text.len() > LONGEST_GUID + 3;
+        Some(
+            if gid {
+                ParseError::Gid
+            } else {
+                ParseError::Guid
+            }
+            .into(),
+        )
+    } else {
+        (count(char::is_ascii_digit) == text.len()).then_some(Cause::Number)
+    }
+}
+
+fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (head, rest) = text.split_at_checked(prefix.len())?;
+    head.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Guid(guid) => guid.fmt(f),
+            Self::Gid(gid) | Self::Group(gid) => gid.fmt(f),
+            Self::Lid(lid) => write!(f, "lid:{lid}"),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GUID: Guid = Guid(0x0c42_a103_0079_989c);
+    const GID: Gid = Gid::new(Gid::DEFAULT_PREFIX, GUID);
+
+    fn matches(target: &str, description: &str) -> bool {
+        let mut peer = Peer::new(GID);
+        peer.name = Some(description.into());
+        target.parse::<Target>().unwrap().matches(&peer)
+    }
+
+    #[test]
+    fn every_form_is_read_in_any_case_and_written_so_that_it_reads_back() {
+        let mgid = "ff12:4001:ffff::c:2238".parse().unwrap();
+        for (text, target) in [
+            ("0XC42A1030079989C", Target::Guid(GUID)),
+            (" 0c42a1030079989c\r", Target::Guid(GUID)),
+            ("0c42:a103:0079:989c", Target::Guid(GUID)),
+            ("FE80::C42:A103:79:989C", Target::Gid(GID)),
+            ("0xfe800000000000000c42a1030079989c", Target::Gid(GID)),
+            ("0xff12:4001:ffff::c:2238", Target::Group(mgid)),
+            ("LID:0x9", Target::Lid(Lid(9))),
+        ] {
+            assert_eq!(text.parse().as_ref(), Ok(&target), "{text}");
+            assert_eq!(target.to_string().parse(), Ok(target));
+        }
+    }
+
+    #[test]
+    fn a_mistyped_identifier_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("", "empty"),
+            ("0x", "a GUID is"),
+            ("0xZZ", "a GUID is"),
+            ("0x0", "a GUID is"),
+            ("c42a1030079989c", "a GUID is"),
+            ("0c42a1030079989g", "a GUID is"),
+            ("0c42:a103:0079", "a GUID is"),
+            ("0c42:a1o3:0079:989c", "a GUID is"),
+            ("fe80:::1", "a GID is"),
+            ("fe80::zz", "a GID is"),
+            ("fe800000000000000c42a1030079989", "a GID is"),
+            ("fe80::", "is zero"),
+            ("ff13::1", "scope is 3"),
+            ("lid:", "a LID is"),
+            ("lid:0", "a LID is"),
+            ("lid:nine", "a LID is"),
+            ("9", "lid:N"),
+            (&"n".repeat(256), "at most 255"),
+        ] {
+            let message = text.parse::<Target>().unwrap_err().to_string();
+            assert!(message.contains(cause), "{text}: {message}");
+        }
+    }
+
+    #[test]
+    fn real_names_are_not_taken_for_mistakes() {
+        for name in [
+            "cafe01",
+            "3f2a9c0b7d11",
+            "MF0;leaf12:MQM8700/U1",
+            "lidar3",
+            "db-1",
+            "nœud",
+        ] {
+            assert_eq!(name.parse(), Ok(Target::Name(name.into())));
+        }
+    }
+
+    #[test]
+    fn a_host_name_matches_its_ports_and_no_others() {
+        assert!(matches("GPU017", "gpu017 mlx5_2"));
+        assert!(matches("gpu017 MLX5_2", "gpu017 mlx5_2"));
+        assert!(matches("gpu017", "gpu017.cluster HCA-3"));
+        assert!(matches("leaf12", "MF0;leaf12:MQM8700/U1"));
+        assert!(!matches("gpu01", "gpu017 mlx5_2"));
+        assert!(!matches("gpu017 mlx5_1", "gpu017 mlx5_2"));
+        assert!(!matches("MT4123", "MT4123 ConnectX6 Mellanox Technologies"));
+    }
+
+    #[test]
+    fn a_guid_matches_under_any_prefix() {
+        assert!(Target::Guid(GUID).matches(&Peer::new(Gid::new(0xfec0 << 48, GUID))));
+    }
+}
