@@ -1,0 +1,197 @@
+//! The link: an endpoint kept in step with its port.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sa_core::driver::{Input, Link, Signal};
+use sa_core::id::Lid;
+use sa_core::port::{Address, PortState};
+use sa_core::wire::MadBuf;
+
+use crate::async_events::number;
+use crate::error::{Error, ErrorKind};
+use crate::port::{LinkLayer, Port};
+use crate::raw::{Context, Endpoint};
+use crate::recovery::Recovery;
+use crate::scan;
+use crate::sizing::{self, Shortfall};
+
+/// How many datagrams in a row may go ahead of news of the port.
+const LONGEST_RUN: u32 = 1024;
+/// How old a scan may be for opening to trust its P_Key table.
+const FRESH_SCAN: Duration = Duration::from_millis(100);
+
+/// One unreliable-datagram queue pair in the default partition of one port.
+///
+/// Call [`receive`](Link::receive) until it gives `None`, then sleep until one of
+/// [`fds`](Self::fds) is readable, but for no more than about a second: a failed queue pair is
+/// restarted in `receive`, and a silent removal is noticed in [`port_state`](Link::port_state).
+///
+/// After an `Err`, drop the link at once. The kernel may be waiting for that to remove the device.
+#[derive(Debug)]
+pub struct VerbsLink {
+    endpoint: Endpoint,
+    context: Arc<Context>,
+    port: Port,
+    shortfall: Option<Shortfall>,
+    recovery: Recovery,
+    signals: VecDeque<Signal>,
+    /// The datagrams given out since the last housekeeping.
+    run: u32,
+}
+
+impl VerbsLink {
+    pub(crate) fn open(mut port: Port) -> Result<Self, Error> {
+        let context = match scan::open_device(Some(&port.device)) {
+            Ok((_, context)) => Arc::new(context),
+            Err(error) => {
+                return Err(port.error(scan::diagnose(&port.device, error.kind().clone())));
+            }
+        };
+        let (endpoint, shortfall) = sizing::largest_endpoint(&context, &port)
+            .map_err(|kind| port.error(scan::diagnose(&port.device, kind)))?;
+        port.state.qpn = endpoint.qpn();
+        port.state.receives = shortfall
+            .map_or(sizing::wanted_receives(port.state.dialect), |short| {
+                short.receives
+            });
+        port.doubt_table(FRESH_SCAN);
+        let mut link = Self {
+            endpoint,
+            context,
+            port,
+            shortfall,
+            recovery: Recovery::default(),
+            signals: VecDeque::new(),
+            run: 0,
+        };
+        link.port_state()?;
+        Ok(link)
+    }
+
+    /// The port, as last read.
+    pub fn port(&self) -> &Port {
+        &self.port
+    }
+
+    /// The descriptors to poll for reading: completions, and asynchronous events.
+    pub fn fds(&self) -> [BorrowedFd<'_>; 2] {
+        [self.endpoint.as_fd(), self.context.as_fd()]
+    }
+
+    /// A warning to pass on, if the link has fewer receives than it should.
+    pub fn shortfall(&self) -> Option<Shortfall> {
+        self.shortfall
+    }
+
+    /// How many datagrams were dropped before they reached the adapter.
+    pub fn dropped_sends(&self) -> u64 {
+        self.endpoint.dropped_sends()
+    }
+
+    fn explain(&self, kind: ErrorKind) -> Error {
+        self.port.error(scan::diagnose(&self.port.device, kind))
+    }
+
+    fn refresh(&mut self) -> Result<(), ErrorKind> {
+        if self.context.is_leaving() {
+            return Err(ErrorKind::DeviceRemoved);
+        }
+        if self.port.refresh(&self.context)? {
+            self.endpoint.forget_routes();
+        }
+        match self.port.pkey_index() {
+            _ if self.recovery.is_waiting() => Ok(()),
+            index if index == self.endpoint.pkey_index() => Ok(()),
+            Some(index) => self.endpoint.start(index),
+            None => self.endpoint.stop(),
+        }
+    }
+
+    fn next_input(&mut self, buf: &mut MadBuf) -> Result<Option<Input>, ErrorKind> {
+        loop {
+            if let Some(signal) = self.signals.pop_front() {
+                return Ok(Some(Input::Signal(signal)));
+            }
+            if self.run < LONGEST_RUN
+                && let Some(mut sender) = self.endpoint.receive(buf)?
+            {
+                self.run += 1;
+                if self.port.link_layer == LinkLayer::Ethernet {
+                    // There these fields of a completion are unset, or describe a VLAN.
+                    (sender.lid, sender.sl) = (Lid(0), 0);
+                }
+                return Ok(Some(Input::Datagram(sender)));
+            }
+            self.keep_house()?;
+            if self.signals.is_empty() && !self.endpoint.has_arrivals() {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Everything that can wait until the datagrams at hand have been answered.
+    fn keep_house(&mut self) -> Result<(), ErrorKind> {
+        self.run = 0;
+        let qp_event = self.take_events()?;
+        self.endpoint.settle()?;
+        // An event may be about a failure that a restart has already mended.
+        if self.endpoint.has_failed() || (qp_event && !self.endpoint.is_active()) {
+            self.endpoint.stop()?;
+            self.recovery.fail(Instant::now());
+        }
+        if self.recovery.is_waiting() && self.recovery.take_due(Instant::now()) {
+            self.refresh()?;
+            self.signals.push_back(Signal::QpError);
+        }
+        // The survivors of a burst are answered before its losses are made good.
+        if !self.endpoint.has_arrivals() && self.endpoint.take_overrun() {
+            self.signals.push_back(Signal::Overrun);
+        }
+        Ok(())
+    }
+
+    /// Turns asynchronous events into signals, and says whether one blamed the queue pair.
+    fn take_events(&mut self) -> Result<bool, ErrorKind> {
+        let mut qp_event = false;
+        while let Some(event) = self
+            .context
+            .next_event()
+            .map_err(ErrorKind::during("read events"))?
+        {
+            match event.number {
+                number::DEVICE_FATAL => return Err(ErrorKind::DeviceFatal),
+                number::CQ_ERR => return Err(ErrorKind::CompletionQueue),
+                number::QP_FATAL..=number::QP_ACCESS_ERR => qp_event = true,
+                _ => {}
+            }
+            if let Some(change) = event.change_of(self.port.number) {
+                self.port.doubt_table(Duration::ZERO);
+                self.endpoint.forget_routes();
+                self.signals.push_back(Signal::Port(change));
+            }
+        }
+        Ok(qp_event)
+    }
+}
+
+impl Link for VerbsLink {
+    type Error = Error;
+
+    fn port_state(&mut self) -> Result<PortState, Error> {
+        self.refresh().map_err(|kind| self.explain(kind))?;
+        Ok(self.port.state.clone())
+    }
+
+    fn receive(&mut self, buf: &mut MadBuf) -> Result<Option<Input>, Error> {
+        self.next_input(buf).map_err(|kind| self.explain(kind))
+    }
+
+    fn send(&mut self, to: &Address, mad: &[u8]) -> Result<(), Error> {
+        self.endpoint
+            .send(to, mad)
+            .map_err(|kind| self.explain(kind))
+    }
+}
