@@ -1,0 +1,174 @@
+//! The send queue.
+
+use std::ffi::c_int;
+use std::{mem, ptr, slice};
+
+use ibwatch_lab_wire::config::Direction;
+use ibwatch_lab_wire::counters::Counter;
+use ibwatch_lab_wire::datagram::{Datagram, Grh, MAX_MAD};
+
+use crate::abi::{AhAttr, Handle, SendWr, Sge, status};
+use crate::device::sges;
+use crate::link;
+use crate::qp::{CONTROLLED_QKEY, QpState};
+use crate::state::{COUNTERS, Deferred, Result, State, errno, explain, invalid, refuse, unknown};
+
+const OPCODE_SEND: u32 = 2;
+const SIGNALLED: u32 = 1 << 1;
+const INLINE: u32 = 1 << 3;
+
+pub(crate) unsafe extern "C" fn post_send(
+    qp: Handle,
+    mut next: *const SendWr,
+    bad: *mut *const SendWr,
+) -> c_int {
+    // SAFETY: the caller passes a list of valid work requests, and room for a pointer to one.
+    errno(|state| unsafe {
+        while let Some(request) = next.as_ref() {
+            state
+                .post_send(qp, request)
+                .inspect_err(|_| bad.write(next))?;
+            next = request.next;
+        }
+        Ok(())
+    })
+}
+
+impl State {
+    /// # Safety
+    ///
+    /// The request's list must be valid, and so must its buffers if they are inline or registered.
+    unsafe fn post_send(&mut self, handle: Handle, request: &SendWr) -> Result<()> {
+        let qp = self.qp(handle)?;
+        if matches!(
+            qp.state,
+            QpState::Reset | QpState::Init | QpState::ReadyToReceive
+        ) {
+            return Err(invalid(format_args!(
+                "a send was posted in state {:?}",
+                qp.state
+            )));
+        }
+        if request.opcode != OPCODE_SEND {
+            return Err(invalid("only plain sends exist"));
+        }
+        if qp.send_slots_taken == qp.cap.max_send_wr {
+            return Err(refuse(libc::ENOMEM, "the send queue is full"));
+        }
+        // SAFETY: the caller vouches for the list.
+        let buffers = unsafe { sges(request.sg_list, request.num_sge, qp.cap.max_send_sge) }?;
+        let length: usize = buffers.iter().map(|buffer| buffer.length as usize).sum();
+        let inline = request.send_flags & INLINE != 0;
+        if inline && length > qp.cap.max_inline_data as usize {
+            return Err(invalid(format_args!(
+                "{length} bytes are too many to send inline"
+            )));
+        }
+        let ah = self
+            .ahs
+            .get(&request.ah)
+            .ok_or_else(|| unknown("address handle"))?;
+        if (ah.lent.get().pd, ah.attr.port_num) != (qp.pd, qp.port) {
+            return Err(invalid(
+                "the address handle is of another protection domain or port",
+            ));
+        }
+        // A dead device takes requests and never completes them.
+        if self.device(qp.context).is_err() {
+            self.qp_mut(handle)?.send_slots_taken += 1;
+            return Ok(());
+        }
+
+        let status = if qp.state != QpState::ReadyToSend {
+            status::FLUSHED
+        } else if length > MAX_MAD {
+            explain(format_args!("{length} bytes are more than any MAD"));
+            status::LOCAL_LENGTH
+        } else if !inline && !self.is_registered(qp.pd, buffers, false) {
+            status::LOCAL_PROTECTION
+        } else {
+            // SAFETY: the buffers are inline or registered, so the caller vouches for them.
+            let mad = unsafe { gather(buffers) };
+            self.transmit(handle, request, ah.attr, mad)?;
+            status::SUCCESS
+        };
+        self.complete_send(handle, request, status)
+    }
+
+    fn transmit(
+        &mut self,
+        handle: Handle,
+        request: &SendWr,
+        to: AhAttr,
+        mad: Vec<u8>,
+    ) -> Result<()> {
+        let qp = self.qp(handle)?;
+        let port = self.port(qp.context, qp.port)?;
+        let Some(link) = qp
+            .plug
+            .as_ref()
+            .filter(|_| link::is_up(port))
+            .map(|plug| plug.link())
+        else {
+            return Ok(());
+        };
+        let datagram = Datagram {
+            slid: port.lid,
+            dlid: to.dlid.into(),
+            sqp: qp.number,
+            dqp: request.remote_qpn,
+            qkey: if request.remote_qkey & CONTROLLED_QKEY == 0 {
+                request.remote_qkey
+            } else {
+                qp.qkey
+            },
+            pkey: port
+                .pkeys
+                .get(usize::from(qp.pkey_index))
+                .copied()
+                .unwrap_or(0),
+            sl: to.sl,
+            grh: (to.is_global != 0).then(|| Grh {
+                sgid: port.gid(),
+                dgid: u128::from_be_bytes(to.grh.dgid),
+            }),
+            mad,
+        };
+        if let Some(fault) = link::fault(port, &datagram) {
+            explain(format_args!("a sent packet was dropped: {fault}"));
+        } else if !self.loses(Direction::Sent, &datagram.mad) {
+            COUNTERS.add(Counter::Sent);
+            self.deferred.push(Deferred::Send(link, datagram));
+        }
+        Ok(())
+    }
+
+    fn complete_send(&mut self, handle: Handle, request: &SendWr, status: u32) -> Result<()> {
+        let qp = self.qp_mut(handle)?;
+        qp.send_slots_taken += 1;
+        qp.unsignalled += 1;
+        let failed = status != status::SUCCESS;
+        if failed && qp.state == QpState::ReadyToSend {
+            qp.state = QpState::SendError;
+        }
+        if failed || qp.signal_all || request.send_flags & SIGNALLED != 0 {
+            let (cq, mut completion) = (qp.send_cq, qp.completion(request.wr_id, status));
+            completion.send_slots = mem::take(&mut qp.unsignalled);
+            self.complete(cq, completion);
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+///
+/// The buffers must be readable.
+unsafe fn gather(buffers: &[Sge]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for buffer in buffers {
+        let start = ptr::with_exposed_provenance(buffer.addr as usize);
+        // SAFETY: the caller vouches for it.
+        bytes.extend_from_slice(unsafe { slice::from_raw_parts(start, buffer.length as usize) });
+    }
+    bytes
+}

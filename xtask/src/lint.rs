@@ -1,0 +1,20 @@
+//! Formatting, clippy and the documentation, with warnings denied.
+
+use anyhow::Result;
+
+use crate::setup;
+use crate::shell::{self, cargo};
+
+pub(crate) fn run(arguments: &[String]) -> Result<()> {
+    shell::no_arguments(arguments)?;
+    setup::install(setup::BUILD)?;
+    shell::run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    shell::run(&mut cargo(&[
+        "clippy",
+        "--workspace",
+        "--all-targets",
+        "--",
+        "--deny=warnings",
+    ]))?;
+    shell::run(cargo(&["doc", "--workspace", "--no-deps"]).env("RUSTDOCFLAGS", "--deny=warnings"))
+}

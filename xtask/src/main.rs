@@ -1,0 +1,70 @@
+//! Set-up, tests and checks: `cargo xtask help`.
+
+mod demo;
+mod lint;
+mod setup;
+mod shell;
+mod test;
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+struct Task {
+    name: &'static str,
+    about: &'static str,
+    run: fn(&[String]) -> Result<()>,
+}
+
+const TASKS: &[Task] = &[
+    Task {
+        name: "demo",
+        about: "Install what the build needs, and tour a simulated fabric",
+        run: demo::run,
+    },
+    Task {
+        name: "test",
+        about: "Install what the tests need, and run them; --all adds the slow suites",
+        run: test::run,
+    },
+    Task {
+        name: "lint",
+        about: "Check formatting, clippy and the documentation",
+        run: lint::run,
+    },
+    Task {
+        name: "setup",
+        about: "Install missing libraries and tools, and never a service",
+        run: setup::run,
+    },
+];
+
+fn usage() -> String {
+    let tasks = TASKS
+        .iter()
+        .map(|task| format!("\n  {:7}{}", task.name, task.about));
+    format!("Usage: cargo xtask TASK\n{}", tasks.collect::<String>())
+}
+
+fn dispatch(arguments: &[String]) -> Result<()> {
+    let is_help = |word: &String| ["help", "--help", "-h"].contains(&word.as_str());
+    let Some((name, rest)) = arguments.split_first().filter(|(name, _)| !is_help(name)) else {
+        println!("{}", usage());
+        return Ok(());
+    };
+    match TASKS.iter().find(|task| task.name == name) {
+        Some(task) => (task.run)(rest),
+        None => bail!("there is no task `{name}`\n\n{}", usage()),
+    }
+}
+
+fn main() -> ExitCode {
+    match dispatch(&env::args().skip(1).collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The workspace's tests and, with `--all`, the slow suites.
+
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::setup;
+use crate::shell::{self, cargo};
+
+type Suite = (&'static str, fn() -> Result<()>);
+
+/// What takes under ten minutes on two cores, building included.
+const QUICK: &[Suite] = &[("tests", tests)];
+
+/// What `--all` adds.
+const SLOW: &[Suite] = &[("slow tests", slow_tests)];
+
+fn tests() -> Result<()> {
+    shell::run(&mut cargo(&["test", "--workspace", "--no-fail-fast"]))
+}
+
+/// Those marked `#[ignore = "slow: ..."]`.
+fn slow_tests() -> Result<()> {
+    shell::run(&mut cargo(&[
+        "test",
+        "--workspace",
+        "--no-fail-fast",
+        "--tests",
+        "--",
+        "--ignored",
+    ]))
+}
+
+pub(crate) fn run(arguments: &[String]) -> Result<()> {
+    let suites = match arguments {
+        [] => QUICK.to_vec(),
+        [flag] if flag == "--all" => [QUICK, SLOW].concat(),
+        _ => bail!("usage: cargo xtask test [--all]"),
+    };
+    setup::run(&[])?;
+    let mut failed = Vec::new();
+    for (name, suite) in suites {
+        let start = Instant::now();
+        match suite() {
+            Ok(()) => eprintln!("{name}: passed in {:.0?}", start.elapsed()),
+            Err(error) => {
+                eprintln!("{name}: {error:#}");
+                failed.push(name);
+            }
+        }
+    }
+    ensure!(
+        failed.is_empty(),
+        "these suites failed: {}",
+        failed.join(", ")
+    );
+    Ok(())
+}
