@@ -1,0 +1,130 @@
+//! Carries out [`Action`]s.
+
+use std::time::Duration;
+
+use sa_core::event::{LocalChange, LocalChanges};
+use sa_core::id::Gid;
+
+use super::Subnet;
+use super::notice::{DeviceNotice, Notice};
+use crate::topology::NodeId;
+use crate::{Action, Error};
+
+impl Subnet {
+    /// Nodes and cables are never added or removed, so an action that passes is good for ever.
+    pub(crate) fn check(&self, action: &Action) -> Result<(), Error> {
+        let Some(guid) = action.node() else {
+            return Ok(());
+        };
+        let node = self.nodes.with_guid(guid).ok_or(Error::UnknownPort(guid))?;
+        match *action {
+            Action::Unplug(_, port) | Action::Plug(_, port)
+                if !(1..=self.nodes[node].cables.len()).contains(&port.into()) =>
+            {
+                Err(Error::UnknownCable(guid, port))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Carries out an action that has passed [`check`](Self::check).
+    pub(crate) fn apply(&mut self, action: Action) {
+        if let Some(node) = action.node().and_then(|guid| self.nodes.with_guid(guid)) {
+            return self.apply_to(node, action);
+        }
+        match action {
+            Action::CreateGroup(mgid) => self.create_group(mgid, None),
+            Action::DeleteGroup(mgid) => self.delete_group(mgid),
+            Action::StopSm => self.stop_manager(),
+            Action::StartSm => self.restart_manager(Duration::ZERO),
+            Action::RestartSm(outage) => self.restart_manager(outage),
+            Action::RestartSmWithDatabase(outage) => self.restart_with_database(outage),
+            Action::FailOver(outage) => self.fail_over(outage),
+            Action::HandOver => self.hand_over(),
+            Action::PauseSm => self.managers.paused = true,
+            Action::ResumeSm => self.resume_manager(),
+            Action::ForgetSubscriptions => self.managers.master.subscriptions.clear(),
+            Action::SetFaults(faults) => self.faults = faults,
+            _ => {}
+        }
+    }
+
+    fn apply_to(&mut self, node: NodeId, action: Action) {
+        match action {
+            Action::Kill(_) | Action::Revive(_) => {
+                let on = matches!(action, Action::Revive(_));
+                let touched = self.nodes.set_power(node, on);
+                self.links_changed(&touched);
+            }
+            Action::Unplug(_, port) | Action::Plug(_, port) => {
+                let plugged = matches!(action, Action::Plug(..));
+                let touched = self.nodes.set_plugged(node, port, plugged);
+                self.links_changed(&touched);
+            }
+            Action::Rename(_, name) => {
+                self.nodes[node].name = name;
+                self.raise(self.local_change(node, LocalChanges::NODE_DESCRIPTION));
+            }
+            Action::SetCapabilities(_, capabilities) => {
+                self.nodes[node].capabilities = capabilities;
+                self.raise(self.local_change(node, LocalChanges::empty()));
+            }
+            Action::SetPartitions(_, table) => {
+                self.nodes[node].pkeys = table;
+                self.signal(node, LocalChange::Pkey);
+            }
+            Action::ChangeLid(_) => self.change_lid(node),
+            Action::AddAlias(_, alias) => {
+                self.aliases.insert(alias, node);
+            }
+            Action::RemoveAlias(_, alias) => {
+                self.aliases
+                    .retain(|&guid, &mut of| (guid, of) != (alias, node));
+            }
+            Action::Trap(_, trap, details) => self.raise(DeviceNotice {
+                issuer: node,
+                trap: Some(trap),
+                details,
+            }),
+            Action::VendorNotice(_, details) => self.raise(DeviceNotice {
+                issuer: node,
+                trap: None,
+                details,
+            }),
+            Action::CreateGroupOf(mgid, _) => self.create_group(mgid, Some(node)),
+            Action::QpError(_) => self.reset_qps(node),
+            Action::FailDevice(_) => self.fail_qps(node),
+            _ => {}
+        }
+    }
+
+    fn links_changed(&mut self, touched: &[NodeId]) {
+        for &node in touched {
+            self.managers.stale = true;
+            if self.nodes[node].is_switch() {
+                self.raise(self.link_change(node));
+            } else if std::mem::take(&mut self.nodes[node].active) {
+                self.signal(node, LocalChange::Down);
+            }
+        }
+    }
+
+    fn change_lid(&mut self, node: NodeId) {
+        if self.nodes.change_lid(node) {
+            self.signal(node, LocalChange::Lid);
+            self.request_sweep();
+        }
+    }
+
+    fn delete_group(&mut self, mgid: Gid) {
+        if self.groups.remove(&mgid).is_some() {
+            self.announce(Notice::GroupLeft(mgid));
+        }
+    }
+
+    fn create_group(&mut self, mgid: Gid, member: Option<NodeId>) {
+        if self.groups.insert(mgid, member).is_none() {
+            self.announce(Notice::GroupJoined(mgid));
+        }
+    }
+}

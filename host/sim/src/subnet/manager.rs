@@ -1,0 +1,267 @@
+//! The lives of the two subnet managers, and their sweeps.
+
+use std::mem;
+use std::time::Duration;
+
+use sa_core::event::{Capabilities, LocalChange};
+
+use super::inform::Subscription;
+use super::notice::Notice;
+use super::report::Reports;
+use super::{Chore, Subnet};
+use crate::topology::NodeId;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a new master goes on routing, with its SA silent, after it has claimed the ports.
+const ROUTING_TIME: Duration = Duration::from_millis(150);
+
+pub(super) struct Managers {
+    /// The SM that is master, was until it stopped, or is about to be.
+    pub master: Manager,
+    pub standby: Manager,
+    pub phase: Phase,
+    pub paused: bool,
+    /// Counts stops, so that what an SM planned dies with it.
+    pub life: u32,
+    /// Whether the hardware has changed since the last sweep.
+    pub stale: bool,
+    sweeping: bool,
+    /// The next sweep has nothing to compare with, and so announces nothing.
+    blank: bool,
+    /// The master has reloaded its subscriptions.
+    restored: bool,
+}
+
+pub(super) struct Manager {
+    pub node: NodeId,
+    /// Whether its process exists. If not, its host's kernel answers for it.
+    pub running: bool,
+    pub act_count: u32,
+    pub subscriptions: Vec<Subscription>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Vacant,
+    FirstSweep,
+    Serving,
+}
+
+impl Managers {
+    pub(super) fn new(nodes: [NodeId; 2]) -> Self {
+        let [master, standby] = nodes.map(|node| Manager {
+            node,
+            running: true,
+            act_count: 1_000_000,
+            subscriptions: Vec::new(),
+        });
+        Self {
+            master,
+            standby,
+            phase: Phase::Serving,
+            paused: false,
+            life: 0,
+            stale: false,
+            sweeping: false,
+            blank: false,
+            restored: false,
+        }
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.phase == Phase::Serving && !self.paused
+    }
+}
+
+impl Subnet {
+    /// Ends the master's term, and all that it had under way.
+    fn vacate(&mut self) {
+        let managers = &mut self.managers;
+        managers.life += 1;
+        managers.phase = Phase::Vacant;
+        (managers.paused, managers.sweeping, managers.restored) = (false, false, false);
+        self.reports = Reports::default();
+        self.transfers.clear();
+    }
+
+    pub(super) fn stop_manager(&mut self) {
+        self.vacate();
+        let master = &mut self.managers.master;
+        (master.running, master.act_count) = (false, 0);
+        master.subscriptions.clear();
+    }
+
+    pub(super) fn restart_manager(&mut self, outage: Duration) {
+        self.stop_manager();
+        self.plan_chore(outage, Chore::Start);
+    }
+
+    pub(super) fn restart_with_database(&mut self, outage: Duration) {
+        let saved = mem::take(&mut self.managers.master.subscriptions);
+        self.restart_manager(outage);
+        self.managers.master.subscriptions = saved;
+        self.managers.restored = true;
+    }
+
+    pub(super) fn fail_over(&mut self, outage: Duration) {
+        self.replicate();
+        self.stop_manager();
+        mem::swap(&mut self.managers.master, &mut self.managers.standby);
+        self.plan_chore(outage, Chore::Start);
+    }
+
+    pub(super) fn hand_over(&mut self) {
+        self.replicate();
+        self.vacate();
+        mem::swap(&mut self.managers.master, &mut self.managers.standby);
+        self.begin_discovery();
+    }
+
+    /// opa-fm passes its subscriptions on to its successor. OpenSM does not.
+    fn replicate(&mut self) {
+        if self.config.is_omni_path() {
+            let managers = &mut self.managers;
+            managers.standby.subscriptions = mem::take(&mut managers.master.subscriptions);
+        }
+    }
+
+    pub(super) fn resume_manager(&mut self) {
+        if mem::take(&mut self.managers.paused) {
+            self.request_sweep();
+        }
+    }
+
+    pub(super) fn begin_discovery(&mut self) {
+        let managers = &mut self.managers;
+        managers.master.running = true;
+        managers.phase = Phase::FirstSweep;
+        (managers.sweeping, managers.blank) = (true, true);
+        self.plan_chore(self.sweep_time(), Chore::ClaimPorts);
+        self.plan_chore(self.sweep_time() + ROUTING_TIME, Chore::FinishSweep);
+        self.plan_periodic_sweep();
+    }
+
+    fn sweep_time(&self) -> Duration {
+        let walk = Duration::from_micros(300) * self.nodes.ids().len() as u32;
+        Duration::from_millis(20) + walk.min(Duration::from_secs(2))
+    }
+
+    pub(super) fn plan_periodic_sweep(&mut self) {
+        self.plan_chore(SWEEP_INTERVAL, Chore::PeriodicSweep);
+    }
+
+    /// Asks the switches whether anything changed, and sweeps in full only if so.
+    pub(super) fn periodic_sweep(&mut self) {
+        self.plan_periodic_sweep();
+        if !self.managers.paused {
+            self.count_activity(1 + self.nodes.ids().len() / 32);
+        }
+        if self.managers.stale {
+            self.request_sweep();
+        }
+    }
+
+    pub(super) fn request_sweep(&mut self) {
+        self.managers.stale = true;
+        if self.managers.phase != Phase::Vacant && !mem::replace(&mut self.managers.sweeping, true)
+        {
+            self.plan_chore(self.sweep_time(), Chore::FinishSweep);
+        }
+    }
+
+    fn count_activity(&mut self, packets: usize) {
+        let count = &mut self.managers.master.act_count;
+        *count = count.wrapping_add(packets as u32);
+    }
+
+    /// Tells every port within reach who is master, and brings it up.
+    pub(super) fn claim_ports(&mut self) {
+        if self.managers.paused {
+            return;
+        }
+        let master = self.managers.master.node;
+        let sm_lid = self.nodes[master].lid;
+        let new_master = self.managers.phase == Phase::FirstSweep && !self.managers.restored;
+        for id in self.nodes.ids() {
+            if !self.nodes.connected(master, id) {
+                continue;
+            }
+            let node = &mut self.nodes[id];
+            let moved = mem::replace(&mut node.sm_lid, sm_lid) != sm_lid;
+            let activated = !mem::replace(&mut node.active, true);
+            let reregister = self.config.reregister
+                && node
+                    .capabilities
+                    .contains(Capabilities::CLIENT_REREGISTRATION)
+                && (new_master || moved || !node.seen);
+            // As on real ports, the request to subscribe again comes before the port is active.
+            let changes = [
+                (moved, LocalChange::Sm),
+                (reregister, LocalChange::Reregister),
+                (activated, LocalChange::Active),
+            ];
+            for (_, change) in changes.into_iter().filter(|(happened, _)| *happened) {
+                self.signal(id, change);
+            }
+        }
+    }
+
+    pub(super) fn finish_sweep(&mut self) {
+        self.managers.sweeping = false;
+        self.managers.stale = true;
+        if self.managers.paused {
+            return;
+        }
+        if !self.nodes.has_link(self.managers.master.node) {
+            self.managers.blank = true;
+            return;
+        }
+        self.managers.phase = Phase::Serving;
+        self.count_activity(6 * self.nodes.ids().len());
+        self.claim_ports();
+        let changed = self.take_stock();
+        let blank = mem::take(&mut self.managers.blank);
+        for node in changed {
+            let up = self.nodes[node].seen;
+            let ended = if up { Vec::new() } else { self.bury(node) };
+            if !blank {
+                self.announce(Notice::Port { node, up });
+                ended.into_iter().for_each(|notice| self.announce(notice));
+            }
+        }
+    }
+
+    /// Brings the SM's picture up to date at once, and silently.
+    pub(crate) fn settle(&mut self) {
+        self.take_stock();
+    }
+
+    /// Records which nodes are within reach, and returns those for which that is news.
+    fn take_stock(&mut self) -> Vec<NodeId> {
+        self.managers.stale = false;
+        let master = self.managers.master.node;
+        let differs = |&id: &NodeId| self.nodes[id].seen != self.nodes.connected(master, id);
+        let changed: Vec<_> = self.nodes.ids().filter(differs).collect();
+        for &id in &changed {
+            let node = &mut self.nodes[id];
+            node.deaths += u32::from(node.seen);
+            node.seen = !node.seen;
+        }
+        changed
+    }
+
+    /// Drops what a lost port held, and returns the notices of the groups that end with it.
+    fn bury(&mut self, node: NodeId) -> Vec<Notice> {
+        if self.config.drop_subscriptions || self.config.is_omni_path() {
+            let held = &mut self.managers.master.subscriptions;
+            held.retain(|subscription| subscription.peer.node != node);
+        }
+        let mut ended = Vec::new();
+        self.groups.retain(|&mgid, member| {
+            let orphaned = *member == Some(node);
+            ended.extend(orphaned.then_some(Notice::GroupOrphaned(mgid)));
+            !orphaned
+        });
+        ended
+    }
+}

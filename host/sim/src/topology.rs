@@ -1,0 +1,242 @@
+//! Nodes, cables, and who can reach whom.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::ops::{Index, IndexMut};
+
+use sa_core::event::Capabilities;
+use sa_core::id::{Description, Gid, Guid, Lid, Pkey};
+use sa_core::wire::NodeType;
+
+/// A node's place in its [`Topology`].
+pub(crate) type NodeId = usize;
+
+/// A switch, or an adapter with one port.
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub guid: Guid,
+    pub lid: Lid,
+    pub kind: NodeType,
+    pub name: Description,
+    pub capabilities: Capabilities,
+    pub pkeys: Vec<Pkey>,
+    pub powered: bool,
+    /// Port 1 first.
+    pub cables: Vec<Cable>,
+    /// Whether an SM has brought the port up since it last had no link.
+    pub active: bool,
+    /// The master's LID, as the port was last told.
+    pub sm_lid: Lid,
+    /// Whether the last sweep found it.
+    pub seen: bool,
+    pub deaths: u32,
+}
+
+/// One end of a cable.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cable {
+    pub peer: NodeId,
+    pub peer_port: u8,
+    plugged: bool,
+}
+
+impl Node {
+    pub(crate) fn gid(&self) -> Gid {
+        Gid::new(Gid::DEFAULT_PREFIX, self.guid)
+    }
+
+    pub(crate) fn is_switch(&self) -> bool {
+        self.kind == NodeType::SWITCH
+    }
+
+    /// Our keys of the partitions in which we can talk to `other`: one of us is a full member.
+    pub(crate) fn shared_pkeys(&self, other: &Self) -> impl Iterator<Item = Pkey> {
+        self.pkeys.iter().copied().filter(|ours| {
+            let talks = |theirs: &Pkey| {
+                ours.same_partition(*theirs) && (ours.is_full() || theirs.is_full())
+            };
+            ours.partition() != 0 && other.pkeys.iter().any(talks)
+        })
+    }
+
+    /// Whether the SA lets this port know of `other`.
+    pub(crate) fn may_see(&self, other: &Self) -> bool {
+        self.guid == other.guid || self.shared_pkeys(other).next().is_some()
+    }
+}
+
+/// The hardware of one subnet.
+#[derive(Debug)]
+pub(crate) struct Topology {
+    nodes: Vec<Node>,
+    by_guid: HashMap<Guid, NodeId>,
+    /// The node that was given each LID, from `first_lid` up. It may have another by now.
+    by_lid: Vec<NodeId>,
+    first_lid: u32,
+    /// For each powered switch, the first switch of those that it can reach.
+    islands: HashMap<NodeId, NodeId>,
+}
+
+impl Topology {
+    pub(crate) fn new(first_lid: u32) -> Self {
+        Self {
+            nodes: Vec::new(),
+            by_guid: HashMap::new(),
+            by_lid: Vec::new(),
+            first_lid,
+            islands: HashMap::new(),
+        }
+    }
+
+    /// Adds a node that is up and a full member of the default partition.
+    pub(crate) fn add(&mut self, guid: Guid, kind: NodeType, name: &str) -> NodeId {
+        let id = self.nodes.len();
+        self.nodes.push(Node {
+            guid,
+            lid: self.next_lid(),
+            kind,
+            name: Description::new(name.as_bytes()),
+            capabilities: crate::layout::CAPABILITIES,
+            pkeys: vec![Pkey::DEFAULT],
+            powered: true,
+            cables: Vec::with_capacity(1),
+            active: true,
+            sm_lid: Lid(self.first_lid),
+            seen: true,
+            deaths: 0,
+        });
+        self.by_guid.insert(guid, id);
+        self.by_lid.push(id);
+        id
+    }
+
+    /// Cables the next free port of each node. Call [`survey`](Self::survey) after the last.
+    pub(crate) fn connect(&mut self, a: NodeId, b: NodeId) {
+        let ports = [a, b].map(|node| self[node].cables.len() as u8 + 1);
+        for (node, peer, peer_port) in [(a, b, ports[1]), (b, a, ports[0])] {
+            self[node].cables.push(Cable {
+                peer,
+                peer_port,
+                plugged: true,
+            });
+        }
+    }
+
+    pub(crate) fn ids(&self) -> std::ops::Range<NodeId> {
+        0..self.nodes.len()
+    }
+
+    pub(crate) fn with_guid(&self, guid: Guid) -> Option<NodeId> {
+        self.by_guid.get(&guid).copied()
+    }
+
+    pub(crate) fn with_lid(&self, lid: Lid) -> Option<NodeId> {
+        let nth = lid.0.checked_sub(self.first_lid)?;
+        let id = *self.by_lid.get(nth as usize)?;
+        (self[id].lid == lid).then_some(id)
+    }
+
+    pub(crate) fn next_lid(&self) -> Lid {
+        Lid(self.first_lid + self.by_lid.len() as u32)
+    }
+
+    /// Returns false if every LID has been used.
+    pub(crate) fn change_lid(&mut self, node: NodeId) -> bool {
+        let left = self.by_lid.len() < Lid::MAX_UNICAST.0 as usize;
+        if left {
+            self[node].lid = self.next_lid();
+            self.by_lid.push(node);
+        }
+        left
+    }
+
+    /// The cables of `node` that have a link, with the number of the port that each is in.
+    pub(crate) fn links(&self, node: NodeId) -> impl Iterator<Item = (u8, Cable)> {
+        let cables = (1..=u8::MAX).zip(self[node].cables.iter().copied());
+        cables.filter(move |(_, cable)| {
+            cable.plugged && self[node].powered && self[cable.peer].powered
+        })
+    }
+
+    pub(crate) fn has_link(&self, node: NodeId) -> bool {
+        self.links(node).next().is_some()
+    }
+
+    /// Returns the nodes that gained or lost a link.
+    pub(crate) fn set_power(&mut self, node: NodeId, on: bool) -> Vec<NodeId> {
+        self.changing(node, |topology| topology[node].powered = on)
+    }
+
+    /// Returns the nodes that gained or lost a link.
+    pub(crate) fn set_plugged(&mut self, node: NodeId, port: u8, plugged: bool) -> Vec<NodeId> {
+        self.changing(node, |topology| {
+            let near = &mut topology[node].cables[usize::from(port) - 1];
+            near.plugged = plugged;
+            let (peer, peer_port) = (near.peer, near.peer_port);
+            topology[peer].cables[usize::from(peer_port) - 1].plugged = plugged;
+        })
+    }
+
+    fn changing(&mut self, node: NodeId, change: impl FnOnce(&mut Self)) -> Vec<NodeId> {
+        let peers = |topology: &Self| -> Vec<NodeId> {
+            topology.links(node).map(|(_, cable)| cable.peer).collect()
+        };
+        let before = peers(self);
+        change(self);
+        let after = peers(self);
+        if self[node].is_switch() {
+            self.survey();
+        }
+        let either = before.iter().chain(&after).copied();
+        let mut touched: Vec<_> = either
+            .filter(|peer| before.contains(peer) != after.contains(peer))
+            .collect();
+        if !touched.is_empty() {
+            touched.push(node);
+        }
+        touched
+    }
+
+    /// Works out which switches reach each other. Adapters forward nothing, so they never matter.
+    pub(crate) fn survey(&mut self) {
+        let mut islands = HashMap::new();
+        let forwards = |id: &NodeId| self[*id].is_switch() && self[*id].powered;
+        for first in self.ids().filter(forwards) {
+            let mut frontier = vec![first];
+            while let Some(switch) = frontier.pop() {
+                if let Entry::Vacant(entry) = islands.entry(switch) {
+                    entry.insert(first);
+                    let peers = self.links(switch).map(|(_, cable)| cable.peer);
+                    frontier.extend(peers.filter(forwards));
+                }
+            }
+        }
+        self.islands = islands;
+    }
+
+    fn island(&self, node: NodeId) -> Option<NodeId> {
+        let switch = match self[node].is_switch() {
+            true => node,
+            false => self.links(node).next()?.1.peer,
+        };
+        self.islands.get(&switch).copied()
+    }
+
+    /// Whether a packet can get from one to the other.
+    pub(crate) fn connected(&self, a: NodeId, b: NodeId) -> bool {
+        self.island(a).is_some_and(|a| Some(a) == self.island(b))
+    }
+}
+
+impl Index<NodeId> for Topology {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id]
+    }
+}
+
+impl IndexMut<NodeId> for Topology {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id]
+    }
+}

@@ -1,0 +1,67 @@
+//! The truth about a subnet, for tests to compare with.
+
+use sa_core::id::{Description, Gid, Guid, Lid};
+use sa_core::traps::Topic;
+use sa_core::wire::NodeType;
+
+/// An end port as it is now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PortView {
+    /// Its GUID.
+    pub guid: Guid,
+    /// Its GID.
+    pub gid: Gid,
+    /// Its LID.
+    pub lid: Lid,
+    /// Its node's description.
+    pub name: Description,
+    /// Its node's kind.
+    pub node_type: NodeType,
+    /// Whether the SM reached it in its last sweep.
+    pub up: bool,
+    /// How many sweeps have lost it.
+    pub deaths: u32,
+}
+
+/// A subscription that the master SM holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SubscriptionView {
+    /// The subscriber's port.
+    pub port: Guid,
+    /// Where its Reports go. The port may have another LID by now.
+    pub lid: Lid,
+    /// The queue pair that they go to.
+    pub qpn: u32,
+    /// What it is for.
+    pub topic: Topic,
+}
+
+/// What a subnet's SA has received and sent, over the lives of all its SMs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Requests that reached a master SM, answered or not.
+    pub requests: u64,
+    /// Those that asked to subscribe.
+    pub subscribes: u64,
+    /// Those that asked to unsubscribe.
+    pub unsubscribes: u64,
+    /// Those that asked for a table of nodes.
+    pub node_tables: u64,
+    /// Table segments sent, repeats included.
+    pub segments: u64,
+    /// Acknowledgements of table segments received.
+    pub segment_acks: u64,
+    /// Reports sent, not counting repeats.
+    pub reports: u64,
+    /// Repeats of Reports that were not acknowledged in time.
+    pub reports_repeated: u64,
+    /// Reports acknowledged.
+    pub reports_acknowledged: u64,
+    /// Reports given up on.
+    pub reports_expired: u64,
+    /// Datagrams dropped because a queue pair was full.
+    pub overruns: u64,
+}
