@@ -103,6 +103,11 @@ impl Traps {
         }
     }
 
+    /// Whether `topic` is itself one of the subscriptions.
+    pub(crate) fn has(&self, topic: Topic) -> bool {
+        self.covers(topic) && !(self.all && matches!(topic, Topic::Trap(_)))
+    }
+
     /// One topic for each subscription.
     pub fn topics(&self) -> impl Iterator<Item = Topic> + '_ {
         let named = self.named.iter().copied().map(Topic::Trap);

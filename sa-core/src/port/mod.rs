@@ -1,9 +1,11 @@
 //! Our own port: its state, its partitions, and where that puts the SA.
 
+mod local;
 mod partitions;
 
 use core::time::Duration;
 
+pub(crate) use local::LocalPort;
 pub use partitions::{Partition, Partitions};
 
 use crate::event::Stall;

@@ -72,6 +72,11 @@ impl Notice {
         &self.bytes[..self.len.into()]
     }
 
+    /// The notice, with zeros up to the size of the larger layout.
+    pub(crate) fn padded(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// Whether the specification defines this notice, as against a vendor.
     pub fn is_generic(&self) -> bool {
         self.opa().kind.get() >> 31 != 0

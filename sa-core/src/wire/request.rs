@@ -1,1 +1,249 @@
 //! Everything that the client ever asks of the SA.
+
+use zerocopy::IntoBytes;
+
+use super::{Attribute, Dialect, Header, InformInfo, MadBuf, Method, ib, opa};
+use crate::event::Capabilities;
+use crate::id::{Gid, Guid, Lid, Pkey, SmKey};
+use crate::port::PortState;
+use crate::traps::Topic;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    Subscribe(Topic),
+    Unsubscribe(Topic),
+    /// The SMInfoRecord of the SM that we talk to.
+    Manager,
+    /// The table of our port's subscriptions.
+    Subscriptions,
+    /// Whether our port has any subscription; needs no RMPP.
+    AnySubscription,
+    /// The table of all end ports.
+    Nodes,
+    Node(Guid),
+    /// A path from our port. Unlike [`Node`](Self::Node), it resolves alias GUIDs.
+    Path(PathEnd, Option<Pkey>),
+    Group(Gid),
+    /// The table of ports that offer device management.
+    DeviceManagers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PathEnd {
+    Gid(Gid),
+    /// A port on our own subnet.
+    Guid(Guid),
+    Lid(u16),
+}
+
+/// What a request says of its sender.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sender<'a> {
+    pub(crate) port: &'a PortState,
+    pub(crate) key: SmKey,
+    pub(crate) sa_lid: Lid,
+}
+
+impl Request {
+    pub(crate) fn method(self) -> Method {
+        match self {
+            Self::Subscribe(_) | Self::Unsubscribe(_) => Method::SET,
+            Self::Subscriptions | Self::Nodes | Self::DeviceManagers => Method::GET_TABLE,
+            _ => Method::GET,
+        }
+    }
+
+    pub(crate) fn attribute(self) -> Attribute {
+        match self {
+            Self::Subscribe(_) | Self::Unsubscribe(_) => Attribute::INFORM_INFO,
+            Self::Manager => Attribute::SM_INFO_RECORD,
+            Self::Subscriptions | Self::AnySubscription => Attribute::INFORM_INFO_RECORD,
+            Self::Nodes | Self::Node(_) => Attribute::NODE_RECORD,
+            Self::Path(..) => Attribute::PATH_RECORD,
+            Self::Group(_) => Attribute::MC_MEMBER_RECORD,
+            Self::DeviceManagers => Attribute::PORT_INFO_RECORD,
+        }
+    }
+
+    /// The form in which this is asked on a fabric of `dialect`.
+    pub(crate) fn dialect(self, dialect: Dialect) -> Dialect {
+        match self {
+            Self::Path(..) | Self::DeviceManagers => Dialect::InfiniBand,
+            _ => dialect,
+        }
+    }
+
+    pub(crate) fn encode(self, tid: u64, sender: Sender<'_>, buf: &mut MadBuf) {
+        let Sender { port, key, sa_lid } = sender;
+        let dialect = self.dialect(port.dialect);
+        let mut header = Header::new(dialect, self.method(), self.attribute(), tid);
+        header.sm_key = key.0.into();
+        if self == Self::DeviceManagers {
+            // Turns "has exactly this mask" into "has all of these bits".
+            header.attribute_modifier = (1 << 31).into();
+        }
+        let mut send = |mask: u64, record: &[u8]| {
+            header.component_mask = mask.into();
+            buf.compose(&header, record);
+        };
+        macro_rules! send {
+            ($mask:expr, $dialect:ident::$layout:ident { $($field:ident: $value:expr),* }) => {
+                send($mask, $dialect::$layout { $($field: $value,)* ..Default::default() }.as_bytes())
+            };
+        }
+
+        use Dialect::{InfiniBand, OmniPath};
+        match (self, dialect) {
+            (Self::Subscribe(topic) | Self::Unsubscribe(topic), _) => {
+                let subscribe = self == Self::Subscribe(topic);
+                // The SA takes a subscriber's QPN from the packet, but a leaver's from here.
+                let qpn = if subscribe { 0 } else { port.qpn };
+                let qpn_resp_time = (qpn << 8 | u32::from(resp_time(topic))).into();
+                let is_generic = (topic != Topic::Vendor).into();
+                macro_rules! inform_info {
+                    ($dialect:ident, $lid_begin:expr, $lid_end:expr) => {
+                        send!(
+                            0,
+                            $dialect::InformInfo {
+                                lid_begin: $lid_begin.into(),
+                                lid_end: $lid_end.into(),
+                                is_generic: is_generic,
+                                subscribe: subscribe.into(),
+                                notice_type: ANY_TYPE.into(),
+                                trap: topic.number().into(),
+                                qpn_resp_time: qpn_resp_time,
+                                producer: ANY_PRODUCER.into()
+                            }
+                        )
+                    };
+                }
+                match dialect {
+                    InfiniBand => inform_info!(ib, u16::MAX, tag(port.qpn)),
+                    OmniPath => inform_info!(opa, u32::MAX, 0),
+                }
+            }
+            (Self::Manager, InfiniBand) => send!(
+                1,
+                ib::SmInfoRecord {
+                    lid: (sa_lid.0 as u16).into()
+                }
+            ),
+            (Self::Manager, OmniPath) => send!(
+                1,
+                opa::SmInfoRecord {
+                    lid: sa_lid.0.into()
+                }
+            ),
+            (Self::Subscriptions | Self::AnySubscription, InfiniBand) => {
+                send!(
+                    1,
+                    ib::InformInfoRecord {
+                        subscriber: port.gid
+                    }
+                );
+            }
+            (Self::Subscriptions | Self::AnySubscription, OmniPath) => {
+                send!(
+                    1,
+                    opa::InformInfoRecord {
+                        subscriber: port.lid.0.into()
+                    }
+                );
+            }
+            (Self::Nodes, InfiniBand) => send!(0, ib::NodeRecord {}),
+            (Self::Nodes, OmniPath) => send!(0, opa::NodeRecord {}),
+            (Self::Node(guid), InfiniBand) => send!(
+                1 << 8,
+                ib::NodeRecord {
+                    port_guid: guid.0.into()
+                }
+            ),
+            (Self::Node(guid), OmniPath) => send!(
+                1 << 9,
+                opa::NodeRecord {
+                    port_guid: guid.0.into()
+                }
+            ),
+            (Self::Group(mgid), InfiniBand) => send!(1, ib::McMemberRecord { mgid: mgid }),
+            (Self::Group(mgid), OmniPath) => send!(1, opa::McMemberRecord { mgid: mgid }),
+            (Self::DeviceManagers, _) => {
+                send!(
+                    1 << 7,
+                    ib::PortInfoRecord {
+                        capability_mask: Capabilities::DEVICE_MANAGEMENT.bits().into()
+                    }
+                );
+            }
+            (Self::Path(to, pkey), _) => {
+                let (mask, record) = path(port.gid, to, pkey);
+                send(mask, record.as_bytes());
+            }
+        }
+    }
+}
+
+// Managers disagree on a trap's type and producer, so we name neither.
+const ANY_TYPE: u16 = 0xffff;
+const ANY_PRODUCER: u32 = 0xff_ffff;
+
+/// About two seconds. opa-fm does not count IsGeneric in a subscription's identity,
+/// so the vendor wildcard would replace the generic one unless this differed.
+fn resp_time(topic: Topic) -> u8 {
+    if topic == Topic::Vendor { 18 } else { 19 }
+}
+
+/// OpenSM hides a record's QPN from untrusted readers, so an audit could not tell our
+/// subscriptions from those of other processes on the port. It does show LIDRangeEnd,
+/// which means nothing beside the wildcard LIDRangeBegin: we put the QPN there too.
+fn tag(qpn: u32) -> u16 {
+    qpn as u16
+}
+
+fn path(from: Gid, to: PathEnd, pkey: Option<Pkey>) -> (u64, ib::PathRecord) {
+    const DGID: u64 = 1 << 2;
+    const SGID: u64 = 1 << 3;
+    const DLID: u64 = 1 << 4;
+    const REVERSIBLE: u64 = 1 << 11;
+    const NUMB_PATH: u64 = 1 << 12;
+    const PKEY: u64 = 1 << 13;
+
+    let (end, dgid, dlid) = match to {
+        PathEnd::Gid(gid) => (DGID, gid, 0),
+        PathEnd::Guid(guid) => (DGID, Gid::new(from.prefix(), guid), 0),
+        PathEnd::Lid(lid) => (DLID, Gid::ZERO, lid),
+    };
+    let record = ib::PathRecord {
+        sgid: from,
+        dgid,
+        dlid: dlid.into(),
+        reversible_paths: 0x80 | 1,
+        pkey: pkey.unwrap_or_default().0.into(),
+        ..Default::default()
+    };
+    (
+        end | SGID | REVERSIBLE | NUMB_PATH | pkey.map_or(0, |_| PKEY),
+        record,
+    )
+}
+
+impl InformInfo {
+    /// The topic, if this has the form in which this crate subscribes.
+    pub(crate) fn topic(&self) -> Option<Topic> {
+        let topic = match (self.generic, self.trap) {
+            (false, _) => Topic::Vendor,
+            (true, 0xffff) => Topic::AllTraps,
+            (true, trap) => Topic::Trap(trap),
+        };
+        let form = (self.notice_type, self.producer, self.resp_time);
+        (form == (ANY_TYPE, ANY_PRODUCER, resp_time(topic))).then_some(topic)
+    }
+
+    /// Whether this record could belong to the queue pair of `port`.
+    pub(crate) fn could_be_from(&self, port: &PortState) -> bool {
+        match (self.qpn, port.dialect) {
+            (0, Dialect::InfiniBand) => self.lid_end == tag(port.qpn).into(),
+            (0, Dialect::OmniPath) => true,
+            (qpn, _) => qpn == port.qpn,
+        }
+    }
+}

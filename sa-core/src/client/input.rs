@@ -1,0 +1,344 @@
+//! What goes into the client: the port's state, signals, datagrams and time.
+
+use super::{Client, Role};
+use crate::driver::Signal;
+use crate::event::{Event, EventKind, GapCause, LocalChange, LocalChanges, Port, State};
+use crate::memory::Memory;
+use crate::port::{Address, PortState};
+use crate::srp::Srp;
+use crate::subscription::Change;
+use crate::table::Failure;
+use crate::time::Instant;
+use crate::transaction::{Outcome, Owner, Transaction};
+use crate::traps::Topic;
+use crate::wire::request::Request;
+use crate::wire::{self, Attribute, Mad, Method, NodeRecord, Notice, Status};
+
+/// Why a datagram had no effect. The client is none the worse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Ignored {
+    /// It is not a well-formed SA datagram.
+    #[error(transparent)]
+    Malformed(#[from] wire::Error),
+    /// It is not from the SA. A new master can be ahead of the port's event, so read
+    /// the port and offer the datagram once more.
+    #[error("it is not from the subnet's SA")]
+    Sender,
+    /// It is neither a response nor a Report of a Notice in this fabric's dialect.
+    #[error("it is neither a response nor a Report")]
+    Unexpected,
+    /// It answers no request that is in flight, as a second answer to a retry does.
+    #[error("it answers no open request")]
+    Stray,
+}
+
+impl<M: Memory> Client<M> {
+    /// Takes a fresh reading of our port.
+    pub fn handle_port_state(&mut self, now: Instant, port: &PortState) {
+        self.read_port(now, port, None);
+        self.turn(now);
+    }
+
+    /// Takes a signal, with a reading of the port that was made after it.
+    /// For a device that is gone, give the default [`PortState`].
+    pub fn handle_signal(&mut self, now: Instant, signal: Signal, port: &PortState) {
+        // Before the reading, which would judge absences that the signal casts doubt on.
+        match signal {
+            Signal::QpError => self.open_gap(now, GapCause::QpError),
+            Signal::Overrun => self.doubt_everything(now, GapCause::Overflow),
+            Signal::Port(_) => self.subscriptions.refresh(now),
+        }
+        let event = if let Signal::Port(change) = signal {
+            Some(change)
+        } else {
+            None
+        };
+        self.read_port(now, port, event);
+        self.turn(now);
+    }
+
+    fn read_port(&mut self, now: Instant, port: &PortState, event: Option<LocalChange>) {
+        if !self.port.has_been_read() {
+            self.transactions.jitter.stir(port.gid.guid().0);
+        }
+        let has_new_qp = self.sa.is_some() && self.port.state().qpn != port.qpn;
+        let changes = self.port.update(now, port, event);
+        for &change in &changes {
+            self.outbox.push(EventKind::LocalPort(change));
+        }
+        match changes.first() {
+            Some(&change) => self.open_gap(now, GapCause::LocalPort(change)),
+            None if has_new_qp => self.open_gap(now, GapCause::QpError),
+            None => {}
+        }
+        if changes.contains(&LocalChange::Sm) {
+            self.recent.forget_all();
+        }
+
+        match port.sa_address(self.config.sa_address) {
+            Ok(sa) => {
+                if self.sa.replace(sa).is_none() {
+                    self.stall = None;
+                }
+                self.roster.set_prefix(port.gid.prefix());
+                self.roster.judge_absent(port.partitions.sees_everything());
+            }
+            Err(stall) => {
+                self.sa = None;
+                self.stall(stall);
+            }
+        }
+    }
+
+    /// Lets the client do what [`poll_at`](Self::poll_at) said was due.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.turn(now);
+    }
+
+    /// Takes one datagram, without its GRH and exactly as long as it was received.
+    pub fn handle_datagram(
+        &mut self,
+        now: Instant,
+        from: &Address,
+        bytes: &[u8],
+    ) -> Result<(), Ignored> {
+        self.now = now;
+        let result = self.dispatch(from, bytes);
+        self.stats.ignored += u64::from(result.is_err());
+        result
+    }
+
+    fn dispatch(&mut self, from: &Address, bytes: &[u8]) -> Result<(), Ignored> {
+        let mad = Mad::parse(bytes)?;
+        // Nothing authenticates the SA. This at least keeps other ports from playing it.
+        let sa = self
+            .sa
+            .filter(|sa| sa.is_source_of(from))
+            .ok_or(Ignored::Sender)?;
+        if mad.header.method().is_response() {
+            return self.handle_response(&sa, &mad);
+        }
+        let expected = (Method::REPORT, Attribute::NOTICE, self.port.state().dialect);
+        if (mad.header.method(), mad.header.attribute(), mad.dialect) != expected {
+            return Err(Ignored::Unexpected);
+        }
+
+        let notice = Notice::parse(mad.dialect, mad.data)?;
+        // A completion shows only 16 bits of the sender's LID.
+        self.replies.acknowledge(
+            &Address {
+                lid: sa.lid,
+                ..*from
+            },
+            mad.header,
+            notice,
+        );
+        self.stats.reports += 1;
+        if self
+            .recent
+            .is_repeat(self.now, mad.header.tid.get(), &notice)
+        {
+            self.stats.duplicates += 1;
+        } else if self
+            .subscriptions
+            .wanted()
+            .covers(notice.trap().map_or(Topic::Vendor, Topic::Trap))
+        {
+            self.handle_notice(notice);
+        }
+        Ok(())
+    }
+
+    fn handle_notice(&mut self, notice: Notice) {
+        let mut event = Event::from_notice(notice);
+        match &mut event.kind {
+            EventKind::PortUp(port) => return self.handle_port_report(*port, State::Up, notice),
+            EventKind::PortDown(port) => {
+                return self.handle_port_report(*port, State::Down, notice);
+            }
+            EventKind::GroupCreated(_) | EventKind::GroupDeleted(_) => {
+                self.turn_soon();
+                let Self {
+                    mgids,
+                    groups,
+                    outbox,
+                    transactions,
+                    ..
+                } = self;
+                return mgids.handle_report(self.now, event, groups, outbox, transactions);
+            }
+            EventKind::LinkChanged { lid, switch } => {
+                let known = match switch {
+                    Some(issuer) => self.roster.get(issuer.gid.guid()).map(|(port, _)| port),
+                    None => None,
+                };
+                // A manager may put itself down as the issuer, so the LID has the last word.
+                let issuer = switch.filter(|_| notice.issuer_lid() == *lid);
+                *switch = known
+                    .filter(|port| port.lid == Some(*lid))
+                    .or(self.roster.at_lid(*lid))
+                    .or(issuer);
+            }
+            EventKind::CapabilitiesChanged {
+                lid,
+                capabilities,
+                changes,
+                ..
+            } => {
+                self.srp
+                    .handle_capabilities(*lid, *capabilities, &mut self.roster);
+                if changes.contains(LocalChanges::NODE_DESCRIPTION) {
+                    self.roster.doubt_lid(*lid);
+                }
+                self.turn_soon();
+            }
+            _ => {}
+        }
+        self.outbox.push(event);
+    }
+
+    fn handle_port_report(&mut self, port: Port, state: State, notice: Notice) {
+        let opposite = Topic::Trap(if state == State::Up { 65 } else { 64 });
+        let hears_opposite = || self.subscriptions.may_hear(opposite);
+        if !self.roster.handle_report(
+            self.now,
+            (port, state),
+            notice,
+            hears_opposite,
+            &mut self.outbox,
+        ) {
+            self.stats.repeats += 1;
+            return;
+        }
+        if state == State::Up {
+            self.srp.rescan();
+        }
+        if self.roster.doubts() > 0 {
+            self.reconciler.handle_port_report(self.now);
+            self.turn_soon();
+        }
+    }
+
+    fn handle_response(&mut self, sa: &Address, mad: &Mad<'_>) -> Result<(), Ignored> {
+        let (now, port) = (self.now, self.port.state());
+        // Reports share the receive queue with a table's segments.
+        let limits = (port.dialect, port.receives / 4);
+        let (outcome, reply) =
+            self.transactions
+                .respond(now, mad, limits, |table, row| match table.owner {
+                    Owner::Audit => self.audit.handle_row(port, row),
+                    Owner::Srp => Srp::handle_row(row, &mut self.roster),
+                    _ => self.reconciler.handle_row(
+                        now,
+                        table,
+                        NodeRecord::parse(mad.dialect, row).ok(),
+                        &mut self.roster,
+                    ),
+                });
+        if let Some(header) = reply {
+            self.replies.steer_table(sa, header);
+        }
+        match outcome {
+            Outcome::Stray => return Err(Ignored::Stray),
+            Outcome::Partial => {}
+            Outcome::Deferred(transaction) => self.handle_deferral(&transaction),
+            Outcome::Answered(transaction) => self.handle_answer(&transaction, mad),
+            Outcome::Ended(table, end) => self.handle_table_end(&table, end),
+        }
+        self.turn_soon();
+        Ok(())
+    }
+
+    fn handle_deferral(&mut self, transaction: &Transaction) {
+        // From an SA that has answered this before, it means that the SM's process is dead.
+        let no_sa = transaction.request == Request::Manager
+            && transaction.status == Some(Status::UNSUPPORTED);
+        if no_sa && self.audit.has_baseline() && self.audit.has_ever_answered() {
+            self.open_gap(self.now, GapCause::SaSilent);
+        }
+    }
+
+    fn handle_answer(&mut self, transaction: &Transaction, mad: &Mad<'_>) {
+        let (now, status) = (self.now, mad.header.status());
+        let transactions = &mut self.transactions;
+        if matches!(transaction.owner, Owner::Subscriptions) || self.role == Role::Standby {
+            self.stall = None;
+        }
+        match transaction.owner {
+            Owner::Subscriptions => {
+                match self.subscriptions.handle_answer(now, transaction, status) {
+                    Some(Change::Gained) => self.reconciler.need(now),
+                    Some(Change::Lost) => self.open_gap(now, GapCause::SubscriptionLost),
+                    Some(Change::Stalled(stall)) => self.stall(stall),
+                    None => self.recent.prepare(),
+                }
+            }
+            Owner::Audit => {
+                if let Err(cause) = self.audit.handle_answer(
+                    now,
+                    transaction,
+                    mad,
+                    &mut self.subscriptions,
+                    transactions,
+                ) {
+                    self.open_gap(now, cause);
+                }
+            }
+            Owner::Snapshot | Owner::Lookups => {
+                self.reconciler.handle_answer(
+                    now,
+                    transaction,
+                    mad,
+                    &mut self.roster,
+                    transactions,
+                );
+            }
+            Owner::Groups => self.groups.handle_answer(transaction, status),
+            Owner::Mgids => {
+                self.mgids.handle_answer(
+                    now,
+                    (transaction, status),
+                    &mut self.groups,
+                    &mut self.outbox,
+                    transactions,
+                );
+            }
+            Owner::Srp => self.srp.handle_answer(transaction, status),
+            Owner::Questions => self.questions.handle_answer(transaction, status),
+        }
+    }
+
+    pub(super) fn handle_table_end(&mut self, table: &Transaction, end: Result<(), Failure>) {
+        let now = self.now;
+        // Some managers answer an empty table with an error.
+        let is_empty = end == Err(Failure::Refused(Status::NO_RECORDS));
+        match table.owner {
+            Owner::Audit => {
+                let end = if is_empty { Ok(()) } else { end };
+                if let Err(cause) = self.audit.handle_table_end(
+                    now,
+                    end,
+                    &mut self.subscriptions,
+                    &mut self.transactions,
+                ) {
+                    self.open_gap(now, cause);
+                }
+            }
+            Owner::Srp if end.is_err() && !is_empty => self.srp.handle_table_failure(now),
+            Owner::Srp => {}
+            _ => match self.reconciler.handle_table_end(
+                now,
+                table,
+                end,
+                self.port.state(),
+                &mut self.roster,
+            ) {
+                Ok(0) => {}
+                Ok(count) => self.outbox.push(EventKind::Lost { count }),
+                Err(stall) => self.stall(stall),
+            },
+        }
+    }
+}

@@ -1,0 +1,439 @@
+//! The client for one local port: the state machines, and the order in which they act.
+
+mod continuity;
+mod input;
+mod output;
+
+use core::mem::Discriminant;
+use core::time::Duration;
+
+use continuity::Continuity;
+pub use input::Ignored;
+
+use crate::audit::{Audit, Census};
+use crate::event::{GapCause, Port, Stall, State};
+use crate::filter::{Filter, FilterError, Interest};
+use crate::group::{Groups, Mgids};
+use crate::id::{Guid, Pkey, SmKey};
+use crate::limits::SHUTDOWN_TIME;
+use crate::memory::{Memory, Seen, Slot, Tables};
+use crate::outbox::Outbox;
+use crate::port::{Address, LocalPort, PortState, SaAddress};
+use crate::question::{Busy, Destination, Questions, Ticket};
+use crate::reconcile::Reconciler;
+use crate::report::{Recent, Replies};
+use crate::roster::Roster;
+use crate::schedule::Turn;
+use crate::srp::Srp;
+use crate::subscription::Subscriptions;
+use crate::time::Instant;
+use crate::transaction::Transactions;
+use crate::traps::Traps;
+use crate::wire::SmRecord;
+use crate::wire::request::PathEnd;
+
+/// What a client is told once.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Seeds the TIDs and, with the port's GUID, the jitter. Processes that share a port
+    /// must differ in it.
+    pub seed: u64,
+    /// Sent with every request. OpenSM drops a request with a wrong key, without a word.
+    pub sm_key: SmKey,
+    /// Where the SA is, if the port's SM LID is not to be used.
+    pub sa_address: Option<SaAddress>,
+    /// The longest time between two comparisons of the roster with the SA: five minutes
+    /// by default, and at least a second. It bounds how long a lost Report stays unnoticed.
+    pub reconcile_every: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            sm_key: SmKey::default(),
+            sa_address: None,
+            reconcile_every: Duration::from_secs(300),
+        }
+    }
+}
+
+/// Counts since the client was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Stats {
+    /// Reports acknowledged, duplicates included.
+    pub reports: u64,
+    /// Reports that were retransmissions.
+    pub duplicates: u64,
+    /// Reports of a port's state that we knew already.
+    pub repeats: u64,
+    /// Requests sent, retries included.
+    pub requests: u64,
+    /// Requests sent again for want of an answer.
+    pub retries: u64,
+    /// Datagrams that were [`Ignored`].
+    pub ignored: u64,
+    /// Events dropped or merged because the caller did not take them.
+    pub lost: u64,
+    /// Gaps told.
+    pub gaps: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Watching,
+    Standby,
+    /// Unsubscribing, until this time at the latest.
+    Leaving(Instant),
+    Closed,
+}
+
+/// Watches a subnet through one local port.
+///
+/// It starts out wanting nothing: call [`set_traps`](Self::set_traps) and
+/// [`set_filter`](Self::set_filter). After that, and after any `handle_*`:
+///
+/// 1. drain [`poll_transmit`](Self::poll_transmit), which gives acknowledgements first;
+/// 2. drain [`poll_event`](Self::poll_event), as far as there is room for events;
+/// 3. if it [`wants_port_state`](Self::wants_port_state), or a second has passed, read the port;
+/// 4. sleep until there is input, or until [`poll_at`](Self::poll_at), and then
+///    [`handle_timeout`](Self::handle_timeout).
+///
+/// [`Pump`](crate::driver::Pump) does just that. No input makes a client panic.
+pub struct Client<M: Memory> {
+    config: Config,
+    role: Role,
+    traps: Traps,
+    port: LocalPort,
+    /// `None` while the port is not usable.
+    sa: Option<Address>,
+    /// The latest time that we were given, and when the next turn is due.
+    now: Instant,
+    next_turn: Option<Instant>,
+
+    transactions: Transactions,
+    replies: Replies,
+    recent: Recent<M::Table<Seen>>,
+    subscriptions: Subscriptions,
+    audit: Audit,
+    roster: Roster<M::Table<Slot>>,
+    reconciler: Reconciler,
+    groups: Groups,
+    mgids: Mgids,
+    srp: Srp,
+    questions: Questions,
+
+    outbox: Outbox,
+    continuity: Continuity,
+    /// The stall that was told last, while it lasts.
+    stall: Option<Discriminant<Stall>>,
+    stats: Stats,
+}
+
+impl<M: Memory> Client<M> {
+    /// A client that has yet to see its port.
+    pub fn new(config: Config, tables: Tables<M>) -> Self {
+        Self {
+            role: Role::Watching,
+            traps: Traps::default(),
+            port: LocalPort::default(),
+            sa: None,
+            now: Instant::ZERO,
+            next_turn: None,
+            transactions: Transactions::new(config.seed),
+            replies: Replies::default(),
+            recent: Recent::new(tables.reports),
+            subscriptions: Subscriptions::default(),
+            audit: Audit::default(),
+            roster: Roster::new(tables.ports),
+            reconciler: Reconciler::new(config.reconcile_every),
+            groups: Groups::default(),
+            mgids: Mgids::default(),
+            srp: Srp::default(),
+            questions: Questions::default(),
+            outbox: Outbox::default(),
+            continuity: Continuity::default(),
+            stall: None,
+            stats: Stats::default(),
+            config,
+        }
+    }
+
+    /// Chooses the subscriptions; those no longer wanted are cancelled.
+    /// With none, the client only takes snapshots.
+    pub fn set_traps(&mut self, now: Instant, traps: &Traps) {
+        let gains = |trap| traps.covers(trap) && !self.traps.covers(trap);
+        if [64, 65]
+            .map(crate::traps::Topic::Trap)
+            .into_iter()
+            .any(gains)
+        {
+            // Until now, ports could change without our hearing of it.
+            self.reconciler.need(now);
+        }
+        self.traps.clone_from(traps);
+        if self.role == Role::Watching {
+            self.subscriptions.want(now, traps, &mut self.transactions);
+        }
+        self.turn(now);
+    }
+
+    /// Chooses the ports and groups to keep and tell of.
+    ///
+    /// If that adds ports, `Synced` is told again once they have been judged.
+    pub fn set_filter(&mut self, now: Instant, filter: &Filter<'_>) -> Result<(), FilterError> {
+        filter.check()?;
+        let all_ports = filter
+            .interest
+            .intersects(Interest::ALL_PORTS | Interest::SRP_TARGETS);
+        let widens = all_ports && !self.roster.keeps_all();
+        let lists_more = self.roster.keep(all_ports, filter.ports)?;
+        if widens
+            || (self.roster.needs_table() && self.roster.doubts() > crate::limits::MAX_LOOKUPS)
+        {
+            self.reconciler.need(now);
+        }
+        if widens || lists_more {
+            self.continuity.owe_synced();
+        }
+        self.groups.keep(
+            filter.interest.contains(Interest::ALL_GROUPS),
+            filter.groups,
+        );
+        self.srp.want(
+            filter.interest.contains(Interest::SRP_TARGETS),
+            &mut self.roster,
+            &mut self.transactions,
+        );
+        self.turn(now);
+        Ok(())
+    }
+
+    /// Restores one row of a saved roster, so that what changed meanwhile is told as a change.
+    ///
+    /// Call it after [`set_filter`](Self::set_filter), and before the port is first read.
+    pub fn remember(&mut self, port: Port, state: State) {
+        self.roster.remember(&port, state);
+    }
+
+    /// Asks the SA for a path from our port, within one partition if `pkey` names one.
+    ///
+    /// The answer comes from [`poll_answer`](Self::poll_answer), within `timeout`.
+    pub fn ask_path(
+        &mut self,
+        now: Instant,
+        to: Destination,
+        pkey: Option<Pkey>,
+        timeout: Duration,
+    ) -> Result<Ticket, Busy> {
+        let to = match to {
+            Destination::Gid(gid) => Some(PathEnd::Gid(gid)),
+            Destination::Guid(guid) => Some(PathEnd::Guid(guid)),
+            // A PathRecord has only 16 bits for a LID.
+            Destination::Lid(lid) if lid.is_extended() => {
+                self.roster.at_lid(lid).map(|port| PathEnd::Gid(port.gid))
+            }
+            Destination::Lid(lid) => lid.assigned().map(|lid| PathEnd::Lid(lid.0 as u16)),
+        };
+        // We can only send with our own membership, whichever the caller wrote.
+        let ours = pkey.and_then(|pkey| self.local_port().partitions.find(pkey));
+        let ticket = self.questions.ask(
+            to,
+            ours.map(|partition| partition.pkey).or(pkey),
+            now + timeout,
+        )?;
+        self.turn(now);
+        Ok(ticket)
+    }
+
+    /// Unsubscribes, and from then on only keeps [`manager`](Self::manager) current.
+    pub fn stand_by(&mut self, now: Instant) {
+        if self.role == Role::Watching {
+            self.stop_watching(now, Role::Standby);
+        }
+    }
+
+    /// Ends [`stand_by`](Self::stand_by), and tells what has changed since.
+    pub fn resume(&mut self, now: Instant) {
+        if self.role == Role::Standby {
+            self.role = Role::Watching;
+            self.subscriptions
+                .want(now, &self.traps, &mut self.transactions);
+            self.open_gap(now, GapCause::Handover);
+            self.turn(now);
+        }
+    }
+
+    /// Takes the watch from `other`, a client on the same subnet with the same traps and
+    /// filter, which then stands by. The roster comes along, so only true changes are told.
+    pub fn take_over(&mut self, now: Instant, other: &mut Self) {
+        self.stand_by(now);
+        let continuity = other.continuity;
+        other.stand_by(now);
+        self.continuity = continuity;
+        core::mem::swap(&mut self.roster, &mut other.roster);
+        core::mem::swap(&mut self.groups, &mut other.groups);
+        self.resume(now);
+    }
+
+    /// Begins to unsubscribe. Keep driving the client until it [`is_closed`](Self::is_closed),
+    /// which takes at most [`SHUTDOWN_TIME`].
+    pub fn shut_down(&mut self, now: Instant) {
+        if matches!(self.role, Role::Watching | Role::Standby) {
+            self.stop_watching(now, Role::Leaving(now + SHUTDOWN_TIME));
+        }
+    }
+
+    fn stop_watching(&mut self, now: Instant, role: Role) {
+        self.role = role;
+        self.restart_machines(now);
+        self.subscriptions
+            .want(now, &Traps::default(), &mut self.transactions);
+        self.continuity.fall_silent(now);
+        self.turn(now);
+    }
+
+    /// Whether [`shut_down`](Self::shut_down) has finished.
+    pub fn is_closed(&self) -> bool {
+        self.role == Role::Closed
+    }
+
+    /// Whether the SA may still hold a subscription of ours.
+    pub fn holds_subscriptions(&self) -> bool {
+        !self.subscriptions.is_empty()
+    }
+
+    /// Whether `Synced` has been told, and no gap has opened since.
+    pub fn is_synced(&self) -> bool {
+        !self.continuity.is_blind()
+    }
+
+    /// Every port that is kept. All are unknown unless the client [`is_synced`](Self::is_synced).
+    pub fn ports(&self) -> impl Iterator<Item = (Port, State)> {
+        self.roster.rows().map(|row| self.as_vouched(row))
+    }
+
+    /// One of [`ports`](Self::ports).
+    pub fn port(&self, guid: Guid) -> Option<(Port, State)> {
+        self.roster.get(guid).map(|row| self.as_vouched(row))
+    }
+
+    fn as_vouched(&self, (port, state): (Port, State)) -> (Port, State) {
+        (
+            port,
+            if self.is_synced() {
+                state
+            } else {
+                State::Unknown
+            },
+        )
+    }
+
+    /// Our own port, as last read.
+    pub fn local_port(&self) -> &PortState {
+        self.port.state()
+    }
+
+    /// The SM that answers us, if it has described itself since the last gap.
+    pub fn manager(&self) -> Option<SmRecord> {
+        self.audit.manager()
+    }
+
+    /// The subscriptions on our port, if they have been counted since the last gap.
+    pub fn census(&self) -> Option<Census> {
+        self.audit.census()
+    }
+
+    /// Counts since the client was made.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            requests: self.transactions.requests,
+            retries: self.transactions.retries,
+            lost: self.outbox.total_lost,
+            ..self.stats
+        }
+    }
+
+    /// Lets every state machine do what is due, in the order in which they depend on each other:
+    /// subscribe, then note the SM's activity count, then fetch.
+    fn turn(&mut self, now: Instant) {
+        self.now = now;
+        let turn = &mut Turn::new(now);
+        while let Some(late) = self
+            .transactions
+            .poll_late(turn, self.port.state().patience())
+        {
+            self.handle_late(late);
+        }
+
+        let transactions = &mut self.transactions;
+        let can_send = self.sa.is_some() && self.role != Role::Closed;
+        self.roster.release_unnamed(turn);
+        self.mgids
+            .advance(turn, &mut self.groups, &mut self.outbox, transactions);
+        self.questions.advance(turn, can_send, transactions);
+        if can_send {
+            self.subscriptions.advance(turn, transactions);
+        }
+        match self.role {
+            Role::Leaving(deadline)
+                if !can_send || self.subscriptions.is_empty() || turn.due(deadline) =>
+            {
+                self.role = Role::Closed;
+                transactions.cancel(|_| true);
+            }
+            Role::Standby if can_send => self.audit.advance(turn, true, transactions),
+            Role::Watching if can_send && self.subscriptions.is_ready() => {
+                self.audit.advance(turn, false, transactions);
+                if self.audit.has_baseline() {
+                    self.fetch(turn);
+                }
+            }
+            _ => {}
+        }
+
+        // The transactions that were just started have deadlines too. None of those has come.
+        let _none = self
+            .transactions
+            .poll_late(turn, self.port.state().patience());
+        self.next_turn = turn.next();
+    }
+
+    fn fetch(&mut self, turn: &mut Turn) {
+        let transactions = &mut self.transactions;
+        if self
+            .reconciler
+            .advance(turn, &mut self.roster, transactions)
+        {
+            self.srp.rescan();
+        }
+        self.groups.advance(turn.now, transactions);
+        let is_settled = self.reconciler.is_settled(&self.roster, transactions);
+        self.srp.advance(
+            turn,
+            is_settled,
+            self.port.state(),
+            &mut self.roster,
+            transactions,
+        );
+    }
+
+    /// Has the next turn come at once, but only after the acknowledgements have gone.
+    fn turn_soon(&mut self) {
+        self.next_turn = Some(self.now);
+    }
+}
+
+impl<M: Memory> core::fmt::Debug for Client<M> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Client")
+            .field("role", &self.role)
+            .field("sa", &self.sa)
+            .field("continuity", &self.continuity)
+            .field("stats", &self.stats())
+            .finish_non_exhaustive()
+    }
+}

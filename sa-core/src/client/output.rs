@@ -1,0 +1,127 @@
+//! What comes out of the client: datagrams, events, answers and the next deadline.
+
+use super::{Client, Role};
+use crate::event::{Event, EventKind, GapCause};
+use crate::memory::Memory;
+use crate::port::Address;
+use crate::question::{Reachability, Ticket};
+use crate::schedule::earliest;
+use crate::time::Instant;
+use crate::wire::MadBuf;
+use crate::wire::request::Sender;
+
+impl<M: Memory> Client<M> {
+    /// Writes the next datagram into `buf`, and says where it is to go.
+    pub fn poll_transmit(&mut self, now: Instant, buf: &mut MadBuf) -> Option<Address> {
+        if let Some(to) = self.replies.transmit(buf) {
+            return Some(to);
+        }
+        let sa = self.sa?;
+        let sender = Sender {
+            port: self.port.state(),
+            key: self.config.sm_key,
+            sa_lid: sa.lid,
+        };
+        self.transactions.transmit(now, sender, buf).map(|()| sa)
+    }
+
+    /// When to call [`handle_timeout`](Self::handle_timeout) and drain the client again.
+    pub fn poll_at(&self) -> Option<Instant> {
+        earliest(self.next_turn, self.sa.and(self.transactions.transmit_at()))
+    }
+
+    /// Whether a verdict is waiting for [`handle_port_state`](Self::handle_port_state).
+    pub fn wants_port_state(&self) -> bool {
+        self.roster.has_absent() || !self.port.has_been_read()
+    }
+
+    /// The answer to one of the questions put by [`ask_path`](Self::ask_path).
+    pub fn poll_answer(&mut self) -> Option<(Ticket, Reachability)> {
+        self.questions.poll_answer()
+    }
+
+    /// The next event.
+    ///
+    /// A caller that falls behind may leave events here. The client goes on acknowledging,
+    /// merges each port's changes, and counts what else it drops. It then tells `Lost`
+    /// if anything was, and a gap like any other.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.poll_news().or_else(|| self.poll_state())
+    }
+
+    fn poll_news(&mut self) -> Option<Event> {
+        loop {
+            let Some(event) = self.outbox.pop() else {
+                let overflow = self.outbox.take_overflow()?;
+                if overflow.lost > 0 {
+                    self.outbox.push(EventKind::Lost {
+                        count: overflow.lost,
+                    });
+                }
+                self.doubt_everything(self.now, overflow.gap.unwrap_or(GapCause::Overflow));
+                self.turn_soon();
+                continue;
+            };
+            if let EventKind::Gap(cause) = event.kind {
+                if !self.continuity.tell_gap(cause) {
+                    continue;
+                }
+                self.stats.gaps += 1;
+                self.subscriptions.tell_again();
+            }
+            return Some(event);
+        }
+    }
+
+    /// What differs from what the caller was last told, in the order that ends a gap.
+    fn poll_state(&mut self) -> Option<Event> {
+        if self.role != Role::Watching {
+            return None;
+        }
+        if let Some(refusal) = self.subscriptions.poll_refusal() {
+            return Some(refusal.into());
+        }
+        if let Some(sa) = self.sa
+            && let Some(traps) = self.subscriptions.poll_confirmation()
+        {
+            self.continuity.tell_subscribed();
+            return Some(
+                EventKind::Subscribed {
+                    sm_lid: sa.lid,
+                    traps,
+                }
+                .into(),
+            );
+        }
+        if let Some(event) = self
+            .roster
+            .poll_event()
+            .or_else(|| self.groups.poll_event().map(Event::from))
+        {
+            if event.notice.is_none() && !matches!(event.kind, EventKind::PortRow(..)) {
+                self.continuity.count_change();
+            }
+            return Some(event);
+        }
+        if let Some(target) = self.srp.poll_event() {
+            self.turn_soon();
+            return Some(target.into());
+        }
+        if self.continuity.owes_synced() && self.is_settled() {
+            self.stall = None;
+            return Some(
+                self.continuity
+                    .tell_synced(self.now, self.roster.up())
+                    .into(),
+            );
+        }
+        None
+    }
+
+    fn is_settled(&self) -> bool {
+        self.audit.has_baseline()
+            && self.subscriptions.is_ready()
+            && self.reconciler.is_settled(&self.roster, &self.transactions)
+            && self.groups.is_settled(&self.transactions)
+    }
+}

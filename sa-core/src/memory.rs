@@ -1,0 +1,104 @@
+//! Storage that the caller lends, for the tables that grow with the fabric.
+
+use core::marker::PhantomData;
+
+pub use crate::report::Seen;
+pub use crate::roster::Slot;
+
+/// A run of entries, which may be able to grow.
+pub trait Table<T> {
+    /// The entries.
+    fn slots(&self) -> &[T];
+    /// The entries.
+    fn slots_mut(&mut self) -> &mut [T];
+    /// Appends default entries until there are `len`, if this table can.
+    fn grow(&mut self, len: usize);
+}
+
+impl<T> Table<T> for &mut [T] {
+    fn slots(&self) -> &[T] {
+        self
+    }
+
+    fn slots_mut(&mut self) -> &mut [T] {
+        self
+    }
+
+    fn grow(&mut self, _len: usize) {}
+}
+
+/// A table in a collection such as `Vec`, which grows as the client needs.
+#[derive(Clone, Debug, Default)]
+pub struct Growing<V>(V);
+
+impl<T: Copy + Default, V: AsRef<[T]> + AsMut<[T]> + Extend<T>> Table<T> for Growing<V> {
+    fn slots(&self) -> &[T] {
+        self.0.as_ref()
+    }
+
+    fn slots_mut(&mut self) -> &mut [T] {
+        self.0.as_mut()
+    }
+
+    fn grow(&mut self, len: usize) {
+        let more = len.saturating_sub(self.slots().len());
+        self.0.extend(core::iter::repeat_n(T::default(), more));
+    }
+}
+
+/// The kind of [`Table`] that a client uses.
+///
+/// ```
+/// use sa_core::memory::{Growing, Memory};
+///
+/// struct Heap;
+/// impl Memory for Heap {
+///     type Table<T: Copy + Default + 'static> = Growing<Vec<T>>;
+/// }
+/// ```
+pub trait Memory {
+    /// A table of `T`, whose default is empty.
+    type Table<T: Copy + Default + 'static>: Table<T> + Default;
+}
+
+/// Tables of a fixed size, borrowed for `'a`.
+#[derive(Debug)]
+pub struct Lent<'a>(PhantomData<&'a mut ()>);
+
+impl<'a> Memory for Lent<'a> {
+    type Table<T: Copy + Default + 'static> = &'a mut [T];
+}
+
+/// All that a client borrows. The default is for tables that grow.
+pub struct Tables<M: Memory> {
+    pub(crate) ports: M::Table<Slot>,
+    pub(crate) reports: M::Table<Seen>,
+}
+
+impl<M: Memory> Tables<M> {
+    /// One [`Slot`] holds one port, alive or remembered; one [`Seen`] holds one recent Report.
+    pub fn new(ports: M::Table<Slot>, reports: M::Table<Seen>) -> Self {
+        Self { ports, reports }
+    }
+}
+
+impl<M: Memory> Default for Tables<M> {
+    fn default() -> Self {
+        Self::new(Default::default(), Default::default())
+    }
+}
+
+impl<M: Memory> core::fmt::Debug for Tables<M> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Tables")
+            .field("ports", &self.ports.slots().len())
+            .field("reports", &self.reports.slots().len())
+            .finish()
+    }
+}
+
+/// Spreads `key` evenly over `0..buckets`, for the tables' hash chains.
+pub(crate) fn bucket(key: u64, buckets: usize) -> usize {
+    let hash = (key ^ key >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    ((hash * buckets as u64) >> 32) as usize
+}

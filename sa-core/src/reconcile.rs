@@ -1,0 +1,227 @@
+//! Brings the roster into line with the SA: by the whole table, or port by port.
+
+use core::time::Duration;
+
+use crate::event::Stall;
+use crate::id::Lid;
+use crate::limits::{AUDIT_INTERVAL, MAX_LOOKUPS};
+use crate::memory::Table;
+use crate::port::PortState;
+use crate::roster::{Roster, Slot};
+use crate::schedule::{Turn, backoff, earliest};
+use crate::table::Failure;
+use crate::time::Instant;
+use crate::transaction::{Owner, Transaction, Transactions};
+use crate::wire::request::{PathEnd, Request};
+use crate::wire::{Mad, NodeRecord, Status, ib, view};
+
+/// A storm of Reports is over after this long without one. Its table waits for that,
+/// or it would bring the news ahead of the Reports.
+const STORM_LULL: Duration = Duration::from_millis(200);
+/// The longest that a storm's table waits.
+const MAX_STORM_WAIT: Duration = Duration::from_secs(2);
+const FIRST_TABLE_PAUSE: Duration = Duration::from_millis(250);
+const MAX_TABLE_PAUSE: Duration = Duration::from_secs(4);
+/// After this many failed tables in a row the caller is told.
+const TABLE_FAILURES_TO_TELL: u32 = 4;
+/// How soon to look again at a port that the SA refused to speak of.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(crate) struct Reconciler {
+    period: Duration,
+    /// When to start the round that the roster is known to need.
+    needed_at: Option<Instant>,
+    /// When to start a round in any case, since a lost Report leaves no sign.
+    periodic_at: Option<Instant>,
+    poll_at: Instant,
+    storm: Option<Storm>,
+    table_failures: u32,
+    /// Ports of the table under way for which the roster had no room.
+    left_out: u64,
+}
+
+/// Port Reports that came with doubts still unsettled.
+#[derive(Clone, Copy, Debug)]
+struct Storm {
+    reports: usize,
+    first: Instant,
+    last: Instant,
+}
+
+impl Reconciler {
+    pub(crate) fn new(period: Duration) -> Self {
+        Self {
+            period: period.max(Duration::from_secs(1)),
+            needed_at: Some(Instant::ZERO),
+            periodic_at: None,
+            poll_at: Instant::ZERO,
+            storm: None,
+            table_failures: 0,
+            left_out: 0,
+        }
+    }
+
+    /// Asks for a round that starts at `at`, or sooner.
+    pub(crate) fn need(&mut self, at: Instant) {
+        self.needed_at = earliest(self.needed_at, Some(at));
+    }
+
+    /// Whether the roster has all the answers that it was known to need.
+    pub(crate) fn is_settled(
+        &self,
+        roster: &Roster<impl Table<Slot>>,
+        transactions: &Transactions,
+    ) -> bool {
+        self.needed_at.is_none()
+            && roster.doubts() == 0
+            && !roster.has_absent()
+            && transactions.in_flight(Owner::Snapshot) + transactions.in_flight(Owner::Lookups) == 0
+    }
+
+    pub(crate) fn handle_port_report(&mut self, now: Instant) {
+        let storm = self.storm.get_or_insert(Storm {
+            reports: 0,
+            first: now,
+            last: now,
+        });
+        (storm.reports, storm.last) = (storm.reports + 1, now);
+    }
+
+    /// Says whether a round has begun.
+    pub(crate) fn advance(
+        &mut self,
+        turn: &mut Turn,
+        roster: &mut Roster<impl Table<Slot>>,
+        transactions: &mut Transactions,
+    ) -> bool {
+        let now = turn.now;
+        if roster.doubts() == 0 {
+            self.storm = None;
+        }
+        // While tables fail, Gets are all that we have.
+        let tables_work = roster.needs_table() && self.table_failures == 0;
+        let storm = self
+            .storm
+            .filter(|storm| tables_work && storm.reports.min(roster.doubts()) > MAX_LOOKUPS);
+        let storm_ends =
+            storm.map(|storm| (storm.last + STORM_LULL).min(storm.first + MAX_STORM_WAIT));
+
+        let round_at = earliest(earliest(self.needed_at, self.periodic_at), storm_ends);
+        let begins =
+            transactions.has_room(Owner::Snapshot) && round_at.is_some_and(|at| turn.due(at));
+        if begins {
+            let periodic_at = now + transactions.jitter.about(self.period);
+            turn.due(periodic_at);
+            (self.needed_at, self.periodic_at, self.storm) = (None, Some(periodic_at), None);
+            self.poll_at = now + AUDIT_INTERVAL;
+            if roster.needs_table() {
+                roster.begin_table();
+                self.left_out = 0;
+                transactions.start(now, Owner::Snapshot, Request::Nodes, roster.mark());
+            } else {
+                roster.doubt_listed();
+            }
+        }
+        if self.needed_at.is_none()
+            && turn.repeat(&mut self.poll_at, || {
+                transactions.jitter.about(AUDIT_INTERVAL)
+            })
+        {
+            roster.doubt_aliases();
+        }
+
+        // A table that is coming answers many doubts more cheaply.
+        let table_is_coming =
+            storm.is_some() || self.needed_at.is_some() || !transactions.has_room(Owner::Snapshot);
+        if !(tables_work && table_is_coming && roster.doubts() > MAX_LOOKUPS) {
+            while transactions.has_room(Owner::Lookups)
+                && let Some(request) = roster.next_lookup()
+            {
+                transactions.start(now, Owner::Lookups, request, roster.mark());
+            }
+        }
+        begins
+    }
+
+    pub(crate) fn handle_row(
+        &mut self,
+        now: Instant,
+        table: &Transaction,
+        record: Option<NodeRecord>,
+        roster: &mut Roster<impl Table<Slot>>,
+    ) {
+        let kept = record.is_some_and(|record| roster.handle_record(now, table.mark, &record));
+        self.left_out += u64::from(!kept);
+    }
+
+    /// Returns how many ports had to be left out; or a stall, once tables keep failing.
+    pub(crate) fn handle_table_end(
+        &mut self,
+        now: Instant,
+        table: &Transaction,
+        end: Result<(), Failure>,
+        port: &PortState,
+        roster: &mut Roster<impl Table<Slot>>,
+    ) -> Result<u64, Stall> {
+        let Err(failure) = end else {
+            self.table_failures = 0;
+            roster.end_table(table.mark, port.partitions.sees_everything());
+            return Ok(self.left_out);
+        };
+        // Under a new TID, so that two snapshots cannot mix.
+        self.need(now + backoff(FIRST_TABLE_PAUSE, self.table_failures, MAX_TABLE_PAUSE));
+        self.table_failures = self.table_failures.saturating_add(1);
+        match failure {
+            _ if self.table_failures != TABLE_FAILURES_TO_TELL => Ok(0),
+            Failure::Refused(status) => Err(Stall::NoTable {
+                status: Some(status),
+            }),
+            _ => Err(Stall::NoTable { status: None }),
+        }
+    }
+
+    /// Takes the answer to a Get for one port.
+    pub(crate) fn handle_answer(
+        &mut self,
+        now: Instant,
+        lookup: &Transaction,
+        mad: &Mad<'_>,
+        roster: &mut Roster<impl Table<Slot>>,
+        transactions: &mut Transactions,
+    ) {
+        let (Request::Node(guid) | Request::Path(PathEnd::Guid(guid), _)) = lookup.request else {
+            return;
+        };
+        let (mark, status) = (lookup.mark, mad.header.status());
+        let by_node = lookup.request == Request::Node(guid);
+        let data = if status == Status::OK { mad.data } else { &[] };
+        match status.found() {
+            Some(true) if by_node => match NodeRecord::parse(mad.dialect, data) {
+                Ok(record) if record.port_guid == guid => {
+                    _ = roster.handle_record(now, mark, &record)
+                }
+                // Two ports claim the GUID, or the record is unreadable.
+                _ => roster.handle_presence(now, mark, guid, Lid(0)),
+            },
+            Some(true) => {
+                let lid =
+                    view("PathRecord", data).map_or(0, |path: &ib::PathRecord| path.dlid.get());
+                roster.handle_presence(now, mark, guid, lid.into());
+            }
+            Some(false) if by_node && roster.may_be_alias(guid) => {
+                transactions.start(
+                    now,
+                    Owner::Lookups,
+                    Request::Path(PathEnd::Guid(guid), None),
+                    mark,
+                );
+            }
+            Some(false) => roster.handle_absence(now, mark, guid),
+            None => {
+                roster.handle_refusal(mark, guid);
+                self.periodic_at = earliest(self.periodic_at, Some(now + REFUSAL_PAUSE));
+            }
+        }
+    }
+}

@@ -1,0 +1,343 @@
+//! How Reports and the SA's answers change the roster.
+//!
+//! The two race: an answer may describe a moment before a Report that arrived first.
+//! So an answer counts only if nothing has touched its port since it was asked for,
+//! and where evidence conflicts, the port is doubted and asked for again.
+
+use core::time::Duration;
+
+use super::slots::{Flags, Key, Queue};
+use super::{Roster, Slot};
+use crate::event::{Event, EventKind, Port, State};
+use crate::id::{Guid, Lid};
+use crate::limits::MAX_LOOKUPS;
+use crate::memory::Table;
+use crate::outbox::Outbox;
+use crate::schedule::Turn;
+use crate::time::Instant;
+use crate::wire::request::{PathEnd, Request};
+use crate::wire::{NodeRecord, Notice};
+
+/// A Report that reverses evidence younger than this may be a late retransmission.
+const CONTRADICTION_WINDOW: Duration = Duration::from_secs(5);
+/// The longest that the arrival of a port we never saw waits for its name.
+const NAMING_TIME: Duration = Duration::from_secs(1);
+
+/// The roster's count of evidence when a request was started.
+type Mark = u64;
+
+impl<T: Table<Slot>> Roster<T> {
+    pub(crate) fn mark(&self) -> Mark {
+        self.evidence
+    }
+
+    fn touch(&mut self, now: Instant, key: Key) {
+        self.evidence += 1;
+        let slot = &mut self.slots[key];
+        (slot.touched, slot.heard) = (self.evidence, now);
+        slot.flags.remove(Flags::ABSENT | Flags::REFUSED);
+    }
+
+    pub(super) fn doubt(&mut self, key: Key) {
+        self.slots[key].flags.insert(Flags::DOUBT);
+        self.slots.push(Queue::Ask, key);
+    }
+
+    /// Takes trap 64 or 65. Says whether it was news.
+    ///
+    /// A repeat of what we know is news only when we would not have heard of the opposite change.
+    pub(crate) fn handle_report(
+        &mut self,
+        now: Instant,
+        (reported, state): (Port, State),
+        notice: Notice,
+        hears_opposite: impl FnOnce() -> bool,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let event = |port| Event {
+            kind: if state == State::Up {
+                EventKind::PortUp(port)
+            } else {
+                EventKind::PortDown(port)
+            },
+            notice: Some(notice),
+        };
+        let Some(key) = self.slot_for(reported.gid.guid()) else {
+            if self.keeps_all {
+                outbox.push(event(reported));
+            }
+            return true;
+        };
+        let Slot {
+            state: before,
+            told,
+            heard,
+            node_guid,
+            ..
+        } = self.slots[key];
+        if before == Some(state) && hears_opposite() {
+            self.touch(now, key);
+            return false;
+        }
+
+        // An earlier change that is still untold must not be swallowed by this one.
+        if told != before {
+            if outbox.claim_room() {
+                self.tell_change(key)
+                    .into_iter()
+                    .for_each(|earlier| outbox.push(earlier));
+            } else {
+                outbox.lose(1 + u64::from(told == Some(state)));
+            }
+        }
+        self.touch(now, key);
+        self.set_state(key, Some(state));
+        self.slots[key].flags.remove(Flags::ALIAS);
+        self.slots[key].flags.insert(Flags::PHYSICAL);
+        // A port that comes back may have another LID or name.
+        if state == State::Up || (before.is_some() && now < heard + CONTRADICTION_WINDOW) {
+            self.doubt(key);
+        }
+
+        if state == State::Up && node_guid == Guid(0) && self.slots[key].told != Some(state) {
+            self.last_arrival = Some(notice);
+            self.slots[key]
+                .flags
+                .insert(Flags::NAMING | Flags::REPORTED);
+            self.slots.push(Queue::Naming, key);
+        } else if outbox.claim_room() {
+            self.slots[key].told = Some(state);
+            outbox.push(event(Port {
+                gid: reported.gid,
+                ..self.port(key)
+            }));
+        } else {
+            self.slots.push(Queue::Tell, key);
+        }
+        true
+    }
+
+    /// Lets go of the arrivals whose names have not come in time.
+    pub(crate) fn release_unnamed(&mut self, turn: &mut Turn) {
+        while let Some(key) = self.slots.front(Queue::Naming) {
+            let slot = &self.slots[key];
+            if slot.flags.contains(Flags::NAMING) && !turn.due(slot.heard + NAMING_TIME) {
+                break;
+            }
+            self.slots.pop(Queue::Naming);
+            self.release(key);
+        }
+    }
+
+    fn release(&mut self, key: Key) {
+        let slot = &mut self.slots[key];
+        slot.flags.remove(Flags::NAMING);
+        if slot.told != slot.state || slot.flags.contains(Flags::NEW_DETAILS) {
+            self.slots.push(Queue::Tell, key);
+        }
+    }
+
+    /// Takes a NodeRecord. Says whether the roster had room for it.
+    pub(crate) fn handle_record(&mut self, now: Instant, mark: Mark, record: &NodeRecord) -> bool {
+        if record.port_guid == Guid(0) {
+            return true;
+        }
+        let Some(key) = self.slot_for(record.port_guid) else {
+            return !self.keeps_all;
+        };
+        let slot = &mut self.slots[key];
+        let details = (record.description, record.node_guid, record.node_type);
+        if (slot.name, slot.node_guid, slot.node_type) != details {
+            (slot.name, slot.node_guid, slot.node_type) = details;
+            slot.flags.insert(Flags::NEW_DETAILS);
+        }
+        slot.flags.remove(Flags::ALIAS);
+        slot.flags.insert(Flags::PHYSICAL | Flags::IN_TABLE);
+        self.present(now, mark, key, record.lid);
+        true
+    }
+
+    /// Takes an answer that shows a port to be there, but is no NodeRecord.
+    pub(crate) fn handle_presence(&mut self, now: Instant, mark: Mark, guid: Guid, lid: Lid) {
+        let Some(key) = self.kept(guid) else { return };
+        let flags = &mut self.slots[key].flags;
+        flags.set(Flags::ALIAS, !flags.contains(Flags::PHYSICAL));
+        self.present(now, mark, key, lid);
+    }
+
+    fn present(&mut self, now: Instant, mark: Mark, key: Key, lid: Lid) {
+        if let Some(lid) = lid
+            .assigned()
+            .filter(|&lid| self.slots[key].lid() != Some(lid))
+        {
+            self.slots.set_lid(key, lid);
+            self.slots[key].flags.insert(Flags::NEW_DETAILS);
+        }
+        let slot = &mut self.slots[key];
+        if slot.touched <= mark {
+            // Finding a port that was there before we began to look is no change.
+            if slot.state.is_none() && (!self.has_baseline || slot.flags.contains(Flags::LISTED)) {
+                slot.told = Some(State::Up);
+                slot.flags.insert(Flags::NEW_DETAILS);
+            }
+            slot.flags.remove(Flags::DOUBT);
+            self.touch(now, key);
+            self.set_state(key, Some(State::Up));
+        } else if slot.state != Some(State::Up) || slot.flags.contains(Flags::ABSENT) {
+            self.doubt(key);
+        }
+        self.release(key);
+    }
+
+    /// Whether a port that has no NodeRecord might still be there, as an alias.
+    pub(crate) fn may_be_alias(&self, guid: Guid) -> bool {
+        self.kept(guid)
+            .is_some_and(|key| self.slots[key].may_be_alias())
+    }
+
+    /// Takes a Get's answer that a port is not there. It is judged by [`judge_absent`](Self::judge_absent).
+    pub(crate) fn handle_absence(&mut self, now: Instant, mark: Mark, guid: Guid) {
+        let Some(key) = self.kept(guid) else { return };
+        if self.slots[key].touched <= mark {
+            self.touch(now, key);
+            self.slots[key].flags.insert(Flags::ABSENT);
+            self.slots.push(Queue::Absent, key);
+        } else if self.slots[key].state != Some(State::Down) {
+            self.doubt(key);
+        }
+    }
+
+    pub(crate) fn has_absent(&self) -> bool {
+        self.slots.waiting(Queue::Absent) > 0
+    }
+
+    /// Judges the absent ports by our membership, as read *after* the SA answered:
+    /// had we just been made a limited member, live ports would be absent too.
+    pub(crate) fn judge_absent(&mut self, sees_everything: bool) {
+        while let Some(key) = self.slots.pop(Queue::Absent) {
+            let slot = &mut self.slots[key];
+            if slot.flags.contains(Flags::ABSENT) && slot.state != Some(State::Down) {
+                self.overrule(
+                    key,
+                    if sees_everything {
+                        State::Down
+                    } else {
+                        State::Unknown
+                    },
+                );
+            }
+            self.slots[key].flags.remove(Flags::ABSENT);
+        }
+    }
+
+    /// Drops the absences that a gap has made worthless.
+    pub(crate) fn discard_absent(&mut self) {
+        while let Some(key) = self.slots.pop(Queue::Absent) {
+            self.slots[key].flags.remove(Flags::ABSENT);
+        }
+    }
+
+    /// Takes the SA's refusal to say anything of a port.
+    pub(crate) fn handle_refusal(&mut self, mark: Mark, guid: Guid) {
+        if let Some(key) = self
+            .kept(guid)
+            .filter(|&key| self.slots[key].touched <= mark)
+        {
+            self.slots[key].flags.insert(Flags::REFUSED);
+            self.overrule(key, State::Unknown);
+        }
+    }
+
+    fn overrule(&mut self, key: Key, state: State) {
+        self.set_state(key, Some(state));
+        self.release(key);
+    }
+
+    pub(crate) fn begin_table(&mut self) {
+        self.slots
+            .keys()
+            .for_each(|key| self.slots[key].flags.remove(Flags::IN_TABLE));
+    }
+
+    /// Ends a table that arrived whole. Even such a table may have been cut short by the
+    /// SA, so a port that is missing from it is only doubted.
+    pub(crate) fn end_table(&mut self, mark: Mark, sees_everything: bool) {
+        self.has_baseline = self.keeps_all;
+        for key in self.slots.keys() {
+            let slot = &mut self.slots[key];
+            let is_explained = match slot.state {
+                _ if slot.flags.contains(Flags::IN_TABLE) => continue,
+                None if !slot.flags.contains(Flags::LISTED) => continue,
+                _ if slot.may_be_alias() => false,
+                Some(State::Down) => true,
+                Some(State::Unknown) => !sees_everything,
+                Some(State::Up) | None => false,
+            };
+            if !is_explained {
+                self.doubt(key);
+            } else if slot.touched <= mark {
+                slot.flags.remove(Flags::DOUBT);
+            }
+        }
+    }
+
+    /// Doubts every listed port.
+    pub(crate) fn doubt_listed(&mut self) {
+        for key in self.slots.keys() {
+            if self.slots[key].flags.contains(Flags::LISTED) {
+                self.doubt(key);
+            }
+        }
+    }
+
+    /// Doubts the next few ports that may be aliases, of which no trap would tell.
+    pub(crate) fn doubt_aliases(&mut self) {
+        if self.listed == 0 {
+            return;
+        }
+        let keys = self.slots.keys().enumerate();
+        let mut left = MAX_LOOKUPS;
+        for (at, key) in keys.clone().cycle().skip(self.poll_cursor).take(keys.len()) {
+            if left > 0 && self.slots[key].may_be_alias() {
+                self.doubt(key);
+                (left, self.poll_cursor) = (left - 1, at + 1);
+            }
+        }
+    }
+
+    /// Doubts the port at `lid`, to learn its new name.
+    pub(crate) fn doubt_lid(&mut self, lid: Lid) {
+        if let Some(key) = self.key_at_lid(lid) {
+            // An answer that is on its way has the old name.
+            self.evidence += 1;
+            self.slots[key].touched = self.evidence;
+            self.doubt(key);
+        }
+    }
+
+    /// At most this many ports are in doubt.
+    pub(crate) fn doubts(&self) -> usize {
+        self.slots.waiting(Queue::Ask)
+    }
+
+    /// The request that would settle the oldest doubt.
+    pub(crate) fn next_lookup(&mut self) -> Option<Request> {
+        loop {
+            let key = self.slots.pop(Queue::Ask)?;
+            let slot = &mut self.slots[key];
+            if slot.flags.contains(Flags::DOUBT) {
+                slot.flags.remove(Flags::DOUBT);
+                return Some(match slot.flags.contains(Flags::ALIAS) {
+                    true => Request::Path(PathEnd::Guid(slot.guid()), None),
+                    false => Request::Node(slot.guid()),
+                });
+            }
+        }
+    }
+}
+
+impl Slot {
+    fn may_be_alias(&self) -> bool {
+        self.flags.contains(Flags::LISTED) && !self.flags.contains(Flags::PHYSICAL)
+    }
+}

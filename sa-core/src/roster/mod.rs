@@ -1,0 +1,287 @@
+//! Who is up: every port that we keep, its last known state, and what the caller has been told.
+
+mod evidence;
+mod slots;
+
+pub use slots::Slot;
+use slots::{Flags, Key, Queue, Slots};
+
+use crate::event::{Event, EventKind, Port, State, UnknownCause};
+use crate::filter::FilterError;
+use crate::id::{Gid, Guid, Lid};
+use crate::limits::MAX_LOOKUPS;
+use crate::memory::Table;
+use crate::wire::Notice;
+
+/// How many slots of a full roster are searched for one to reuse, for each new port.
+const EVICTION_SEARCH: usize = 256;
+
+/// When it is full, a new port takes the place of one that is down. If none is found, the
+/// port's Reports are still told, and each table counts it as lost.
+#[derive(Debug)]
+pub(crate) struct Roster<T> {
+    slots: Slots<T>,
+    /// The subnet prefix, under which we show every GUID.
+    prefix: u64,
+    /// Whether every port is kept, or only the listed ones.
+    keeps_all: bool,
+    listed: usize,
+    /// Whether we have known the whole subnet, so that a port we never saw is a new one.
+    has_baseline: bool,
+    up: u32,
+    /// Counts pieces of evidence, to order them more finely than a clock does.
+    evidence: u64,
+    /// The latest trap 64, from which to restore the notice of an arrival that was held back.
+    last_arrival: Option<Notice>,
+    /// Where the round of polling goes on.
+    poll_cursor: usize,
+}
+
+impl<T: Table<Slot>> Roster<T> {
+    pub(crate) fn new(table: T) -> Self {
+        Self {
+            slots: Slots::new(table),
+            prefix: Gid::DEFAULT_PREFIX,
+            keeps_all: false,
+            listed: 0,
+            has_baseline: false,
+            up: 0,
+            evidence: 0,
+            last_arrival: None,
+            poll_cursor: 0,
+        }
+    }
+
+    pub(crate) fn set_prefix(&mut self, prefix: u64) {
+        self.prefix = prefix;
+    }
+
+    pub(crate) fn keeps_all(&self) -> bool {
+        self.keeps_all
+    }
+
+    /// Whether reconciling takes the table, as against one Get for each port.
+    pub(crate) fn needs_table(&self) -> bool {
+        self.keeps_all || self.listed > MAX_LOOKUPS
+    }
+
+    pub(crate) fn up(&self) -> u32 {
+        self.up
+    }
+
+    /// Chooses the ports to keep. Says whether any listed one has yet to be judged.
+    pub(crate) fn keep(&mut self, all: bool, listed: &[Guid]) -> Result<bool, FilterError> {
+        let capacity = self.slots.reserve(listed.len());
+        if listed.len() > capacity {
+            return Err(FilterError::TooManyPorts(capacity));
+        }
+        for key in self.slots.keys() {
+            self.slots[key].flags.remove(Flags::LISTED);
+        }
+        // First those that have a slot, so that the others cannot take it.
+        for &guid in listed {
+            if let Some(key) = self.slots.find(guid) {
+                self.slots[key].flags.insert(Flags::LISTED);
+            }
+        }
+        if !all {
+            // What we no longer follow would go stale.
+            self.has_baseline = false;
+            for key in self.slots.keys() {
+                if !self.slots[key].flags.contains(Flags::LISTED) {
+                    self.forget(key);
+                }
+            }
+        }
+        self.keeps_all = all;
+        self.listed = listed.len();
+
+        let mut any_is_new = false;
+        for &guid in listed {
+            let key = self
+                .slots
+                .find(guid)
+                .or_else(|| self.slots.insert(guid, capacity, Slot::is_spare));
+            let key = key.ok_or(FilterError::TooManyPorts(capacity))?;
+            self.slots[key].flags.insert(Flags::LISTED);
+            if self.slots[key].state.is_none() {
+                self.doubt(key);
+                any_is_new = true;
+            }
+        }
+        Ok(any_is_new)
+    }
+
+    /// Restores a port from an earlier run, as something that the caller knows already.
+    pub(crate) fn remember(&mut self, port: &Port, state: State) {
+        let Some(key) = self.slot_for(port.gid.guid()) else {
+            return;
+        };
+        self.set_state(key, Some(state));
+        if let Some(lid) = port.lid {
+            self.slots.set_lid(key, lid);
+        }
+        let slot = &mut self.slots[key];
+        slot.told = Some(state);
+        slot.name = port.name.unwrap_or_default();
+        slot.node_guid = port.node_guid.unwrap_or_default();
+        slot.node_type = port.node_type.unwrap_or_default();
+        slot.flags.set(Flags::PHYSICAL, port.node_guid.is_some());
+        self.has_baseline = self.keeps_all;
+    }
+
+    fn forget(&mut self, key: Key) {
+        self.set_state(key, None);
+        self.slots[key].told = None;
+        self.slots[key].flags &= Flags::PHYSICAL;
+    }
+
+    /// The slot of a port that we keep, if it has one.
+    fn kept(&self, guid: Guid) -> Option<Key> {
+        self.slots
+            .find(guid)
+            .filter(|&key| self.keeps_all || self.slots[key].flags.contains(Flags::LISTED))
+    }
+
+    /// The slot of a port that we keep, a new one if need be.
+    fn slot_for(&mut self, guid: Guid) -> Option<Key> {
+        match self.kept(guid) {
+            None if self.keeps_all => self.slots.insert(guid, EVICTION_SEARCH, Slot::is_spare),
+            found => found,
+        }
+    }
+
+    fn set_state(&mut self, key: Key, state: Option<State>) {
+        let slot = &mut self.slots[key];
+        let before = core::mem::replace(&mut slot.state, state);
+        if state != Some(State::Up) {
+            slot.flags
+                .remove(Flags::SRP | Flags::NAMING | Flags::REPORTED);
+        }
+        self.up =
+            self.up + u32::from(state == Some(State::Up)) - u32::from(before == Some(State::Up));
+    }
+
+    fn port(&self, key: Key) -> Port {
+        let slot = &self.slots[key];
+        let has_record = slot.node_guid != Guid(0);
+        Port {
+            gid: Gid::new(self.prefix, slot.guid()),
+            lid: slot.lid(),
+            name: slot.name.non_empty(),
+            node_guid: has_record.then_some(slot.node_guid),
+            node_type: has_record.then_some(slot.node_type),
+        }
+    }
+
+    fn row(&self, key: Key) -> Option<(Port, State)> {
+        Some((self.port(key), self.slots[key].state?))
+    }
+
+    /// Every port that has been judged, with its last known state.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = (Port, State)> {
+        self.slots.keys().filter_map(|key| self.row(key))
+    }
+
+    pub(crate) fn get(&self, guid: Guid) -> Option<(Port, State)> {
+        self.row(self.slots.find(guid)?)
+    }
+
+    /// The live port that has `lid`. An alias shares its port's LID, and is not meant.
+    pub(crate) fn at_lid(&self, lid: Lid) -> Option<Port> {
+        self.key_at_lid(lid).map(|key| self.port(key))
+    }
+
+    fn key_at_lid(&self, lid: Lid) -> Option<Key> {
+        self.slots.with_lid(lid).find(|&key| {
+            let slot = &self.slots[key];
+            slot.state == Some(State::Up) && !slot.flags.contains(Flags::ALIAS)
+        })
+    }
+
+    /// The next change or row that the caller has not been told.
+    pub(crate) fn poll_event(&mut self) -> Option<Event> {
+        loop {
+            let key = self.slots.pop(Queue::Tell)?;
+            let slot = &mut self.slots[key];
+            if slot.flags.contains(Flags::NAMING) {
+                continue;
+            }
+            if slot.told != slot.state {
+                return self.tell_change(key);
+            }
+            if slot.flags.contains(Flags::NEW_DETAILS) {
+                slot.flags.remove(Flags::NEW_DETAILS);
+                return self
+                    .row(key)
+                    .map(|(port, state)| EventKind::PortRow(port, state).into());
+            }
+        }
+    }
+
+    /// The event for a slot's present state, which then counts as told.
+    fn tell_change(&mut self, key: Key) -> Option<Event> {
+        let (port, state) = self.row(key)?;
+        let slot = &mut self.slots[key];
+        let flags = slot.flags;
+        slot.told = slot.state;
+        slot.flags
+            .remove(Flags::NEW_DETAILS | Flags::NAMING | Flags::REPORTED);
+        let kind = match state {
+            State::Up => EventKind::PortUp(port),
+            State::Down => EventKind::PortDown(port),
+            State::Unknown if flags.contains(Flags::REFUSED) => {
+                EventKind::PortUnknown(port, UnknownCause::Refused)
+            }
+            State::Unknown => EventKind::PortUnknown(port, UnknownCause::Partition),
+        };
+        let notice = self
+            .last_arrival
+            .filter(|_| flags.contains(Flags::REPORTED));
+        Some(Event {
+            kind,
+            notice: notice.map(|notice| notice.with_subject(port.gid)),
+        })
+    }
+
+    /// Notes whether the port at `lid` is an SRP target. Says whether we know that port.
+    pub(crate) fn set_srp_target(&mut self, lid: Lid, is_target: bool) -> bool {
+        let Some(key) = self.key_at_lid(lid) else {
+            return false;
+        };
+        if is_target && !self.slots[key].flags.contains(Flags::SRP) {
+            self.slots.push(Queue::Srp, key);
+        }
+        self.slots[key].flags.set(Flags::SRP, is_target);
+        true
+    }
+
+    /// Forgets which ports are SRP targets, so that all of them are found again.
+    pub(crate) fn forget_srp_targets(&mut self) {
+        self.slots
+            .keys()
+            .for_each(|key| self.slots[key].flags.remove(Flags::SRP));
+    }
+
+    /// The first SRP target that has yet to be told.
+    pub(crate) fn next_srp_target(&mut self) -> Option<Port> {
+        loop {
+            let key = self.slots.front(Queue::Srp)?;
+            if self.slots[key].flags.contains(Flags::SRP) {
+                return Some(self.port(key));
+            }
+            self.slots.pop(Queue::Srp);
+        }
+    }
+
+    /// Moves on from [`next_srp_target`](Self::next_srp_target).
+    pub(crate) fn finish_srp_target(&mut self) {
+        self.slots.pop(Queue::Srp);
+    }
+}
+
+impl Slot {
+    fn is_spare(&self) -> bool {
+        self.state != Some(State::Up) && !self.flags.contains(Flags::LISTED)
+    }
+}

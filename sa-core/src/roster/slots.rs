@@ -1,0 +1,376 @@
+//! The roster's storage: slots, found by GUID or LID, and queues of them.
+//!
+//! The hash chains and the queues run through the slots themselves, so one lent
+//! table holds everything, it can be filled to the last slot, and no queue can overflow.
+
+use core::num::NonZeroU16;
+use core::ops::{Index, IndexMut};
+
+use crate::event::State;
+use crate::id::{Description, Guid, Lid};
+use crate::limits::MAX_PORTS;
+use crate::memory::{Table, bucket};
+use crate::time::Instant;
+use crate::wire::NodeType;
+
+/// A slot's place in the table, plus one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Key(NonZeroU16);
+
+impl Key {
+    fn new(index: usize) -> Self {
+        Self(NonZeroU16::MIN.saturating_add(index as u16))
+    }
+
+    fn index(self) -> usize {
+        usize::from(self.0.get() - 1)
+    }
+}
+
+/// The work that a slot can be waiting for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Queue {
+    /// To be told to the caller.
+    Tell,
+    /// To be asked for.
+    Ask,
+    /// For a fresh reading of our own membership, before its absence is judged.
+    Absent,
+    /// For its name, before its arrival is told.
+    Naming,
+    /// For its partitions, before it is told as an SRP target.
+    Srp,
+}
+
+const QUEUES: usize = Queue::Srp as usize + 1;
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub(crate) struct Flags: u16 {
+        /// The caller named it.
+        const LISTED = 1;
+        /// It has had a NodeRecord or a trap, so it is no alias.
+        const PHYSICAL = 1 << 1;
+        /// It has a path but no NodeRecord.
+        const ALIAS = 1 << 2;
+        /// It was in the latest table.
+        const IN_TABLE = 1 << 3;
+        /// Its state is to be checked.
+        const DOUBT = 1 << 4;
+        /// The SA has just said that it is not there.
+        const ABSENT = 1 << 5;
+        /// Its arrival is held back until its name is known.
+        const NAMING = 1 << 6;
+        /// Its untold arrival came by a Report.
+        const REPORTED = 1 << 7;
+        /// Its details have changed since they were told.
+        const NEW_DETAILS = 1 << 8;
+        /// It is unknown because the SA refused to say.
+        const REFUSED = 1 << 9;
+        /// It has been found to be an SRP target since it came up.
+        const SRP = 1 << 10;
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum By {
+    Guid,
+    Lid,
+}
+
+/// Room for one port in the roster.
+// What a Report touches comes first, to share a cache line.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Slot {
+    /// The first slot of the bucket that has this slot's index, for each [`By`].
+    first: [Option<Key>; 2],
+    /// The next slot in this one's own bucket, for each [`By`].
+    next: [Option<Key>; 2],
+    guid: Guid,
+    /// The roster's count of evidence when this slot last got some, and the time.
+    pub(super) touched: u64,
+    pub(super) heard: Instant,
+    lid: Option<Lid>,
+    pub(super) flags: Flags,
+    /// `None` until it is first judged.
+    pub(super) state: Option<State>,
+    /// What the caller was last told.
+    pub(super) told: Option<State>,
+    /// One bit for each [`Queue`] that it is in.
+    queued: u8,
+    pub(super) node_type: NodeType,
+    behind: [Option<Key>; QUEUES],
+    pub(super) node_guid: Guid,
+    pub(super) name: Description,
+}
+
+impl Slot {
+    /// An unused slot, for arrays in static memory.
+    pub const EMPTY: Self = Self {
+        first: [None; 2],
+        next: [None; 2],
+        guid: Guid(0),
+        touched: 0,
+        heard: Instant::ZERO,
+        lid: None,
+        flags: Flags::empty(),
+        state: None,
+        told: None,
+        queued: 0,
+        node_type: NodeType(0),
+        behind: [None; QUEUES],
+        node_guid: Guid(0),
+        name: Description::EMPTY,
+    };
+
+    pub(crate) fn guid(&self) -> Guid {
+        self.guid
+    }
+
+    pub(super) fn lid(&self) -> Option<Lid> {
+        self.lid
+    }
+
+    fn value(&self, by: By) -> Option<u64> {
+        match by {
+            By::Guid => Some(self.guid.0),
+            By::Lid => self.lid.map(|lid| lid.0.into()),
+        }
+    }
+}
+
+impl Default for Slot {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Ends {
+    front: Option<Key>,
+    back: Option<Key>,
+    len: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Slots<T> {
+    table: T,
+    used: usize,
+    queues: [Ends; QUEUES],
+    /// Where the search for a slot to reuse goes on.
+    hand: usize,
+}
+
+impl<T: Table<Slot>> Slots<T> {
+    pub(super) fn new(mut table: T) -> Self {
+        table.slots_mut().fill(Slot::EMPTY);
+        Self {
+            table,
+            used: 0,
+            queues: Default::default(),
+            hand: 0,
+        }
+    }
+
+    fn capacity(&self) -> usize {
+        self.table.slots().len().min(MAX_PORTS)
+    }
+
+    /// Grows the table to hold `len` slots if it can, and says how many it holds.
+    pub(super) fn reserve(&mut self, len: usize) -> usize {
+        let before = self.capacity();
+        if before < len {
+            self.table
+                .grow(len.max(before + before / 2).clamp(64, MAX_PORTS));
+        }
+        if self.capacity() != before {
+            self.table
+                .slots_mut()
+                .iter_mut()
+                .for_each(|slot| slot.first = [None; 2]);
+            for key in self.keys() {
+                self.link(By::Guid, key);
+                self.link(By::Lid, key);
+            }
+        }
+        self.capacity()
+    }
+
+    pub(super) fn keys(&self) -> impl ExactSizeIterator<Item = Key> + Clone + use<T> {
+        (0..self.used).map(Key::new)
+    }
+
+    pub(super) fn find(&self, guid: Guid) -> Option<Key> {
+        self.matching(By::Guid, guid.0).next()
+    }
+
+    /// A dead port keeps its LID here, so there may be several.
+    pub(super) fn with_lid(&self, lid: Lid) -> impl Iterator<Item = Key> {
+        self.matching(By::Lid, lid.0.into())
+    }
+
+    fn matching(&self, by: By, value: u64) -> impl Iterator<Item = Key> {
+        let home = self.table.slots().get(bucket(value, self.capacity()));
+        let first = home.and_then(|home| home.first[by as usize]);
+        core::iter::successors(first, move |&key| self[key].next[by as usize])
+            .filter(move |&key| self[key].value(by) == Some(value))
+    }
+
+    /// A fresh slot for `guid`. In a full table it replaces one of the next `search` slots
+    /// that is idle and `spare`, if there is one.
+    pub(super) fn insert(
+        &mut self,
+        guid: Guid,
+        search: usize,
+        spare: impl Fn(&Slot) -> bool,
+    ) -> Option<Key> {
+        let key = if self.used < self.reserve(self.used + 1) {
+            self.used += 1;
+            Key::new(self.used - 1)
+        } else {
+            let key = (0..search.min(self.used)).find_map(|_| {
+                self.hand = (self.hand + 1) % self.used;
+                Some(Key::new(self.hand)).filter(|&key| self[key].queued == 0 && spare(&self[key]))
+            })?;
+            self.unlink(By::Guid, key);
+            self.unlink(By::Lid, key);
+            key
+        };
+        self[key] = Slot {
+            guid,
+            first: self[key].first,
+            ..Slot::EMPTY
+        };
+        self.link(By::Guid, key);
+        Some(key)
+    }
+
+    pub(super) fn set_lid(&mut self, key: Key, lid: Lid) {
+        self.unlink(By::Lid, key);
+        self[key].lid = Some(lid);
+        self.link(By::Lid, key);
+    }
+
+    fn home(&self, by: By, key: Key) -> Option<Key> {
+        self[key]
+            .value(by)
+            .map(|value| Key::new(bucket(value, self.capacity())))
+    }
+
+    fn link(&mut self, by: By, key: Key) {
+        if let Some(home) = self.home(by, key) {
+            self[key].next[by as usize] = self[home].first[by as usize].replace(key);
+        }
+    }
+
+    fn unlink(&mut self, by: By, key: Key) {
+        let Some(home) = self.home(by, key) else {
+            return;
+        };
+        let (first, after) = (self[home].first[by as usize], self[key].next[by as usize]);
+        let mut chain = core::iter::successors(first, |&link| self[link].next[by as usize]);
+        match chain.find(|&link| self[link].next[by as usize] == Some(key)) {
+            Some(before) => self[before].next[by as usize] = after,
+            None => self[home].first[by as usize] = after,
+        }
+    }
+
+    /// Puts a slot at the back of a queue, unless it is in that queue already.
+    pub(super) fn push(&mut self, queue: Queue, key: Key) {
+        let q = queue as usize;
+        if self[key].queued & 1 << q != 0 {
+            return;
+        }
+        self[key].queued |= 1 << q;
+        self.queues[q].len += 1;
+        match self.queues[q].back.replace(key) {
+            Some(back) => self[back].behind[q] = Some(key),
+            None => self.queues[q].front = Some(key),
+        }
+    }
+
+    pub(super) fn front(&self, queue: Queue) -> Option<Key> {
+        self.queues[queue as usize].front
+    }
+
+    pub(super) fn pop(&mut self, queue: Queue) -> Option<Key> {
+        let (q, key) = (queue as usize, self.front(queue)?);
+        self[key].queued &= !(1 << q);
+        let front = self[key].behind[q].take();
+        let Ends { back, len, .. } = self.queues[q];
+        self.queues[q] = Ends {
+            front,
+            back: front.and(back),
+            len: len - 1,
+        };
+        Some(key)
+    }
+
+    pub(super) fn waiting(&self, queue: Queue) -> usize {
+        self.queues[queue as usize].len
+    }
+}
+
+impl<T: Table<Slot>> Index<Key> for Slots<T> {
+    type Output = Slot;
+
+    fn index(&self, key: Key) -> &Slot {
+        &self.table.slots()[key.index()]
+    }
+}
+
+impl<T: Table<Slot>> IndexMut<Key> for Slots<T> {
+    fn index_mut(&mut self, key: Key) -> &mut Slot {
+        &mut self.table.slots_mut()[key.index()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use super::*;
+    use crate::memory::Growing;
+
+    #[test]
+    fn growing_keeps_every_slot_findable_and_every_queue_in_order() {
+        let mut slots = Slots::new(Growing::<Vec<Slot>>::default());
+        for n in 1..=MAX_PORTS as u32 {
+            let key = slots.insert(Guid(n.into()), 0, |_| false).unwrap();
+            slots.set_lid(key, Lid(n));
+            slots.push(Queue::Tell, key);
+            slots.push(Queue::Tell, key);
+        }
+        assert_eq!(
+            slots.insert(Guid(1 << 40), MAX_PORTS, |_| true),
+            None,
+            "queued slots are not reused"
+        );
+        for n in 1..=MAX_PORTS as u32 {
+            let key = slots.pop(Queue::Tell);
+            assert_eq!(slots.find(Guid(n.into())), key);
+            assert!(slots.with_lid(Lid(n)).eq(key));
+        }
+        assert_eq!(slots.pop(Queue::Tell), None);
+    }
+
+    #[test]
+    fn a_full_table_reuses_only_spare_slots() {
+        let mut table = [Slot::EMPTY; 4];
+        let mut slots = Slots::new(&mut table[..]);
+        for n in 1..=100 {
+            let key = slots.insert(Guid(n), 4, |slot| slot.guid.0 > 3).unwrap();
+            slots.set_lid(key, Lid(n as u32 % 2 + 1));
+        }
+        let kept: Vec<_> = (1..=100)
+            .filter(|&n| slots.find(Guid(n)).is_some())
+            .collect();
+        assert_eq!(kept, [1, 2, 3, 100]);
+        assert_eq!(
+            slots.with_lid(Lid(1)).count() + slots.with_lid(Lid(2)).count(),
+            4
+        );
+        assert_eq!(slots.insert(Guid(101), 4, |_| false), None);
+    }
+}

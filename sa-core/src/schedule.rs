@@ -1,0 +1,90 @@
+//! When to act: deadlines, backoff and jitter.
+
+use core::time::Duration;
+
+use crate::time::Instant;
+
+/// One pass over the state machines.
+///
+/// A machine waits only by asking [`due`](Self::due), so the time to wake up is
+/// a by-product of the pass, and always lies in the future: there is no second
+/// copy of the conditions to disagree with the first and cause a busy loop.
+#[derive(Debug)]
+pub(crate) struct Turn {
+    pub(crate) now: Instant,
+    next: Option<Instant>,
+}
+
+impl Turn {
+    pub(crate) fn new(now: Instant) -> Self {
+        Self { now, next: None }
+    }
+
+    /// Whether `at` has come. If not, there will be another turn by then.
+    pub(crate) fn due(&mut self, at: Instant) -> bool {
+        if at > self.now {
+            self.next = earliest(self.next, Some(at));
+        }
+        at <= self.now
+    }
+
+    /// If `*timer` has come, sets it to `period` from now.
+    pub(crate) fn repeat(
+        &mut self,
+        timer: &mut Instant,
+        period: impl FnOnce() -> Duration,
+    ) -> bool {
+        let due = self.due(*timer);
+        if due {
+            *timer = self.now + period();
+            self.due(*timer);
+        }
+        due
+    }
+
+    pub(crate) fn next(&self) -> Option<Instant> {
+        self.next
+    }
+}
+
+pub(crate) fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    a.into_iter().chain(b).min()
+}
+
+/// `first`, doubled for each earlier failure, up to `most`.
+pub(crate) fn backoff(first: Duration, earlier_failures: u32, most: Duration) -> Duration {
+    first
+        .saturating_mul(1 << earlier_failures.min(16))
+        .min(most)
+}
+
+/// Keeps thousands of ports from acting in step. SplitMix64; not for secrets.
+#[derive(Debug)]
+pub(crate) struct Jitter(u64);
+
+impl Jitter {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self(seed)
+    }
+
+    pub(crate) fn stir(&mut self, more: u64) {
+        self.0 = self.next() ^ more;
+    }
+
+    pub(crate) fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        z ^ z >> 31
+    }
+
+    /// Anything from nothing to `span`.
+    pub(crate) fn up_to(&mut self, span: Duration) -> Duration {
+        span / 1024 * (self.next() % 1024) as u32
+    }
+
+    /// `span`, less up to a fifth. Never more, so that a stated bound holds.
+    pub(crate) fn about(&mut self, span: Duration) -> Duration {
+        span - self.up_to(span / 5)
+    }
+}

@@ -1,0 +1,257 @@
+//! Subscriptions: what is wanted, against what the SA has confirmed.
+
+use core::time::Duration;
+
+use crate::event::{EventKind, Stall};
+use crate::schedule::{Turn, backoff};
+use crate::time::Instant;
+use crate::transaction::{Owner, Transaction, Transactions};
+use crate::traps::{Topic, Traps};
+use crate::wire::Status;
+use crate::wire::request::Request;
+
+/// How long an unanswered Set may yet arrive, and so undo an unsubscribe that overtook it.
+const STRAY_LIFETIME: Duration = Duration::from_millis(600);
+/// A refusal can pass: OpenSM refuses a port that its sweep has not yet recorded.
+const FIRST_REFUSAL_PAUSE: Duration = Duration::from_millis(500);
+const MAX_REFUSAL_PAUSE: Duration = Duration::from_secs(60);
+/// After this many refusals in a row, waiting is unlikely to help.
+const FIRM_REFUSALS: u32 = 4;
+
+#[derive(Debug)]
+struct Entry {
+    topic: Topic,
+    /// The SA's verdict since the last gap.
+    answer: Option<Status>,
+    in_flight: Option<Request>,
+    /// When to send the next Set, if one is needed.
+    send_at: Option<Instant>,
+    /// Whether the SA may hold it, so that leaving must cancel it.
+    held: bool,
+    /// Until when a Set of ours may still be on its way.
+    stray_until: Instant,
+    refusals: u32,
+    refusal_is_untold: bool,
+}
+
+impl Entry {
+    fn abandon_request(&mut self, now: Instant) {
+        if let Some(Request::Subscribe(_)) = self.in_flight.take() {
+            self.held = true;
+            self.stray_until = now + STRAY_LIFETIME;
+        }
+    }
+
+    fn send(&mut self, now: Instant, request: Request, transactions: &mut Transactions) {
+        transactions.start(now, Owner::Subscriptions, request, 0);
+        (self.in_flight, self.send_at) = (Some(request), None);
+    }
+}
+
+/// What an answer means for the rest of the client.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    /// The SA took a subscription that it had refused, so we may have missed its notices.
+    Gained,
+    /// The SA refused a subscription that it had taken.
+    Lost,
+    Stalled(Stall),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Subscriptions {
+    wanted: Traps,
+    /// The wanted topics, and those still to be cancelled. When it is full, a new topic
+    /// waits for a cancellation to end.
+    entries: heapless::Vec<Entry, { Owner::Subscriptions.share() }>,
+    /// Whether `Subscribed` is to be told once every topic is answered.
+    is_untold: bool,
+    has_untold_refusal: bool,
+}
+
+impl Subscriptions {
+    pub(crate) fn wanted(&self) -> &Traps {
+        &self.wanted
+    }
+
+    pub(crate) fn want(&mut self, now: Instant, traps: &Traps, transactions: &mut Transactions) {
+        self.is_untold |= traps.topics().any(|topic| !self.wanted.has(topic));
+        for entry in &mut self.entries {
+            if self.wanted.has(entry.topic) != traps.has(entry.topic) {
+                transactions.cancel(|transaction| Some(transaction.request) == entry.in_flight);
+                entry.abandon_request(now);
+                (entry.answer, entry.send_at, entry.refusals) = (None, Some(now), 0);
+            }
+        }
+        self.entries
+            .retain(|entry| entry.held || traps.has(entry.topic));
+        self.wanted.clone_from(traps);
+    }
+
+    /// Forgets what the SA confirmed. The caller has cancelled all transactions.
+    pub(crate) fn reset(&mut self, now: Instant) {
+        for entry in &mut self.entries {
+            entry.abandon_request(now);
+            (entry.answer, entry.send_at) = (None, Some(now));
+        }
+        self.is_untold = true;
+    }
+
+    /// Repeats every confirmed Set. That repairs a loss, but does not reveal it.
+    pub(crate) fn refresh(&mut self, now: Instant) {
+        for entry in self
+            .entries
+            .iter_mut()
+            .filter(|entry| entry.in_flight.is_none())
+        {
+            entry.send_at.get_or_insert(now);
+        }
+    }
+
+    pub(crate) fn advance(&mut self, turn: &mut Turn, transactions: &mut Transactions) {
+        for topic in self.wanted.topics() {
+            if self.entries.iter().all(|entry| entry.topic != topic) {
+                let _waits_if_full = self.entries.push(Entry {
+                    topic,
+                    answer: None,
+                    in_flight: None,
+                    send_at: Some(turn.now),
+                    held: false,
+                    stray_until: Instant::ZERO,
+                    refusals: 0,
+                    refusal_is_untold: false,
+                });
+            }
+        }
+        // Between named traps and the wildcard, the new subscription comes first: a moment
+        // of doubled Reports is better than a moment of none.
+        let joining = self
+            .entries
+            .iter()
+            .any(|entry| self.wanted.has(entry.topic) && entry.answer.is_none());
+        for entry in &mut self.entries {
+            let request = match self.wanted.has(entry.topic) {
+                true => Request::Subscribe(entry.topic),
+                false if joining => continue,
+                false => Request::Unsubscribe(entry.topic),
+            };
+            if entry.send_at.is_some_and(|at| turn.due(at)) {
+                entry.send(turn.now, request, transactions);
+            }
+        }
+    }
+
+    pub(crate) fn handle_answer(
+        &mut self,
+        now: Instant,
+        transaction: &Transaction,
+        status: Status,
+    ) -> Option<Change> {
+        let at = self
+            .entries
+            .iter()
+            .position(|entry| entry.in_flight == Some(transaction.request))?;
+        let entry = &mut self.entries[at];
+        entry.in_flight = None;
+        if let Request::Unsubscribe(_) = transaction.request {
+            // Any verdict ends it: an error means that the SA holds no such subscription.
+            if transaction.started >= entry.stray_until {
+                self.entries.remove(at);
+            } else {
+                entry.send_at = Some(entry.stray_until);
+            }
+            return None;
+        }
+
+        if transaction.tries > 1 {
+            entry.stray_until = now + STRAY_LIFETIME;
+        }
+        let was_accepted = entry
+            .answer
+            .replace(status)
+            .map(|before| before == Status::OK);
+        if status == Status::OK {
+            (entry.held, entry.refusals, entry.refusal_is_untold) = (true, 0, false);
+            self.is_untold |= was_accepted == Some(false);
+            return (was_accepted == Some(false)).then_some(Change::Gained);
+        }
+
+        entry.send_at = Some(now + backoff(FIRST_REFUSAL_PAUSE, entry.refusals, MAX_REFUSAL_PAUSE));
+        entry.refusal_is_untold |= entry.refusals == 0;
+        self.has_untold_refusal |= entry.refusal_is_untold;
+        entry.refusals = entry.refusals.saturating_add(1);
+        let became_firm = entry.refusals == FIRM_REFUSALS;
+        if was_accepted == Some(true) {
+            return Some(Change::Lost);
+        }
+        let all_are_firm = self
+            .entries
+            .iter()
+            .all(|entry| entry.refusals >= FIRM_REFUSALS);
+        (became_firm && all_are_firm).then_some(Change::Stalled(Stall::AllRefused(status)))
+    }
+
+    /// The topics that the SA has confirmed since the last gap.
+    pub(crate) fn accepted(&self) -> impl Iterator<Item = Topic> + '_ {
+        self.entries
+            .iter()
+            .filter(|entry| entry.answer == Some(Status::OK))
+            .map(|entry| entry.topic)
+    }
+
+    /// Whether `topic` is wanted, and the SA has not refused it.
+    pub(crate) fn may_hear(&self, topic: Topic) -> bool {
+        self.wanted.covers(topic)
+            && !self
+                .entries
+                .iter()
+                .any(|entry| entry.topic == topic && entry.refusals > 0)
+    }
+
+    /// Whether every wanted topic is answered, and not all of them refused.
+    pub(crate) fn is_ready(&self) -> bool {
+        let answered = self
+            .entries
+            .iter()
+            .filter(|entry| entry.answer.is_some())
+            .count();
+        answered == self.wanted.topics().count()
+            && (answered == 0 || self.accepted().next().is_some())
+    }
+
+    /// Whether the SA holds nothing of ours.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Has `Subscribed` told again, as it is after every gap.
+    pub(crate) fn tell_again(&mut self) {
+        self.is_untold = true;
+    }
+
+    pub(crate) fn poll_refusal(&mut self) -> Option<EventKind> {
+        if !self.has_untold_refusal {
+            return None;
+        }
+        let untold = self.entries.iter_mut().find_map(|entry| {
+            let status = entry
+                .answer
+                .filter(|_| core::mem::take(&mut entry.refusal_is_untold))?;
+            Some(EventKind::SubscriptionRefused {
+                topic: entry.topic,
+                status,
+            })
+        });
+        self.has_untold_refusal = untold.is_some();
+        untold
+    }
+
+    /// The accepted topics, once, when all the wanted ones have been answered.
+    pub(crate) fn poll_confirmation(&mut self) -> Option<Traps> {
+        if !self.is_untold || self.wanted.is_empty() || !self.is_ready() {
+            return None;
+        }
+        self.is_untold = false;
+        Traps::from_topics(self.accepted()).ok()
+    }
+}

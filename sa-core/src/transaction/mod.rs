@@ -1,0 +1,345 @@
+//! Requests in flight: their TIDs, retries and budget, and the matching of responses.
+
+mod budget;
+
+use core::time::Duration;
+
+use budget::Budget;
+
+use crate::event::Stall;
+use crate::id::Lid;
+use crate::limits::{REQUEST_BURST, REQUESTS_PER_SECOND};
+use crate::schedule::{Jitter, Turn, backoff};
+use crate::table::{self, Failure, Receiver};
+use crate::time::Instant;
+use crate::wire::request::{Request, Sender};
+use crate::wire::{Dialect, Header, Mad, MadBuf, Method, RmppType, Status};
+
+/// The longest pause between tries. We never give up: a failover can take a minute.
+const MAX_BACKOFF: Duration = Duration::from_secs(4);
+/// A table's sender repeats itself after two seconds, so this allows for two losses in a row.
+const MAX_TABLE_PAUSE: Duration = Duration::from_secs(5);
+/// The most that a slow SA can stretch our patience.
+const MAX_PATIENCE: Duration = Duration::from_secs(20);
+
+/// The state machine that started a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Subscriptions,
+    Audit,
+    Snapshot,
+    Lookups,
+    Groups,
+    Mgids,
+    Srp,
+    Questions,
+}
+
+impl Owner {
+    /// How many transactions it may have in flight. No owner can crowd out another.
+    pub(crate) const fn share(self) -> usize {
+        match self {
+            Self::Subscriptions => 40,
+            Self::Lookups | Self::Questions => 16,
+            Self::Groups => 4,
+            Self::Audit | Self::Snapshot | Self::Mgids | Self::Srp => 1,
+        }
+    }
+}
+
+const CAPACITY: usize = {
+    use Owner::*;
+    Subscriptions.share()
+        + Audit.share()
+        + Snapshot.share()
+        + Lookups.share()
+        + Groups.share()
+        + Mgids.share()
+        + Srp.share()
+        + Questions.share()
+};
+
+/// A request, and what its owner needs to judge the answer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transaction {
+    pub(crate) owner: Owner,
+    pub(crate) request: Request,
+    /// A number of the owner's own.
+    pub(crate) mark: u64,
+    pub(crate) started: Instant,
+    pub(crate) tries: u32,
+    /// The last status that told us to try again.
+    pub(crate) status: Option<Status>,
+}
+
+impl Transaction {
+    pub(crate) fn stall(&self, now: Instant, sm_lid: Lid) -> Stall {
+        Stall::SaSilent {
+            sm_lid,
+            tries: self.tries,
+            waited: now - self.started,
+            status: self.status,
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Entry {
+    transaction: Transaction,
+    tid: u64,
+    /// When to send it next; or, once a table has begun, when to give up on that.
+    due: Instant,
+    /// Whether its owner has been told that it is overdue.
+    overdue: bool,
+    /// A table that has begun, and when it began.
+    table: Option<(Receiver, Instant)>,
+}
+
+/// What a response came to.
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    /// It answers nothing that is in flight.
+    Stray,
+    /// It is part of a table.
+    Partial,
+    /// The SA did not judge the request, which will be sent again.
+    Deferred(Transaction),
+    /// The SA answered a Get or Set, for better or worse.
+    Answered(Transaction),
+    /// A table ended.
+    Ended(Transaction, Result<(), Failure>),
+}
+
+/// A transaction that has waited too long.
+#[derive(Debug)]
+pub(crate) enum Late {
+    /// It is unanswered, and is still being sent. Told once.
+    Unanswered(Transaction),
+    /// Its table stopped coming, and it is over.
+    Table(Transaction),
+}
+
+#[derive(Debug)]
+pub(crate) struct Transactions {
+    entries: heapless::Vec<Entry, CAPACITY>,
+    /// The earliest time at which an entry is to be sent.
+    next_due: Option<Instant>,
+    /// The last acknowledgements of recent tables, in case those were lost.
+    last_acks: heapless::HistoryBuf<Header, 4>,
+    next_tid: u64,
+    /// How long the latest answer took.
+    latency: Duration,
+    budget: Budget,
+    pub(crate) jitter: Jitter,
+    pub(crate) requests: u64,
+    pub(crate) retries: u64,
+}
+
+impl Transactions {
+    pub(crate) fn new(seed: u64) -> Self {
+        let mut jitter = Jitter::new(seed);
+        Self {
+            entries: heapless::Vec::new(),
+            next_due: None,
+            last_acks: heapless::HistoryBuf::new(),
+            // The SM's host tells duplicates by LID and TID, so processes on one port must differ.
+            next_tid: jitter.next() << 32 | 1,
+            latency: Duration::ZERO,
+            budget: Budget::new(REQUEST_BURST, REQUESTS_PER_SECOND),
+            jitter,
+            requests: 0,
+            retries: 0,
+        }
+    }
+
+    pub(crate) fn in_flight(&self, owner: Owner) -> usize {
+        self.entries
+            .iter()
+            .filter(|entry| entry.transaction.owner == owner)
+            .count()
+    }
+
+    pub(crate) fn has_room(&self, owner: Owner) -> bool {
+        self.in_flight(owner) < owner.share()
+    }
+
+    /// Starts a transaction, for an owner that is within its share.
+    pub(crate) fn start(&mut self, now: Instant, owner: Owner, request: Request, mark: u64) {
+        debug_assert!(self.has_room(owner), "{owner:?} is over its share");
+        let transaction = Transaction {
+            owner,
+            request,
+            mark,
+            started: now,
+            tries: 0,
+            status: None,
+        };
+        let entry = Entry {
+            transaction,
+            tid: self.next_tid,
+            due: now,
+            overdue: false,
+            table: None,
+        };
+        self.next_tid = self.next_tid.wrapping_add(1);
+        // The capacity is the sum of the shares.
+        let _ = self.entries.push(entry);
+        self.reschedule();
+    }
+
+    /// Abandons transactions. Their responses will be strays.
+    pub(crate) fn cancel(&mut self, mut which: impl FnMut(&Transaction) -> bool) {
+        self.entries.retain(|entry| !which(&entry.transaction));
+        self.reschedule();
+    }
+
+    fn reschedule(&mut self) {
+        self.next_due = self
+            .entries
+            .iter()
+            .filter(|entry| entry.table.is_none())
+            .map(|entry| entry.due)
+            .min();
+    }
+
+    /// When [`transmit`](Self::transmit) will next have something.
+    pub(crate) fn transmit_at(&self) -> Option<Instant> {
+        self.next_due.map(|due| due.max(self.budget.ready_at()))
+    }
+
+    /// Writes the request that has been due for longest, if any is and the budget allows.
+    ///
+    /// A retry keeps its TID, so that an answer to any try counts.
+    pub(crate) fn transmit(
+        &mut self,
+        now: Instant,
+        sender: Sender<'_>,
+        buf: &mut MadBuf,
+    ) -> Option<()> {
+        let due = self.next_due.filter(|&due| due <= now)?;
+        let entry = self
+            .entries
+            .iter_mut()
+            .find(|entry| entry.table.is_none() && entry.due == due)?;
+        self.budget.spend(now).then_some(())?;
+
+        let Transaction { request, tries, .. } = &mut entry.transaction;
+        request.encode(entry.tid, sender, buf);
+        entry.due = now
+            + self
+                .jitter
+                .about(backoff(first_pause(*request), *tries, MAX_BACKOFF));
+        self.requests += 1;
+        self.retries += u64::from(*tries > 0);
+        *tries = tries.saturating_add(1);
+        self.reschedule();
+        Some(())
+    }
+
+    /// Takes a response from the SA on a fabric of `dialect`, calling `row` for each record of a table.
+    ///
+    /// Returns also an RMPP header to send back.
+    pub(crate) fn respond(
+        &mut self,
+        now: Instant,
+        mad: &Mad<'_>,
+        (dialect, window): (Dialect, u32),
+        mut row: impl FnMut(&Transaction, &[u8]),
+    ) -> (Outcome, Option<Header>) {
+        let header = mad.header;
+        let Some(at) = self
+            .entries
+            .iter()
+            .position(|entry| entry.is_answered_by(mad, dialect))
+        else {
+            return (Outcome::Stray, self.reply_to_stray(header));
+        };
+        let entry = &mut self.entries[at];
+        let transaction = entry.transaction;
+        if header.status().is_transient() && entry.table.is_none() {
+            entry.transaction.status = Some(header.status());
+            return (
+                Outcome::Deferred(entry.transaction),
+                self.reply_to_stray(header),
+            );
+        }
+        if entry.table.is_none() {
+            self.latency = now - transaction.started;
+        }
+
+        let (outcome, reply) = if transaction.request.method() == Method::GET_TABLE {
+            let (receiver, began) = entry
+                .table
+                .get_or_insert_with(|| (Receiver::new(window), now));
+            let before = receiver.segments();
+            let step = receiver.accept(mad, |record| row(&transaction, record));
+            if receiver.segments() > before || before == 0 {
+                entry.due = (now + MAX_TABLE_PAUSE).min(*began + table::MAX_TIME);
+            }
+            if let (Some(_), Some(reply)) = (step.end, step.reply) {
+                self.last_acks.write(reply);
+            }
+            (
+                step.end
+                    .map_or(Outcome::Partial, |end| Outcome::Ended(transaction, end)),
+                step.reply,
+            )
+        } else {
+            (Outcome::Answered(transaction), None)
+        };
+        if !matches!(outcome, Outcome::Partial) {
+            self.entries.remove(at);
+        }
+        self.reschedule();
+        (outcome, reply)
+    }
+
+    /// Spares the SA the retransmissions of a table that we have finished or abandoned.
+    fn reply_to_stray(&self, header: &Header) -> Option<Header> {
+        let is_segment =
+            header.method() == Method::GET_TABLE_RESP && header.rmpp.kind() == Some(RmppType::Data);
+        let last_ack = || {
+            self.last_acks
+                .iter()
+                .find(|ack| ack.tid == header.tid)
+                .copied()
+        };
+        is_segment.then(|| last_ack().unwrap_or_else(|| table::stop(header)))
+    }
+
+    /// The next transaction that has waited longer than `patience`, or than a slow SA deserves.
+    pub(crate) fn poll_late(&mut self, turn: &mut Turn, patience: Duration) -> Option<Late> {
+        let patience = patience.max(self.latency.saturating_mul(2).min(MAX_PATIENCE));
+        let at = self.entries.iter().position(|entry| match entry.table {
+            Some(_) => turn.due(entry.due),
+            None => !entry.overdue && turn.due(entry.transaction.started + patience),
+        })?;
+        let entry = &mut self.entries[at];
+        entry.overdue = true;
+        Some(match entry.table {
+            Some(_) => Late::Table(self.entries.remove(at).transaction),
+            None => Late::Unanswered(entry.transaction),
+        })
+    }
+}
+
+impl Entry {
+    fn is_answered_by(&self, mad: &Mad<'_>, dialect: Dialect) -> bool {
+        let request = self.transaction.request;
+        self.tid == mad.header.tid.get()
+            && request.method().response() == mad.header.method()
+            && request.attribute() == mad.header.attribute()
+            && request.dialect(dialect) == mad.dialect
+    }
+}
+
+/// How long the first try is given.
+fn first_pause(request: Request) -> Duration {
+    Duration::from_millis(match request {
+        // Leaving has two seconds in all.
+        Request::Unsubscribe(_) => 250,
+        // The SA builds the whole table before it sends any, and would do so for each try.
+        Request::Nodes | Request::DeviceManagers => 2000,
+        _ => 500,
+    })
+}
