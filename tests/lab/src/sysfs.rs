@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use ibwatch_lab_wire::config::ibdev_path;
+use ibwatch_lab_wire::config::{ibdev_path, uverbs_path};
 
 use crate::{Config, Device, Port, PortState};
 
@@ -47,6 +47,10 @@ fn write_device(machine: &Path, folder: &Path, device: &Device) {
         "mlx5_core"
     };
     replace(&folder.join("node_type"), "1: CA\n");
+    replace(
+        &uverbs_path(machine, &device.name).join("ibdev"),
+        format!("{}\n", device.name),
+    );
     replace(
         &folder.join("node_guid"),
         groups(&device.guid().to_be_bytes()) + "\n",

@@ -1,6 +1,6 @@
 //! Debian's InfiniBand programs, attached to the simulator and to nothing else.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -41,6 +41,22 @@ pub(crate) fn preloads(folder: &Path, libraries: &[PathBuf]) -> OsString {
         }
     });
     env::join_paths(links).expect("the lab's folder has no colon")
+}
+
+/// The loader only warns of a preload that fails, and the program would then reach this machine's
+/// real ports. So ask it first what it would load, which runs none of the program.
+fn insist_on_preloads(program: &str, preloads: &OsStr) {
+    let mut trace = debian().command(program);
+    trace
+        .env("LD_PRELOAD", preloads)
+        .env("LD_TRACE_LOADED_OBJECTS", "1");
+    let loaded = run(&mut trace).unwrap_or_else(|error| panic!("{error}"));
+    let took_hold = env::split_paths(preloads)
+        .all(|library| loaded.contains(&format!("{} (0x", library.display())));
+    assert!(
+        took_hold && !loaded.contains("not found"),
+        "not starting {program} without the simulator:\n{loaded}"
+    );
 }
 
 impl Lab {
@@ -85,19 +101,7 @@ impl Lab {
         libraries.extend(extra);
         let preloads = preloads(self.folder(), &libraries);
 
-        // The loader only warns of a preload that fails, and the program would then reach this
-        // machine's real ports. So ask it first what it would load, which runs none of the program.
-        let loaded = run(debian()
-            .command(program)
-            .env("LD_PRELOAD", &preloads)
-            .env("LD_TRACE_LOADED_OBJECTS", "1"))
-        .unwrap_or_else(|error| panic!("{error}"));
-        let took_hold = env::split_paths(&preloads)
-            .all(|library| loaded.contains(&format!("{} (0x", library.display())));
-        assert!(
-            took_hold && !loaded.contains("not found"),
-            "not starting {program} without the simulator:\n{loaded}"
-        );
+        insist_on_preloads(program, &preloads);
 
         self.simulator().reap().expect("ibsim does not answer");
         let folder = self.node_folder(node);
@@ -112,5 +116,19 @@ impl Lab {
             .env_remove("IBSIM_SERVER_NAME")
             .env_remove("SIM_SET_ISSM");
         command
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "not starting opensm without the simulator")]
+    fn a_preload_that_does_not_take_hold_is_refused() {
+        let folder = crate::scratch_folder();
+        let damaged = folder.path().join("libumad2sim.so");
+        fs::write(&damaged, "not a library").unwrap();
+        insist_on_preloads("opensm", damaged.as_os_str());
     }
 }

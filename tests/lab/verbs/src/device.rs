@@ -32,6 +32,11 @@ fn describe(name: &str) -> abi::Device {
     put(&mut device.name, 0, name);
     put(&mut device.dev_name, 0, "uverbs0");
     put(
+        &mut device.dev_path,
+        0,
+        config::uverbs_path(&FOLDER, name).as_os_str().as_bytes(),
+    );
+    put(
         &mut device.ibdev_path,
         0,
         config::ibdev_path(&FOLDER, name).as_os_str().as_bytes(),

@@ -30,6 +30,11 @@ pub fn ibdev_path(folder: &Path, device: &str) -> PathBuf {
     folder.join(SYSFS).join("class/infiniband").join(device)
 }
 
+/// The folder of a device's verbs node, which a program may watch to notice a removal.
+pub fn uverbs_path(folder: &Path, device: &str) -> PathBuf {
+    ibdev_path(folder, device).join("device/infiniband_verbs/uverbs0")
+}
+
 /// One machine's RDMA hardware and limits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Config {
