@@ -52,6 +52,7 @@
 extern crate std;
 
 pub mod driver;
+pub mod election;
 pub mod event;
 pub mod filter;
 pub mod id;
