@@ -12,7 +12,7 @@ use crate::events::Events;
 use crate::state::{FOLDER, State, errno, invalid, minus_one, object, unknown, with};
 use crate::{completion, receive, send};
 
-pub(crate) const MAX_QP_WR: u32 = 32_768;
+const MAX_QP_WR: u32 = 32_768;
 pub(crate) const MAX_SGE: u32 = 30;
 pub(crate) const MAX_CQE: u32 = (1 << 22) - 1;
 
@@ -45,6 +45,10 @@ fn describe(name: &str) -> abi::Device {
 }
 
 impl State {
+    pub(crate) fn max_qp_wr(&self) -> u32 {
+        self.config.max_qp_wr.unwrap_or(MAX_QP_WR)
+    }
+
     fn listed(&self, handle: Handle) -> Option<&config::Device> {
         let (name, _) = self
             .devices
@@ -179,7 +183,7 @@ unsafe extern "C" fn ibv_query_device(context: Handle, out: *mut abi::DeviceAttr
             vendor_id,
             vendor_part_id,
             max_qp: PLENTY,
-            max_qp_wr: MAX_QP_WR,
+            max_qp_wr: state.max_qp_wr(),
             max_sge: MAX_SGE,
             max_cq: PLENTY,
             max_cqe: MAX_CQE,

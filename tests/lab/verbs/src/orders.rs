@@ -91,6 +91,12 @@ impl State {
         for context in self.contexts.values_mut() {
             context.dead |= self.config.device(&context.device).is_none();
         }
+        if !self.config.sends_held {
+            self.release_sends();
+        }
+        if self.config.quiet {
+            return;
+        }
         for before in &old.devices {
             let Some(after) = self.config.device(&before.name).cloned() else {
                 continue;

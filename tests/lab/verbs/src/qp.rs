@@ -8,10 +8,11 @@ use ibwatch_lab_wire::counters::Counter;
 
 use crate::abi::{self, Handle, Lent, Plain, Wc, status};
 use crate::completion::Completion;
-use crate::device::{MAX_QP_WR, MAX_SGE};
+use crate::device::MAX_SGE;
 use crate::events;
 use crate::link::Plug;
 use crate::receive::Receive;
+use crate::send::Send;
 use crate::state::{COUNTERS, Result, State, errno, invalid, object, refuse, unknown};
 
 const TYPE_UD: u32 = 4;
@@ -86,6 +87,7 @@ pub(crate) struct Qp {
     pub(crate) qkey: u32,
     pub(crate) plug: Option<Plug>,
     pub(crate) receives: VecDeque<Receive>,
+    pub(crate) held_sends: Vec<Send>,
     pub(crate) send_slots_taken: u32,
     /// Sends since the last one that made a completion.
     pub(crate) unsignalled: u32,
@@ -139,6 +141,7 @@ impl State {
     fn purge(&mut self, handle: Handle) -> Result<()> {
         let qp = self.qp_mut(handle)?;
         qp.receives.clear();
+        qp.held_sends.clear();
         (qp.send_slots_taken, qp.unsignalled) = (0, 0);
         for cq in self.cqs.values_mut() {
             cq.completions.retain(|completion| completion.qp != handle);
@@ -228,7 +231,7 @@ extern "C" fn ibv_create_qp(pd: Handle, init: &mut abi::QpInitAttr) -> Handle {
         if !state.cqs.contains_key(&send_cq) || !state.cqs.contains_key(&recv_cq) {
             return Err(unknown("CQ"));
         }
-        if cap.max_send_wr.max(cap.max_recv_wr) > MAX_QP_WR
+        if cap.max_send_wr.max(cap.max_recv_wr) > state.max_qp_wr()
             || cap.max_send_sge.max(cap.max_recv_sge) > MAX_SGE
         {
             return Err(invalid("the QP is larger than the device allows"));
@@ -267,6 +270,7 @@ extern "C" fn ibv_create_qp(pd: Handle, init: &mut abi::QpInitAttr) -> Handle {
             qkey: 0,
             plug: None,
             receives: VecDeque::new(),
+            held_sends: Vec::new(),
             send_slots_taken: 0,
             unsignalled: 0,
             unacknowledged: 0,

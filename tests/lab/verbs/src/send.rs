@@ -17,6 +17,21 @@ const OPCODE_SEND: u32 = 2;
 const SIGNALLED: u32 = 1 << 1;
 const INLINE: u32 = 1 << 3;
 
+/// A work request that has been accepted.
+pub(crate) struct Send {
+    wr_id: u64,
+    signalled: bool,
+    ah: Handle,
+    remote_qpn: u32,
+    remote_qkey: u32,
+    payload: Payload,
+}
+
+enum Payload {
+    Inline(Vec<u8>),
+    Registered(Vec<Sge>),
+}
+
 pub(crate) unsafe extern "C" fn post_send(
     qp: Handle,
     mut next: *const SendWr,
@@ -73,35 +88,72 @@ impl State {
                 "the address handle is of another protection domain or port",
             ));
         }
+        let send = Send {
+            wr_id: request.wr_id,
+            signalled: request.send_flags & SIGNALLED != 0,
+            ah: request.ah,
+            remote_qpn: request.remote_qpn,
+            remote_qkey: request.remote_qkey,
+            payload: if inline {
+                // SAFETY: the caller vouches for inline buffers.
+                Payload::Inline(unsafe { gather(buffers) })
+            } else {
+                Payload::Registered(buffers.to_vec())
+            },
+        };
         // A dead device takes requests and never completes them.
-        if self.device(qp.context).is_err() {
-            self.qp_mut(handle)?.send_slots_taken += 1;
+        let held = self.config.sends_held || self.device(qp.context).is_err();
+        let qp = self.qp_mut(handle)?;
+        qp.send_slots_taken += 1;
+        if held {
+            qp.held_sends.push(send);
             return Ok(());
         }
-
-        let status = if qp.state != QpState::ReadyToSend {
-            status::FLUSHED
-        } else if length > MAX_MAD {
-            explain(format_args!("{length} bytes are more than any MAD"));
-            status::LOCAL_LENGTH
-        } else if !inline && !self.is_registered(qp.pd, buffers, false) {
-            status::LOCAL_PROTECTION
-        } else {
-            // SAFETY: the buffers are inline or registered, so the caller vouches for them.
-            let mad = unsafe { gather(buffers) };
-            self.transmit(handle, request, ah.attr, mad)?;
-            status::SUCCESS
-        };
-        self.complete_send(handle, request, status)
+        self.carry_out(handle, &send)
     }
 
-    fn transmit(
-        &mut self,
-        handle: Handle,
-        request: &SendWr,
-        to: AhAttr,
-        mad: Vec<u8>,
-    ) -> Result<()> {
+    /// Carries out the sends that were held.
+    pub(crate) fn release_sends(&mut self) {
+        for handle in self.qps.keys().copied().collect::<Vec<_>>() {
+            let sends = self.qp_mut(handle).map(|qp| mem::take(&mut qp.held_sends));
+            for send in sends.unwrap_or_default() {
+                // The device is dead, or the refusal has been recorded.
+                let _ = self.carry_out(handle, &send);
+            }
+        }
+    }
+
+    fn carry_out(&mut self, handle: Handle, send: &Send) -> Result<()> {
+        let qp = self.qp(handle)?;
+        let to = self
+            .ahs
+            .get(&send.ah)
+            .ok_or_else(|| unknown("address handle"))?
+            .attr;
+        let mad = match &send.payload {
+            _ if qp.state != QpState::ReadyToSend => Err(status::FLUSHED),
+            Payload::Inline(mad) => Ok(mad.clone()),
+            Payload::Registered(buffers) if self.is_registered(qp.pd, buffers, false) => {
+                // SAFETY: the program vouches for buffers as long as they are registered.
+                Ok(unsafe { gather(buffers) })
+            }
+            Payload::Registered(_) => Err(status::LOCAL_PROTECTION),
+        };
+        let status = match mad {
+            Ok(mad) if mad.len() > MAX_MAD => {
+                explain(format_args!("{} bytes are more than any MAD", mad.len()));
+                status::LOCAL_LENGTH
+            }
+            Ok(mad) => {
+                self.transmit(handle, send, to, mad)?;
+                status::SUCCESS
+            }
+            Err(status) => status,
+        };
+        self.complete_send(handle, send, status)
+    }
+
+    fn transmit(&mut self, handle: Handle, request: &Send, to: AhAttr, mad: Vec<u8>) -> Result<()> {
         let qp = self.qp(handle)?;
         let port = self.port(qp.context, qp.port)?;
         let Some(link) = qp
@@ -143,15 +195,14 @@ impl State {
         Ok(())
     }
 
-    fn complete_send(&mut self, handle: Handle, request: &SendWr, status: u32) -> Result<()> {
+    fn complete_send(&mut self, handle: Handle, request: &Send, status: u32) -> Result<()> {
         let qp = self.qp_mut(handle)?;
-        qp.send_slots_taken += 1;
         qp.unsignalled += 1;
         let failed = status != status::SUCCESS;
         if failed && qp.state == QpState::ReadyToSend {
             qp.state = QpState::SendError;
         }
-        if failed || qp.signal_all || request.send_flags & SIGNALLED != 0 {
+        if failed || qp.signal_all || request.signalled {
             let (cq, mut completion) = (qp.send_cq, qp.completion(request.wr_id, status));
             completion.send_slots = mem::take(&mut qp.unsignalled);
             self.complete(cq, completion);

@@ -46,6 +46,13 @@ pub struct Config {
     pub unprivileged: bool,
     /// The bytes that a process may have registered at once.
     pub memlock: Option<usize>,
+    /// The most work requests that a queue holds, if fewer than usual.
+    pub max_qp_wr: Option<u32>,
+    /// Makes changes to ports raise no event.
+    pub quiet: bool,
+    /// Leaves sends in their queue, as a link without credits does. Their buffers and address
+    /// handles are read only when this is cleared.
+    pub sends_held: bool,
     /// The packets to drop. Each process counts its own matches.
     pub losses: Vec<Loss>,
     /// The number of the machine's first QP; later ones count up from it.
