@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use ibwatch_lab::mad::{self, attribute, method};
 use ibwatch_lab::{
-    Lab, Loss, Notice, Options, Pace, PortState, Process, Subscription, Topology, Value, artifacts,
-    eventually,
+    Lab, Loss, Notice, Options, Pace, PortState, Process, Signal, Subscription, Topology, Value,
+    artifacts, eventually,
 };
 
 fn subscriber(lab: &Lab, node: &str) -> Process {
@@ -191,6 +191,18 @@ fn a_standby_takes_over_and_hands_back() {
     lab.start_sm_at("host0", 5);
     lab.wait_for_master("host0");
     assert_eq!(sm_lid(), u32::from(lab.lid("host0")));
+}
+
+#[test]
+fn a_standby_takes_over_from_a_master_that_died_holding_its_poll() {
+    let lab = Lab::start(Topology::small());
+    lab.start_sm_at("host4", 0);
+    lab.signal_sm("host0", Signal::STOP);
+    eventually("a poll times out", || {
+        lab.sm_log("host4").contains("IB_TIMEOUT")
+    });
+    lab.kill_sm_at("host0");
+    lab.wait_for_master("host4");
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! What the kernel's MAD layer does under OpenSM, and umad2sim does not. Preload it ahead of
 //! umad2sim.
 //!
-//! It cuts tables into RMPP segments, retransmits unanswered Reports, and counts the MADs of any
-//! program on libibumad.
+//! It cuts tables into RMPP segments, retransmits unanswered Reports, times out requests to other
+//! subnet managers, and counts the MADs of any program on libibumad.
 
 #![allow(unsafe_code)]
 
-mod reports;
+mod requests;
 mod tables;
 mod umad;
 
@@ -17,20 +17,23 @@ use std::{env, ptr, slice, thread};
 
 use ibwatch_lab_wire::counters::{self, Counter, Counters};
 use ibwatch_lab_wire::ibsim::RETRANSMIT_VARIABLE;
-use ibwatch_lab_wire::mad::{self, class, method, rmpp};
+use ibwatch_lab_wire::mad::{self, attribute, class, method, rmpp};
 use ibwatch_lab_wire::{hidden, preload};
 
-use crate::reports::Reports;
+use crate::requests::Requests;
 use crate::tables::Tables;
 use crate::umad::Envelope;
 
 const TICK: Duration = Duration::from_millis(10);
+/// Longer than OpenSM asks for, so that a busy machine does not make a manager look dead.
+const POLL_TIMEOUT: Duration = Duration::from_secs(2);
 
 static RETRANSMIT: LazyLock<bool> = LazyLock::new(|| env::var_os(RETRANSMIT_VARIABLE).is_some());
 
 #[derive(Default)]
 struct Layer {
-    reports: Reports,
+    reports: Requests,
+    to_managers: Requests,
     tables: Tables,
 }
 
@@ -60,6 +63,7 @@ fn keep_time() {
         with_layer(|layer| {
             let now = Instant::now();
             layer.reports.handle_timeout(now);
+            layer.to_managers.handle_timeout(now);
             layer.tables.handle_timeout(now);
         });
     }
@@ -90,6 +94,10 @@ unsafe extern "C-unwind" fn umad_send(
     let (header, mad) = bytes.split_at(umad::header_size());
     let envelope = || Envelope::new(port, agent, header);
 
+    if let Some(timeout) = manager_timeout(mad).filter(|_| !mad::is_response(mad)) {
+        with_layer(|layer| layer.to_managers.send(envelope(), mad, timeout, 0));
+        return 0;
+    }
     // Clients on QP 1 are umad2sim's, which never acknowledge a segment.
     if mad.len() >= mad::DATA && mad[mad::CLASS] == class::SA && umad::peer(header).qpn > 1 {
         if mad::is_response(mad) && mad[rmpp::FLAGS] & rmpp::ACTIVE != 0 {
@@ -133,13 +141,31 @@ unsafe extern "C-unwind" fn umad_recv(
     }
 }
 
+/// The timeout of a subnet management exchange with another manager. ibsim answers or returns every
+/// other kind itself. One that never ended would hold up all of OpenSM's later sweeps.
+fn manager_timeout(mad: &[u8]) -> Option<Duration> {
+    if !matches!(mad[mad::CLASS], class::SUBNET | class::SUBNET_DIRECTED) {
+        None
+    } else if mad[mad::METHOD] == method::TRAP {
+        // A standby of higher priority sends one, and ibsim drops the TrapRepress.
+        Some(TICK)
+    } else {
+        (mad::be16(mad, mad::ATTRIBUTE) == attribute::SM_INFO).then_some(POLL_TIMEOUT)
+    }
+}
+
 fn reaches_the_program(header: &[u8], mad: &[u8]) -> bool {
+    let (bounced, is_response) = (umad::bounced(header), mad::is_response(mad));
+    // The answer to a request of ours, or that request itself, undelivered.
+    if manager_timeout(mad).is_some() && bounced != is_response {
+        with_layer(|layer| layer.to_managers.forget(mad));
+    }
     if mad.len() < mad::DATA || mad[mad::CLASS] != class::SA {
         return true;
     }
-    if umad::bounced(header) {
+    if bounced {
         // On a fabric, a sender hears only of requests, and only once their retries are spent.
-        return !mad::is_response(mad) && !with_layer(|layer| layer.reports.is_pending(mad));
+        return !is_response && !with_layer(|layer| layer.reports.is_pending(mad));
     }
     let peer = umad::peer(header);
     if mad[mad::METHOD] == method::REPORT_RESP && *RETRANSMIT {

@@ -68,6 +68,8 @@ pub mod attribute {
     pub const INFORM_INFO: u16 = 0x0003;
     /// NodeDescription, of subnet management.
     pub const NODE_DESCRIPTION: u16 = 0x0010;
+    /// SMInfo, of subnet management.
+    pub const SM_INFO: u16 = 0x0020;
     /// NodeRecord.
     pub const NODE_RECORD: u16 = 0x0011;
     /// LinkRecord.

@@ -1,4 +1,4 @@
-//! Retransmission of Reports, with the timeout and retries that OpenSM asks the kernel for.
+//! Requests that await an answer: they are sent again, and in the end handed back as timed out.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -15,16 +15,16 @@ struct Pending {
     deadline: Instant,
 }
 
-/// The unanswered Reports, in the order of their TIDs.
+/// The unanswered requests of one kind, in the order of their TIDs.
 #[derive(Default)]
-pub(crate) struct Reports(BTreeMap<u32, Pending>);
+pub(crate) struct Requests(BTreeMap<u32, Pending>);
 
 /// The half of the TID that umad2sim and ibsim leave alone.
 fn key(mad: &[u8]) -> u32 {
     mad::be64(mad, mad::TID) as u32
 }
 
-impl Reports {
+impl Requests {
     pub(crate) fn send(&mut self, envelope: Envelope, mad: &[u8], timeout: Duration, retries: i32) {
         envelope.send(mad);
         let deadline = Instant::now() + timeout;
@@ -44,27 +44,31 @@ impl Reports {
         self.0.contains_key(&key(mad))
     }
 
-    /// Takes a ReportResp, and says whether it is the first answer to a Report.
+    pub(crate) fn forget(&mut self, mad: &[u8]) {
+        self.0.remove(&key(mad));
+    }
+
+    /// Takes a response, and says whether it is the first answer to a request.
     pub(crate) fn answer(&mut self, from: Peer, mad: &[u8]) -> bool {
         let expected = self
             .0
             .get(&key(mad))
-            .is_some_and(|report| report.envelope.peer().lid == from.lid);
+            .is_some_and(|request| request.envelope.peer().lid == from.lid);
         expected && self.0.remove(&key(mad)).is_some()
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
-        self.0.retain(|_, report| {
-            if now < report.deadline {
+        self.0.retain(|_, request| {
+            if now < request.deadline {
                 return true;
             }
-            if report.retries <= 0 {
-                report.envelope.time_out(&report.mad);
+            if request.retries <= 0 {
+                request.envelope.time_out(&request.mad);
                 return false;
             }
-            report.retries -= 1;
-            report.deadline = now + report.timeout;
-            report.envelope.send(&report.mad);
+            request.retries -= 1;
+            request.deadline = now + request.timeout;
+            request.envelope.send(&request.mad);
             true
         });
     }
