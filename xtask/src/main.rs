@@ -1,5 +1,6 @@
 //! Set-up, tests and checks: `cargo xtask help`.
 
+mod bench;
 mod demo;
 mod lint;
 mod setup;
@@ -32,6 +33,11 @@ const TASKS: &[Task] = &[
         name: "lint",
         about: "Check formatting, clippy and the documentation",
         run: lint::run,
+    },
+    Task {
+        name: "bench",
+        about: "Measure a release build against its targets; --help lists the subjects",
+        run: bench::run,
     },
     Task {
         name: "setup",

@@ -71,7 +71,9 @@ fn srp_daemon_answers_a_real_report() {
 
     let before = machine.counts();
     lab.relink("host9");
-    eventually("it has answered", || machine.counts().sent > before.sent);
+    eventually("it has answered", || {
+        machine.counts().answered > before.answered
+    });
     assert!(machine.counts().received > before.received);
     assert!(daemon.terminate().success());
     assert_eq!(machine.refusals(), [""; 0]);

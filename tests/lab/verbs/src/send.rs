@@ -6,6 +6,7 @@ use std::{mem, ptr, slice};
 use ibwatch_lab_wire::config::Direction;
 use ibwatch_lab_wire::counters::Counter;
 use ibwatch_lab_wire::datagram::{Datagram, Grh, MAX_MAD};
+use ibwatch_lab_wire::mad;
 
 use crate::abi::{AhAttr, Handle, SendWr, Sge, status};
 use crate::device::sges;
@@ -190,6 +191,9 @@ impl State {
             explain(format_args!("a sent packet was dropped: {fault}"));
         } else if !self.loses(Direction::Sent, &datagram.mad) {
             COUNTERS.add(Counter::Sent);
+            if datagram.mad.get(mad::METHOD) == Some(&mad::method::REPORT_RESP) {
+                COUNTERS.add(Counter::Answered);
+            }
             self.deferred.push(Deferred::Send(link, datagram));
         }
         Ok(())

@@ -18,6 +18,8 @@ pub const FILE_VARIABLE: &str = "IBWATCH_LAB_COUNTERS";
 pub enum Counter {
     /// MADs put on the wire.
     Sent,
+    /// The ReportResps among them.
+    Answered,
     /// MADs handed to the program.
     Received,
     /// MADs dropped because no receive was posted.
@@ -75,6 +77,8 @@ impl Counters {
 pub struct Counts {
     /// MADs put on the wire.
     pub sent: u64,
+    /// The ReportResps among them.
+    pub answered: u64,
     /// MADs handed to the program.
     pub received: u64,
     /// MADs dropped because no receive was posted.
@@ -93,6 +97,7 @@ impl Counts {
         let get = |counter| u64::from_ne_bytes(array(&bytes, counter as usize * size_of::<u64>()));
         Self {
             sent: get(Counter::Sent),
+            answered: get(Counter::Answered),
             received: get(Counter::Received),
             overrun: get(Counter::Overrun),
             lost: get(Counter::Lost),

@@ -1,0 +1,64 @@
+//! The subscribers that are compared, each ready for Reports on a machine of its own.
+
+use std::time::Duration;
+
+use ibwatch_lab::{Lab, Machine, Notice, Pace, Process, artifacts, eventually};
+use ibwatch_scenarios::watch;
+
+use crate::bench::{machine, seat};
+
+/// The GID of a port that no fabric has, to which a number can be added.
+const STRANGER: u128 = 0xfe80 << 112 | 0x0bad_0000_0000;
+
+pub(crate) struct Contender<'a> {
+    lab: &'a Lab,
+    pub(crate) process: Process,
+    pub(crate) machine: Machine,
+    strangers: u128,
+}
+
+impl<'a> Contender<'a> {
+    /// `ibwatch watch --json`, synced.
+    pub(crate) fn ibwatch(lab: &'a Lab) -> Self {
+        let machine = machine(lab);
+        Self::new(lab, watch(&machine, ""), machine)
+    }
+
+    /// The client that does nothing but answer.
+    pub(crate) fn echo(lab: &'a Lab) -> Self {
+        let machine = machine(lab);
+        let mut process = Process::spawn(machine.command(artifacts::echo()).arg("--quiet"));
+        process.expect_event("subscribed");
+        Self::new(lab, process, machine)
+    }
+
+    /// Debian's srp_daemon, which begins to listen a second after it has subscribed.
+    pub(crate) fn srp_daemon(lab: &'a Lab) -> Self {
+        let (process, machine) = lab.srp_daemon(seat(lab));
+        eventually("srp_daemon subscribes", || machine.counts().received >= 2);
+        let mut daemon = Self::new(lab, process, machine);
+        eventually("srp_daemon answers", || {
+            daemon.report_deaths(1, Pace::OneAtATime)[0].is_some()
+        });
+        daemon
+    }
+
+    fn new(lab: &'a Lab, process: Process, machine: Machine) -> Self {
+        Self {
+            lab,
+            process,
+            machine,
+            strangers: 0,
+        }
+    }
+
+    /// Injects Reports of trap 65, each about another port, and gives the times of their answers.
+    ///
+    /// Each is news that ibwatch must record and print, while srp_daemon only answers it.
+    pub(crate) fn report_deaths(&mut self, count: usize, pace: Pace) -> Vec<Option<Duration>> {
+        let gids = (STRANGER + self.strangers..).take(count);
+        self.strangers += count as u128;
+        let notices = gids.map(|gid| Notice::about(65, gid));
+        (self.lab).inject(seat(self.lab), self.machine.last_qpn(), notices, pace)
+    }
+}

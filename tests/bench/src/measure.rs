@@ -1,0 +1,49 @@
+//! Ways of taking a figure.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use ibwatch_lab::Process;
+
+/// The middle sample.
+pub(crate) fn median<T: Ord>(samples: impl IntoIterator<Item = T>) -> T {
+    let mut samples: Vec<_> = samples.into_iter().collect();
+    assert!(!samples.is_empty(), "there are no samples");
+    samples.sort();
+    samples.swap_remove(samples.len() / 2)
+}
+
+/// Each contender's median over some rounds. They take turns, so that all meet the same noise.
+pub(crate) fn in_turns<T: Ord, const N: usize>(
+    rounds: usize,
+    mut contenders: [&mut dyn FnMut() -> T; N],
+) -> [T; N] {
+    let mut samples = [const { Vec::new() }; N];
+    for _ in 0..rounds {
+        for (contender, samples) in contenders.iter_mut().zip(&mut samples) {
+            samples.push(contender());
+        }
+    }
+    samples.map(median)
+}
+
+/// Starts a program, and times it until it prints this event.
+pub(crate) fn time_to_event(command: &mut Command, event: &str) -> (Duration, Process) {
+    let start = Instant::now();
+    let mut process = Process::spawn(command);
+    process.expect_event(event);
+    (process.met_at() - start, process)
+}
+
+/// Runs a program to its successful end, and gives the time and the output.
+pub(crate) fn time_to_exit(command: &mut Command) -> (Duration, String) {
+    let start = Instant::now();
+    let output = command.output().expect("cannot start a contender");
+    let time = start.elapsed();
+    assert!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    (time, String::from_utf8_lossy(&output.stdout).into())
+}

@@ -1,0 +1,55 @@
+//! What is measured: one file for each subject.
+
+mod burst;
+mod idle;
+mod latency;
+mod nodes;
+mod resync;
+mod snapshot;
+mod start;
+
+use crate::bench::Bench;
+
+pub(crate) struct Subject {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(crate) run: fn(&mut Bench),
+}
+
+pub(crate) const ALL: &[Subject] = &[
+    Subject {
+        name: "start",
+        about: "From the start of the process to its last subscription",
+        run: start::run,
+    },
+    Subject {
+        name: "burst",
+        about: "The share of a burst of Reports that is answered and printed",
+        run: burst::run,
+    },
+    Subject {
+        name: "latency",
+        about: "From a Report to its answer",
+        run: latency::run,
+    },
+    Subject {
+        name: "idle",
+        about: "Memory, processor time and traffic while nothing happens",
+        run: idle::run,
+    },
+    Subject {
+        name: "resync",
+        about: "From the SA's return to `synced`",
+        run: resync::run,
+    },
+    Subject {
+        name: "nodes",
+        about: "Listing the fabric, against ibnetdiscover",
+        run: nodes::run,
+    },
+    Subject {
+        name: "snapshot",
+        about: "Time and memory up to the largest subnet",
+        run: snapshot::run,
+    },
+];
