@@ -30,6 +30,8 @@ const FRESH_SCAN: Duration = Duration::from_millis(100);
 /// restarted in `receive`, and a silent removal is noticed in [`port_state`](Link::port_state).
 ///
 /// After an `Err`, drop the link at once. The kernel may be waiting for that to remove the device.
+/// If the driver did not wait, libibverbs frees its own memory and one descriptor only when the
+/// process was started with `RDMAV_ALLOW_DISASSOC_DESTROY=1`.
 #[derive(Debug)]
 pub struct VerbsLink {
     endpoint: Endpoint,
@@ -137,13 +139,20 @@ impl VerbsLink {
         self.run = 0;
         let qp_event = self.take_events()?;
         self.endpoint.settle()?;
-        // An event may be about a failure that a restart has already mended.
-        if self.endpoint.has_failed() || (qp_event && !self.endpoint.is_active()) {
+        // An event may be about a failure that a reset has already mended.
+        let blamed = qp_event && !self.recovery.is_waiting() && !self.endpoint.is_active();
+        let failed = blamed || self.endpoint.has_failed();
+        let now = Instant::now();
+        if failed {
             self.endpoint.stop()?;
-            self.recovery.fail(Instant::now());
+            self.recovery.fail(now);
         }
-        if self.recovery.is_waiting() && self.recovery.take_due(Instant::now()) {
+        let restart = self.recovery.take_due(now);
+        if restart {
             self.refresh()?;
+        }
+        // When the restart has to wait, both are told: that we are deaf, and that we hear again.
+        if failed || restart {
             self.signals.push_back(Signal::QpError);
         }
         // The survivors of a burst are answered before its losses are made good.

@@ -53,7 +53,7 @@ fn an_overlong_datagram_is_not_delivered_and_the_link_recovers() {
 }
 
 #[test]
-fn a_queue_pair_that_fails_again_waits_without_waking_its_caller() {
+fn a_queue_pair_that_fails_again_says_so_and_waits_without_waking_its_caller() {
     on_stand_in(|rig| {
         let mut link = rig.open();
         rig.machine.fail_qps(DEVICE);
@@ -61,7 +61,7 @@ fn a_queue_pair_that_fails_again_waits_without_waking_its_caller() {
 
         let failed_at = Instant::now();
         rig.machine.fail_qps(DEVICE);
-        assert_eq!(link.inputs(), []);
+        assert_eq!(link.next_signal(), Signal::QpError);
         link.port_state().unwrap();
         link.send(&SA, &report(9)).unwrap();
         assert_eq!(link.dropped_sends(), 1);
