@@ -15,6 +15,8 @@ bitflags::bitflags! {
         const ALL_GROUPS = 1 << 1;
         /// Ports that offer device management. The client then tells of every port too.
         const SRP_TARGETS = 1 << 2;
+        /// The cables, and their changes. The client then tells of every port too.
+        const TOPOLOGY = 1 << 3;
     }
 }
 

@@ -68,6 +68,7 @@ mod audit;
 mod client;
 mod group;
 mod outbox;
+mod probe;
 mod question;
 mod reconcile;
 mod report;
@@ -75,8 +76,10 @@ mod roster;
 mod schedule;
 mod srp;
 mod subscription;
+mod topology;
 mod transaction;
 
 pub use audit::Census;
 pub use client::{Client, Config, Ignored, Stats};
+pub use probe::Probing;
 pub use question::{Busy, Destination, Reachability, Ticket};

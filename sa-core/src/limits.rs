@@ -20,3 +20,21 @@ pub const MAX_LOOKUPS: usize = 64;
 pub const MAX_RECENT_REPORTS: usize = 16_384;
 /// The most path questions that can be open at once.
 pub const MAX_QUESTIONS: usize = crate::transaction::Owner::Questions.share();
+/// The most switch ports whose cables are kept.
+pub const MAX_CABLE_ENDS: usize = 1 << 19;
+
+/// The most questions sent to ports and switches at once.
+pub const PROBE_BURST: u32 = 512;
+/// The most questions sent to ports and switches each second after a burst.
+pub const PROBES_PER_SECOND: u32 = 4000;
+/// The most of those that read a counter.
+pub const COUNTER_READS_PER_SECOND: u32 = 500;
+/// The least that a port is given to answer each of three questions. An adapter's answer
+/// comes from its host's kernel and its firmware, which can take a millisecond.
+pub const PROBE_FLOOR: Duration = Duration::from_millis(2);
+/// The shortest time between two heartbeats.
+pub const MIN_HEARTBEAT: Duration = Duration::from_millis(100);
+/// The most ports that are suspected at once.
+pub const MAX_SUSPECTS: usize = 64;
+/// The longest that a port stays suspected.
+pub const SUSPICION_TIME: Duration = Duration::from_secs(30);

@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 
 pub use crate::report::Seen;
 pub use crate::roster::Slot;
+pub use crate::topology::CableSlot;
 
 /// A run of entries, which may be able to grow.
 pub trait Table<T> {
@@ -73,12 +74,22 @@ impl<'a> Memory for Lent<'a> {
 pub struct Tables<M: Memory> {
     pub(crate) ports: M::Table<Slot>,
     pub(crate) reports: M::Table<Seen>,
+    pub(crate) cables: M::Table<CableSlot>,
 }
 
 impl<M: Memory> Tables<M> {
     /// One [`Slot`] holds one port, alive or remembered; one [`Seen`] holds one recent Report.
     pub fn new(ports: M::Table<Slot>, reports: M::Table<Seen>) -> Self {
-        Self { ports, reports }
+        Self {
+            ports,
+            reports,
+            cables: Default::default(),
+        }
+    }
+
+    /// Lends room for the topology too: one [`CableSlot`] for each switch port in use.
+    pub fn with_cables(self, cables: M::Table<CableSlot>) -> Self {
+        Self { cables, ..self }
     }
 }
 
@@ -93,6 +104,7 @@ impl<M: Memory> core::fmt::Debug for Tables<M> {
         f.debug_struct("Tables")
             .field("ports", &self.ports.slots().len())
             .field("reports", &self.reports.slots().len())
+            .field("cables", &self.cables.slots().len())
             .finish()
     }
 }

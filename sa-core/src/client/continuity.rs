@@ -132,6 +132,7 @@ impl<M: Memory> Client<M> {
         self.reconciler
             .need(now + self.transactions.jitter.up_to(jitter));
         self.groups.doubt_all();
+        self.prober.reset(&self.roster, &mut self.outbox);
         self.continuity.go_blind(now);
         if self.role == Role::Watching {
             self.outbox.push(EventKind::Gap(cause));
@@ -145,6 +146,8 @@ impl<M: Memory> Client<M> {
         self.audit.reset();
         self.roster.discard_absent();
         self.srp.reset();
+        self.topology.reset();
+        self.prober.reset(&self.roster, &mut self.outbox);
         self.questions.reset();
     }
 
@@ -179,6 +182,11 @@ impl<M: Memory> Client<M> {
                     return;
                 }
                 false
+            }
+            (Owner::Topology, _) => {
+                self.transactions
+                    .cancel(|open| open.owner == Owner::Topology);
+                return self.topology.handle_failure(now, &transaction);
             }
             // The audit decides whether the SA is gone. These only explain a long wait.
             (Owner::Snapshot | Owner::Lookups | Owner::Groups, _)

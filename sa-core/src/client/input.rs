@@ -11,8 +11,9 @@ use crate::table::Failure;
 use crate::time::Instant;
 use crate::transaction::{Outcome, Owner, Transaction};
 use crate::traps::Topic;
+use crate::wire::performance;
 use crate::wire::request::Request;
-use crate::wire::{self, Attribute, Mad, Method, NodeRecord, Notice, Status};
+use crate::wire::{self, Attribute, LinkRecord, Mad, Method, NodeRecord, Notice, Status};
 
 /// Why a datagram had no effect. The client is none the worse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -111,6 +112,14 @@ impl<M: Memory> Client<M> {
     }
 
     fn dispatch(&mut self, from: &Address, bytes: &[u8]) -> Result<(), Ignored> {
+        if let Some(answer) = performance::Answer::parse(bytes) {
+            self.turn_soon();
+            let (now, (prober, scene)) = (self.now, self.prober());
+            return prober
+                .handle_answer(now, from, answer, scene)
+                .then_some(())
+                .ok_or(Ignored::Stray);
+        }
         let mad = Mad::parse(bytes)?;
         // Nothing authenticates the SA. This at least keeps other ports from playing it.
         let sa = self
@@ -180,6 +189,10 @@ impl<M: Memory> Client<M> {
                     .filter(|port| port.lid == Some(*lid))
                     .or(self.roster.at_lid(*lid))
                     .or(issuer);
+                let switch = switch.map(|port| port.gid.guid());
+                self.topology.unsettle(self.now, switch);
+                self.prober.handle_trap(self.now, switch, &self.topology);
+                self.turn_soon();
             }
             EventKind::CapabilitiesChanged {
                 lid,
@@ -214,6 +227,8 @@ impl<M: Memory> Client<M> {
         }
         if state == State::Up {
             self.srp.rescan();
+        } else {
+            self.prober.handle_death(port.gid.guid());
         }
         if self.roster.doubts() > 0 {
             self.reconciler.handle_port_report(self.now);
@@ -230,6 +245,11 @@ impl<M: Memory> Client<M> {
                 .respond(now, mad, limits, |table, row| match table.owner {
                     Owner::Audit => self.audit.handle_row(port, row),
                     Owner::Srp => Srp::handle_row(row, &mut self.roster),
+                    Owner::Topology => {
+                        if let Ok(link) = LinkRecord::parse(mad.dialect, row) {
+                            self.topology.handle_row(now, &link, &self.roster);
+                        }
+                    }
                     _ => self.reconciler.handle_row(
                         now,
                         table,
@@ -307,6 +327,8 @@ impl<M: Memory> Client<M> {
             }
             Owner::Srp => self.srp.handle_answer(transaction, status),
             Owner::Questions => self.questions.handle_answer(transaction, status),
+            // It only asks for tables.
+            Owner::Topology => {}
         }
     }
 
@@ -328,6 +350,22 @@ impl<M: Memory> Client<M> {
             }
             Owner::Srp if end.is_err() && !is_empty => self.srp.handle_table_failure(now),
             Owner::Srp => {}
+            Owner::Topology if end.is_err() && !is_empty => {
+                self.topology.handle_failure(now, table)
+            }
+            Owner::Topology => {
+                let sees_everything = self.port.state().partitions.sees_everything();
+                let findings = self
+                    .topology
+                    .handle_table(now, sees_everything, &self.roster);
+                self.prober
+                    .handle_findings(now, &findings, &mut self.topology);
+                if findings.left_out > 0 {
+                    self.outbox.push(EventKind::Lost {
+                        count: findings.left_out,
+                    });
+                }
+            }
             _ => match self.reconciler.handle_table_end(
                 now,
                 table,

@@ -11,14 +11,15 @@ use continuity::Continuity;
 pub use input::Ignored;
 
 use crate::audit::{Audit, Census};
-use crate::event::{GapCause, Port, Stall, State};
+use crate::event::{Cable, GapCause, Port, Stall, State};
 use crate::filter::{Filter, FilterError, Interest};
 use crate::group::{Groups, Mgids};
 use crate::id::{Guid, Pkey, SmKey};
 use crate::limits::SHUTDOWN_TIME;
-use crate::memory::{Memory, Seen, Slot, Tables};
+use crate::memory::{CableSlot, Memory, Seen, Slot, Tables};
 use crate::outbox::Outbox;
 use crate::port::{Address, LocalPort, PortState, SaAddress};
+use crate::probe::{Prober, Probing, Scene};
 use crate::question::{Busy, Destination, Questions, Ticket};
 use crate::reconcile::Reconciler;
 use crate::report::{Recent, Replies};
@@ -27,6 +28,7 @@ use crate::schedule::Turn;
 use crate::srp::Srp;
 use crate::subscription::Subscriptions;
 use crate::time::Instant;
+use crate::topology::Topology;
 use crate::transaction::Transactions;
 use crate::traps::Traps;
 use crate::wire::SmRecord;
@@ -80,6 +82,8 @@ pub struct Stats {
     pub lost: u64,
     /// Gaps told.
     pub gaps: u64,
+    /// Questions sent to ports and switches.
+    pub probes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +94,8 @@ enum Role {
     Leaving(Instant),
     Closed,
 }
+
+type ProbeScene<'a, M> = Scene<'a, <M as Memory>::Table<Slot>, <M as Memory>::Table<CableSlot>>;
 
 /// Watches a subnet through one local port.
 ///
@@ -125,6 +131,8 @@ pub struct Client<M: Memory> {
     mgids: Mgids,
     srp: Srp,
     questions: Questions,
+    topology: Topology<M::Table<CableSlot>>,
+    prober: Prober,
 
     outbox: Outbox,
     continuity: Continuity,
@@ -154,6 +162,8 @@ impl<M: Memory> Client<M> {
             mgids: Mgids::default(),
             srp: Srp::default(),
             questions: Questions::default(),
+            topology: Topology::new(tables.cables),
+            prober: Prober::new(!config.seed),
             outbox: Outbox::default(),
             continuity: Continuity::default(),
             stall: None,
@@ -188,7 +198,7 @@ impl<M: Memory> Client<M> {
         filter.check()?;
         let all_ports = filter
             .interest
-            .intersects(Interest::ALL_PORTS | Interest::SRP_TARGETS);
+            .intersects(Interest::ALL_PORTS | Interest::SRP_TARGETS | Interest::TOPOLOGY);
         let widens = all_ports && !self.roster.keeps_all();
         let lists_more = self.roster.keep(all_ports, filter.ports)?;
         if widens
@@ -196,7 +206,9 @@ impl<M: Memory> Client<M> {
         {
             self.reconciler.need(now);
         }
-        if widens || lists_more {
+        let wants_cables = filter.interest.contains(Interest::TOPOLOGY);
+        let adds_cables = self.topology.want(wants_cables, &mut self.transactions);
+        if widens || lists_more || adds_cables {
             self.continuity.owe_synced();
         }
         self.groups.keep(
@@ -217,6 +229,18 @@ impl<M: Memory> Client<M> {
     /// Call it after [`set_filter`](Self::set_filter), and before the port is first read.
     pub fn remember(&mut self, port: Port, state: State) {
         self.roster.remember(&port, state);
+    }
+
+    /// Restores one cable of a saved topology, after the ports at its ends.
+    pub fn remember_cable(&mut self, cable: Cable, is_up: bool) {
+        self.topology.remember(cable, is_up, &self.roster);
+    }
+
+    /// Chooses when to ask ports directly.
+    pub fn set_probing(&mut self, now: Instant, probing: Probing) {
+        let (prober, scene) = self.prober();
+        prober.configure(probing, scene);
+        self.turn(now);
     }
 
     /// Asks the SA for a path from our port, within one partition if `pkey` names one.
@@ -275,6 +299,7 @@ impl<M: Memory> Client<M> {
         other.stand_by(now);
         self.continuity = continuity;
         core::mem::swap(&mut self.roster, &mut other.roster);
+        core::mem::swap(&mut self.topology, &mut other.topology);
         core::mem::swap(&mut self.groups, &mut other.groups);
         self.resume(now);
     }
@@ -353,6 +378,7 @@ impl<M: Memory> Client<M> {
             requests: self.transactions.requests,
             retries: self.transactions.retries,
             lost: self.outbox.total_lost,
+            probes: self.prober.sent,
             ..self.stats
         }
     }
@@ -389,6 +415,7 @@ impl<M: Memory> Client<M> {
             Role::Watching if can_send && self.subscriptions.is_ready() => {
                 self.audit.advance(turn, false, transactions);
                 if self.audit.has_baseline() {
+                    self.probe(turn);
                     self.fetch(turn);
                 }
             }
@@ -409,9 +436,12 @@ impl<M: Memory> Client<M> {
             .advance(turn, &mut self.roster, transactions)
         {
             self.srp.rescan();
+            self.topology.refetch();
         }
         self.groups.advance(turn.now, transactions);
         let is_settled = self.reconciler.is_settled(&self.roster, transactions);
+        self.topology
+            .advance(turn, is_settled, &self.roster, transactions);
         self.srp.advance(
             turn,
             is_settled,
@@ -419,6 +449,37 @@ impl<M: Memory> Client<M> {
             &mut self.roster,
             transactions,
         );
+    }
+
+    fn probe(&mut self, turn: &mut Turn) {
+        let port = self.port.state();
+        if self.prober.is_on() && self.is_synced() && port.partitions.sees_everything() {
+            let sm = self.roster.at_lid(port.sm_lid).map(|sm| sm.gid.guid());
+            self.topology
+                .measure(sm.unwrap_or_default(), port.gid.guid());
+            let (prober, scene) = self.prober();
+            prober.advance(turn, scene);
+        }
+    }
+
+    fn prober(&mut self) -> (&mut Prober, ProbeScene<'_, M>) {
+        let Self {
+            prober,
+            port,
+            roster,
+            topology,
+            outbox,
+            ..
+        } = self;
+        (
+            prober,
+            Scene {
+                port: port.state(),
+                roster,
+                topology,
+                outbox,
+            },
+        )
     }
 
     /// Has the next turn come at once, but only after the acknowledgements have gone.

@@ -17,6 +17,11 @@ impl<M: Memory> Client<M> {
             return Some(to);
         }
         let sa = self.sa?;
+        if let Some(to) = self.prober.transmit(now, self.port.state(), buf) {
+            // Sending starts the wait for an answer.
+            self.turn_soon();
+            return Some(to);
+        }
         let sender = Sender {
             port: self.port.state(),
             key: self.config.sm_key,
@@ -27,7 +32,8 @@ impl<M: Memory> Client<M> {
 
     /// When to call [`handle_timeout`](Self::handle_timeout) and drain the client again.
     pub fn poll_at(&self) -> Option<Instant> {
-        earliest(self.next_turn, self.sa.and(self.transactions.transmit_at()))
+        let transmit_at = earliest(self.transactions.transmit_at(), self.prober.transmit_at());
+        earliest(self.next_turn, self.sa.and(transmit_at))
     }
 
     /// Whether a verdict is waiting for [`handle_port_state`](Self::handle_port_state).
@@ -103,12 +109,17 @@ impl<M: Memory> Client<M> {
             }
             return Some(event);
         }
+        if let Some(cable) = self.topology.poll_event() {
+            return Some(cable.into());
+        }
         if let Some(target) = self.srp.poll_event() {
             self.turn_soon();
             return Some(target.into());
         }
         if self.continuity.owes_synced() && self.is_settled() {
             self.stall = None;
+            // Probing may now begin.
+            self.turn_soon();
             return Some(
                 self.continuity
                     .tell_synced(self.now, self.roster.up())
@@ -122,6 +133,7 @@ impl<M: Memory> Client<M> {
         self.audit.has_baseline()
             && self.subscriptions.is_ready()
             && self.reconciler.is_settled(&self.roster, &self.transactions)
+            && self.topology.is_settled()
             && self.groups.is_settled(&self.transactions)
     }
 }

@@ -1,11 +1,13 @@
 //! What the client has to tell, in terms that are the same on every fabric.
 
+mod cable;
 mod classify;
 mod trap;
 mod watcher;
 
 use core::time::Duration;
 
+pub use cable::{Cable, ClearedCause, End};
 pub use trap::{Capabilities, KeyViolation, LinkFault, LocalChanges};
 pub use watcher::{GapCause, LocalChange, Stall};
 
@@ -123,6 +125,40 @@ pub enum EventKind {
         port: Port,
         /// Our keys of the partitions in which we have a path to it.
         pkeys: heapless::Vec<Pkey, MAX_SHARED_PKEYS>,
+    },
+    /// A cable that was there before we began to look, and whether it is up. It is no change.
+    CableRow(Cable, bool),
+    /// The SM has found a cable, anew or again.
+    CableUp(Cable),
+    /// The SM no longer finds a cable. Those between a dead switch and its end ports are not told.
+    CableDown(Cable),
+    /// A switch's count of a link's failures has risen. It includes those told as `CableDown`.
+    CableBounced {
+        /// The link.
+        cable: Cable,
+        /// By how much.
+        count: u8,
+        /// Whether there may have been more: the counter was reset, or is stuck at 255.
+        at_least: bool,
+        /// The counter now. That it is stuck is told only once, and holds until it is reset.
+        counter: u8,
+    },
+    /// A port is silent while its neighbours answer. This is no death: within
+    /// [`SUSPICION_TIME`](crate::limits::SUSPICION_TIME) the SA confirms it, or it is cleared.
+    PortSuspect {
+        /// The port.
+        port: Port,
+        /// Where its cable is plugged in.
+        switch: End,
+    },
+    /// A port is no longer suspected.
+    PortCleared {
+        /// The port.
+        port: Port,
+        /// Where its cable is plugged in.
+        switch: End,
+        /// Why not.
+        cause: ClearedCause,
     },
     /// The SA has answered for every wanted trap.
     Subscribed {

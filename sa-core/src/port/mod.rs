@@ -102,10 +102,10 @@ impl PortState {
             .ok_or(Stall::NoDefaultPartition)?;
         let (lid, gid) = match explicit {
             Some(SaAddress::Gid(gid)) => (self.sm_lid, Some(gid)),
-            Some(SaAddress::Lid(lid)) => (lid, self.sa_gid(lid)),
+            Some(SaAddress::Lid(lid)) => (lid, self.grh_to(Self::SA_GUID, lid)),
             None => (
                 self.sm_lid.assigned().ok_or(Stall::NoSm)?,
-                self.sa_gid(self.sm_lid),
+                self.grh_to(Self::SA_GUID, self.sm_lid),
             ),
         };
         Ok(Address {
@@ -116,13 +116,24 @@ impl PortState {
         })
     }
 
-    fn sa_gid(&self, sa: Lid) -> Option<Gid> {
+    /// Where questions to another port go. Every subnet carries service level 0.
+    pub(crate) fn peer_address(&self, guid: Guid, lid: Lid) -> Address {
+        Address {
+            lid,
+            qpn: MANAGEMENT_QPN,
+            sl: 0,
+            gid: self.grh_to(guid, lid),
+        }
+    }
+
+    /// The GID for a GRH, if a datagram to that port needs one.
+    fn grh_to(&self, guid: Guid, lid: Lid) -> Option<Gid> {
         let extended =
-            self.dialect == Dialect::OmniPath && (self.lid.is_extended() || sa.is_extended());
+            self.dialect == Dialect::OmniPath && (self.lid.is_extended() || lid.is_extended());
         let guid = if extended {
-            Guid(Self::EXTENDED_LID_OUI << 40 | u64::from(sa.0))
+            Guid(Self::EXTENDED_LID_OUI << 40 | u64::from(lid.0))
         } else {
-            self.grh_required.then_some(Self::SA_GUID)?
+            self.grh_required.then_some(guid)?
         };
         Some(Gid::new(self.gid.prefix(), guid))
     }

@@ -156,7 +156,7 @@ impl<T: Table<Slot>> Roster<T> {
         let before = core::mem::replace(&mut slot.state, state);
         if state != Some(State::Up) {
             slot.flags
-                .remove(Flags::SRP | Flags::NAMING | Flags::REPORTED);
+                .remove(Flags::SRP | Flags::MUTE | Flags::NAMING | Flags::REPORTED);
         }
         self.up =
             self.up + u32::from(state == Some(State::Up)) - u32::from(before == Some(State::Up));
@@ -190,6 +190,33 @@ impl<T: Table<Slot>> Roster<T> {
     /// The live port that has `lid`. An alias shares its port's LID, and is not meant.
     pub(crate) fn at_lid(&self, lid: Lid) -> Option<Port> {
         self.key_at_lid(lid).map(|key| self.port(key))
+    }
+
+    /// The LID of a port that is up.
+    pub(crate) fn live_lid(&self, guid: Guid) -> Option<Lid> {
+        let slot = &self.slots[self.slots.find(guid)?];
+        slot.lid().filter(|_| slot.state == Some(State::Up))
+    }
+
+    pub(crate) fn is_listed(&self, guid: Guid) -> bool {
+        self.has_flag(guid, Flags::LISTED)
+    }
+
+    /// Whether a port is known not to answer questions.
+    pub(crate) fn is_mute(&self, guid: Guid) -> bool {
+        self.has_flag(guid, Flags::MUTE)
+    }
+
+    pub(crate) fn set_mute(&mut self, guid: Guid) {
+        if let Some(key) = self.slots.find(guid) {
+            self.slots[key].flags.insert(Flags::MUTE);
+        }
+    }
+
+    fn has_flag(&self, guid: Guid, flag: Flags) -> bool {
+        self.slots
+            .find(guid)
+            .is_some_and(|key| self.slots[key].flags.contains(flag))
     }
 
     fn key_at_lid(&self, lid: Lid) -> Option<Key> {

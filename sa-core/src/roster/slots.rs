@@ -69,6 +69,8 @@ bitflags::bitflags! {
         const REFUSED = 1 << 9;
         /// It has been found to be an SRP target since it came up.
         const SRP = 1 << 10;
+        /// It has stayed silent, though up, since it last came up.
+        const MUTE = 1 << 11;
     }
 }
 

@@ -4,7 +4,7 @@ mod budget;
 
 use core::time::Duration;
 
-use budget::Budget;
+pub(crate) use budget::Budget;
 
 use crate::event::Stall;
 use crate::id::Lid;
@@ -33,6 +33,7 @@ pub(crate) enum Owner {
     Mgids,
     Srp,
     Questions,
+    Topology,
 }
 
 impl Owner {
@@ -42,7 +43,7 @@ impl Owner {
             Self::Subscriptions => 40,
             Self::Lookups | Self::Questions => 16,
             Self::Groups => 4,
-            Self::Audit | Self::Snapshot | Self::Mgids | Self::Srp => 1,
+            Self::Audit | Self::Snapshot | Self::Mgids | Self::Srp | Self::Topology => 1,
         }
     }
 }
@@ -57,6 +58,7 @@ const CAPACITY: usize = {
         + Mgids.share()
         + Srp.share()
         + Questions.share()
+        + Topology.share()
 };
 
 /// A request, and what its owner needs to judge the answer.
@@ -339,7 +341,7 @@ fn first_pause(request: Request) -> Duration {
         // Leaving has two seconds in all.
         Request::Unsubscribe(_) => 250,
         // The SA builds the whole table before it sends any, and would do so for each try.
-        Request::Nodes | Request::DeviceManagers => 2000,
+        Request::Nodes | Request::DeviceManagers | Request::Links(None) => 2000,
         _ => 500,
     })
 }

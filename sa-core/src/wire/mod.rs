@@ -10,6 +10,7 @@ pub mod ib;
 mod mad;
 mod notice;
 pub mod opa;
+pub mod performance;
 mod record;
 mod redact;
 pub(crate) mod request;
@@ -18,7 +19,7 @@ pub use code::{Attribute, Method, NodeType, Status};
 pub use header::{Header, Rmpp, RmppFlags, RmppType};
 pub use mad::{Mad, MadBuf};
 pub use notice::Notice;
-pub use record::{GroupRecord, InformInfo, InformRecord, NodeRecord, SmRecord};
+pub use record::{GroupRecord, InformInfo, InformRecord, LinkRecord, NodeRecord, SmRecord};
 pub use redact::redact;
 
 /// The Q_Key of all general management traffic.

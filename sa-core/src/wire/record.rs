@@ -256,3 +256,30 @@ impl GroupRecord {
         })
     }
 }
+
+/// One direction of one cable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct LinkRecord {
+    /// The near end's node.
+    pub from_lid: Lid,
+    /// The near end's socket.
+    pub from_port: u8,
+    /// The far end's node.
+    pub to_lid: Lid,
+    /// The far end's socket.
+    pub to_port: u8,
+}
+
+impl LinkRecord {
+    /// Reads the record at the start of `bytes`.
+    pub fn parse(dialect: Dialect, bytes: &[u8]) -> Result<Self, Error> {
+        in_dialect!(dialect, bytes, |raw: LinkRecord| Self {
+            from_lid: lid(raw.from_lid.get()),
+            from_port: raw.from_port,
+            to_lid: lid(raw.to_lid.get()),
+            to_port: raw.to_port,
+        })
+    }
+}

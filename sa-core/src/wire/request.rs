@@ -26,6 +26,8 @@ pub(crate) enum Request {
     Group(Gid),
     /// The table of ports that offer device management.
     DeviceManagers,
+    /// The table of one switch's cables, or of all.
+    Links(Option<Lid>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +50,9 @@ impl Request {
     pub(crate) fn method(self) -> Method {
         match self {
             Self::Subscribe(_) | Self::Unsubscribe(_) => Method::SET,
-            Self::Subscriptions | Self::Nodes | Self::DeviceManagers => Method::GET_TABLE,
+            Self::Subscriptions | Self::Nodes | Self::DeviceManagers | Self::Links(_) => {
+                Method::GET_TABLE
+            }
             _ => Method::GET,
         }
     }
@@ -62,6 +66,7 @@ impl Request {
             Self::Path(..) => Attribute::PATH_RECORD,
             Self::Group(_) => Attribute::MC_MEMBER_RECORD,
             Self::DeviceManagers => Attribute::PORT_INFO_RECORD,
+            Self::Links(_) => Attribute::LINK_RECORD,
         }
     }
 
@@ -166,6 +171,22 @@ impl Request {
             ),
             (Self::Group(mgid), InfiniBand) => send!(1, ib::McMemberRecord { mgid: mgid }),
             (Self::Group(mgid), OmniPath) => send!(1, opa::McMemberRecord { mgid: mgid }),
+            (Self::Links(from), InfiniBand) => {
+                send!(
+                    from.is_some().into(),
+                    ib::LinkRecord {
+                        from_lid: (from.unwrap_or_default().0 as u16).into()
+                    }
+                );
+            }
+            (Self::Links(from), OmniPath) => {
+                send!(
+                    from.is_some().into(),
+                    opa::LinkRecord {
+                        from_lid: from.unwrap_or_default().0.into()
+                    }
+                );
+            }
             (Self::DeviceManagers, _) => {
                 send!(
                     1 << 7,

@@ -1,0 +1,383 @@
+//! Which cable joins which ports, remembered from before a failure.
+//!
+//! The SA's LinkRecords are stale until the SM's sweep ends, and no trap says when that
+//! is. So after a switch reports a change, we ask for its cables several times, ever less often.
+
+mod cables;
+
+use core::time::Duration;
+
+pub use cables::CableSlot;
+pub(crate) use cables::{Cables, Flags};
+
+use crate::event::{Cable, End, EventKind};
+use crate::id::Guid;
+use crate::memory::Table;
+use crate::roster::{Roster, Slot};
+use crate::schedule::{Turn, backoff};
+use crate::time::Instant;
+use crate::transaction::{Owner, Transaction, Transactions};
+use crate::wire::request::Request;
+use crate::wire::{LinkRecord, NodeType};
+
+/// Seven looks, the first after this long and each twice as late, span half a minute.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LOOKS: u32 = 7;
+/// How long to leave an SA alone that would not give the table.
+const FAILURE_PAUSE: Duration = Duration::from_secs(30);
+
+/// A switch whose cables may be changing; or, for `None`, all of them.
+#[derive(Clone, Copy, Debug)]
+struct Unsettled {
+    switch: Option<Guid>,
+    looks: u32,
+    next_at: Instant,
+}
+
+/// What a table has shown.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Findings {
+    /// The switch that was looked at, or `None` for all.
+    pub(crate) switch: Option<Guid>,
+    pub(crate) end_port_changed: bool,
+    pub(crate) route_changed: bool,
+    pub(crate) left_out: u64,
+    rows: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Topology<T> {
+    pub(crate) cables: Cables<T>,
+    is_wanted: bool,
+    /// Whether the whole table is needed, and whether it has been asked for.
+    needs_whole: bool,
+    is_fetching_whole: bool,
+    has_baseline: bool,
+    /// When more switches are unsettled than this holds, the whole table is cheaper.
+    unsettled: heapless::Vec<Unsettled, 32>,
+    findings: Findings,
+    /// The SM's port and ours when the switches' distances were last measured, and our switch.
+    measured_for: Option<(Guid, Guid)>,
+    our_switch: Option<Guid>,
+    /// No slot before this has anything to tell.
+    first_untold: usize,
+}
+
+impl<T: Table<CableSlot>> Topology<T> {
+    pub(crate) fn new(table: T) -> Self {
+        Self {
+            cables: Cables::new(table),
+            is_wanted: false,
+            needs_whole: false,
+            is_fetching_whole: false,
+            has_baseline: false,
+            unsettled: heapless::Vec::new(),
+            findings: Findings::default(),
+            measured_for: None,
+            our_switch: None,
+            first_untold: 0,
+        }
+    }
+
+    /// Says whether the topology was not wanted before, and now is.
+    pub(crate) fn want(&mut self, is_wanted: bool, transactions: &mut Transactions) -> bool {
+        if self.is_wanted == is_wanted {
+            return false;
+        }
+        transactions.cancel(|transaction| transaction.owner == Owner::Topology);
+        self.cables.clear();
+        self.unsettled.clear();
+        (self.is_wanted, self.needs_whole) = (is_wanted, is_wanted);
+        (self.has_baseline, self.is_fetching_whole) = (false, false);
+        is_wanted
+    }
+
+    /// Restores a cable from an earlier run, as something that the caller knows already.
+    pub(crate) fn remember(
+        &mut self,
+        cable: Cable,
+        is_up: bool,
+        roster: &Roster<impl Table<Slot>>,
+    ) {
+        if self.is_wanted {
+            self.set(
+                cable.switch,
+                cable.peer,
+                is_switch(cable.peer.guid, roster),
+                |slot| {
+                    (slot.is_up, slot.told) = (is_up, Some(is_up));
+                },
+            );
+            self.has_baseline = true;
+        }
+    }
+
+    /// Asks for the whole table, once the roster can name its rows.
+    pub(crate) fn refetch(&mut self) {
+        self.needs_whole = self.is_wanted;
+    }
+
+    /// Starts afresh. The caller has cancelled all transactions.
+    pub(crate) fn reset(&mut self) {
+        self.is_fetching_whole = false;
+        self.refetch();
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        !self.needs_whole && !self.is_fetching_whole
+    }
+
+    pub(crate) fn our_switch(&self) -> Option<Guid> {
+        self.our_switch
+    }
+
+    /// Notes that some cable of `switch`, or of any switch, may have changed.
+    pub(crate) fn unsettle(&mut self, now: Instant, switch: Option<Guid>) {
+        if !self.is_wanted {
+            return;
+        }
+        let fresh = Unsettled {
+            switch,
+            looks: 0,
+            next_at: now + FIRST_PAUSE,
+        };
+        // A look at everything is costly, so it stands in for others only while it is frequent.
+        let covers = |known: &&mut Unsettled| {
+            known.switch == switch || (known.switch.is_none() && known.looks == 0)
+        };
+        if let Some(known) = self.unsettled.iter_mut().find(covers) {
+            (known.looks, known.next_at) = (0, known.next_at.min(fresh.next_at));
+        } else if self.unsettled.push(fresh).is_err() {
+            self.unsettled = [Unsettled {
+                switch: None,
+                ..fresh
+            }]
+            .into();
+        }
+    }
+
+    pub(crate) fn advance(
+        &mut self,
+        turn: &mut Turn,
+        roster_is_settled: bool,
+        roster: &Roster<impl Table<Slot>>,
+        transactions: &mut Transactions,
+    ) {
+        while transactions.has_room(Owner::Topology) {
+            let switch = if self.needs_whole && roster_is_settled {
+                (self.needs_whole, self.is_fetching_whole) = (false, true);
+                None
+            } else if let Some(at) = self
+                .unsettled
+                .iter()
+                .position(|known| turn.due(known.next_at))
+            {
+                let mut known = self.unsettled.remove(at);
+                known.looks += 1;
+                known.next_at = turn.now + backoff(FIRST_PAUSE, known.looks, Duration::MAX);
+                if known.looks < LOOKS {
+                    // At the back, so that each gets its turn.
+                    let _has_room = self.unsettled.push(known);
+                }
+                known.switch
+            } else {
+                return;
+            };
+
+            let from = switch.and_then(|switch| roster.live_lid(switch));
+            if from.is_some() == switch.is_some() {
+                self.cables
+                    .update(switch, |slot| slot.flags.remove(Flags::SEEN));
+                self.findings = Findings {
+                    switch,
+                    ..Findings::default()
+                };
+                transactions.start(turn.now, Owner::Topology, Request::Links(from), 0);
+            }
+        }
+    }
+
+    pub(crate) fn handle_row(
+        &mut self,
+        now: Instant,
+        link: &LinkRecord,
+        roster: &Roster<impl Table<Slot>>,
+    ) {
+        let Some(from) = roster
+            .at_lid(link.from_lid)
+            .filter(|port| port.node_type == Some(NodeType::SWITCH))
+        else {
+            return;
+        };
+        self.findings.rows += 1;
+        let near = End {
+            guid: from.gid.guid(),
+            port: link.from_port,
+        };
+        let Some(to) = roster.at_lid(link.to_lid) else {
+            // Its far end is new, or has just died. A later look will say.
+            return self.cables.update(Some(near.guid), |slot| {
+                if slot.port == near.port {
+                    slot.flags.insert(Flags::SEEN);
+                }
+            });
+        };
+
+        let far = End {
+            guid: to.gid.guid(),
+            port: link.to_port,
+        };
+        let to_switch = to.node_type == Some(NodeType::SWITCH);
+        let mut is_new = false;
+        self.set(near, far, to_switch, |slot| {
+            is_new |= !core::mem::replace(&mut slot.is_up, true);
+            slot.flags.remove(Flags::MISSING);
+            slot.flags.insert(Flags::SEEN);
+        });
+        if is_new && self.has_baseline {
+            self.findings.note_change(to_switch);
+            if to_switch && self.findings.switch.is_some() {
+                // It may be a new switch, whose cables no trap would announce.
+                self.unsettle(now, Some(far.guid));
+            }
+        }
+    }
+
+    /// Calls `change` on the one or two slots of a cable.
+    fn set(
+        &mut self,
+        near: End,
+        far: End,
+        to_switch: bool,
+        mut change: impl FnMut(&mut CableSlot),
+    ) {
+        let mut flags = Flags::empty();
+        flags.set(Flags::TO_SWITCH, to_switch);
+        flags.set(Flags::OLD, !self.has_baseline);
+        for (near, far) in [(near, far), (far, near)]
+            .into_iter()
+            .take(1 + usize::from(to_switch))
+        {
+            let Some(at) = self.cables.find_or_insert(near, far, flags) else {
+                self.findings.left_out += 1;
+                continue;
+            };
+            let slot = &mut self.cables.all_mut()[at];
+            change(slot);
+            if slot.told != Some(slot.is_up) {
+                self.first_untold = self.first_untold.min(at);
+                if slot.is_first_end() {
+                    self.measured_for = None;
+                }
+            }
+        }
+    }
+
+    /// Ends a table that arrived whole. The SA may have cut it short, so a cable is down
+    /// only when two tables have lacked it, and only if the SA hides nothing from us.
+    pub(crate) fn handle_table(
+        &mut self,
+        now: Instant,
+        sees_everything: bool,
+        roster: &Roster<impl Table<Slot>>,
+    ) -> Findings {
+        self.has_baseline |= self.findings.switch.is_none();
+        self.is_fetching_whole = false;
+        // A switch with no cables at all has itself died, which says nothing of them.
+        let mut next = self
+            .next_unseen(0)
+            .filter(|_| sees_everything && self.findings.rows > 0);
+        while let Some(at) = next {
+            next = self.next_unseen(at + 1);
+            let slot = self.cables.all()[at];
+            if !slot.is_up || roster.live_lid(slot.switch).is_none() {
+                continue;
+            }
+            if slot.flags.contains(Flags::MISSING) {
+                self.findings.note_change(slot.leads_to_switch());
+                self.set(slot.near(), slot.far(), slot.leads_to_switch(), |slot| {
+                    slot.is_up = false;
+                    slot.flags.remove(Flags::MISSING);
+                });
+            } else {
+                self.cables.all_mut()[at].flags.insert(Flags::MISSING);
+                self.unsettle(now, Some(slot.switch));
+            }
+        }
+        self.findings
+    }
+
+    /// The first slot from `start` on that the table under way should have shown, and has not.
+    fn next_unseen(&self, start: usize) -> Option<usize> {
+        let is_unseen = |&(at, slot): &(usize, &CableSlot)| {
+            at >= start && slot.is_up && !slot.flags.contains(Flags::SEEN)
+        };
+        match self.findings.switch {
+            Some(switch) => self
+                .cables
+                .of(switch)
+                .filter(is_unseen)
+                .map(|(at, _)| at)
+                .min(),
+            None => self
+                .cables
+                .all()
+                .iter()
+                .enumerate()
+                .skip(start)
+                .find(is_unseen)
+                .map(|(at, _)| at),
+        }
+    }
+
+    /// Ends a table that did not arrive. The roster does not wait for the next try.
+    pub(crate) fn handle_failure(&mut self, now: Instant, table: &Transaction) {
+        if table.request == Request::Links(None) && core::mem::take(&mut self.is_fetching_whole) {
+            self.unsettled.retain(|known| known.switch.is_some());
+            let _dropped_if_full = self.unsettled.push(Unsettled {
+                switch: None,
+                looks: LOOKS - 2,
+                next_at: now + FAILURE_PAUSE,
+            });
+        }
+    }
+
+    /// Brings the switches' distances from the SM up to date.
+    pub(crate) fn measure(&mut self, sm: Guid, ours: Guid) {
+        if self.measured_for.replace((sm, ours)) != Some((sm, ours)) {
+            self.cables.measure_from(self.cables.switch_of(sm));
+            self.our_switch = self.cables.switch_of(ours);
+        }
+    }
+
+    /// The next cable whose state the caller has not been told.
+    pub(crate) fn poll_event(&mut self) -> Option<EventKind> {
+        while let Some(slot) = self.cables.all_mut().get_mut(self.first_untold) {
+            self.first_untold += 1;
+            let told = slot.told.replace(slot.is_up);
+            if told != Some(slot.is_up) && slot.is_first_end() {
+                return Some(match (told, slot.is_up) {
+                    (None, is_up) if slot.flags.contains(Flags::OLD) => {
+                        EventKind::CableRow(slot.cable(), is_up)
+                    }
+                    (_, true) => EventKind::CableUp(slot.cable()),
+                    (_, false) => EventKind::CableDown(slot.cable()),
+                });
+            }
+        }
+        None
+    }
+}
+
+impl Findings {
+    fn note_change(&mut self, to_switch: bool) {
+        self.route_changed |= to_switch;
+        self.end_port_changed |= !to_switch;
+    }
+}
+
+fn is_switch(guid: Guid, roster: &Roster<impl Table<Slot>>) -> bool {
+    roster
+        .get(guid)
+        .is_some_and(|(port, _)| port.node_type == Some(NodeType::SWITCH))
+}
