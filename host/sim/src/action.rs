@@ -21,6 +21,12 @@ pub enum Action {
     Unplug(Guid, u8),
     /// Puts that cable back.
     Plug(Guid, u8),
+    /// Makes a node ignore the questions that are put to it directly, or answer them again.
+    /// Its link stays up, so the SM notices nothing.
+    SetMute(Guid, bool),
+    /// Sets the LinkDownedCounter of a node's port with this number, as a bounce between
+    /// two sweeps or another tool's reset would.
+    SetLinkDowned(Guid, u8, u8),
     /// Changes a node's description (trap 144).
     Rename(Guid, Description),
     /// Changes a port's capabilities (trap 144). Device management makes it an SRP target.
@@ -104,6 +110,8 @@ impl Action {
             | Self::Revive(guid)
             | Self::Unplug(guid, _)
             | Self::Plug(guid, _)
+            | Self::SetMute(guid, _)
+            | Self::SetLinkDowned(guid, ..)
             | Self::Rename(guid, _)
             | Self::SetCapabilities(guid, _)
             | Self::SetPartitions(guid, _)

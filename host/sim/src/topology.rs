@@ -20,6 +20,8 @@ pub(crate) struct Node {
     pub capabilities: Capabilities,
     pub pkeys: Vec<Pkey>,
     pub powered: bool,
+    /// Whether it ignores performance management.
+    pub mute: bool,
     /// Port 1 first.
     pub cables: Vec<Cable>,
     /// Whether an SM has brought the port up since it last had no link.
@@ -36,6 +38,8 @@ pub(crate) struct Node {
 pub(crate) struct Cable {
     pub peer: NodeId,
     pub peer_port: u8,
+    /// This end's LinkDownedCounter.
+    pub downed: u8,
     plugged: bool,
 }
 
@@ -98,6 +102,7 @@ impl Topology {
             capabilities: crate::layout::CAPABILITIES,
             pkeys: vec![Pkey::DEFAULT],
             powered: true,
+            mute: false,
             cables: Vec::with_capacity(1),
             active: true,
             sm_lid: Lid(self.first_lid),
@@ -116,6 +121,7 @@ impl Topology {
             self[node].cables.push(Cable {
                 peer,
                 peer_port,
+                downed: 0,
                 plugged: true,
             });
         }
@@ -183,6 +189,12 @@ impl Topology {
         let before = peers(self);
         change(self);
         let after = peers(self);
+        for &peer in before.iter().filter(|peer| !after.contains(peer)) {
+            for (near, far) in [(node, peer), (peer, node)] {
+                let ends = self[near].cables.iter_mut().filter(|end| end.peer == far);
+                ends.for_each(|end| end.downed = end.downed.saturating_add(1));
+            }
+        }
         if self[node].is_switch() {
             self.survey();
         }

@@ -62,6 +62,8 @@ pub struct Counters {
     pub reports_acknowledged: u64,
     /// Reports given up on.
     pub reports_expired: u64,
+    /// Questions put to ports and switches directly, answered or not.
+    pub probes: u64,
     /// Datagrams dropped because a queue pair was full.
     pub overruns: u64,
 }

@@ -18,7 +18,7 @@ impl Subnet {
         };
         let node = self.nodes.with_guid(guid).ok_or(Error::UnknownPort(guid))?;
         match *action {
-            Action::Unplug(_, port) | Action::Plug(_, port)
+            Action::Unplug(_, port) | Action::Plug(_, port) | Action::SetLinkDowned(_, port, _)
                 if !(1..=self.nodes[node].cables.len()).contains(&port.into()) =>
             {
                 Err(Error::UnknownCable(guid, port))
@@ -61,6 +61,10 @@ impl Subnet {
                 let touched = self.nodes.set_plugged(node, port, plugged);
                 self.links_changed(&touched);
             }
+            Action::SetMute(_, mute) => self.nodes[node].mute = mute,
+            Action::SetLinkDowned(_, port, count) => {
+                self.nodes[node].cables[usize::from(port) - 1].downed = count;
+            }
             Action::Rename(_, name) => {
                 self.nodes[node].name = name;
                 self.raise(self.local_change(node, LocalChanges::NODE_DESCRIPTION));
@@ -99,6 +103,8 @@ impl Subnet {
     }
 
     fn links_changed(&mut self, touched: &[NodeId]) {
+        let switches = touched.iter().filter(|&&node| self.nodes[node].is_switch());
+        self.managers.misrouted |= switches.count() > 1;
         for &node in touched {
             self.managers.stale = true;
             if self.nodes[node].is_switch() {

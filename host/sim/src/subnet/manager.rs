@@ -25,6 +25,8 @@ pub(super) struct Managers {
     pub life: u32,
     /// Whether the hardware has changed since the last sweep.
     pub stale: bool,
+    /// Whether a link between switches has, so that some routes lead nowhere.
+    pub misrouted: bool,
     sweeping: bool,
     /// The next sweep has nothing to compare with, and so announces nothing.
     blank: bool,
@@ -62,6 +64,7 @@ impl Managers {
             paused: false,
             life: 0,
             stale: false,
+            misrouted: false,
             sweeping: false,
             blank: false,
             restored: false,
@@ -238,7 +241,7 @@ impl Subnet {
 
     /// Records which nodes are within reach, and returns those for which that is news.
     fn take_stock(&mut self) -> Vec<NodeId> {
-        self.managers.stale = false;
+        (self.managers.stale, self.managers.misrouted) = (false, false);
         let master = self.managers.master.node;
         let differs = |&id: &NodeId| self.nodes[id].seen != self.nodes.connected(master, id);
         let changed: Vec<_> = self.nodes.ids().filter(differs).collect();

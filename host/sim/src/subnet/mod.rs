@@ -6,6 +6,7 @@ mod act;
 mod inform;
 mod manager;
 mod notice;
+mod performance;
 mod query;
 mod record;
 mod report;
@@ -52,6 +53,8 @@ enum Task {
     Act(Action),
     /// A datagram arrives at this node's QP 1.
     ToManager(Peer, NodeId, Vec<u8>),
+    /// A performance management datagram arrives at this node.
+    ToPort(Peer, NodeId, Vec<u8>),
     /// A datagram from this node's QP 1 arrives.
     ToClient(NodeId, Peer, Vec<u8>),
     /// Void unless the SM is still in this life.
@@ -99,6 +102,7 @@ impl Subnet {
             match task {
                 Task::Act(action) => self.apply(action),
                 Task::ToManager(from, to, mad) => self.arrive_at_manager(from, to, &mad),
+                Task::ToPort(from, to, mad) => self.arrive_at_port(from, to, mad),
                 Task::ToClient(from, to, mad) => self.arrive_at_client(from, to, mad),
                 Task::Manager(life, chore) if life == self.managers.life => self.do_chore(chore),
                 Task::Manager(..) => {}

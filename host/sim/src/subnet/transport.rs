@@ -8,7 +8,7 @@ use sa_core::event::LocalChange;
 use sa_core::id::{Gid, Guid, Lid};
 use sa_core::port::{Address, LinkState, Partitions, PortState};
 use sa_core::time::Instant;
-use sa_core::wire::{MANAGEMENT_QPN, MadBuf};
+use sa_core::wire::{MANAGEMENT_QPN, MadBuf, performance};
 
 use super::{Subnet, Task};
 use crate::Error;
@@ -147,7 +147,11 @@ impl Subnet {
             .filter(|_| self.can_talk(from.node))
         {
             for arrival in self.arrivals(self.now) {
-                self.plan_task(arrival, Task::ToManager(from, node, mad.to_vec()));
+                if mad.get(1) == Some(&performance::CLASS) {
+                    self.plan_task(arrival, Task::ToPort(from, node, mad.to_vec()));
+                } else if to.sl == SM_SL {
+                    self.plan_task(arrival, Task::ToManager(from, node, mad.to_vec()));
+                }
             }
         }
         Ok(())
@@ -166,7 +170,7 @@ impl Subnet {
             let plain = guid.is_none() && !self.config.grh_required;
             (plain || names_it.contains(&guid)).then_some(by_lid)?
         };
-        (to.qpn == MANAGEMENT_QPN && to.sl == SM_SL).then_some(node)
+        (to.qpn == MANAGEMENT_QPN).then_some(node)
     }
 
     /// Whether the port is active and in the default partition.
@@ -176,7 +180,7 @@ impl Subnet {
     }
 
     /// When the copies of a datagram that leaves at `departure` arrive: none, one or two.
-    fn arrivals(&mut self, departure: Instant) -> Vec<Instant> {
+    pub(super) fn arrivals(&mut self, departure: Instant) -> Vec<Instant> {
         let faults = self.faults;
         let copies = 1 + usize::from(self.happens(faults.duplicate));
         let mut arrivals = Vec::new();

@@ -1,0 +1,49 @@
+//! What ports and switches answer by themselves, with no SA.
+
+use sa_core::wire::performance::{PORT_COUNTERS, PortCounters};
+use sa_core::wire::{Header, Method};
+use zerocopy::FromBytes;
+
+use super::transport::Peer;
+use super::{Subnet, Task};
+use crate::topology::NodeId;
+
+impl Subnet {
+    pub(super) fn arrive_at_port(&mut self, from: Peer, to: NodeId, mut mad: Vec<u8>) {
+        self.counters.probes += 1;
+        let node = &self.nodes[to];
+        let hears = !node.mute && self.nodes[from.node].may_see(node);
+        if !hears || !self.nodes.connected(from.node, to) || self.is_misrouted(from.node, to) {
+            return;
+        }
+        let Ok((header, data)) = Header::mut_from_prefix(&mut mad) else {
+            return;
+        };
+        if header.method() != Method::GET {
+            return;
+        }
+        header.method = Method::GET_RESP.0;
+        if header.attribute() == PORT_COUNTERS
+            && let Ok((counters, _)) = PortCounters::mut_from_prefix(data)
+            && let Some(end) = node
+                .cables
+                .get(usize::from(counters.port_select).wrapping_sub(1))
+        {
+            counters.link_downed = end.downed;
+        }
+        for arrival in self.arrivals(self.now) {
+            self.plan_task(arrival, Task::ToClient(to, from, mad.clone()));
+        }
+    }
+
+    /// There are no routing tables here. From a change between switches until the next
+    /// sweep, every third adapter counts as routed over it, unless it shares our switch.
+    fn is_misrouted(&self, from: NodeId, to: NodeId) -> bool {
+        let switch = |node| self.nodes.links(node).next().map(|(_, cable)| cable.peer);
+        let node = &self.nodes[to];
+        self.managers.misrouted
+            && !node.is_switch()
+            && node.lid.0.is_multiple_of(3)
+            && switch(from) != switch(to)
+    }
+}
