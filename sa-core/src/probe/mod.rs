@@ -282,7 +282,12 @@ impl Prober {
             peers,
             self.settings.floor.max(PROBE_FLOOR),
         ) {
-            let _has_room = self.rounds.push(round);
+            let asks_all = reason == Reason::Trap && !self.settings.only_listed;
+            let _has_room = self.rounds.push(if asks_all {
+                round.among_neighbours()
+            } else {
+                round
+            });
         }
     }
 

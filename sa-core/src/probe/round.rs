@@ -67,6 +67,8 @@ pub(super) struct Round {
     /// The longest that an end port or a witness has taken to answer.
     slowest: Duration,
     floor: Duration,
+    /// Whether another end port must answer before any is blamed.
+    needs_neighbour: bool,
 }
 
 /// How a round ended.
@@ -102,7 +104,17 @@ impl Round {
             witnessed: 0,
             slowest: Duration::ZERO,
             floor,
+            needs_neighbour: false,
         })
+    }
+
+    /// For a round that asks all of a switch's end ports: if there are several and none
+    /// answers, they are likelier to be of a kind that never does than to have died together.
+    pub(super) fn among_neighbours(self) -> Self {
+        Self {
+            needs_neighbour: self.silent().count() > 1,
+            ..self
+        }
     }
 
     pub(super) fn is_sending(&self) -> bool {
@@ -161,7 +173,12 @@ impl Round {
             .iter()
             .all(|peer| peer.has_answered || !peer.is_switch);
         if self.witnessed >= WAVES && route_is_sound && self.stage == Stage::Waiting(until) {
-            return Some(Verdict::Suspects);
+            let is_alone = self.needs_neighbour && self.witness.0 == self.switch;
+            return Some(if is_alone {
+                Verdict::NothingToTell
+            } else {
+                Verdict::Suspects
+            });
         }
         for peer in &mut self.peers {
             peer.is_to_be_asked = !peer.has_answered;
