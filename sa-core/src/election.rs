@@ -16,8 +16,10 @@ use crate::time::Instant;
 
 /// How long a port may take to learn its SM before the others go on without it.
 const GRACE: Duration = Duration::from_millis(250);
-/// How long two ports of one subnet may disagree about its SM: more than two audits.
+/// How long a port may go without an SM before that counts: more than two audits.
 const SETTLING: Duration = Duration::from_secs(12);
+/// How long two ports of one subnet may disagree about its SM. A standby asks every 30 s.
+const DISAGREEMENT: Duration = Duration::from_secs(45);
 
 /// How many ports are to watch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -188,8 +190,7 @@ impl Election<'_> {
     fn leave(&self) -> Option<Change> {
         self.pairs().find_map(|((port, standby), (_, watcher))| {
             let apart = matches!((standby.manager, watcher.manager), (Some(a), Some(b)) if a != b)
-                && standby.is_settled(self.now)
-                && watcher.is_settled(self.now);
+                && self.now - standby.since.max(watcher.since) >= DISAGREEMENT;
             (apart || !standby.usable).then_some(Change::Leave(port))
         })
     }

@@ -134,3 +134,44 @@ impl fmt::Display for State {
         f.pad(self.as_str())
     }
 }
+
+/// Whether the SA has a path from us to a port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reachability {
+    /// It has.
+    Reachable,
+    /// It has answered that it has none.
+    Unreachable,
+    /// It has not said. Never treat this as a death.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Reachability {
+    /// The word that stands for it in JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Reachable => "reachable",
+            Self::Unreachable => "unreachable",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    /// Reachable if any is, unreachable if all are, and unknown if there are none.
+    pub(crate) fn of_any(answers: impl IntoIterator<Item = Self>) -> Self {
+        let either = |a, b| match (a, b) {
+            (Self::Reachable, _) | (_, Self::Reachable) => Self::Reachable,
+            (Self::Unreachable, Self::Unreachable) => Self::Unreachable,
+            _ => Self::Unknown,
+        };
+        answers.into_iter().reduce(either).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Reachability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}

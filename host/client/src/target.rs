@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use sa_core::id::{Gid, GidError, Guid, Lid, ParseError};
 
-use crate::{Peer, Text};
+use crate::{Error, Peer, Text};
 
 /// A port, some ports, or a multicast group.
 ///
@@ -66,6 +66,24 @@ impl Target {
             Self::Gid(gid) => Some(gid.guid()),
             _ => None,
         }
+    }
+
+    /// Checks what parsing does, for a target that was built from its parts.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        match *self {
+            Self::Group(gid) => (gid.check_group()).map_err(|cause| Error::BadGid { gid, cause }),
+            _ => self.check_port(),
+        }
+    }
+
+    /// Checks that this could name a port.
+    pub(crate) fn check_port(&self) -> Result<(), Error> {
+        let gid = match *self {
+            Self::Guid(guid) => Gid::new(Gid::DEFAULT_PREFIX, guid),
+            Self::Gid(gid) | Self::Group(gid) => gid,
+            Self::Lid(_) | Self::Name(_) => return Ok(()),
+        };
+        (gid.check_port()).map_err(|cause| Error::BadGid { gid, cause })
     }
 
     /// Whether this names `peer`. Names match in any letter case.

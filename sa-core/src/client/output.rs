@@ -129,6 +129,17 @@ impl<M: Memory> Client<M> {
         None
     }
 
+    /// Whether the present traps and filter are in force, and nothing is being asked of the SA.
+    /// Unlike [`is_synced`](Self::is_synced), it is false from when either is widened.
+    pub fn is_caught_up(&self) -> bool {
+        self.role == Role::Watching && !self.continuity.owes_synced() && self.is_settled()
+    }
+
+    /// Whether the stall that was told last still holds.
+    pub fn is_stalled(&self) -> bool {
+        self.stall.is_some()
+    }
+
     fn is_settled(&self) -> bool {
         self.audit.has_baseline()
             && self.subscriptions.is_ready()

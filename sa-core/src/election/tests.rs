@@ -127,7 +127,7 @@ fn a_failover_that_ports_notice_at_different_times_changes_nothing() {
     let mut host = Host::with(&[Full(7), Full(7)]);
     assert_eq!(host.after(SETTLING), []);
     assert_eq!(host.sees(&[Full(8), Full(7)]), []);
-    assert_eq!(host.after(Duration::from_secs(5)), []);
+    assert_eq!(host.after(Duration::from_secs(35)), []);
     assert_eq!(host.sees(&[Full(8), Full(8)]), []);
 }
 
@@ -135,7 +135,7 @@ fn a_failover_that_ports_notice_at_different_times_changes_nothing() {
 fn a_subnet_that_splits_gets_two_watchers_until_it_is_joined() {
     let mut host = Host::with(&[Full(7), Full(7)]);
     host.sees(&[Full(7), Full(8)]);
-    assert_eq!(host.after(SETTLING), [Leave(1), Watch(1)]);
+    assert_eq!(host.after(DISAGREEMENT), [Leave(1), Watch(1)]);
     assert_eq!(host.sees(&[Full(7), Full(7)]), [follow(1, 0)]);
 }
 
@@ -161,7 +161,7 @@ fn after_any_two_steps_the_election_ends_with_one_watcher_for_each_sm() {
     for (first, second) in hosts().flat_map(|a| hosts().map(move |b| (a, b))) {
         let mut host = Host::with(&first);
         host.sees(&second);
-        host.after(SETTLING);
+        host.after(DISAGREEMENT);
         for seat in host.seats.iter().filter(|seat| seat.manager.is_some()) {
             let watchers = (host.seats.iter())
                 .filter(|other| other.role == Role::Watching && other.manager == seat.manager);

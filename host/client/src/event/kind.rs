@@ -256,6 +256,19 @@ impl Kind {
         }
     }
 
+    /// Puts `name` in place of the name of the port or switch that this is about.
+    pub(crate) fn rename(&mut self, name: Text) {
+        match self {
+            Self::PortUp(PortChange { peer, .. })
+            | Self::PortDown(PortChange { peer, .. })
+            | Self::PortUnknown { peer, .. }
+            | Self::PortState(Node { peer, .. })
+            | Self::SrpTarget { peer, .. } => peer.name = Some(name),
+            Self::LinkChanged { name: old, .. } => *old = Some(name),
+            _ => {}
+        }
+    }
+
     /// The group that a group event is about.
     pub fn mgid(&self) -> Option<Gid> {
         match self {

@@ -1,0 +1,125 @@
+//! Trouble that a person should hear of, with its remedy.
+
+use std::fmt;
+
+use sa_core::event::Stall;
+
+use crate::Text;
+
+/// Something that keeps a watcher from its work, or from doing it well. Each is said once.
+///
+/// `Display` names the port and the trouble, and leaves the [`remedy`](Self::remedy) out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// What kind of trouble it is.
+    pub kind: DiagnosticKind,
+    /// The local device, if it concerns one.
+    pub device: Option<Text>,
+    /// That device's port, if it concerns one.
+    pub port: Option<u8>,
+    /// The trouble and its evidence.
+    pub message: String,
+    /// What to do about it.
+    pub remedy: String,
+}
+
+/// The kinds of [`Diagnostic`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DiagnosticKind {
+    /// A port cannot get on, and waits. A registration that the SA has not answered is told so.
+    Stalled(Stall),
+    /// There is no such device or port.
+    NoDevice,
+    /// A port is skipped because Ethernet has no SA.
+    Ethernet,
+    /// A port is skipped because the process may not use it.
+    Permission,
+    /// A device or port cannot be opened, or has failed. It is tried again.
+    Unusable,
+    /// A port works with few receive buffers, as under a low memlock limit.
+    FewReceives,
+}
+
+impl Diagnostic {
+    /// A diagnostic that concerns no one device.
+    pub fn new(kind: DiagnosticKind, message: impl ToString, remedy: impl ToString) -> Self {
+        Self {
+            kind,
+            device: None,
+            port: None,
+            message: message.to_string(),
+            remedy: remedy.to_string(),
+        }
+    }
+
+    /// The same, said of a device or one of its ports.
+    #[must_use]
+    pub fn at(self, device: Text, port: Option<u8>) -> Self {
+        Self {
+            device: Some(device),
+            port,
+            ..self
+        }
+    }
+}
+
+impl From<Stall> for Diagnostic {
+    fn from(stall: Stall) -> Self {
+        let (message, remedy) = match stall {
+            Stall::PortDown => (
+                "the port is down".into(),
+                "check its cable and `ibstat`; the port is used as soon as it comes up",
+            ),
+            Stall::NoSm => (
+                "the link is up, but no subnet manager has configured the port".into(),
+                "check with `sminfo` that a subnet manager runs on this fabric",
+            ),
+            Stall::NoDefaultPartition => (
+                "the port is not in the default partition, where the SA is".into(),
+                "give it P_Key 0xffff or 0x7fff in the subnet manager's partition configuration",
+            ),
+            Stall::SaSilent {
+                sm_lid,
+                tries,
+                waited,
+                status,
+            } => (
+                format!(
+                    "the SA at LID {sm_lid} {} ({tries} tries in {} s)",
+                    status.map_or("did not answer".into(), |s| format!("only answers \"{s}\"")),
+                    waited.as_secs(),
+                ),
+                "the link is up, so the subnet manager may be stopped, starting or overloaded; \
+                 check it with `sminfo`",
+            ),
+            Stall::AllRefused(status) => (
+                format!("the SA refuses every subscription (\"{status}\")"),
+                "look in the subnet manager's log; security traps need its SA key, and a wrong \
+                 key spoils every request",
+            ),
+            Stall::NoTable { status } => (
+                status.map_or(
+                    "the table of ports does not arrive whole".into(),
+                    |status| format!("the SA refuses the table of ports (\"{status}\")"),
+                ),
+                "try `saquery` on this host, or name ports by GUID, which needs no table",
+            ),
+            _ => (format!("waiting: {stall:?}"), "run `ibwatch doctor`"),
+        };
+        Self::new(DiagnosticKind::Stalled(stall), message, remedy)
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.device, self.port) {
+            (Some(device), Some(port)) => write!(f, "{device} port {port}: ")?,
+            (Some(device), None) => write!(f, "{device}: ")?,
+            (None, Some(port)) => write!(f, "port {port}: ")?,
+            (None, None) => {}
+        }
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,118 @@
+//! Why a call fails.
+
+use std::io;
+
+use sa_core::id::{Gid, GidError};
+
+use crate::{Diagnostic, DiagnosticKind, Interest};
+
+/// Why a call failed. The message names the cause, and [`remedy`](Self::remedy) the way out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No port can be used, and waiting would not change that. Holds the reason for each.
+    #[error("{}", no_usable_port(.0))]
+    NoUsablePort(Vec<Diagnostic>),
+    /// No simulated fabric has this name. The message lists those that there are.
+    #[error(transparent)]
+    UnknownScenario(#[from] ibwatch_sim::UnknownScenario),
+    /// A GID cannot name what it was given for.
+    #[error("{gid}: {cause}")]
+    BadGid {
+        /// The GID.
+        gid: Gid,
+        /// What is wrong with it.
+        cause: GidError,
+    },
+    /// A list that was to name ports or groups names none.
+    #[error("the list is empty")]
+    EmptyList,
+    /// A list, or the lists of all registrations together, would pass a limit.
+    #[error("at most {max} {what} can be listed, not {count}")]
+    TooMany {
+        /// `ports` or `groups`.
+        what: &'static str,
+        /// How many there would be.
+        count: usize,
+        /// [`Interest::MAX_PORTS`] or [`Interest::MAX_GROUPS`].
+        max: usize,
+    },
+    /// The registration has ended already, or is another watcher's.
+    #[error("no such registration")]
+    UnknownRegistration,
+    /// The time ran out. Holds what the watcher is waiting for, if it has said so.
+    #[error("{}", timed_out(.0.as_ref()))]
+    TimedOut(Option<Diagnostic>),
+    /// The roster cannot be brought up to date until the caller takes the queued events.
+    #[error("the queue of events is full")]
+    QueueFull,
+    /// The watcher was closed, or its simulated fabric has played to the end.
+    #[error("the watcher is closed")]
+    Closed,
+    /// The source of events has stopped for good.
+    #[error("the watcher has failed: {0}")]
+    Failed(String),
+    /// The system refused a thread or a descriptor.
+    #[error("cannot start the watcher: {0}")]
+    System(#[from] io::Error),
+}
+
+impl Error {
+    /// What to do about it, as a sentence for an operator.
+    pub fn remedy(&self) -> Option<String> {
+        let remedy = match self {
+            Self::NoUsablePort(reasons) => &most_telling(reasons)?.remedy,
+            Self::TimedOut(Some(stall)) => &stall.remedy,
+            Self::TimedOut(None) => "allow more time, or check the subnet manager with `sminfo`",
+            Self::TooMany { .. } => "watch all of them instead",
+            Self::QueueFull => "keep calling `wait`, or register for less",
+            _ => return None,
+        };
+        Some(remedy.to_owned())
+    }
+
+    /// Whether the caller asked for something wrong, as against the fabric or host failing it.
+    pub fn is_usage(&self) -> bool {
+        matches!(
+            self,
+            Self::UnknownScenario(_)
+                | Self::BadGid { .. }
+                | Self::EmptyList
+                | Self::TooMany { .. }
+                | Self::UnknownRegistration
+        )
+    }
+
+    pub(crate) fn check_lists(ports: usize, groups: usize) -> Result<(), Self> {
+        let lists = [
+            ("ports", ports, Interest::MAX_PORTS),
+            ("groups", groups, Interest::MAX_GROUPS),
+        ];
+        match lists.into_iter().find(|(_, count, max)| count > max) {
+            Some((what, count, max)) => Err(Self::TooMany { what, count, max }),
+            None => Ok(()),
+        }
+    }
+}
+
+/// An Ethernet port beside a broken InfiniBand port is not what its owner needs to hear of.
+fn most_telling(reasons: &[Diagnostic]) -> Option<&Diagnostic> {
+    (reasons.iter()).min_by_key(|reason| reason.kind == DiagnosticKind::Ethernet)
+}
+
+fn no_usable_port(reasons: &[Diagnostic]) -> String {
+    match most_telling(reasons) {
+        Some(reason) if reason.kind == DiagnosticKind::Ethernet && reasons.len() > 1 => {
+            "every RDMA port has an Ethernet link layer, which has no Subnet Administrator".into()
+        }
+        Some(reason) => reason.to_string(),
+        None => "no RDMA port was found".into(),
+    }
+}
+
+fn timed_out(stall: Option<&Diagnostic>) -> String {
+    stall.map_or(
+        "the SA did not answer in time".into(),
+        Diagnostic::to_string,
+    )
+}

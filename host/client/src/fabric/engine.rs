@@ -1,0 +1,194 @@
+//! The fabric thread's loop.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use sa_core::time::Instant;
+
+use super::crew::Crew;
+use super::inquiry::Inquiries;
+use super::outlet::Outlet;
+use super::poller::Poller;
+use super::station::Station;
+use super::tap::Tap;
+use super::{Adapters, Command, Found, PANICKED, now};
+use crate::source::{Feed, Update};
+use crate::{Error, Options, Status};
+
+/// How soon to try again when a caller was in the way of a flush.
+const FLUSH_RETRY: Duration = Duration::from_millis(1);
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+pub(super) struct Engine<A: Adapters> {
+    crew: Crew<A::Link>,
+    adapters: A,
+    inquiries: Inquiries,
+    poller: Poller,
+    inbox: mpsc::Receiver<Command>,
+    tap: Tap,
+    /// Last, so that the stream ends only when all else has been let go of.
+    outlet: Outlet,
+}
+
+impl<A: Adapters> Engine<A> {
+    pub(super) fn open(
+        mut adapters: A,
+        options: Options,
+        poller: Poller,
+        inbox: mpsc::Receiver<Command>,
+        feed: Feed,
+    ) -> Result<Self, Error> {
+        let found = adapters.discover(now(), &|_| false);
+        let lasting = found.iter().map(|found| match found {
+            Found::Skipped {
+                reason,
+                waiting_can_help: false,
+            } => Some(reason.clone()),
+            _ => None,
+        });
+        if let Some(reasons) = lasting.collect() {
+            return Err(Error::NoUsablePort(reasons));
+        }
+        let mut engine = Self {
+            crew: Crew::new(&options),
+            adapters,
+            inquiries: Inquiries::default(),
+            poller,
+            inbox,
+            tap: Tap::new(options.tap),
+            outlet: Outlet::new(feed, options.names, A::SIMULATED),
+        };
+        engine.admit(now(), found)?;
+        Ok(engine)
+    }
+
+    /// Watches until told to stop, and then unsubscribes, even after a panic.
+    pub(super) fn run(mut self) {
+        match catch_unwind(AssertUnwindSafe(|| self.watch())) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => self.outlet.send(Update::Failed(error.to_string())),
+            Err(_) => self.outlet.send(Update::Failed(PANICKED.into())),
+        }
+        self.leave();
+    }
+
+    fn watch(&mut self) -> io::Result<()> {
+        loop {
+            let now = now();
+            let goes_on = self.adapters.advance(now);
+            self.serve(now);
+            self.crew.review(now, &mut self.outlet);
+            if !(self.obey(now) && goes_on) {
+                return Ok(());
+            }
+            let found = (self.adapters).discover(now, &|origin| self.crew.is_open(origin));
+            self.admit(now, found)?;
+            self.inquiries.advance(now, &mut self.crew);
+            self.sleep(&[
+                self.crew.review_at(now),
+                self.inquiries.deadline(),
+                self.adapters.discover_at(),
+            ])?;
+        }
+    }
+
+    fn leave(&mut self) {
+        // Callers that wait for a reply need not wait for the SA too.
+        self.inquiries = Inquiries::default();
+        self.inbox = mpsc::channel().1;
+        for station in &mut self.crew.stations {
+            station.client.shut_down(now());
+            station.is_due = true;
+        }
+        loop {
+            let now = now();
+            self.adapters.advance(now);
+            self.serve(now);
+            let closed = (self.crew.stations.iter()).all(|station| station.client.is_closed());
+            if closed || self.sleep(&[]).is_err() {
+                return self.tap.pass_on();
+            }
+        }
+    }
+
+    /// From waking to a Report's acknowledgement, this is all that runs.
+    fn serve(&mut self, now: Instant) {
+        // Any client may be holding events back, for which there may be room now.
+        let serve_all = A::SIMULATED || self.outlet.was_full();
+        for index in 0..self.crew.stations.len() {
+            let station = &mut self.crew.stations[index];
+            if (serve_all || station.poll_at() <= now)
+                && let Err(error) = station.serve(now, &mut self.outlet, &mut self.tap)
+            {
+                let (change, reason) = self.adapters.lose(&station.origin, error);
+                if let Some(link) = station.detach(now, change) {
+                    A::fds(&link)
+                        .into_iter()
+                        .for_each(|fd| self.poller.remove(fd));
+                }
+                self.crew.skip(reason, &mut self.outlet);
+            }
+        }
+    }
+
+    /// Wakes the callers, and sleeps until there is input or something is due.
+    fn sleep(&mut self, deadlines: &[Option<Instant>]) -> io::Result<()> {
+        self.tap.pass_on();
+        let longest = if self.outlet.flush() {
+            LONGEST_SLEEP
+        } else {
+            FLUSH_RETRY
+        };
+        let stations = &mut self.crew.stations;
+        let until = (stations.iter().map(Station::poll_at))
+            .chain(deadlines.iter().flatten().copied())
+            .chain(self.adapters.advance_at())
+            .min();
+        let timeout = until.map_or(longest, |until| longest.min(until - now()));
+        (self.poller).sleep(timeout, |index| stations[index].is_due = true)
+    }
+
+    /// Carries out the commands, and says whether to go on.
+    fn obey(&mut self, now: Instant) -> bool {
+        while let Ok(command) = self.inbox.try_recv() {
+            match command {
+                Command::Demand(demand) => self.crew.want(now, demand, &mut self.outlet),
+                Command::Ask(inquiry) => self.inquiries.push(inquiry),
+                Command::Status(reply) => {
+                    let _ = reply.send(Status {
+                        simulated: A::SIMULATED,
+                        tap_dropped: self.tap.dropped,
+                        ..self.crew.status(now)
+                    });
+                }
+                Command::Stop => return false,
+            }
+        }
+        true
+    }
+
+    fn admit(&mut self, now: Instant, found: Vec<Found<A::Link>>) -> io::Result<()> {
+        for found in found {
+            match found {
+                Found::Skipped { reason, .. } => self.crew.skip(reason, &mut self.outlet),
+                Found::Open {
+                    origin,
+                    link,
+                    warning,
+                } => {
+                    let (index, is_new) = self.crew.admit(now, origin);
+                    for fd in A::fds(&link) {
+                        self.poller.add(fd, index)?;
+                    }
+                    self.crew.stations[index].attach(link);
+                    if let Some(warning) = warning.filter(|_| is_new) {
+                        self.outlet.send(Update::Diagnostic(warning));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,220 @@
+//! The source that talks to the SA itself, through this host's ports or simulated ones.
+//!
+//! One thread, the [`Engine`], does all of it. Callers reach it by [`Command`]s.
+
+mod crew;
+mod engine;
+mod inquiry;
+mod outlet;
+mod poller;
+mod simulated;
+mod station;
+mod tap;
+#[cfg(feature = "verbs")]
+mod verbs;
+
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use sa_core::driver::Link;
+use sa_core::event::LocalChange;
+use sa_core::id::Pkey;
+use sa_core::time::Instant;
+
+use engine::Engine;
+use inquiry::Inquiry;
+use poller::{Poller, Waker};
+use simulated::Simulated;
+
+use crate::source::{Demand, Feed, Source};
+use crate::{Diagnostic, Error, Options, Origin, Reachability, Status, Target, Watcher, sim};
+
+impl Watcher {
+    /// Opens this host's ports through libibverbs, which as a rule takes `CAP_NET_RAW`.
+    ///
+    /// It fails only if no port can be used and waiting would not help. A port that is down,
+    /// or a device that fails, is removed or is added later, is dealt with as it happens.
+    #[cfg(feature = "verbs")]
+    pub fn open(options: Options) -> Result<Self, Error> {
+        Self::with_source(|feed| start(feed, options, |options, _| verbs::Verbs::new(options)))
+    }
+
+    /// Opens the simulated fabric of a named [`Scenario`](sim::Scenario), in the dialect of
+    /// `options`. If the scenario has an end, the watcher closes there.
+    pub fn open_scenario(name: &str, options: Options) -> Result<Self, Error> {
+        let scenario: sim::Scenario = name.parse()?;
+        Self::open_simulated(
+            &scenario.build(options.dialect.unwrap_or_default(), 0),
+            options,
+        )
+    }
+
+    /// Opens the local ports of a simulated fabric, which the caller may change as it runs.
+    ///
+    /// The watcher advances the fabric in real time. Open one watcher on it at a time.
+    pub fn open_simulated(fabric: &sim::Fabric, options: Options) -> Result<Self, Error> {
+        let fabric = fabric.clone();
+        Self::with_source(|feed| {
+            start(feed, options, |options, waker| {
+                Simulated::new(fabric, options, waker)
+            })
+        })
+    }
+}
+
+/// A host's ports: how they are found, and what it means when one fails.
+trait Adapters {
+    type Link: Link;
+
+    /// Whether the fabric is simulated. Its links have no descriptors, and are served every time.
+    const SIMULATED: bool;
+
+    /// Tries the selected ports that are not open, if it is time to.
+    fn discover(
+        &mut self,
+        now: Instant,
+        is_open: &dyn Fn(&Origin) -> bool,
+    ) -> Vec<Found<Self::Link>>;
+
+    /// When [`discover`](Self::discover) next has something to try.
+    fn discover_at(&self) -> Option<Instant>;
+
+    /// Takes note that a link has failed, and says what to tell of it.
+    fn lose(
+        &mut self,
+        origin: &Origin,
+        error: <Self::Link as Link>::Error,
+    ) -> (LocalChange, Diagnostic);
+
+    /// The descriptors that are readable when `link` has input.
+    fn fds(link: &Self::Link) -> impl IntoIterator<Item = BorrowedFd<'_>>;
+
+    /// Lets time pass, and says whether there is any more to watch.
+    fn advance(&mut self, _now: Instant) -> bool {
+        true
+    }
+
+    /// When [`advance`](Self::advance) next has something to do.
+    fn advance_at(&self) -> Option<Instant> {
+        None
+    }
+}
+
+/// What came of trying a port or device.
+enum Found<L> {
+    Open {
+        origin: Origin,
+        link: L,
+        warning: Option<Diagnostic>,
+    },
+    Skipped {
+        reason: Diagnostic,
+        waiting_can_help: bool,
+    },
+}
+
+enum Command {
+    Demand(Arc<Demand>),
+    Ask(Inquiry),
+    Status(mpsc::Sender<Status>),
+    Stop,
+}
+
+/// The core's time. All watchers share the origin, so a simulated fabric can outlive one.
+fn now() -> Instant {
+    static ORIGIN: OnceLock<std::time::Instant> = OnceLock::new();
+    Instant::ZERO + ORIGIN.get_or_init(std::time::Instant::now).elapsed()
+}
+
+/// The callers' end of an engine.
+struct Handle {
+    commands: mpsc::Sender<Command>,
+    waker: Waker,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// Starts an engine, and waits until it has opened its ports. Links never leave its thread.
+fn start<A: Adapters>(
+    feed: Feed,
+    options: Options,
+    adapters: impl FnOnce(&Options, Waker) -> A + Send + 'static,
+) -> Result<Handle, Error> {
+    let poller = Poller::new()?;
+    let waker = poller.waker();
+    let (commands, inbox) = mpsc::channel();
+    let (report, opened) = mpsc::channel();
+    let thread = thread::Builder::new().name("ibwatch-fabric".into());
+    let thread = thread.spawn(move || {
+        let adapters = adapters(&options, poller.waker());
+        match Engine::open(adapters, options, poller, inbox, feed) {
+            Ok(engine) => {
+                let _ = report.send(Ok(()));
+                engine.run();
+            }
+            Err(error) => _ = report.send(Err(error)),
+        }
+    })?;
+    let handle = Handle {
+        commands,
+        waker,
+        thread: Mutex::new(Some(thread)),
+    };
+    let opened = opened
+        .recv()
+        .unwrap_or_else(|_| Err(Error::Failed(PANICKED.into())));
+    opened.inspect_err(|_| handle.close()).map(|()| handle)
+}
+
+const PANICKED: &str = "its thread panicked";
+
+impl Handle {
+    /// An engine that has stopped drops the command, and with it the way to reply.
+    fn send(&self, command: Command) {
+        let _ = self.commands.send(command);
+        self.waker.wake();
+    }
+}
+
+impl Source for Handle {
+    fn demand(&self, demand: Arc<Demand>) {
+        self.send(Command::Demand(demand));
+    }
+
+    fn reachable(
+        &self,
+        ports: &[Target],
+        pkey: Option<Pkey>,
+        timeout: Duration,
+    ) -> Option<Vec<Reachability>> {
+        let (reply, answers) = mpsc::channel();
+        self.send(Command::Ask(Inquiry::new(
+            ports,
+            pkey,
+            now() + timeout,
+            reply,
+        )));
+        answers.recv().ok()
+    }
+
+    fn status(&self) -> Option<Status> {
+        let (reply, status) = mpsc::channel();
+        self.send(Command::Status(reply));
+        status.recv().ok()
+    }
+
+    fn resume(&self) {
+        self.waker.wake();
+    }
+
+    fn close(&self) {
+        self.send(Command::Stop);
+        // The lock makes a second caller wait for the end too.
+        let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(thread) = thread.take() {
+            // A panic has been told through the feed.
+            let _ = thread.join();
+        }
+    }
+}

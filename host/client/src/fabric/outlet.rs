@@ -1,0 +1,106 @@
+//! From the core's events to the feed, after the acknowledgements have gone.
+
+use std::collections::HashMap;
+
+use sa_core::event::{self as core, EventKind};
+use sa_core::id::Guid;
+
+use crate::source::{Feed, Update};
+use crate::{Event, Kind, Origin, Text};
+
+/// How many events are set aside, at no cost but a copy, before they are converted and sent.
+const BATCH: usize = 64;
+
+pub(super) struct Outlet {
+    feed: Feed,
+    names: HashMap<Guid, Text>,
+    simulated: bool,
+    batch: Vec<core::Event>,
+    /// Whether the feed holds updates that callers have not been woken for.
+    unflushed: bool,
+}
+
+impl Outlet {
+    pub(super) fn new(feed: Feed, names: HashMap<Guid, String>, simulated: bool) -> Self {
+        let escape = |(guid, name): (Guid, String)| (guid, name.as_str().into());
+        Self {
+            feed,
+            names: names.into_iter().map(escape).collect(),
+            simulated,
+            batch: Vec::with_capacity(BATCH),
+            unflushed: false,
+        }
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.feed.has_room()
+    }
+
+    pub(super) fn was_full(&self) -> bool {
+        self.feed.was_full()
+    }
+
+    /// Sets an event aside. The batch must be [sent](Self::send_batch) before another port's.
+    pub(super) fn push(&mut self, origin: &Origin, event: core::Event) {
+        self.batch.push(event);
+        if self.batch.len() == BATCH {
+            self.send_batch(origin);
+            // A table's rows must not pile up in the channel.
+            self.flush();
+        }
+    }
+
+    pub(super) fn send_batch(&mut self, origin: &Origin) {
+        let mut batch = std::mem::take(&mut self.batch);
+        for event in batch.drain(..) {
+            self.convert(origin, &event);
+        }
+        self.batch = batch;
+    }
+
+    pub(super) fn send(&mut self, update: Update) {
+        self.feed.send(update);
+        self.unflushed = true;
+    }
+
+    /// Wakes the callers, and says whether nothing is left to flush.
+    pub(super) fn flush(&mut self) -> bool {
+        self.unflushed = self.unflushed && !self.feed.flush();
+        !self.unflushed
+    }
+
+    fn convert(&mut self, origin: &Origin, event: &core::Event) {
+        // A new port's `port_up` has no field for its node's type, so a row brings that.
+        if let EventKind::PortUp(port) = event.kind {
+            self.convert(origin, &EventKind::PortRow(port, core::State::Up).into());
+        }
+        let Some(mut kind) = Kind::from_core(event) else {
+            return;
+        };
+        if let Some(name) = self.name_for(&event.kind) {
+            kind.rename(name);
+        }
+        self.send(Update::Event(Event {
+            simulated: self.simulated,
+            notice: event.notice.map(Box::new),
+            ..Event::new(origin.clone(), kind)
+        }));
+    }
+
+    /// A port that was never seen alive has no known node, but most share their node's GUID.
+    fn name_for(&self, kind: &EventKind) -> Option<Text> {
+        let port = match kind {
+            EventKind::PortUp(port)
+            | EventKind::PortDown(port)
+            | EventKind::PortUnknown(port, _)
+            | EventKind::PortRow(port, _)
+            | EventKind::SrpTarget { port, .. } => port,
+            EventKind::LinkChanged { switch, .. } => switch.as_ref()?,
+            _ => return None,
+        };
+        let by_node = port.node_guid.and_then(|node| self.names.get(&node));
+        by_node
+            .or_else(|| self.names.get(&port.gid.guid()))
+            .cloned()
+    }
+}

@@ -1,0 +1,219 @@
+//! The reader's side of a watcher: registrations, the roster and the queue. No threads, no I/O.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::queue::Queue;
+use crate::source::{Demand, Update};
+use crate::{Error, Event, Interest, Kind, Message, Node, Origin, Peer, Registration, Roster};
+
+/// What a registration puts in the queue.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Audience {
+    /// Nothing: it only makes the roster fill.
+    Nobody,
+    /// Events.
+    Changes,
+    /// Events, and once the rows of each watching port. These ports' rows have been given.
+    Snapshot(BTreeSet<Origin>),
+}
+
+#[derive(Debug)]
+struct Entry {
+    id: Registration,
+    interest: Interest,
+    audience: Audience,
+    /// The first demand that held it.
+    generation: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Stream {
+    entries: Vec<Entry>,
+    roster: Roster,
+    queue: Queue,
+    /// The generations of the last demand that was made, applied, and told in full.
+    demanded: u64,
+    applied: u64,
+    settled: u64,
+    /// The first generation since which every port has been wanted, if every port is.
+    all_ports_since: Option<u64>,
+    simulated: bool,
+    failure: Option<String>,
+    ended: bool,
+}
+
+impl Stream {
+    /// Adds a registration, and returns it with what the source must do now.
+    pub(crate) fn register(
+        &mut self,
+        interest: Interest,
+        audience: Audience,
+    ) -> Result<(Registration, Arc<Demand>), Error> {
+        // Numbered across watchers, so that one watcher never honours another's.
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+
+        self.check_open()?;
+        let mut demand = self.next_demand();
+        interest.add_to(&mut demand);
+        Error::check_lists(demand.ports.len(), demand.groups.len())?;
+        self.demanded = demand.generation;
+        let id = Registration(NEXT.fetch_add(1, Relaxed));
+        self.entries.push(Entry {
+            id,
+            interest,
+            audience,
+            generation: demand.generation,
+        });
+        Ok((id, demand.into()))
+    }
+
+    /// Removes a registration, and returns what the source must do now.
+    pub(crate) fn unregister(&mut self, id: Registration) -> Result<Arc<Demand>, Error> {
+        let at = self.entries.iter().position(|entry| entry.id == id);
+        self.entries.remove(at.ok_or(Error::UnknownRegistration)?);
+        let demand = self.next_demand();
+        self.demanded = demand.generation;
+        Ok(demand.into())
+    }
+
+    fn next_demand(&self) -> Demand {
+        let mut demand = Demand {
+            generation: self.demanded + 1,
+            ..Demand::default()
+        };
+        for entry in &self.entries {
+            entry.interest.add_to(&mut demand);
+        }
+        demand
+    }
+
+    pub(super) fn apply(&mut self, update: Update) {
+        match update {
+            Update::Event(event) => self.apply_event(event),
+            Update::Diagnostic(diagnostic) => self.queue.push_diagnostic(diagnostic),
+            Update::Applied(demand) => {
+                self.applied = demand.generation;
+                if demand.all_ports {
+                    self.all_ports_since.get_or_insert(demand.generation);
+                } else {
+                    self.all_ports_since = None;
+                    self.roster.retain(|guid| demand.ports.contains(&guid));
+                }
+            }
+            Update::Settled => {
+                self.settled = self.applied;
+                for origin in self.roster.origins().cloned().collect::<Vec<_>>() {
+                    self.give_snapshots(&origin);
+                }
+            }
+            Update::HandOver { from, to } => {
+                self.roster.hand_over(&from, &to);
+                for entry in &mut self.entries {
+                    if let Audience::Snapshot(given) = &mut entry.audience
+                        && given.remove(&from)
+                    {
+                        given.insert(to.clone());
+                    }
+                }
+            }
+            Update::Retired(origin) => self.roster.retire(&origin),
+            Update::Failed(reason) => _ = self.failure.get_or_insert(reason),
+        }
+    }
+
+    fn apply_event(&mut self, mut event: Event) {
+        self.simulated = event.simulated;
+        self.roster.apply(&event);
+        if let Kind::Synced { .. } = event.kind {
+            self.give_snapshots(&event.origin);
+        }
+        let about_us = matches!(
+            event.kind,
+            Kind::Subscribed { .. }
+                | Kind::SubscriptionRefused { .. }
+                | Kind::LocalPort { .. }
+                | Kind::Gap { .. }
+                | Kind::Synced { .. }
+                | Kind::Lost { .. }
+        );
+        let mut wanted = false;
+        for entry in &self.entries {
+            if entry.generation > self.applied || entry.audience == Audience::Nobody {
+                continue;
+            }
+            let matches = entry.interest.matches(&event.kind);
+            (event.contexts).extend(entry.interest.context().filter(|_| matches));
+            wanted |= matches || about_us;
+        }
+        if wanted {
+            self.queue.push_event(event);
+        }
+    }
+
+    /// Queues the rows of `origin` for each registration that still waits for them.
+    fn give_snapshots(&mut self, origin: &Origin) {
+        for entry in &mut self.entries {
+            if let Audience::Snapshot(given) = &mut entry.audience
+                && entry.generation <= self.applied
+                && given.insert(origin.clone())
+            {
+                let blank = Node::new(Peer::new(Default::default()), Default::default());
+                let pattern = Event {
+                    simulated: self.simulated,
+                    contexts: entry.interest.context().into_iter().collect(),
+                    ..Event::new(origin.clone(), Kind::PortState(blank))
+                };
+                let rows = self.roster.nodes_of(origin);
+                let rows = rows.filter(|node| entry.interest.has_port(&node.peer));
+                self.queue.push_snapshot(pattern, rows.collect());
+            }
+        }
+    }
+
+    /// No more updates will come. What is queued can still be read, but no port can be judged.
+    pub(super) fn end(&mut self) {
+        self.ended = true;
+        self.roster = Roster::default();
+    }
+
+    pub(crate) fn check_open(&self) -> Result<(), Error> {
+        match &self.failure {
+            _ if !self.ended => Ok(()),
+            Some(reason) => Err(Error::Failed(reason.clone())),
+            None => Err(Error::Closed),
+        }
+    }
+
+    /// The next message, or why there will be none; `None` if one may yet come.
+    pub(crate) fn next(&mut self) -> Option<Result<Message, Error>> {
+        (self.queue.pop().map(Ok)).or_else(|| self.check_open().err().map(Err))
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub(super) fn is_readable(&self) -> bool {
+        self.queued() > 0 || self.ended
+    }
+
+    pub(crate) fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    pub(crate) fn demanded(&self) -> u64 {
+        self.demanded
+    }
+
+    /// Whether the demand of this generation has been told in full, and no gap is open.
+    pub(crate) fn is_synced(&self, generation: u64) -> bool {
+        self.settled >= generation && !self.roster.has_gap()
+    }
+
+    /// Whether the roster has a row for every port, so that a name's rows are all there.
+    pub(crate) fn has_all_ports(&self) -> bool {
+        (self.all_ports_since).is_some_and(|generation| self.settled >= generation)
+    }
+}

@@ -1,0 +1,330 @@
+//! What a caller wants to hear of.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sa_core::filter::Filter;
+use sa_core::id::{Gid, Guid, Lid};
+use sa_core::traps::{Topic, Traps};
+
+use crate::source::Demand;
+use crate::target::{fold, names_in};
+use crate::{Error, Kind, Peer, Target};
+
+const PORT_UP: u16 = 64;
+const PORT_DOWN: u16 = 65;
+const GROUP_CREATED: u16 = 66;
+const GROUP_DELETED: u16 = 67;
+const LINK_CHANGED: u16 = 128;
+const CAPABILITIES_CHANGED: u16 = 144;
+
+/// The events that one registration asks for.
+///
+/// Events about the watcher itself, such as `gap` and `synced`, come whatever is registered.
+///
+/// ```
+/// use ibwatch_client::Interest;
+///
+/// let peers = Interest::ports(&["fe80::c42:a103:79:989c".parse()?])?;
+/// let hosts = Interest::everything().narrow(&["gpu017".parse()?, "lid:9".parse()?])?;
+/// let bad_keys = Interest::trap(257).with_context(42);
+///
+/// let error = Interest::ports(&["ff12::1".parse()?]).unwrap_err();
+/// assert_eq!(error.to_string(), "ff12::1: it is a multicast GID, not a port's");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Interest {
+    traps: Traps,
+    /// `None` for all ports and groups.
+    listed: Option<Arc<Listed>>,
+    srp_targets: bool,
+    /// Whether every port is wanted even though no trap needs the roster.
+    roster: bool,
+    context: Option<u64>,
+}
+
+/// Targets, kept so that a long list costs little for each event.
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Listed {
+    guids: BTreeSet<Guid>,
+    lids: BTreeSet<Lid>,
+    /// Case-folded.
+    names: BTreeSet<String>,
+    groups: BTreeSet<Gid>,
+}
+
+impl Interest {
+    /// The most ports that a watcher's registrations can list.
+    pub const MAX_PORTS: usize = Filter::MAX_PORTS;
+    /// The most groups that a watcher's registrations can list.
+    pub const MAX_GROUPS: usize = Filter::MAX_GROUPS;
+
+    /// Ports, groups, links and capabilities: traps 64 to 67, 128, 144 and 145.
+    pub fn everything() -> Self {
+        Self::traps(Traps::standard())
+    }
+
+    /// Every port's going and coming.
+    pub fn all_ports() -> Self {
+        Self::named(&[PORT_UP, PORT_DOWN])
+    }
+
+    /// Every multicast group's coming and going.
+    pub fn all_groups() -> Self {
+        Self::named(&[GROUP_CREATED, GROUP_DELETED])
+    }
+
+    /// The ports that offer SRP storage, now or later.
+    pub fn srp_targets() -> Self {
+        Self::named(&[]).with_srp_targets()
+    }
+
+    /// The events of one trap; 65535 stands for all generic traps.
+    pub fn trap(number: u16) -> Self {
+        Self::named(&[number])
+    }
+
+    /// The events of these traps.
+    pub fn traps(traps: Traps) -> Self {
+        Self {
+            traps,
+            listed: None,
+            srp_targets: false,
+            roster: false,
+            context: None,
+        }
+    }
+
+    /// The going and coming of these ports. One that is absent already is told as `port_down`.
+    pub fn ports(gids: &[Gid]) -> Result<Self, Error> {
+        Self::targets(&gids.iter().copied().map(Target::Gid).collect::<Vec<_>>())
+    }
+
+    /// The coming and going of these multicast groups.
+    pub fn groups(mgids: &[Gid]) -> Result<Self, Error> {
+        Self::targets(&mgids.iter().copied().map(Target::Group).collect::<Vec<_>>())
+    }
+
+    /// The going and coming of these ports and groups. A LID or a name needs the SA's whole
+    /// table of ports, which a few GUIDs do not.
+    pub fn targets(targets: &[Target]) -> Result<Self, Error> {
+        let is_group = |target: &Target| matches!(target, Target::Group(_));
+        let ports = targets.iter().any(|target| !is_group(target));
+        let traps: &[u16] = match (ports, targets.iter().any(is_group)) {
+            (true, true) => &[PORT_UP, PORT_DOWN, GROUP_CREATED, GROUP_DELETED],
+            (true, false) => &[PORT_UP, PORT_DOWN],
+            (false, true) => &[GROUP_CREATED, GROUP_DELETED],
+            (false, false) => return Err(Error::EmptyList),
+        };
+        Self::named(traps).narrow(targets)
+    }
+
+    /// Keeps, of the events about ports and groups, only those about `targets`. Other events
+    /// stay. It replaces an earlier list, and an empty list narrows nothing.
+    pub fn narrow(mut self, targets: &[Target]) -> Result<Self, Error> {
+        let mut listed = Listed::default();
+        for target in targets {
+            target.check()?;
+            match target {
+                Target::Guid(guid) => listed.guids.insert(*guid),
+                Target::Gid(gid) => listed.guids.insert(gid.guid()),
+                Target::Group(mgid) => listed.groups.insert(*mgid),
+                Target::Lid(lid) => listed.lids.insert(*lid),
+                Target::Name(name) => listed.names.insert(fold(name).collect()),
+            };
+        }
+        let ports = listed.guids.len() + listed.lids.len() + listed.names.len();
+        Error::check_lists(ports, listed.groups.len())?;
+        self.listed = (!targets.is_empty()).then(|| listed.into());
+        Ok(self)
+    }
+
+    /// Adds the events of [`srp_targets`](Self::srp_targets).
+    pub fn with_srp_targets(mut self) -> Self {
+        self.srp_targets = true;
+        self
+    }
+
+    /// Makes `context` come back in the [`contexts`](crate::Event::contexts) of each match.
+    pub fn with_context(mut self, context: u64) -> Self {
+        self.context = Some(context);
+        self
+    }
+
+    /// Whether this asks for such an event. It never asks for one about the watcher itself,
+    /// except the refusal of its own trap.
+    pub fn matches(&self, kind: &Kind) -> bool {
+        let wants = |trap| self.traps.covers(Topic::Trap(trap));
+        let port = || kind.peer().is_some_and(|peer| self.has_port(peer));
+        let group = |mgid| (self.listed.as_ref()).is_none_or(|list| list.groups.contains(mgid));
+        match kind {
+            Kind::PortUp(_) => wants(PORT_UP) && port(),
+            Kind::PortDown(_) => wants(PORT_DOWN) && port(),
+            Kind::PortUnknown { .. } => (wants(PORT_UP) || wants(PORT_DOWN)) && port(),
+            Kind::GroupCreated(change) => wants(GROUP_CREATED) && group(&change.mgid),
+            Kind::GroupDeleted(change) => wants(GROUP_DELETED) && group(&change.mgid),
+            Kind::SrpTarget { .. } => self.srp_targets && port(),
+            Kind::Notice { generic: false, .. }
+            | Kind::SubscriptionRefused { vendor: true, .. } => self.traps.covers(Topic::Vendor),
+            Kind::SubscriptionRefused { trap, .. } => *trap == u16::MAX || wants(*trap),
+            Kind::Other { .. } => self.listed.is_none(),
+            _ => kind.trap().is_some_and(wants),
+        }
+    }
+
+    /// The whole roster, with no subscription.
+    pub(crate) fn roster() -> Self {
+        Self::named(&[]).with_roster()
+    }
+
+    /// Keeps the states of this interest's ports, whichever traps it has.
+    pub(crate) fn with_roster(mut self) -> Self {
+        self.roster = true;
+        self
+    }
+
+    pub(crate) fn context(&self) -> Option<u64> {
+        self.context
+    }
+
+    pub(crate) fn has_port(&self, peer: &Peer) -> bool {
+        let Some(listed) = &self.listed else {
+            return true;
+        };
+        let has_name = |name| listed.names.contains(&fold(name).collect::<String>());
+        listed.guids.contains(&peer.guid)
+            || peer.lid.is_some_and(|lid| listed.lids.contains(&lid))
+            || (!listed.names.is_empty()
+                && (peer.name.as_ref()).is_some_and(|name| names_in(name).any(has_name)))
+    }
+
+    /// Adds what the source must do for this interest.
+    pub(crate) fn add_to(&self, demand: &mut Demand) {
+        let wants_any = |traps: &[u16]| traps.iter().any(|&n| self.traps.covers(Topic::Trap(n)));
+        let srp_traps = [PORT_UP, PORT_DOWN, CAPABILITIES_CHANGED].map(Topic::Trap);
+        let srp_traps = srp_traps.into_iter().filter(|_| self.srp_targets);
+        for topic in self.traps.topics().chain(srp_traps) {
+            if demand.traps.insert(topic).is_err() {
+                // The wildcard always fits, and `matches` sorts out what it brings.
+                let _ = demand.traps.insert(Topic::AllTraps);
+            }
+        }
+        demand.srp_targets |= self.srp_targets;
+        // Only the roster can put a name to the LID in a `link_changed`.
+        let ports =
+            self.roster || self.srp_targets || wants_any(&[PORT_UP, PORT_DOWN, LINK_CHANGED]);
+        let groups = wants_any(&[GROUP_CREATED, GROUP_DELETED]);
+        let Some(listed) = &self.listed else {
+            demand.all_ports |= ports;
+            demand.all_groups |= groups;
+            return;
+        };
+        if ports {
+            demand.all_ports |= !(listed.lids.is_empty() && listed.names.is_empty());
+            demand.ports.extend(&listed.guids);
+        }
+        if groups {
+            demand.groups.extend(&listed.groups);
+        }
+    }
+
+    fn named(numbers: &[u16]) -> Self {
+        let topics = numbers.iter().copied().map(Topic::Trap);
+        Self::traps(Traps::from_topics(topics).expect("at most four traps are named here"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sa_core::id::GidError;
+
+    use super::*;
+    use crate::event::{GroupChange, PortChange};
+
+    fn gid(n: u64) -> Gid {
+        Gid::new(Gid::DEFAULT_PREFIX, Guid(n))
+    }
+
+    fn mgid(n: u64) -> Gid {
+        Gid::new(0xff12 << 48, Guid(n))
+    }
+
+    fn death(n: u64, name: &str) -> Kind {
+        let mut peer = Peer::new(gid(n));
+        (peer.lid, peer.name) = (Some(Lid(n as u32)), Some(name.into()));
+        Kind::PortDown(PortChange::new(peer, None))
+    }
+
+    fn demand(interests: &[Interest]) -> Demand {
+        let mut demand = Demand::default();
+        interests.iter().for_each(|one| one.add_to(&mut demand));
+        demand
+    }
+
+    #[test]
+    fn every_gid_of_a_list_is_checked_and_the_cause_is_kept() {
+        let cause = |result| match result {
+            Err(Error::BadGid { cause, .. }) => cause,
+            other => panic!("{other:?}"),
+        };
+        let bad_scope = Gid::new(0xff13 << 48, Guid(1));
+        assert_eq!(
+            cause(Interest::ports(&[gid(1), mgid(1)])),
+            GidError::Multicast
+        );
+        assert_eq!(
+            cause(Interest::ports(&[gid(1), gid(0)])),
+            GidError::ZeroGuid
+        );
+        assert_eq!(
+            cause(Interest::groups(&[mgid(1), gid(1)])),
+            GidError::NotMulticast
+        );
+        assert_eq!(
+            cause(Interest::groups(&[mgid(1), bad_scope])),
+            GidError::Scope(3)
+        );
+        assert!(matches!(Interest::ports(&[]), Err(Error::EmptyList)));
+    }
+
+    #[test]
+    fn a_list_may_reach_its_limit_but_not_pass_it() {
+        let gids: Vec<_> = (1..=Interest::MAX_PORTS as u64 + 1).map(gid).collect();
+        assert!(Interest::ports(&gids[1..]).is_ok());
+        let message = Interest::ports(&gids).unwrap_err().to_string();
+        assert_eq!(message, "at most 16384 ports can be listed, not 16385");
+    }
+
+    #[test]
+    fn targets_narrow_port_and_group_events_only() {
+        let targets = ["0x1", "lid:2", "GPU003"].map(|text| text.parse().unwrap());
+        let interest = Interest::everything().narrow(&targets).unwrap();
+        let told = |n| interest.matches(&death(n, &format!("gpu00{n} mlx5_0")));
+        assert_eq!([1, 2, 3, 4].map(told), [true, true, true, false]);
+        assert!(!interest.matches(&Kind::GroupCreated(GroupChange::new(mgid(1), Some(66)))));
+        assert!(interest.matches(&Kind::LinkChanged {
+            trap: 128,
+            lid: Lid(9),
+            guid: None,
+            name: None
+        }));
+    }
+
+    #[test]
+    fn only_a_lid_or_a_name_makes_a_list_need_the_whole_table() {
+        let by = |text: &str| demand(&[Interest::targets(&[text.parse().unwrap()]).unwrap()]);
+        assert_eq!(
+            ["0x1", "lid:2", "gpu"].map(|text| by(text).all_ports),
+            [false, true, true]
+        );
+        assert!(!demand(&[Interest::trap(257)]).all_ports);
+    }
+
+    #[test]
+    fn more_traps_than_can_be_named_become_the_wildcard() {
+        let interests: Vec<_> = (1..=40).map(Interest::trap).collect();
+        assert!(demand(&interests).traps.topics().eq([Topic::AllTraps]));
+    }
+}

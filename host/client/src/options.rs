@@ -1,0 +1,57 @@
+//! How a watcher is opened.
+
+use std::collections::HashMap;
+use std::sync::mpsc::SyncSender;
+use std::time::{Duration, SystemTime};
+
+use sa_core::id::{Guid, Pkey, SmKey};
+use sa_core::port::{Address, SaAddress};
+use sa_core::wire::Dialect;
+
+/// How to open a [`Watcher`](crate::Watcher). The default uses one port on each subnet.
+///
+/// ```
+/// let mut options = ibwatch_client::Options::default();
+/// options.device = Some("mlx5_0".into());
+/// ```
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Use only this device. Simulated ones are `sim0`, `sim1` and so on.
+    pub device: Option<String>,
+    /// Use only the port with this number, on each device.
+    pub port: Option<u8>,
+    /// Watch from every port, and so hear of each event once for each port on its subnet.
+    pub all_ports: bool,
+    /// The kind of fabric, which is otherwise told by the device's driver.
+    pub dialect: Option<Dialect>,
+    /// The key that makes the SA trust us, as the security traps need.
+    pub sm_key: SmKey,
+    /// Where the SA is, for a port that cannot say.
+    pub sa_address: Option<SaAddress>,
+    /// How often to compare the roster with the SA when nothing calls for it; otherwise 5 minutes.
+    pub reconcile_every: Option<Duration>,
+    /// Names to use in place of node descriptions, by node GUID, as in a node-name-map.
+    pub names: HashMap<Guid, String>,
+    /// Gets a copy of every datagram sent and received, and is dropped when the watcher closes.
+    /// What it has no room for is [counted](crate::Status::tap_dropped) and not waited for.
+    pub tap: Option<SyncSender<Packet>>,
+}
+
+/// A datagram that a [tap](Options::tap) saw.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Packet {
+    /// When it was sent or read.
+    pub time: SystemTime,
+    /// Whether we sent it.
+    pub sent: bool,
+    /// Our end. It has a GID if the other has.
+    pub local: Address,
+    /// The other end.
+    pub remote: Address,
+    /// Our key of the partition in which it travelled.
+    pub pkey: Pkey,
+    /// The MAD, with every SM_Key and M_Key zeroed.
+    pub mad: Vec<u8>,
+}

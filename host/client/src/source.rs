@@ -1,0 +1,125 @@
+//! Where a [`Watcher`](crate::Watcher) gets its events. Only the author of a new source needs this.
+//!
+//! A source runs on a thread of its own. It hears what is wanted through [`Source`], and
+//! tells what happens through a [`Feed`]. The watcher keeps the roster, filters, numbers and
+//! queues the events, so a source may tell more than was asked for.
+//!
+//! ```
+//! use std::sync::{Arc, Mutex};
+//! use std::time::Duration;
+//! use ibwatch_client::source::{Demand, Feed, Source, Update};
+//! use ibwatch_client::{Event, Interest, Pkey, Reachability, State, Status, Target, Watcher};
+//!
+//! /// Replays recorded events to the first registration.
+//! struct Replay(Mutex<(Feed, Vec<Event>)>);
+//!
+//! impl Source for Replay {
+//!     fn demand(&self, demand: Arc<Demand>) {
+//!         let (feed, events) = &mut *self.0.lock().unwrap();
+//!         feed.send(Update::Applied(demand));
+//!         events.drain(..).for_each(|event| feed.send(Update::Event(event)));
+//!         feed.send(Update::Settled);
+//!     }
+//!     fn reachable(&self, ports: &[Target], _: Option<Pkey>, _: Duration) -> Option<Vec<Reachability>> {
+//!         Some(vec![Reachability::Unknown; ports.len()])
+//!     }
+//!     fn status(&self) -> Option<Status> { Some(Status::default()) }
+//!     fn resume(&self) {}
+//!     fn close(&self) {}
+//! }
+//!
+//! let death = serde_json::from_str(r#"{"v":1,"seq":1,"time":"2026-01-01T00:00:00Z",
+//!     "device":"mlx5_0","port":1,"event":"port_down","source":"reconcile",
+//!     "gid":"fe80::9","guid":"0x9"}"#)?;
+//! let watcher = Watcher::with_source(|feed| Ok(Replay(Mutex::new((feed, vec![death])))))?;
+//! watcher.register(Interest::all_ports())?;
+//! assert_eq!(watcher.state(&"0x9".parse()?), State::Down);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sa_core::id::{Gid, Guid, Pkey};
+use sa_core::traps::Traps;
+
+pub use crate::hub::Feed;
+use crate::{Diagnostic, Event, Origin, Reachability, Status, Target};
+
+/// The controls of a source. Any thread may call them.
+pub trait Source: Send + Sync + 'static {
+    /// Says what is wanted from now on, and does not wait. The source answers with
+    /// [`Update::Applied`], and later with [`Update::Settled`]. At first nothing is wanted.
+    fn demand(&self, demand: Arc<Demand>);
+
+    /// Asks for a path to each port, named by GUID, GID or LID, and waits for at most `timeout`.
+    /// `None` if the source has stopped.
+    fn reachable(
+        &self,
+        ports: &[Target],
+        pkey: Option<Pkey>,
+        timeout: Duration,
+    ) -> Option<Vec<Reachability>>;
+
+    /// How the source is doing; `None` if it has stopped.
+    fn status(&self) -> Option<Status>;
+
+    /// Says that a feed that had no room has plenty again, and does not wait.
+    fn resume(&self);
+
+    /// Stops the source, and waits until it has let go of everything. It may be called again.
+    fn close(&self);
+}
+
+/// What all registrations want together.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Demand {
+    /// What to subscribe to. It may be empty although ports are wanted.
+    pub traps: Traps,
+    /// Whether the state of every port is wanted.
+    pub all_ports: bool,
+    /// Whether the events of every group are wanted.
+    pub all_groups: bool,
+    /// Whether SRP targets are wanted.
+    pub srp_targets: bool,
+    /// The ports that are listed. One that is absent is down.
+    pub ports: BTreeSet<Guid>,
+    /// The groups that are listed.
+    pub groups: BTreeSet<Gid>,
+    /// Counts the demands of a watcher, from 1.
+    pub(crate) generation: u64,
+}
+
+impl Demand {
+    /// Whether nothing at all is wanted.
+    pub fn is_empty(&self) -> bool {
+        self.traps.is_empty() && !self.all_ports && self.ports.is_empty()
+    }
+}
+
+/// What a source tells, in the order in which it happens.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Update {
+    /// An event. A `port_state` only updates the roster: send one for each new or changed row.
+    Event(Event),
+    /// Trouble for a person to hear of.
+    Diagnostic(Diagnostic),
+    /// What follows is told under this demand. Of several, only the last need be applied.
+    Applied(Arc<Demand>),
+    /// Every port of the applied demand has been told of.
+    Settled,
+    /// One watching port takes over the roster of another.
+    HandOver {
+        /// The port that has watched until now.
+        from: Origin,
+        /// The port that watches from now on.
+        to: Origin,
+    },
+    /// A port no longer watches, and its rows are void.
+    Retired(Origin),
+    /// The source is about to stop for this reason, and not because it was closed.
+    Failed(String),
+}

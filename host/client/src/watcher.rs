@@ -1,0 +1,265 @@
+//! The library's front door.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use sa_core::id::Pkey;
+
+use crate::hub::{Audience, Hub, Stream};
+use crate::source::{Demand, Feed, Source};
+use crate::{Diagnostic, Error, Event, Interest, Node, Reachability, State, Status, Target};
+
+/// Watches a fabric, on a thread of its own, for what is [registered](Self::register).
+///
+/// That thread acknowledges the SA's Reports however busy the caller is, and installs no signal
+/// handler. Every method may be called from any thread. Dropping the watcher
+/// [closes](Self::close) it; a process that ends without either strands its subscriptions.
+///
+/// To use it from an event loop, poll its [descriptor](AsFd) for reading, and then call
+/// [`wait`](Self::wait) with a zero timeout until that gives nothing. Never read the descriptor.
+pub struct Watcher {
+    hub: Arc<Hub>,
+    source: Box<dyn Source>,
+    /// Held from making a demand until the source has it, so that demands arrive in order.
+    demanding: Mutex<()>,
+}
+
+/// What [`Watcher::wait`] gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Message {
+    /// News of the fabric, or of our view of it.
+    Event(Event),
+    /// Trouble for a person to hear of.
+    Diagnostic(Diagnostic),
+}
+
+/// Names one registration, to [unregister](Watcher::unregister) it. Dropping it does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Registration(pub(crate) u64);
+
+impl Watcher {
+    /// How many messages wait for the caller before events are held back. Then the changes of
+    /// each port are merged and other events dropped, which `lost` and `gap` tell afterwards.
+    pub const QUEUE_CAPACITY: usize = 32_768;
+
+    /// Watches through a source of the caller's own, which `start` makes.
+    pub fn with_source<S: Source>(
+        start: impl FnOnce(Feed) -> Result<S, Error>,
+    ) -> Result<Self, Error> {
+        let (hub, feed) = Hub::new()?;
+        Ok(Self {
+            source: Box::new(start(feed)?),
+            hub,
+            demanding: Mutex::new(()),
+        })
+    }
+
+    /// Asks for the events of `interest`, and returns before the SA has answered.
+    ///
+    /// Its answer comes as `subscribed` or `subscription_refused`, and its silence as a
+    /// [`Diagnostic`]. Registrations that overlap share one subscription, and an event that
+    /// several match is given once.
+    pub fn register(&self, interest: Interest) -> Result<Registration, Error> {
+        self.add(interest, Audience::Changes)
+    }
+
+    /// Like [`register`](Self::register), but also gives one `port_state` for each of the
+    /// interest's ports as soon as all are known, before `synced`. Every later change follows them.
+    pub fn register_with_snapshot(&self, interest: Interest) -> Result<Registration, Error> {
+        self.add(
+            interest.with_roster(),
+            Audience::Snapshot(Default::default()),
+        )
+    }
+
+    /// Ends a registration, and every subscription that only it needed. Queued events stay.
+    pub fn unregister(&self, registration: Registration) -> Result<(), Error> {
+        self.change_demand(|stream| Ok(((), stream.unregister(registration)?)))
+    }
+
+    /// Takes the next message, waiting for at most `timeout`, or for ever if that is `None`.
+    ///
+    /// `Ok(None)` means that the time ran out. A closed watcher first gives what it has queued,
+    /// and then [`Error::Closed`].
+    pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<Message>, Error> {
+        let message = self.hub.until(timeout, Stream::next);
+        if self.hub.should_resume() {
+            self.source.resume();
+        }
+        message.transpose()
+    }
+
+    /// Waits until, on every subnet, the registrations made so far are in force and the roster
+    /// agrees with the SA. It takes nothing from the queue.
+    pub fn wait_synced(&self, timeout: Duration) -> Result<(), Error> {
+        self.when_synced(timeout, |_| ())
+    }
+
+    /// The state of a registered port as last heard, which may be ahead of the queue.
+    ///
+    /// A name is up if any of its ports is, and down if all are. A port is unknown if no
+    /// registration covers it, during a gap on its subnet, and while the queue is full.
+    pub fn state(&self, target: &Target) -> State {
+        self.hub.with(|stream| match stream.roster().state(target) {
+            _ if self.hub.is_starved() => State::Unknown,
+            State::Down if target.guid().is_none() && !stream.has_all_ports() => State::Unknown,
+            state => state,
+        })
+    }
+
+    /// Every port that the SA knows, and every registered one that is remembered.
+    ///
+    /// Unless all ports are registered already, this fetches the SA's table. It subscribes to nothing.
+    pub fn nodes(&self, timeout: Duration) -> Result<Vec<Node>, Error> {
+        let registration = self.add(Interest::roster(), Audience::Nobody)?;
+        let nodes = self.when_synced(timeout, |stream| stream.roster().nodes().collect());
+        self.unregister(registration)?;
+        nodes
+    }
+
+    /// Asks the SA whether it has a path from us to `target`, within the partition of `pkey` if
+    /// one is given. It needs no registration. With no answer in time, the answer is unknown.
+    ///
+    /// A name is reachable if any of its ports is, and unknown if it names none.
+    pub fn reachable(
+        &self,
+        target: &Target,
+        pkey: Option<Pkey>,
+        timeout: Duration,
+    ) -> Result<Reachability, Error> {
+        let answers = self.reachable_all(std::slice::from_ref(target), pkey, timeout)?;
+        Ok(Reachability::of_any(answers))
+    }
+
+    /// Like [`reachable`](Self::reachable) for each target, with one `timeout` for them all.
+    pub fn reachable_all(
+        &self,
+        targets: &[Target],
+        pkey: Option<Pkey>,
+        timeout: Duration,
+    ) -> Result<Vec<Reachability>, Error> {
+        let start = Instant::now();
+        targets.iter().try_for_each(Target::check_port)?;
+        let is_name = |target: &Target| matches!(target, Target::Name(_));
+        let nodes = match targets.iter().any(is_name).then(|| self.nodes(timeout)) {
+            None | Some(Err(Error::TimedOut(_))) => Vec::new(),
+            Some(nodes) => nodes?,
+        };
+        let ports_of = |target: &Target| match target {
+            Target::Name(_) => (nodes.iter().filter(|node| target.matches(&node.peer)))
+                .map(|node| Target::Gid(node.peer.gid))
+                .collect(),
+            port => vec![port.clone()],
+        };
+        let ports: Vec<Vec<_>> = targets.iter().map(ports_of).collect();
+        let left = timeout.saturating_sub(start.elapsed());
+        let answers = self.source.reachable(&ports.concat(), pkey, left);
+        let mut answers = answers.ok_or_else(|| self.why_stopped())?.into_iter();
+        let of_target = |ports: &Vec<_>| Reachability::of_any(answers.by_ref().take(ports.len()));
+        Ok(ports.iter().map(of_target).collect())
+    }
+
+    /// The local ports, their roles and their counters.
+    pub fn status(&self) -> Result<Status, Error> {
+        self.source.status().ok_or_else(|| self.why_stopped())
+    }
+
+    /// The status once the ports' roles are [settled](Status::elected), or else after `timeout`.
+    pub fn settled_status(&self, timeout: Duration) -> Result<Status, Error> {
+        let start = Instant::now();
+        loop {
+            let status = self.status()?;
+            if status.elected || start.elapsed() >= timeout {
+                return Ok(status);
+            }
+            // An election lasts a quarter of a second at most, and is no event to wait for.
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Cancels every subscription and stops, within 2 s even if the SA is silent.
+    ///
+    /// Calls that are waiting on other threads then return [`Error::Closed`]. It may be called
+    /// again, but not from a signal handler.
+    pub fn close(&self) {
+        self.source.close();
+    }
+
+    fn add(&self, interest: Interest, audience: Audience) -> Result<Registration, Error> {
+        self.change_demand(|stream| stream.register(interest, audience))
+    }
+
+    fn change_demand<T>(
+        &self,
+        change: impl FnOnce(&mut Stream) -> Result<(T, Arc<Demand>), Error>,
+    ) -> Result<T, Error> {
+        let _in_order = (self.demanding.lock()).unwrap_or_else(PoisonError::into_inner);
+        let (result, demand) = self.hub.with(change)?;
+        self.source.demand(demand);
+        Ok(result)
+    }
+
+    fn when_synced<T>(&self, timeout: Duration, read: impl Fn(&Stream) -> T) -> Result<T, Error> {
+        let generation = self.hub.with(|stream| stream.demanded());
+        let attempt = |stream: &mut Stream| match stream.check_open() {
+            Err(error) => Some(Err(error)),
+            Ok(()) if self.hub.is_starved() => None,
+            Ok(()) => stream.is_synced(generation).then(|| Ok(read(stream))),
+        };
+        match self.hub.until(Some(timeout), attempt) {
+            Some(result) => result,
+            None if self.hub.is_starved() => Err(Error::QueueFull),
+            None => Err(Error::TimedOut(self.status()?.into_stall())),
+        }
+    }
+
+    fn why_stopped(&self) -> Error {
+        let ended = self.hub.with(|stream| stream.check_open());
+        ended.err().unwrap_or(Error::Closed)
+    }
+}
+
+/// Readable while [`wait`](Watcher::wait) would return at once.
+impl AsFd for Watcher {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.hub.bell()
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher").finish_non_exhaustive()
+    }
+}
+
+impl Message {
+    /// The event, if this is one.
+    pub fn into_event(self) -> Option<Event> {
+        match self {
+            Self::Event(event) => Some(event),
+            Self::Diagnostic(_) => None,
+        }
+    }
+}
+
+impl From<Registration> for u64 {
+    /// A number that is never zero, and that no other registration of this process has.
+    fn from(registration: Registration) -> Self {
+        registration.0
+    }
+}
+
+impl From<u64> for Registration {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
