@@ -261,3 +261,6 @@ fn give_up(segment: &Header, reason: Reason) -> Step {
         end: Some(Err(failure)),
     }
 }
+
+#[cfg(test)]
+mod tests;
