@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use sa_core::event::Capabilities;
-use sa_core::id::{Escaped, Gid, Guid, Pkey};
+use sa_core::id::{Description, Escaped, Gid, Guid, Pkey};
 use sa_core::wire::Dialect;
 
 use crate::{Action, Config, Fabric, Faults};
@@ -98,6 +98,12 @@ impl Scenario {
             description: "two local ports on separate subnets; gpu006 loses its port on each, after 1 s and 2 s",
             configure: |config| (config.rails, config.subnets) = (1, 2),
             script: subnets,
+        },
+        Self {
+            name: "hostile",
+            description: "a port of gpu002 describes itself with control characters, and dies after 1 s",
+            configure: |_| {},
+            script: hostile,
         },
         Self {
             name: "large",
@@ -280,6 +286,13 @@ fn limited(script: &Script<'_>) {
     }
     script.at(2000, keys(script.adapter(2, 0), &[0x7fff, 0x8003]));
     script.at(3000, Action::Kill(script.adapter(3, 0)));
+}
+
+fn hostile(script: &Script<'_>) {
+    let port = script.adapter(2, 0);
+    let name = Description::new(b"\x1b[2J\n\"},{\"event\":\"x\xff\xe2\x80\xae");
+    script.now(Action::Rename(port, name));
+    script.at(1000, Action::Kill(port));
 }
 
 fn standby(script: &Script<'_>) {
