@@ -1,0 +1,63 @@
+//! The options of every command that talks to a fabric.
+
+use std::path::PathBuf;
+
+use ibwatch_client::{Dialect, SaAddress, SmKey};
+
+use super::values::{KeyParser, sa_address};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Fabric")]
+pub(crate) struct FabricArgs {
+    /// Use only this local device
+    #[arg(short = 'C', long = "ca", alias = "Ca", value_name = "NAME")]
+    pub(crate) device: Option<String>,
+    /// Use only this local port
+    #[arg(short = 'P', long, alias = "Port", value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    pub(crate) port: Option<u8>,
+    /// Use every local port, not one for each subnet
+    #[arg(long)]
+    pub(crate) all_ports: bool,
+    /// How long a one-shot command waits for the SA [default: 5000]
+    #[arg(short, long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) timeout: Option<u32>,
+    /// The kind of fabric, if the device does not tell
+    #[arg(long, value_name = "KIND", ignore_case = true)]
+    pub(crate) fabric: Option<FabricKind>,
+    /// Where the SA is, if the port does not tell. A GID admits Ethernet ports
+    #[arg(long, value_name = "GID|lid:N", value_parser = sa_address)]
+    pub(crate) sa_address: Option<SaAddress>,
+    /// The SA key, for traps 256-259. Other users can see it; prefer --smkey-file
+    #[arg(long, value_name = "KEY", value_parser = KeyParser, allow_negative_numbers = true)]
+    pub(crate) smkey: Option<SmKey>,
+    /// Read the SA key from a file
+    #[arg(long, value_name = "FILE", conflicts_with = "smkey")]
+    pub(crate) smkey_file: Option<PathBuf>,
+    /// Name nodes by this file of `GUID "name"` lines
+    #[arg(long, value_name = "FILE")]
+    pub(crate) node_name_map: Option<PathBuf>,
+    /// Take defaults from this file, not /etc/infiniband-diags/ibdiag.conf
+    #[arg(long, value_name = "FILE")]
+    pub(crate) ibdiag_conf: Option<PathBuf>,
+    /// Record every MAD for Wireshark, with keys zeroed
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pcap: Option<PathBuf>,
+    /// Use a simulated fabric, such as `tour` or `quiet`; an unknown name lists them all
+    #[arg(long, value_name = "SCENARIO")]
+    pub(crate) sim: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum FabricKind {
+    Ib,
+    Opa,
+}
+
+impl From<FabricKind> for Dialect {
+    fn from(kind: FabricKind) -> Self {
+        match kind {
+            FabricKind::Ib => Self::InfiniBand,
+            FabricKind::Opa => Self::OmniPath,
+        }
+    }
+}

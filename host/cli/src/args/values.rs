@@ -1,0 +1,95 @@
+//! The values of options.
+
+use std::ffi::OsStr;
+use std::time::Duration;
+
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+use ibwatch_client::{SaAddress, SmKey, Target, Topic};
+use jiff::{Span, SpanRelativeTo};
+
+/// Longer than anyone waits, and short enough to add to any clock.
+const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
+
+/// Seconds, or numbers with units: `90`, `1.5s`, `250ms`, `1h30m`, `2d`.
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => (text.to_ascii_lowercase().parse().ok())
+            .and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
+            .and_then(|span| span.try_into().ok()),
+    };
+    parsed
+        .filter(|span| *span <= MAX_DURATION)
+        .ok_or("a duration is written like 30s, 250ms, 5m or 1h30m, and is at most 3650d")
+}
+
+/// A period between whole tables, which must leave the SA some peace.
+pub(crate) fn period(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?)
+        .filter(|span| span.as_secs() >= 1)
+        .ok_or("the period is at least 1s")
+}
+
+pub(super) fn topic(text: &str) -> Result<Topic, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let number = match text.strip_prefix("0x") {
+        _ if text == "all" => return Ok(Topic::AllTraps),
+        Some(hex) => u16::from_str_radix(hex, 16),
+        None => text.parse(),
+    };
+    number
+        .map(Topic::Trap)
+        .or(Err("a trap is a number up to 65535, or `all`"))
+}
+
+pub(super) fn sa_address(text: &str) -> Result<SaAddress, &'static str> {
+    match text.parse() {
+        Ok(Target::Gid(gid)) => Ok(SaAddress::Gid(gid)),
+        Ok(Target::Lid(lid)) => Ok(SaAddress::Lid(lid)),
+        _ => Err("the SA's address is a port's GID, or lid:N"),
+    }
+}
+
+/// Reads a key. clap's own parsers would quote a mistyped one in their error.
+#[derive(Clone)]
+pub(super) struct KeyParser;
+
+impl TypedValueParser for KeyParser {
+    type Value = SmKey;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<SmKey, clap::Error> {
+        value.to_string_lossy().trim().parse().map_err(|error| {
+            let message = format!("invalid value for '--smkey <KEY>': {error}\n");
+            clap::Error::raw(ErrorKind::ValueValidation, message).with_cmd(command)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_with_or_without_units() {
+        for (text, millis) in [
+            ("90", 90_000),
+            ("0.25", 250),
+            ("1.5s", 1500),
+            ("250ms", 250),
+            ("1H30m", 5_400_000),
+            ("2d", 172_800_000),
+            ("5 min", 300_000),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "-1", "-1s", "soon", "nan", "inf", "1e18", "3651d"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The commands: one file each, with its `Args` and its `run`.
+
+mod asyncwatch;
+mod decode;
+mod demo;
+mod doctor;
+mod nodes;
+mod ports;
+mod reachable;
+mod wait;
+pub(crate) mod watch;
+
+use crate::failure::{Exit, Result};
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Subscribe, and print events until stopped (the default)
+    Watch(watch::Args),
+    /// Watch a short tour of a simulated fabric
+    Demo(watch::Args),
+    /// List the ports that the SA knows
+    Nodes(nodes::Args),
+    /// Ask the SA whether there is a path to each target
+    Reachable(reachable::Args),
+    /// Block until the targets are up, or down
+    Wait(wait::Args),
+    /// List the local ports, and why each is used or skipped
+    Ports(ports::Args),
+    /// Check all that watching needs, and say how to mend what fails
+    Doctor(doctor::Args),
+    /// Decode MADs from hex text or a packet capture
+    Decode(decode::Args),
+    /// Print events with the flags and output of Solaris's ibv_asyncwatch
+    Asyncwatch(asyncwatch::Args),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> Result<Exit> {
+        match self {
+            Self::Watch(args) => watch::run(args),
+            Self::Demo(args) => demo::run(args),
+            Self::Nodes(args) => nodes::run(args),
+            Self::Reachable(args) => reachable::run(args),
+            Self::Wait(args) => wait::run(args),
+            Self::Ports(args) => ports::run(args),
+            Self::Doctor(args) => doctor::run(args),
+            Self::Decode(args) => decode::run(args),
+            Self::Asyncwatch(args) => asyncwatch::run(args),
+        }
+    }
+}

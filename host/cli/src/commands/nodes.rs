@@ -1,0 +1,65 @@
+//! `ibwatch nodes`: the ports that the SA knows.
+
+use ibwatch_client::{Node, Target};
+
+use crate::args::{FabricArgs, TargetArgs};
+use crate::describe::tone_of;
+use crate::failure::{Exit, Failure, Result};
+use crate::output::{Output, Tone};
+use crate::session::Session;
+use crate::shutdown::{Purpose, Shutdown};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    targets: TargetArgs,
+    /// Print one JSON object to a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    fabric: FabricArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    let shutdown = Shutdown::install(Purpose::Answer)?;
+    let targets = args.targets.load()?;
+    let session = Session::open(&args.fabric, &shutdown)?;
+    let mut nodes = session.nodes(session.timeout)?;
+    let mut unmatched = Vec::new();
+    if !targets.is_empty() {
+        nodes.retain(|node| targets.iter().any(|target| target.matches(&node.peer)));
+        let is_listed = |target: &Target| nodes.iter().any(|node| target.matches(&node.peer));
+        unmatched.extend(targets.iter().filter(|target| !is_listed(target)));
+    }
+    nodes.sort_by_key(|node| (node.peer.gid.prefix(), node.peer.lid, node.peer.guid));
+
+    let mut out = Output::new();
+    if args.json {
+        nodes
+            .iter()
+            .try_for_each(|node| out.json_row(node, session.simulated))?;
+    } else {
+        let rows: Vec<_> = nodes.iter().map(row).collect();
+        out.table(["LID", "GUID", "GID", "TYPE", "STATE", "NAME"], &rows)?;
+    }
+    out.flush()?;
+    for target in &unmatched {
+        Failure::cannot_tell(format!("no port matches '{target}'")).warn();
+    }
+    Ok(if unmatched.is_empty() {
+        Exit::Success
+    } else {
+        Exit::No
+    })
+}
+
+fn row(node: &Node) -> [(Tone, String); 6] {
+    [
+        Output::cell(node.peer.lid),
+        Output::cell(Some(node.peer.guid)),
+        Output::cell(Some(node.peer.gid)),
+        Output::cell(node.node_type.as_ref()),
+        (tone_of(node.state), node.state.to_string()),
+        Output::cell(node.peer.name.as_ref()),
+    ]
+}

@@ -1,0 +1,90 @@
+//! Lists of targets, in an argument or in `--targets-file`.
+
+use std::path::Path;
+
+use ibwatch_client::Target;
+
+use super::{for_each_line, unquoted, without_comment};
+use crate::failure::{Failure, Result};
+
+/// Targets between commas, of which there must be one: an empty list would mean every port.
+pub(crate) fn parse_targets(list: &str) -> Result<Vec<Target>> {
+    let targets = split(list)?;
+    if targets.is_empty() {
+        return Err(Failure::bad_input(format!(
+            "bad target '{list}': it is empty"
+        )));
+    }
+    Ok(targets)
+}
+
+pub(crate) fn read_targets(path: &Path) -> Result<Vec<Target>> {
+    let mut targets = Vec::new();
+    for_each_line(path, |line| {
+        targets.extend(split(without_comment(line))?);
+        Ok(())
+    })?;
+    if targets.is_empty() {
+        return Err(Failure::bad_input(format!(
+            "{} holds no target",
+            path.display()
+        )));
+    }
+    Ok(targets)
+}
+
+fn split(list: &str) -> Result<Vec<Target>> {
+    let mut targets = Vec::new();
+    let mut quoted = false;
+    let separates = |c| {
+        quoted ^= c == '"';
+        !quoted && matches!(c, ',' | '\t')
+    };
+    for item in list.split(separates).map(|item| unquoted(item.trim())) {
+        // Blanks belong to a description, but they do separate identifiers.
+        let identifier = |word: &str| {
+            word.parse()
+                .ok()
+                .filter(|target| !matches!(target, Target::Name(_)))
+        };
+        match item
+            .split_whitespace()
+            .map(identifier)
+            .collect::<Option<Vec<_>>>()
+        {
+            Some(identifiers) => targets.extend(identifiers),
+            None => targets.push(item.parse().map_err(Failure::bad_input)?),
+        }
+    }
+    Ok(targets)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commas_and_tabs_separate_all_targets_but_blanks_only_identifiers() {
+        let targets =
+            parse_targets("0x1 lid:2, gpu017 mlx5_2\t\"rack 1, top\",,MF0;leaf12:MQM8700/U1,")
+                .unwrap();
+        let shown: Vec<_> = targets.iter().map(Target::to_string).collect();
+        assert_eq!(
+            shown,
+            [
+                "0x0000000000000001",
+                "lid:2",
+                "gpu017 mlx5_2",
+                "rack 1, top",
+                "MF0;leaf12:MQM8700/U1"
+            ]
+        );
+    }
+
+    #[test]
+    fn an_empty_argument_does_not_select_everything() {
+        for list in ["", " ", ","] {
+            assert!(parse_targets(list).is_err(), "{list:?}");
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! From the fabric options to an open watcher. Every source of events is opened here.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ibwatch_client::{Diagnostic, Error, Message, Options, Watcher};
+
+use crate::args::FabricArgs;
+use crate::capture::Recorder;
+use crate::failure::{Exit, Failure, Result, note};
+use crate::files::{Defaults, read_key, read_names};
+use crate::output::Output;
+use crate::shutdown::{self, Shutdown};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The fabric options, with their files read and the defaults filled in.
+pub(crate) struct Plan {
+    pub(crate) options: Options,
+    pub(crate) timeout: Duration,
+    scenario: Option<String>,
+    recorder: Option<Recorder>,
+}
+
+impl Plan {
+    pub(crate) fn new(args: &FabricArgs) -> Result<Self> {
+        // The system's file describes real devices, which a simulated fabric does not have.
+        let defaults = match (&args.ibdiag_conf, &args.sim) {
+            (None, Some(_)) => Defaults::default(),
+            (path, _) => Defaults::load(path.as_deref())?,
+        };
+        let key_in_file = args.smkey_file.as_deref().map(read_key).transpose()?;
+
+        let mut options = Options::default();
+        options.device = args
+            .device
+            .clone()
+            .or(defaults.device.filter(|_| !args.all_ports));
+        options.port = args.port.or(defaults.port.filter(|_| !args.all_ports));
+        options.all_ports = args.all_ports;
+        options.dialect = args.fabric.map(Into::into);
+        options.sa_address = args.sa_address;
+        options.sm_key = args
+            .smkey
+            .or(key_in_file)
+            .or(defaults.key)
+            .unwrap_or_default();
+        if let Some(path) = &args.node_name_map {
+            options.names = read_names(path)?;
+        }
+        let (recorder, tap) = args
+            .pcap
+            .as_deref()
+            .map(Recorder::create)
+            .transpose()?
+            .unzip();
+        options.tap = tap;
+
+        let timeout = args
+            .timeout
+            .map(|millis| Duration::from_millis(millis.into()));
+        Ok(Self {
+            options,
+            timeout: timeout.or(defaults.timeout).unwrap_or(DEFAULT_TIMEOUT),
+            scenario: args.sim.clone(),
+            recorder,
+        })
+    }
+
+    pub(crate) fn open(self, shutdown: &Shutdown) -> Result<Session, Error> {
+        let watcher = Arc::new(match &self.scenario {
+            Some(name) => Watcher::open_scenario(name, self.options)?,
+            None => Watcher::open(self.options)?,
+        });
+        shutdown.protect(Arc::clone(&watcher));
+        if let Some(name) = &self.scenario {
+            note(format_args!("this fabric is simulated (scenario {name})"));
+        }
+        Ok(Session {
+            watcher,
+            timeout: self.timeout,
+            simulated: self.scenario.is_some(),
+            recorder: self.recorder,
+        })
+    }
+}
+
+/// An open watcher. Dropping it, as a panic does too, unsubscribes and completes the capture.
+pub(crate) struct Session {
+    watcher: Arc<Watcher>,
+    /// How long a question may wait for the SA.
+    pub(crate) timeout: Duration,
+    pub(crate) simulated: bool,
+    recorder: Option<Recorder>,
+}
+
+impl Session {
+    pub(crate) fn open(args: &FabricArgs, shutdown: &Shutdown) -> Result<Self> {
+        Ok(Plan::new(args)?.open(shutdown)?)
+    }
+
+    /// Why a question has had no answer.
+    pub(crate) fn silence(&self) -> Failure {
+        let ports = self.status().map(|status| status.ports).unwrap_or_default();
+        match ports.iter().find_map(|port| port.stall.as_ref()) {
+            Some(stall) => stall.into(),
+            None => Failure::cannot_tell(format!(
+                "the SA gave no answer within {} ms",
+                self.timeout.as_millis()
+            ))
+            .hint("allow longer with --timeout, or look for the cause with `ibwatch doctor`"),
+        }
+    }
+
+    /// The next message, or `None` at the end. `out` is flushed only before sleeping, which
+    /// prints a lone event at once and a burst in few writes.
+    pub(crate) fn next_message(&self, out: &mut Output) -> Result<Option<Message>> {
+        let mut next = self.wait(Some(Duration::ZERO));
+        while !matches!(next, Ok(Some(_))) {
+            out.flush()?;
+            next = match next {
+                Err(Error::Closed) => return Ok(None),
+                Err(error) => return Err(error.into()),
+                Ok(_) => self.wait(None),
+            };
+        }
+        Ok(next?)
+    }
+}
+
+impl Deref for Session {
+    type Target = Watcher;
+
+    fn deref(&self) -> &Watcher {
+        &self.watcher
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        shutdown::close(&self.watcher);
+        if let Some(recorder) = self.recorder.take() {
+            recorder.finish();
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        if matches!(error, Error::Closed) {
+            return Self::cannot_tell("stopped before there was an answer");
+        }
+        let exit = if error.is_usage() {
+            Exit::BadInput
+        } else {
+            Exit::CannotTell
+        };
+        Self {
+            hint: error.remedy(),
+            ..Self::new(exit, error)
+        }
+    }
+}
+
+impl From<&Diagnostic> for Failure {
+    fn from(diagnostic: &Diagnostic) -> Self {
+        Self {
+            hint: Some(diagnostic.remedy.clone()),
+            ..Self::cannot_tell(diagnostic)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{self, AssertUnwindSafe};
+    use std::sync::mpsc;
+
+    use ibwatch_client::{Interest, Kind};
+    use sa_core::wire::{InformInfo, Mad, Method};
+
+    use super::*;
+
+    #[test]
+    fn a_panic_unsubscribes_although_the_signal_thread_still_holds_the_watcher() {
+        let (tap, packets) = mpsc::sync_channel(1000);
+        let mut options = Options::default();
+        options.tap = Some(tap);
+        let plan = Plan {
+            options,
+            timeout: DEFAULT_TIMEOUT,
+            scenario: Some("quiet".into()),
+            recorder: None,
+        };
+        let shutdown = Shutdown::default();
+        let session = plan.open(&shutdown).unwrap();
+        session.register(Interest::trap(145)).unwrap();
+        while !matches!(session.wait(None).unwrap(), Some(Message::Event(event)) if matches!(event.kind, Kind::Subscribed { .. }))
+        {
+        }
+
+        let doomed = AssertUnwindSafe(move || panic!("a bug, with {:?} left", { session }.timeout));
+        assert!(panic::catch_unwind(doomed).is_err());
+        assert!(packets.try_iter().any(|packet| {
+            let Mad {
+                dialect,
+                header,
+                data,
+                ..
+            } = Mad::parse(&packet.mad).unwrap();
+            header.method() == Method::SET && !InformInfo::parse(dialect, data).unwrap().subscribe
+        }));
+    }
+}

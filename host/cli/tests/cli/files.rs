@@ -1,0 +1,155 @@
+//! The files that options name.
+
+use serde_json::json;
+
+use crate::{ABSENT, Scratch, ask, column, from_windows, run, start, text};
+
+const OPTIONS: [&str; 4] = [
+    "--targets-file",
+    "--node-name-map",
+    "--ibdiag-conf",
+    "--smkey-file",
+];
+
+#[test]
+fn a_targets_file_from_windows_adds_to_the_arguments() {
+    let scratch = Scratch::new();
+    let file = scratch.write(
+        "targets",
+        from_windows("# rack 1\nGPU002 mlx5_1 # top\n\n\tlid:0x1,0XDEADBEEF\n"),
+    );
+    let rows = ask(
+        &format!("reachable leaf01 --targets-file {file} --json --sim quiet"),
+        1,
+    )
+    .events();
+    assert_eq!(
+        column(&rows, "target"),
+        ["leaf01", "GPU002 mlx5_1", "lid:1", ABSENT]
+    );
+    assert_eq!(
+        column(&rows, "state"),
+        ["reachable", "reachable", "reachable", "unreachable"]
+    );
+}
+
+#[test]
+fn a_name_map_renames_nodes_and_its_names_are_targets() {
+    let leaf = &ask("nodes leaf01 --json --sim quiet", 0).events()[0];
+    let guid = text(&leaf["guid"]);
+    let scratch = Scratch::new();
+    let map = scratch.write(
+        "map",
+        from_windows(&format!(
+            "{}\t\"töp \x1b of rack\"\n{guid} second\n",
+            guid.to_uppercase()
+        )),
+    );
+    let rows = ask(
+        &format!("nodes TÖP --node-name-map {map} --json --sim quiet"),
+        0,
+    )
+    .events();
+    assert_eq!(column(&rows, "name"), [r"töp \x1b of rack"]);
+    assert_eq!(column(&rows, "guid"), [guid]);
+}
+
+#[test]
+fn ibdiag_conf_gives_defaults_that_options_override() {
+    let scratch = Scratch::new();
+    let conf = scratch.write(
+        "ibdiag.conf",
+        from_windows("# ours\nCA=sim1\nPort=1\ntimeout=50000\nsa_key=0x1\nMLX_EPI=false\n"),
+    );
+    let subscribed = |options| {
+        start(&format!(
+            "--ibdiag-conf {conf} --json --sim standby --trap 65,256 {options}"
+        ))
+        .expect_event("subscribed")
+    };
+    let by_default = subscribed("");
+    assert_eq!(
+        (text(&by_default["device"]), &by_default["traps"]),
+        ("sim1", &json!([65, 256]))
+    );
+    let overridden = subscribed("-C sim0 --smkey 0");
+    assert_eq!(
+        (text(&overridden["device"]), &overridden["traps"]),
+        ("sim0", &json!([65]))
+    );
+
+    let hasty = scratch.write("hasty.conf", "timeout=77");
+    assert!(
+        run(
+            &format!("reachable 0x1 --sim silent --ibdiag-conf {hasty}"),
+            3
+        )
+        .stderr()
+        .contains("within 77 ms")
+    );
+}
+
+#[test]
+fn a_key_file_unlocks_the_security_traps() {
+    let scratch = Scratch::new();
+    let key = scratch.write("key", from_windows("# the SA key\n0x0000000000000001\n"));
+    let mut watch = start(&format!("--json --sim quiet --trap 256 --smkey-file {key}"));
+    assert_eq!(watch.expect_event("subscribed")["traps"], json!([256]));
+}
+
+#[test]
+fn a_mistyped_key_is_not_repeated() {
+    let scratch = Scratch::new();
+    for option in [
+        "--smkey 0x5ec2e7g".into(),
+        "--smkey=0x5ec2e7g".into(),
+        format!("--smkey-file {}", scratch.write("a", "0x5ec2e7g")),
+        format!("--smkey-file {}", scratch.write("b", "0x1\n0x5ec2e7")),
+        format!("--ibdiag-conf {}", scratch.write("c", "sa_key=0x5ec2e7g")),
+        format!("--ibdiag-conf {}", scratch.write("d", "sa_key 0x5ec2e7")),
+    ] {
+        assert!(
+            !run(&format!("watch --sim quiet {option}"), 2)
+                .stderr()
+                .contains("5ec2e7")
+        );
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_by_file_and_number() {
+    let scratch = Scratch::new();
+    let file = scratch.write("list.txt", from_windows("# first\n\n0xnonsense\n"));
+    for option in OPTIONS {
+        assert!(
+            run(&format!("watch --sim quiet {option} {file}"), 2)
+                .stderr()
+                .contains("list.txt, line 3: ")
+        );
+    }
+}
+
+#[test]
+fn an_endless_or_missing_file_is_refused() {
+    for option in OPTIONS {
+        for (path, cause) in [
+            ("/dev/zero", "limit of 16 MiB"),
+            ("/nonexistent", "cannot read /nonexistent"),
+        ] {
+            assert!(
+                run(&format!("watch --sim quiet {option} {path}"), 2)
+                    .stderr()
+                    .contains(cause)
+            );
+        }
+    }
+}
+
+#[test]
+fn an_empty_targets_file_does_not_select_everything() {
+    assert!(
+        run("watch --sim quiet --targets-file /dev/null", 2)
+            .stderr()
+            .contains("holds no target")
+    );
+}
