@@ -57,6 +57,23 @@ impl Outbox {
         self.queue.pop_front()
     }
 
+    /// Takes over the news of the fabric that waits in `other`, so that ours cannot overtake it.
+    /// What concerns the other's own port stays there.
+    pub(crate) fn inherit(&mut self, other: &mut Self) {
+        let mut waiting = core::mem::take(&mut other.queue);
+        let overflow = other.overflow.take();
+        while let Some(event) = waiting.pop_front() {
+            match event.kind {
+                EventKind::LocalPort(_) | EventKind::Stalled(_) => other.push(event),
+                _ => self.push(event),
+            }
+        }
+        if let Some(Overflow { lost, gap }) = overflow {
+            let ours = self.overflow.get_or_insert_default();
+            (ours.lost, ours.gap) = (ours.lost + lost, ours.gap.or(gap));
+        }
+    }
+
     /// Ends an overflow, once the queue has drained.
     pub(crate) fn take_overflow(&mut self) -> Option<Overflow> {
         self.overflow.take_if(|_| self.queue.is_empty())

@@ -92,6 +92,7 @@ impl Srp {
         }
         if self.needs_scan && roster_is_settled && turn.due(self.next_scan_at) {
             (self.needs_scan, self.next_scan_at) = (false, turn.now + SCAN_PAUSE);
+            roster.begin_srp_scan();
             return transactions.start(turn.now, Owner::Srp, Request::DeviceManagers, 0);
         }
         if self.untold.is_some() {

@@ -15,6 +15,8 @@ const STRAY_LIFETIME: Duration = Duration::from_millis(600);
 /// A refusal can pass: OpenSM refuses a port that its sweep has not yet recorded.
 const FIRST_REFUSAL_PAUSE: Duration = Duration::from_millis(500);
 const MAX_REFUSAL_PAUSE: Duration = Duration::from_secs(60);
+/// With every topic refused we are deaf, so a change of heart must be noticed sooner.
+const MAX_DEAF_PAUSE: Duration = Duration::from_secs(8);
 /// After this many refusals in a row, waiting is unlikely to help.
 const FIRM_REFUSALS: u32 = 4;
 
@@ -35,6 +37,19 @@ struct Entry {
 }
 
 impl Entry {
+    fn new(now: Instant, topic: Topic) -> Self {
+        Self {
+            topic,
+            answer: None,
+            in_flight: None,
+            send_at: Some(now),
+            held: false,
+            stray_until: Instant::ZERO,
+            refusals: 0,
+            refusal_is_untold: false,
+        }
+    }
+
     fn abandon_request(&mut self, now: Instant) {
         if let Some(Request::Subscribe(_)) = self.in_flight.take() {
             self.held = true;
@@ -67,6 +82,7 @@ pub(crate) struct Subscriptions {
     /// Whether `Subscribed` is to be told once every topic is answered.
     is_untold: bool,
     has_untold_refusal: bool,
+    has_ever_subscribed: bool,
 }
 
 impl Subscriptions {
@@ -97,6 +113,19 @@ impl Subscriptions {
         self.is_untold = true;
     }
 
+    /// Cancels these topics once more. A former OpenSM master keeps its subscriptions, so
+    /// those that we cancelled with its successor revive when it returns.
+    pub(crate) fn cancel_again(&mut self, now: Instant, traps: &Traps) {
+        for topic in traps.topics().filter(|_| self.has_ever_subscribed) {
+            if self.entries.iter().all(|entry| entry.topic != topic) {
+                let _left_if_full = self.entries.push(Entry {
+                    held: true,
+                    ..Entry::new(now, topic)
+                });
+            }
+        }
+    }
+
     /// Repeats every confirmed Set. That repairs a loss, but does not reveal it.
     pub(crate) fn refresh(&mut self, now: Instant) {
         for entry in self
@@ -111,16 +140,7 @@ impl Subscriptions {
     pub(crate) fn advance(&mut self, turn: &mut Turn, transactions: &mut Transactions) {
         for topic in self.wanted.topics() {
             if self.entries.iter().all(|entry| entry.topic != topic) {
-                let _waits_if_full = self.entries.push(Entry {
-                    topic,
-                    answer: None,
-                    in_flight: None,
-                    send_at: Some(turn.now),
-                    held: false,
-                    stray_until: Instant::ZERO,
-                    refusals: 0,
-                    refusal_is_untold: false,
-                });
+                let _waits_if_full = self.entries.push(Entry::new(turn.now, topic));
             }
         }
         // Between named traps and the wildcard, the new subscription comes first: a moment
@@ -137,6 +157,7 @@ impl Subscriptions {
             };
             if entry.send_at.is_some_and(|at| turn.due(at)) {
                 entry.send(turn.now, request, transactions);
+                self.has_ever_subscribed = true;
             }
         }
     }
@@ -151,6 +172,10 @@ impl Subscriptions {
             .entries
             .iter()
             .position(|entry| entry.in_flight == Some(transaction.request))?;
+        let longest_pause = match self.accepted().next() {
+            Some(_) => MAX_REFUSAL_PAUSE,
+            None => MAX_DEAF_PAUSE,
+        };
         let entry = &mut self.entries[at];
         entry.in_flight = None;
         if let Request::Unsubscribe(_) = transaction.request {
@@ -172,11 +197,13 @@ impl Subscriptions {
             .map(|before| before == Status::OK);
         if status == Status::OK {
             (entry.held, entry.refusals, entry.refusal_is_untold) = (true, 0, false);
-            self.is_untold |= was_accepted == Some(false);
-            return (was_accepted == Some(false)).then_some(Change::Gained);
+            return (was_accepted == Some(false)).then(|| {
+                self.reopen_refusals(now);
+                Change::Gained
+            });
         }
 
-        entry.send_at = Some(now + backoff(FIRST_REFUSAL_PAUSE, entry.refusals, MAX_REFUSAL_PAUSE));
+        entry.send_at = Some(now + backoff(FIRST_REFUSAL_PAUSE, entry.refusals, longest_pause));
         entry.refusal_is_untold |= entry.refusals == 0;
         self.has_untold_refusal |= entry.refusal_is_untold;
         entry.refusals = entry.refusals.saturating_add(1);
@@ -189,6 +216,15 @@ impl Subscriptions {
             .iter()
             .all(|entry| entry.refusals >= FIRM_REFUSALS);
         (became_firm && all_are_firm).then_some(Change::Stalled(Stall::AllRefused(status)))
+    }
+
+    /// An SA that relents on one topic may on all. `Subscribed` waits to hear, and is told once.
+    fn reopen_refusals(&mut self, now: Instant) {
+        self.is_untold = true;
+        for entry in self.entries.iter_mut().filter(|entry| entry.refusals > 0) {
+            entry.answer = None;
+            entry.send_at = entry.in_flight.is_none().then_some(now);
+        }
     }
 
     /// The topics that the SA has confirmed since the last gap.

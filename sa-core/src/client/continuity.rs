@@ -118,6 +118,9 @@ impl<M: Memory> Client<M> {
             self.continuity
                 .go_blind(self.audit.last_clean().unwrap_or(now));
         }
+        if self.role == Role::Standby {
+            self.subscriptions.cancel_again(now, &self.traps);
+        }
         self.restart_machines(now);
         self.doubt_everything(now, cause);
     }

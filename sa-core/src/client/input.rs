@@ -349,7 +349,7 @@ impl<M: Memory> Client<M> {
                 }
             }
             Owner::Srp if end.is_err() && !is_empty => self.srp.handle_table_failure(now),
-            Owner::Srp => {}
+            Owner::Srp => self.roster.end_srp_scan(),
             Owner::Topology if end.is_err() && !is_empty => {
                 self.topology.handle_failure(now, table)
             }

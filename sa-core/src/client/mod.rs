@@ -296,6 +296,7 @@ impl<M: Memory> Client<M> {
         let continuity = other.continuity;
         other.stand_by(now);
         self.continuity = continuity;
+        self.outbox.inherit(&mut other.outbox);
         core::mem::swap(&mut self.roster, &mut other.roster);
         core::mem::swap(&mut self.topology, &mut other.topology);
         core::mem::swap(&mut self.groups, &mut other.groups);

@@ -279,8 +279,26 @@ impl<T: Table<Slot>> Roster<T> {
         if is_target && !self.slots[key].flags.contains(Flags::SRP) {
             self.slots.push(Queue::Srp, key);
         }
-        self.slots[key].flags.set(Flags::SRP, is_target);
+        self.slots[key]
+            .flags
+            .set(Flags::SRP | Flags::STILL_SRP, is_target);
         true
+    }
+
+    pub(crate) fn begin_srp_scan(&mut self) {
+        self.slots
+            .keys()
+            .for_each(|key| self.slots[key].flags.remove(Flags::STILL_SRP));
+    }
+
+    /// Forgets the targets that stopped serving unheard, so that they are told when they start again.
+    pub(crate) fn end_srp_scan(&mut self) {
+        for key in self.slots.keys() {
+            let slot = &mut self.slots[key];
+            if !slot.flags.contains(Flags::STILL_SRP) && !slot.is_queued(Queue::Srp) {
+                slot.flags.remove(Flags::SRP);
+            }
+        }
     }
 
     /// Forgets which ports are SRP targets, so that all of them are found again.

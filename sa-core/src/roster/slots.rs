@@ -71,6 +71,8 @@ bitflags::bitflags! {
         const SRP = 1 << 10;
         /// It has stayed silent, though up, since it last came up.
         const MUTE = 1 << 11;
+        /// It is an SRP target by the latest scan, or by a trap since that began.
+        const STILL_SRP = 1 << 12;
     }
 }
 
@@ -125,6 +127,10 @@ impl Slot {
         node_guid: Guid(0),
         name: Description::EMPTY,
     };
+
+    pub(super) fn is_queued(&self, queue: Queue) -> bool {
+        self.queued & 1 << queue as usize != 0
+    }
 
     pub(crate) fn guid(&self) -> Guid {
         self.guid
@@ -281,7 +287,7 @@ impl<T: Table<Slot>> Slots<T> {
     /// Puts a slot at the back of a queue, unless it is in that queue already.
     pub(super) fn push(&mut self, queue: Queue, key: Key) {
         let q = queue as usize;
-        if self[key].queued & 1 << q != 0 {
+        if self[key].is_queued(queue) {
             return;
         }
         self[key].queued |= 1 << q;

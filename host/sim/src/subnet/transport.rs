@@ -206,7 +206,7 @@ impl Subnet {
     }
 
     pub(super) fn arrive_at_manager(&mut self, from: Peer, to: NodeId, mad: &[u8]) {
-        if self.nodes.connected(from.node, to) {
+        if self.nodes[to].active && self.nodes.connected(from.node, to) {
             self.serve(from, to, mad);
         }
     }
