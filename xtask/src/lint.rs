@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use crate::setup;
 use crate::shell::{self, cargo};
+use crate::{fuzz, setup};
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     shell::no_arguments(arguments)?;
@@ -16,5 +16,6 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         "--",
         "--deny=warnings",
     ]))?;
+    fuzz::lint()?;
     shell::run(cargo(&["doc", "--workspace", "--no-deps"]).env("RUSTDOCFLAGS", "--deny=warnings"))
 }

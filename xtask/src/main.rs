@@ -2,9 +2,11 @@
 
 mod bench;
 mod demo;
+mod fuzz;
 mod lint;
 mod setup;
 mod shell;
+mod simulate;
 mod test;
 
 use std::env;
@@ -40,6 +42,16 @@ const TASKS: &[Task] = &[
         run: bench::run,
     },
     Task {
+        name: "simulate",
+        about: "Run 100,000 seeded fault schedules, or those of SEED or FIRST..END",
+        run: simulate::run,
+    },
+    Task {
+        name: "fuzz",
+        about: "Fuzz the core: each fuzzer or those named, for ten minutes or SECONDS",
+        run: fuzz::run,
+    },
+    Task {
         name: "setup",
         about: "Install missing libraries and tools, and never a service",
         run: setup::run,
@@ -49,7 +61,7 @@ const TASKS: &[Task] = &[
 fn usage() -> String {
     let tasks = TASKS
         .iter()
-        .map(|task| format!("\n  {:7}{}", task.name, task.about));
+        .map(|task| format!("\n  {:10}{}", task.name, task.about));
     format!("Usage: cargo xtask TASK\n{}", tasks.collect::<String>())
 }
 

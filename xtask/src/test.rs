@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::setup;
 use crate::shell::{self, cargo};
+use crate::{fuzz, setup};
 
 type Suite = (&'static str, fn() -> Result<()>);
 
@@ -13,7 +13,7 @@ type Suite = (&'static str, fn() -> Result<()>);
 const QUICK: &[Suite] = &[("tests", tests)];
 
 /// What `--all` adds.
-const SLOW: &[Suite] = &[("slow tests", slow_tests)];
+const SLOW: &[Suite] = &[("slow tests", slow_tests), ("fuzzers", fuzz::briefly)];
 
 fn tests() -> Result<()> {
     shell::run(&mut cargo(&["test", "--workspace", "--no-fail-fast"]))

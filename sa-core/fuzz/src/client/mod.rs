@@ -1,0 +1,244 @@
+//! The whole client, on a simulated fabric whose datagrams may be damaged.
+//!
+//! The input is a series of moves: by the fabric, by the network and by the client's caller.
+//! Whatever they were, the client must not panic or spin, must find the truth once they are
+//! over, and must leave in time.
+
+mod world;
+
+use std::time::Duration;
+
+use ibwatch_sim::{Action, Faults};
+use sa_core::driver::Signal;
+use sa_core::event::{Capabilities, LocalChange, State};
+use sa_core::filter::{Filter, Interest};
+use sa_core::id::{Description, Gid, Guid, Lid, Pkey};
+use sa_core::limits::SHUTDOWN_TIME;
+use sa_core::port::PortState;
+use sa_core::traps::{Topic, Traps};
+use sa_core::wire::Status;
+use sa_core::{Destination, Probing};
+
+use self::world::World;
+use crate::Choices;
+
+const ALIAS: Guid = Guid(0xa11a5);
+const TRAPS: [u16; 14] = [
+    64, 65, 66, 67, 68, 128, 129, 144, 145, 256, 257, 258, 259, 2048,
+];
+
+/// Plays `input`.
+pub fn run(input: &[u8]) {
+    datagrams(input);
+}
+
+/// Plays `input`, and returns the datagrams that the SA sent.
+pub(crate) fn datagrams(input: &[u8]) -> Vec<Vec<u8>> {
+    let choices = &mut Choices(input);
+    let mut world = World::new(choices);
+    while !choices.is_empty() {
+        match choices.byte() % 8 {
+            0 | 1 => world.wait(span(choices)),
+            2 | 3 => {
+                let action = fabric_move(&world, choices);
+                // Some name a cable that the node does not have.
+                world.fabric.apply(action).ok();
+            }
+            4 => sm_move(&world, choices),
+            5 => world.meddle(choices),
+            _ => caller_move(&mut world, choices),
+        }
+    }
+    recovers(&mut world);
+    leaves(&mut world);
+    world.received()
+}
+
+/// Short runs of random moves, from which the fuzzer soon breeds better ones.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let seed = |nth: u8| {
+        let mut input = vec![nth; 20 + 4 * usize::from(nth)];
+        fastrand::Rng::with_seed(nth.into()).fill(&mut input[1..]);
+        input
+    };
+    (0..32).map(seed).collect()
+}
+
+fn span(choices: &mut Choices<'_>) -> Duration {
+    let micros = [
+        0, 25, 50, 100, 1000, 30_000, 250_000, 1_000_000, 2_500_000, 6_000_000,
+    ];
+    Duration::from_micros(choices.one_of(&micros))
+}
+
+/// Some of these can be read both ways on Omni-Path.
+fn group(choices: &mut Choices<'_>) -> Gid {
+    let halves = [
+        (0xff12, 1),
+        (0xff12, 0x15ff),
+        (0xff15, 0x12ff),
+        (0xff12, 0x12ff),
+    ];
+    let (high, low) = choices.one_of(&halves);
+    Gid::new(high << 48, Guid(low))
+}
+
+fn fabric_move(world: &World, choices: &mut Choices<'_>) -> Action {
+    let node = choices.one_of(&world.guids);
+    let tables: [&[u16]; 4] = [&[0xffff], &[0x7fff], &[0x8001, 0, 0x7fff], &[0x8001]];
+    let bytes = |choices: &mut Choices<'_>| {
+        (0..choices.byte() % 16)
+            .map(|_| choices.byte())
+            .collect::<Vec<_>>()
+    };
+    match choices.byte() % 16 {
+        0 | 1 => Action::Kill(node),
+        2 | 3 => Action::Revive(node),
+        4 => Action::Unplug(node, 1 + choices.byte() % 6),
+        5 => Action::Plug(node, 1 + choices.byte() % 6),
+        6 => Action::Rename(node, Description::new(&bytes(choices))),
+        7 => Action::SetCapabilities(
+            node,
+            Capabilities::from_bits_retain(u32::from(choices.byte()) << 19),
+        ),
+        8 => Action::SetPartitions(
+            node,
+            choices.one_of(&tables).iter().copied().map(Pkey).collect(),
+        ),
+        9 => Action::ChangeLid(node),
+        10 if choices.flag() => Action::AddAlias(node, ALIAS),
+        10 => Action::RemoveAlias(node, ALIAS),
+        // Only the SM tells of ports and groups.
+        11 => Action::Trap(node, choices.one_of(&TRAPS[4..]), bytes(choices)),
+        12 => Action::VendorNotice(node, bytes(choices)),
+        13 => Action::CreateGroupOf(group(choices), node),
+        14 => Action::DeleteGroup(group(choices)),
+        _ => Action::QpError(node),
+    }
+}
+
+fn sm_move(world: &World, choices: &mut Choices<'_>) {
+    let action = match choices.byte() % 10 {
+        0 => Action::RestartSm(span(choices)),
+        1 => Action::RestartSmWithDatabase(span(choices)),
+        2 => Action::FailOver(span(choices)),
+        3 => Action::HandOver,
+        4 => Action::PauseSm,
+        5 => Action::ResumeSm,
+        6 => Action::ForgetSubscriptions,
+        _ => {
+            let mut faults = Faults::default();
+            let bits = choices.byte();
+            let chance = |bit: u8| f64::from(bits >> bit & 1) * 0.4;
+            (faults.loss, faults.duplicate, faults.reorder) = (chance(0), chance(1), chance(2));
+            (faults.busy, faults.cut_table) = (chance(3), chance(4));
+            faults.refuse = (bits >> 5 == 7).then_some(Status::DENIED);
+            (faults.delay, faults.reorder_delay) = (span(choices) / 4, span(choices) / 2);
+            Action::SetFaults(faults)
+        }
+    };
+    world.apply(action);
+}
+
+fn caller_move(world: &mut World, choices: &mut Choices<'_>) {
+    let (now, guids) = (world.now, &world.guids);
+    let [first, second] = &mut world.seats;
+    let (seat, other) = if choices.byte() < 224 {
+        (first, second)
+    } else {
+        (second, first)
+    };
+    let client = &mut seat.client;
+    match choices.byte() % 10 {
+        0 => {
+            let bits = u16::from_be_bytes([choices.byte(), choices.byte()]);
+            let topics = TRAPS
+                .map(Topic::Trap)
+                .into_iter()
+                .chain([Topic::Vendor, Topic::AllTraps]);
+            let chosen = (0..).zip(topics).filter(|(bit, _)| bits >> bit & 1 != 0);
+            client.set_traps(
+                now,
+                &Traps::from_topics(chosen.map(|(_, topic)| topic)).unwrap(),
+            );
+        }
+        1 | 2 => {
+            let interest = Interest::from_bits_truncate(choices.byte().into());
+            let known = [&guids[..], &[ALIAS]].concat();
+            let ports: Vec<_> = (0..choices.byte() % 6)
+                .map(|_| choices.one_of(&known))
+                .collect();
+            let groups: Vec<_> = (0..choices.byte() % 3).map(|_| group(choices)).collect();
+            // A small roster refuses a long list.
+            client
+                .set_filter(now, &Filter::new(interest, &ports, &groups))
+                .ok();
+        }
+        3 => {
+            let to = [
+                Destination::Guid(choices.one_of(guids)),
+                Destination::Lid(Lid(choices.byte().into())),
+            ];
+            let pkey = choices.one_of(&[None, Some(Pkey(1))]);
+            client
+                .ask_path(now, choices.one_of(&to), pkey, span(choices))
+                .ok();
+        }
+        4 => client.take_over(now, &mut other.client),
+        5 if choices.flag() => client.stand_by(now),
+        5 => client.resume(now),
+        6 => seat.reader.is_blocked ^= true,
+        7 => {
+            let mut probing = Probing::default();
+            (probing.early_warning, probing.only_listed) = (choices.flag(), choices.flag());
+            probing.heartbeat = choices.flag().then(|| span(choices));
+            client.set_probing(now, probing);
+        }
+        8 => client.handle_signal(now, Signal::Port(LocalChange::Fatal), &PortState::default()),
+        _ => {
+            let port = client.local_port().clone();
+            client.handle_signal(now, Signal::Overrun, &port);
+        }
+    }
+}
+
+/// Repairs everything but the last host, and expects the first client to find that out.
+fn recovers(world: &mut World) {
+    world.stop_meddling();
+    world.apply(Action::SetFaults(Faults::default()));
+    for &node in &world.guids {
+        world.apply(Action::Revive(node));
+        world.apply(Action::SetPartitions(node, vec![Pkey::DEFAULT]));
+        for port in 1..=6 {
+            world.fabric.apply(Action::Plug(node, port)).ok();
+        }
+    }
+    world.apply(Action::Kill(world.victim));
+    world.apply(Action::StartSm);
+    let (now, client) = (world.now, &mut world.seats[0].client);
+    client.set_probing(now, Probing::default());
+    client.set_filter(now, &Filter::EVERYTHING).unwrap();
+    client.resume(now);
+    world.wait(Duration::from_secs(5) + world::RECONCILE_EVERY + Duration::from_secs(15));
+
+    let client = &world.seats[0].client;
+    assert!(client.is_synced(), "{client:?}");
+    for port in world.fabric.ports() {
+        match client.port(port.guid) {
+            Some((_, state)) => assert_eq!(state == State::Up, port.up, "{port:?}"),
+            None => assert!(!port.up || world.is_cramped, "{port:?} is missing"),
+        }
+    }
+}
+
+fn leaves(world: &mut World) {
+    let now = world.now;
+    world
+        .seats
+        .iter_mut()
+        .for_each(|seat| seat.client.shut_down(now));
+    world.wait(SHUTDOWN_TIME);
+    for seat in &world.seats {
+        assert!(seat.client.is_closed() && !seat.client.holds_subscriptions());
+    }
+}

@@ -1,0 +1,97 @@
+//! Coverage-guided fuzzing of sa-core, with libFuzzer on stable Rust.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+
+use crate::setup;
+use crate::shell::{self, cargo};
+
+/// The fuzzers are a workspace of their own, because only they link libFuzzer.
+const MANIFEST: &str = "--manifest-path=sa-core/fuzz/Cargo.toml";
+const TARGET_DIR: &str = "target/fuzz";
+
+/// Each fuzzer, and the longest input worth giving it.
+const FUZZERS: &[(&str, u32)] = &[("wire", 2100), ("rmpp", 512), ("client", 512)];
+
+/// The instrumentation that libFuzzer needs. The core has no `unsafe`, so no sanitizer is.
+const RUSTFLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module \
+    -Cllvm-args=-sanitizer-coverage-level=4 \
+    -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \
+    -Cllvm-args=-sanitizer-coverage-pc-table \
+    -Cllvm-args=-sanitizer-coverage-trace-compares";
+
+const USAGE: &str = "usage: cargo xtask fuzz [wire|rmpp|client]... [SECONDS]";
+
+pub(crate) fn run(arguments: &[String]) -> Result<()> {
+    let (mut chosen, mut seconds) = (Vec::new(), 600);
+    for argument in arguments {
+        match (
+            FUZZERS.iter().find(|(name, _)| name == argument),
+            argument.parse(),
+        ) {
+            (Some(fuzzer), _) => chosen.push(*fuzzer),
+            (None, Ok(number @ 1..)) => seconds = number,
+            (None, _) => bail!("`{argument}` is neither a fuzzer nor a number of seconds\n{USAGE}"),
+        }
+    }
+    fuzz(if chosen.is_empty() { FUZZERS } else { &chosen }, seconds)
+}
+
+/// Enough to show that every fuzzer builds and runs, and to catch a shallow bug.
+pub(crate) fn briefly() -> Result<()> {
+    fuzz(FUZZERS, 15)
+}
+
+pub(crate) fn lint() -> Result<()> {
+    shell::run(&mut cargo(&["fmt", MANIFEST, "--check"]))?;
+    shell::run(in_workspace("clippy").args(["--no-default-features", "--", "--deny=warnings"]))
+}
+
+fn in_workspace(verb: &str) -> Command {
+    cargo(&[verb, MANIFEST, "--target-dir", TARGET_DIR])
+}
+
+fn fuzz(fuzzers: &[(&str, u32)], seconds: u32) -> Result<()> {
+    setup::install(&["g++"])?;
+    // Naming the target keeps the instrumentation out of build scripts.
+    let host = shell::output(Command::new("rustc").args(["--print", "host-tuple"]))?;
+    let mut build = in_workspace("build");
+    shell::run(
+        build
+            .args(["--release", "--target", host.trim()])
+            .env("RUSTFLAGS", RUSTFLAGS),
+    )?;
+
+    let work = shell::root().join(TARGET_DIR);
+    let programs = work.join(host.trim()).join("release");
+    shell::run(Command::new(programs.join("seeds")).arg(work.join("corpus")))?;
+    for &(name, max_len) in fuzzers {
+        run_one(&programs.join(name), &work, name, max_len, seconds)?;
+    }
+    Ok(())
+}
+
+fn run_one(program: &Path, work: &Path, name: &str, max_len: u32, seconds: u32) -> Result<()> {
+    let findings = work.join("findings");
+    fs::create_dir_all(&findings)
+        .with_context(|| format!("cannot create {}", findings.display()))?;
+    let mut fuzzer = Command::new(program);
+    fuzzer
+        .args([
+            "-verbosity=0",
+            "-print_funcs=0",
+            "-print_final_stats=1",
+            "-timeout=60",
+        ])
+        .arg(format!("-max_total_time={seconds}"))
+        .arg(format!("-max_len={max_len}"))
+        .arg(format!("-artifact_prefix={}/{name}-", findings.display()))
+        .arg(work.join("corpus").join(name));
+    shell::run(&mut fuzzer).with_context(|| {
+        let (findings, program) = (findings.display(), program.display());
+        format!("the input is in {findings}; repeat it with `{program} FILE`")
+    })
+}
