@@ -1,0 +1,8 @@
+//! Real libibverbs and a real kernel, with a small SA of our own behind the kernel's MAD layer.
+
+mod device;
+mod executable;
+mod link;
+mod sa;
+#[allow(unsafe_code)]
+mod umad;
