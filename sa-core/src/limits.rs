@@ -9,8 +9,8 @@ pub const REQUESTS_PER_SECOND: u32 = 400;
 
 /// The longest time between two checks that the SA is alive and holds our subscriptions.
 pub const AUDIT_INTERVAL: Duration = Duration::from_secs(5);
-/// The longest that leaving takes.
-pub const SHUTDOWN_TIME: Duration = Duration::from_secs(2);
+/// The longest that leaving takes. It lets a process be gone within 2 s.
+pub const SHUTDOWN_TIME: Duration = Duration::from_millis(1800);
 
 /// The most ports that a roster holds: a full subnet of 49,151, and some that have gone.
 pub const MAX_PORTS: usize = 65_535;
