@@ -1,6 +1,7 @@
 //! Events in an operator's words.
 
 use std::fmt::Display;
+use std::{env, fs};
 
 use ibwatch_client::event::{FoundBy, GapCause, KeyViolation, LocalChange, UnknownCause};
 use ibwatch_client::{Event, Kind, Peer, State};
@@ -11,6 +12,14 @@ use crate::failure::Result;
 use crate::output::{Output, Tone};
 
 const ALL_TRAPS: u16 = 0xffff;
+
+/// The system's time zone. `TimeZone::system` lists every zone there is, which would hold up
+/// the first line, so it is the last resort.
+pub(crate) fn local_zone() -> TimeZone {
+    let usual = || TimeZone::tzif("local", &fs::read("/etc/localtime").ok()?).ok();
+    let zone = env::var_os("TZ").is_none().then(usual).flatten();
+    zone.unwrap_or_else(TimeZone::system)
+}
 
 /// Prints an event as one line of text.
 pub(crate) fn print_event(out: &mut Output, zone: &TimeZone, event: &Event) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anstyle::{AnsiColor, Style};
+use anstyle::AnsiColor;
 use sa_core::id::Escaped;
 
 /// The exit statuses, on which scripts rely.
@@ -29,6 +29,8 @@ impl From<Exit> for ExitCode {
 pub(crate) struct Failure {
     pub(crate) exit: Exit,
     pub(crate) message: String,
+    /// Lines that follow the message.
+    pub(crate) list: Vec<String>,
     pub(crate) hint: Option<String>,
 }
 
@@ -39,7 +41,18 @@ impl Failure {
         Self {
             exit,
             message: message.to_string(),
+            list: Vec::new(),
             hint: None,
+        }
+    }
+
+    /// For a message whose line breaks are its own, and not those of something that it quotes.
+    pub(crate) fn listing(exit: Exit, text: &str) -> Self {
+        let mut lines = text.lines();
+        let failure = Self::new(exit, lines.next().unwrap_or_default());
+        Self {
+            list: lines.map(String::from).collect(),
+            ..failure
         }
     }
 
@@ -68,34 +81,43 @@ impl Failure {
 
     /// Prints it as an error, and gives its status.
     pub(crate) fn report(&self) -> Exit {
-        diagnose("error", AnsiColor::Red, &self.message, self.hint.as_deref());
+        self.print("error", AnsiColor::Red);
         self.exit
     }
 
     /// Prints it as something that the command outlives.
     pub(crate) fn warn(&self) {
-        diagnose(
-            "warning",
-            AnsiColor::Yellow,
-            &self.message,
-            self.hint.as_deref(),
+        self.print("warning", AnsiColor::Yellow);
+    }
+
+    fn print(&self, label: &str, colour: AnsiColor) {
+        let mut text = labelled(label, colour, &self.message);
+        text.extend(self.list.iter().map(|item| line(item)));
+        text.extend(
+            self.hint
+                .iter()
+                .map(|hint| labelled("hint", AnsiColor::Cyan, hint)),
         );
+        write_stderr(&text);
     }
 }
 
 /// Tells the user something on standard error.
 pub(crate) fn note(message: impl Display) {
-    diagnose("note", AnsiColor::Cyan, &message.to_string(), None);
+    write_stderr(&labelled("note", AnsiColor::Cyan, &message.to_string()));
 }
 
-fn diagnose(label: &str, colour: AnsiColor, message: &str, hint: Option<&str>) {
-    // Messages quote arguments, files and the fabric, so all of it is escaped here.
-    let line = |label, colour: AnsiColor, text: &str| {
-        let style = Style::new().bold().fg_color(Some(colour.into()));
-        format!("{style}{label}:{style:#} {}\n", Escaped(text.as_bytes()))
-    };
-    let mut text = line(label, colour, message);
-    text.extend(hint.map(|hint| line("hint", AnsiColor::Cyan, hint)));
+fn labelled(label: &str, colour: AnsiColor, text: &str) -> String {
+    let style = colour.on_default().bold();
+    format!("{style}{label}:{style:#} {}", line(text))
+}
+
+/// Messages quote arguments, files and the fabric, so all of them are escaped here.
+fn line(text: &str) -> String {
+    format!("{}\n", Escaped(text.as_bytes()))
+}
+
+fn write_stderr(text: &str) {
     // There is nowhere left to say that standard error has failed.
     let _: io::Result<()> = anstream::stderr().write_all(text.as_bytes());
 }

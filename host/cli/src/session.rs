@@ -148,8 +148,10 @@ impl Drop for Session {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        if matches!(error, Error::Closed) {
-            return Self::cannot_tell("stopped before there was an answer");
+        match &error {
+            Error::Closed => return Self::cannot_tell("stopped before there was an answer"),
+            Error::UnknownScenario(_) => return Self::listing(Exit::BadInput, &error.to_string()),
+            _ => {}
         }
         let exit = if error.is_usage() {
             Exit::BadInput

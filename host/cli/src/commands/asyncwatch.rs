@@ -55,6 +55,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     if args.fabric.sim.is_none() {
         let events = AsyncEvents::open(plan.options.device.as_deref()).map_err(failure)?;
         plan.options.device = Some(events.device().to_owned());
+        note(format_args!("watching {}", events.device()));
         device = Some(events);
     }
     let session = (interest.is_some() || device.is_none())

@@ -10,7 +10,14 @@ mod reachable;
 mod wait;
 pub(crate) mod watch;
 
+use std::fmt::Display;
+
+use ibwatch_client::Target;
+use serde::Serialize;
+
 use crate::failure::{Exit, Result};
+use crate::output::{Output, Tone};
+use crate::session::Session;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -48,4 +55,32 @@ impl Command {
             Self::Asyncwatch(args) => asyncwatch::run(args),
         }
     }
+}
+
+/// Prints the answer for each target of a question.
+fn print_states<S: Copy + Display + Serialize>(
+    session: &Session,
+    json: bool,
+    targets: &[Target],
+    states: &[S],
+    tone_of: fn(S) -> Tone,
+) -> Result<()> {
+    #[derive(Serialize)]
+    struct Row<S> {
+        target: String,
+        state: S,
+    }
+
+    let mut out = Output::new();
+    for (target, &state) in targets.iter().map(Target::to_string).zip(states) {
+        if json {
+            out.json_row(&Row { target, state }, session.simulated)?;
+        } else {
+            out.line(format_args!(
+                "{target}: {}",
+                out.paint(tone_of(state), state)
+            ))?;
+        }
+    }
+    out.flush()
 }

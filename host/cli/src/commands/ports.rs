@@ -98,7 +98,7 @@ fn row(port: &LocalPort) -> (Tone, Row) {
         .is_none_or(|state| state.link != LinkState::Active);
     let (tone, role, reason, trouble) = match &port.role {
         Role::Watching if port.stall.is_none() => {
-            (Tone::Good, "used", "it watches its subnet", None)
+            (Tone::Good, "used", "chosen to watch its subnet", None)
         }
         Role::Watching => (Tone::Doubtful, "used", "", port.stall.as_ref()),
         Role::Standby => (

@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use ibwatch_client::{Pkey, Reachability, Target};
-use serde::Serialize;
 
+use super::print_states;
 use crate::args::{FabricArgs, TargetArgs};
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{Output, Tone};
+use crate::output::Tone;
 use crate::session::Session;
 use crate::shutdown::{Purpose, Shutdown};
 
@@ -25,12 +25,6 @@ pub(crate) struct Args {
     fabric: FabricArgs,
 }
 
-#[derive(Serialize)]
-struct Row {
-    target: String,
-    state: Reachability,
-}
-
 pub(super) fn run(args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let targets = args.targets.load_ports()?;
@@ -39,26 +33,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let answers = session.reachable_all(&targets, args.pkey, session.timeout)?;
     let timed_out = start.elapsed() >= session.timeout;
 
-    let mut out = Output::new();
-    for (target, &state) in targets.iter().zip(&answers) {
-        if args.json {
-            out.json_row(
-                &Row {
-                    target: target.to_string(),
-                    state,
-                },
-                session.simulated,
-            )?;
-        } else {
-            let tone = match state {
-                Reachability::Reachable => Tone::Good,
-                Reachability::Unreachable => Tone::Bad,
-                Reachability::Unknown => Tone::Doubtful,
-            };
-            out.line(format_args!("{target}: {}", out.paint(tone, state)))?;
-        }
-    }
-    out.flush()?;
+    print_states(&session, args.json, &targets, &answers, tone_of)?;
 
     // Doubt outranks a no, so that status 1 never stands for a port that may be alive.
     match answers
@@ -72,6 +47,14 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         }),
         None if answers.contains(&Reachability::Unreachable) => Ok(Exit::No),
         None => Ok(Exit::Success),
+    }
+}
+
+fn tone_of(state: Reachability) -> Tone {
+    match state {
+        Reachability::Reachable => Tone::Good,
+        Reachability::Unreachable => Tone::Bad,
+        Reachability::Unknown => Tone::Doubtful,
     }
 }
 

@@ -3,12 +3,11 @@
 use std::time::{Duration, Instant};
 
 use ibwatch_client::{Interest, Kind, Message, State, Target};
-use serde::Serialize;
 
+use super::print_states;
 use crate::args::{FabricArgs, TargetArgs, duration};
 use crate::describe::tone_of;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::Output;
 use crate::session::Session;
 use crate::shutdown::{Purpose, Shutdown};
 
@@ -33,12 +32,6 @@ pub(crate) struct Args {
     fabric: FabricArgs,
 }
 
-#[derive(Serialize)]
-struct Row {
-    target: String,
-    state: State,
-}
-
 pub(super) fn run(args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let wanted = if args.up { State::Up } else { State::Down };
@@ -49,24 +42,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let first_answer = args.fabric.timeout.map(|_| session.timeout);
     let states = await_states(&session, &targets, wanted, args.limit, first_answer)?;
 
-    let mut out = Output::new();
-    for (target, &state) in targets.iter().zip(&states) {
-        if args.json {
-            out.json_row(
-                &Row {
-                    target: target.to_string(),
-                    state,
-                },
-                session.simulated,
-            )?;
-        } else {
-            out.line(format_args!(
-                "{target}: {}",
-                out.paint(tone_of(state), state)
-            ))?;
-        }
-    }
-    out.flush()?;
+    print_states(&session, args.json, &targets, &states, tone_of)?;
     match states.iter().position(|&state| state == State::Unknown) {
         Some(at) => Err(why_unknown(&session, &targets[at])),
         None if states.iter().all(|&state| state == wanted) => Ok(Exit::Success),

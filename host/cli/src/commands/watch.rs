@@ -4,10 +4,9 @@ use std::cell::LazyCell;
 use std::time::Duration;
 
 use ibwatch_client::{Error, Interest, Kind, Message, State, Target};
-use jiff::tz::TimeZone;
 
 use crate::args::{FabricArgs, TargetArgs, TrapArgs, period};
-use crate::describe::print_event;
+use crate::describe::{local_zone, print_event};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::Output;
 use crate::session::{Plan, Session};
@@ -59,7 +58,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
 
 fn print_events(session: &Session, mut unchecked: Vec<Target>, json: bool) -> Result<()> {
     let mut out = Output::new();
-    let zone = LazyCell::new(TimeZone::system);
+    let zone = LazyCell::new(local_zone);
     while let Some(message) = session.next_message(&mut out)? {
         match message {
             Message::Event(event) => {

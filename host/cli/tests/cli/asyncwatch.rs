@@ -1,8 +1,9 @@
 //! `asyncwatch`, in every form that Solaris's tool had.
 
 use ibwatch_client::Gid;
+use ibwatch_lab::{Device, Machine, Port, Process, Wire, event};
 
-use crate::{adapters, on_both_fabrics, run, start, text};
+use crate::{IBWATCH, adapters, on_both_fabrics, run, start, text};
 
 const GROUP: &str = "0xff12:401b:ffff::f01:203";
 const OTHER_GROUP: &str = "0xff12:4001:ffff::c:2238";
@@ -84,6 +85,23 @@ fn a_port_that_comes_up_is_a_local_event() {
         "Event: IBV_EVENT_PORT_ACTIVE (9), port 1"
     );
     assert!(watch.terminate().success());
+}
+
+#[test]
+fn a_devices_own_events_need_no_privilege() {
+    let ports = [1, 2].map(|guid| Port::new(Wire::None, guid));
+    let machine = Machine::new([Device::new("mlx5_0", ports)]);
+    machine.configure(|config| config.unprivileged = true);
+    let mut watch = Process::spawn(machine.command(IBWATCH).arg("asyncwatch"));
+    watch.expect_stderr("mlx5_0");
+    machine.raise("mlx5_0", 2, event::PORT_ERR);
+    watch.expect_line("PORT_ERR");
+    machine.remove_device("mlx5_0");
+    assert_eq!(watch.wait().code(), Some(3));
+    assert_eq!(
+        watch.stdout(),
+        "Event: IBV_EVENT_PORT_ERR (10), port 2\nEvent: IBV_EVENT_DEVICE_FATAL (8)\n"
+    );
 }
 
 #[test]

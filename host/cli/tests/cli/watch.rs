@@ -52,7 +52,15 @@ fn the_demo_tells_its_story_and_ends_by_itself() {
 }
 
 #[test]
-fn a_terminal_gets_colour() {
+fn text_is_in_local_time() {
+    let mut watch = Process::spawn(ibwatch("--sim quiet").env("TZ", "EAST-9"));
+    let line = watch.expect_line("subscribed");
+    let printed: jiff::Timestamp = format!("{}+09", &line[..23]).parse().unwrap();
+    assert_eq!(jiff::Timestamp::now().duration_since(printed).as_hours(), 0);
+}
+
+#[test]
+fn forced_colour_marks_the_kind_of_event() {
     let mut watch = Process::spawn(
         ibwatch("--sim quiet")
             .env_remove("NO_COLOR")
