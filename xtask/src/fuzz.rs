@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::setup;
 use crate::shell::{self, cargo};
@@ -67,7 +67,6 @@ fn fuzz(fuzzers: &[(&str, u32)], seconds: u32) -> Result<()> {
 
     let work = shell::root().join(TARGET_DIR);
     let programs = work.join(host.trim()).join("release");
-    shell::run(Command::new(programs.join("seeds")).arg(work.join("corpus")))?;
     for &(name, max_len) in fuzzers {
         run_one(&programs.join(name), &work, name, max_len, seconds)?;
     }
@@ -75,9 +74,11 @@ fn fuzz(fuzzers: &[(&str, u32)], seconds: u32) -> Result<()> {
 }
 
 fn run_one(program: &Path, work: &Path, name: &str, max_len: u32, seconds: u32) -> Result<()> {
-    let findings = work.join("findings");
-    fs::create_dir_all(&findings)
-        .with_context(|| format!("cannot create {}", findings.display()))?;
+    let (corpus, findings) = (work.join("corpus").join(name), work.join("findings"));
+    for folder in [&corpus, &findings] {
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+    }
     let mut fuzzer = Command::new(program);
     fuzzer
         .args([
@@ -89,9 +90,22 @@ fn run_one(program: &Path, work: &Path, name: &str, max_len: u32, seconds: u32) 
         .arg(format!("-max_total_time={seconds}"))
         .arg(format!("-max_len={max_len}"))
         .arg(format!("-artifact_prefix={}/{name}-", findings.display()))
-        .arg(work.join("corpus").join(name));
-    shell::run(&mut fuzzer).with_context(|| {
-        let (findings, program) = (findings.display(), program.display());
-        format!("the input is in {findings}; repeat it with `{program} FILE`")
-    })
+        .arg(&corpus)
+        .env("FUZZ_CORPUS", &corpus);
+    eprintln!("Fuzzing {name} for {seconds} s");
+    let output = fuzzer
+        .output()
+        .with_context(|| format!("cannot run {}", program.display()))?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "{log}\nthe {name} fuzzer found a fault; the input is in {}, and `{} FILE` repeats it",
+        findings.display(),
+        program.display()
+    );
+    // The rest of a clean run's log is a long dictionary that is of no use here.
+    log.lines()
+        .filter_map(|line| line.strip_prefix("stat::"))
+        .for_each(|stat| eprintln!("  {stat}"));
+    Ok(())
 }

@@ -5,9 +5,24 @@ pub mod client;
 pub mod rmpp;
 pub mod wire;
 
+use std::path::Path;
+use std::{env, fs};
+
 use sa_core::wire::Dialect;
 
 const DIALECTS: [Dialect; 2] = [Dialect::InfiniBand, Dialect::OmniPath];
+
+/// Writes a fuzzer's first inputs into the folder that `FUZZ_CORPUS` names, if it names one.
+pub fn sow(seeds: fn() -> Vec<Vec<u8>>) {
+    let Some(corpus) = env::var_os("FUZZ_CORPUS") else {
+        return;
+    };
+    for (nth, seed) in seeds().iter().enumerate() {
+        let file = Path::new(&corpus).join(format!("seed-{nth}"));
+        fs::write(&file, seed)
+            .unwrap_or_else(|why| panic!("cannot write {}: {why}", file.display()));
+    }
+}
 
 /// A fuzzer's input, read as a series of choices. Past its end every choice is zero.
 struct Choices<'a>(&'a [u8]);

@@ -1,5 +1,7 @@
-//! The libFuzzer program for [`sa_core_fuzz::client`].
+//! The libFuzzer program for [`client`].
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| sa_core_fuzz::client::run(input));
+use sa_core_fuzz::{client, sow};
+
+libfuzzer_sys::fuzz_target!(init: sow(client::seeds), |input: &[u8]| client::run(input));

@@ -1,5 +1,7 @@
-//! The libFuzzer program for [`sa_core_fuzz::rmpp`].
+//! The libFuzzer program for [`rmpp`].
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| sa_core_fuzz::rmpp::run(input));
+use sa_core_fuzz::{rmpp, sow};
+
+libfuzzer_sys::fuzz_target!(init: sow(rmpp::seeds), |input: &[u8]| rmpp::run(input));

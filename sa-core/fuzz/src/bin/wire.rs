@@ -1,5 +1,7 @@
-//! The libFuzzer program for [`sa_core_fuzz::wire`].
+//! The libFuzzer program for [`wire`].
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| sa_core_fuzz::wire::run(input));
+use sa_core_fuzz::{sow, wire};
+
+libfuzzer_sys::fuzz_target!(init: sow(wire::seeds), |input: &[u8]| wire::run(input));
