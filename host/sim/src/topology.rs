@@ -41,6 +41,8 @@ pub(crate) struct Cable {
     /// This end's LinkDownedCounter.
     pub downed: u8,
     plugged: bool,
+    /// Whether it was plugged in at the last sweep.
+    swept: bool,
 }
 
 impl Node {
@@ -123,6 +125,7 @@ impl Topology {
                 peer_port,
                 downed: 0,
                 plugged: true,
+                swept: true,
             });
         }
     }
@@ -161,6 +164,17 @@ impl Topology {
         cables.filter(move |(_, cable)| {
             cable.plugged && self[node].powered && self[cable.peer].powered
         })
+    }
+
+    /// The cables of `node` that the last sweep found plugged in.
+    pub(crate) fn swept_links(&self, node: NodeId) -> impl Iterator<Item = (u8, Cable)> {
+        let cables = (1..=u8::MAX).zip(self[node].cables.iter().copied());
+        cables.filter(|(_, cable)| cable.swept)
+    }
+
+    pub(crate) fn sweep_cables(&mut self) {
+        let cables = self.nodes.iter_mut().flat_map(|node| &mut node.cables);
+        cables.for_each(|cable| cable.swept = cable.plugged);
     }
 
     pub(crate) fn has_link(&self, node: NodeId) -> bool {

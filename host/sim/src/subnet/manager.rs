@@ -242,6 +242,7 @@ impl Subnet {
     /// Records which nodes are within reach, and returns those for which that is news.
     fn take_stock(&mut self) -> Vec<NodeId> {
         (self.managers.stale, self.managers.misrouted) = (false, false);
+        self.nodes.sweep_cables();
         let master = self.managers.master.node;
         let differs = |&id: &NodeId| self.nodes[id].seen != self.nodes.connected(master, id);
         let changed: Vec<_> = self.nodes.ids().filter(differs).collect();

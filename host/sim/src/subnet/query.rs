@@ -180,7 +180,7 @@ impl Subnet {
             .flat_map(|id| {
                 let shown = self
                     .nodes
-                    .links(id)
+                    .swept_links(id)
                     .filter(|(_, cable)| self.shows(request, cable.peer));
                 shown.map(move |(port, cable)| {
                     (
