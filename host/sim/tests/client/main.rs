@@ -1,5 +1,6 @@
 //! The real client against the simulated fabric, on a virtual clock and in both dialects.
 
+mod early_warning;
 mod faults;
 mod gaps;
 mod groups;
@@ -12,3 +13,4 @@ mod srp;
 mod standby;
 mod subscribing;
 mod tap;
+mod topology;

@@ -6,7 +6,7 @@ use ibwatch_sim::{Error, SimLink};
 use sa_core::driver::{Input, Link};
 use sa_core::port::{Address, PortState};
 use sa_core::time::Instant;
-use sa_core::wire::{Attribute, Header, Mad, MadBuf, Method, RmppFlags};
+use sa_core::wire::{Attribute, Header, Mad, MadBuf, Method, RmppFlags, performance, view};
 
 type Rule = Box<dyn FnMut(&Header) -> bool>;
 
@@ -35,6 +35,14 @@ impl Sent {
     /// As against an acknowledgement of a Report or a segment.
     pub(crate) fn is_request(&self) -> bool {
         !self.header.method().is_response() && !self.header.rmpp.flags().contains(RmppFlags::ACTIVE)
+    }
+}
+
+/// All that passes is a well-formed SA datagram, or else for performance management.
+fn header_of(mad: &[u8]) -> &Header {
+    match view::<Header>("a header", mad).unwrap() {
+        header if header.class == performance::CLASS => header,
+        _ => Mad::parse(mad).unwrap().header,
     }
 }
 
@@ -94,7 +102,7 @@ impl Tap {
         {
             let is_lost = match input {
                 Input::Datagram(from) => {
-                    let header = Mad::parse(&buf).unwrap().header;
+                    let header = header_of(&buf);
                     if is_report(header) {
                         self.last_report = Some((from, buf.to_vec()));
                     }
@@ -125,9 +133,7 @@ impl Link for Tap {
     }
 
     fn send(&mut self, to: &Address, mad: &[u8]) -> Result<(), Error> {
-        let header = *Mad::parse(mad)
-            .expect("the client sends only SA datagrams")
-            .header;
+        let header = *header_of(mad);
         let (at, to) = (self.now, *to);
         self.sent.push(Sent { at, to, header });
         match (self.loses_sent)(&header) {

@@ -1,0 +1,377 @@
+//! Suspecting a port before the SM has swept, and never wrongly.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use ibwatch_sim::Action;
+use sa_core::Probing;
+use sa_core::event::{Event, EventKind};
+use sa_core::filter::{Filter, Interest};
+use sa_core::id::Guid;
+use sa_core::limits::{PROBE_BURST, PROBE_FLOOR, PROBES_PER_SECOND, SUSPICION_TIME};
+use sa_core::time::Instant;
+use sa_core::wire::{Dialect, Method, NodeType, performance};
+
+use crate::rig::{NOTHING, Rig, in_both, seconds};
+use crate::tap::Sent;
+use crate::topology::{CABLES, name, two_rails};
+
+fn probing(mut rig: Rig, filter: &Filter<'_>, choose: impl FnOnce(&mut Probing)) -> Rig {
+    let mut probing = Probing::default();
+    probing.early_warning = true;
+    choose(&mut probing);
+    rig = rig.watching(filter);
+    rig.call(|client, now| client.set_probing(now, probing));
+    rig.settled()
+}
+
+fn warned(dialect: Dialect) -> Rig {
+    probing(two_rails(dialect), &CABLES, |_| {})
+}
+
+/// The adapter on this socket of `leaf02`, which is neither our switch nor the SM's.
+fn peer(rig: &Rig, socket: u8) -> Guid {
+    let prefix = format!("gpu00{socket} ");
+    let mut ports = rig.fabric.ports().into_iter();
+    ports
+        .rfind(|port| port.name.bytes().starts_with(prefix.as_bytes()))
+        .unwrap()
+        .guid
+}
+
+fn pull(rig: &Rig, socket: u8) {
+    rig.apply(Action::Unplug(rig.guid("leaf02"), socket));
+}
+
+fn warnings(rig: &mut Rig, count: f64) -> Vec<String> {
+    rig.wait(count);
+    let events = rig.take();
+    let words = events.iter().filter_map(|event| match &event.kind {
+        EventKind::PortSuspect { switch, .. } => Some(format!("suspect {}", name(rig, *switch))),
+        EventKind::PortCleared { cause, .. } => Some(format!("cleared ({cause:?})")),
+        EventKind::PortDown(_) => Some("down".into()),
+        _ => None,
+    });
+    words.collect()
+}
+
+fn probes(rig: &Rig) -> Vec<Sent> {
+    rig.tap
+        .sent
+        .iter()
+        .copied()
+        .filter(|sent| sent.header.class == performance::CLASS)
+        .collect()
+}
+
+#[test]
+fn a_pulled_cable_is_suspected_after_the_floor_and_then_confirmed() {
+    in_both(|dialect| {
+        let mut rig = warned(dialect);
+        pull(&rig, 3);
+        assert_eq!(warnings(&mut rig, 3.0 * PROBE_FLOOR.as_secs_f64()), NOTHING);
+        assert_eq!(warnings(&mut rig, 0.002), ["suspect leaf02[3]"]);
+        assert_eq!(
+            rig.state(peer(&rig, 3)),
+            Some(sa_core::event::State::Up),
+            "a suspect is not a death"
+        );
+        assert_eq!(warnings(&mut rig, 60.0), ["down"]);
+        assert!(
+            probes(&rig)
+                .iter()
+                .all(|sent| sent.header.method() == Method::GET)
+        );
+    });
+}
+
+#[test]
+fn a_port_that_is_back_before_the_sweep_is_cleared() {
+    in_both(|dialect| {
+        let mut rig = warned(dialect);
+        pull(&rig, 3);
+        assert_eq!(warnings(&mut rig, 0.01), ["suspect leaf02[3]"]);
+        rig.apply(Action::Plug(rig.guid("leaf02"), 3));
+        assert_eq!(warnings(&mut rig, 60.0), ["cleared (Answered)"]);
+    });
+}
+
+#[test]
+fn slow_answers_stretch_the_wait() {
+    let mut rig = warned(Dialect::InfiniBand);
+    rig.set_faults(|faults| (faults.reorder, faults.reorder_delay) = (1.0, seconds(0.01)));
+    for socket in [3, 4, 5, 6] {
+        rig.apply(Action::Trap(
+            rig.guid("leaf02"),
+            128,
+            rig.fabric.port_named("leaf02").unwrap().lid.0.to_be_bytes()[2..].to_vec(),
+        ));
+        assert_eq!(warnings(&mut rig, 6.0), NOTHING, "round {socket}");
+    }
+    assert!(!probes(&rig).is_empty());
+}
+
+#[test]
+fn a_broken_route_makes_no_suspects() {
+    in_both(|dialect| {
+        let uplinks = [("leaf01", 9), ("leaf02", 9), ("leaf02", 10), ("leaf03", 3)];
+        for (switch, socket) in uplinks {
+            let mut rig = warned(dialect);
+            rig.apply(Action::Unplug(rig.guid(switch), socket));
+            assert_eq!(warnings(&mut rig, 60.0), NOTHING, "{switch}[{socket}]");
+        }
+        // Here only the leaves trap.
+        let mut rig = warned(dialect);
+        rig.kill("spine01");
+        assert_eq!(warnings(&mut rig, 60.0), ["down"]);
+    });
+}
+
+#[test]
+fn our_own_link_a_dead_leaf_and_a_fabric_that_never_answers_make_no_suspects() {
+    in_both(|dialect| {
+        let mut rig = warned(dialect);
+        rig.apply(Action::Unplug(rig.guid("leaf01"), 1));
+        assert_eq!(warnings(&mut rig, 60.0), NOTHING);
+
+        let mut rig = warned(dialect);
+        rig.kill("leaf02");
+        assert_eq!(warnings(&mut rig, 60.0), ["down"; 9]);
+
+        let mut rig = warned(dialect);
+        rig.fabric
+            .ports()
+            .iter()
+            .for_each(|port| rig.apply(Action::SetMute(port.guid, true)));
+        pull(&rig, 3);
+        assert_eq!(warnings(&mut rig, 60.0), ["down"]);
+    });
+}
+
+#[test]
+fn adapters_that_never_answer_make_no_suspects_though_their_switch_does() {
+    let mut rig = warned(Dialect::InfiniBand);
+    (1..=8).for_each(|socket| rig.apply(Action::SetMute(peer(&rig, socket), true)));
+    pull(&rig, 3);
+    assert_eq!(warnings(&mut rig, 60.0), ["down"]);
+}
+
+#[test]
+fn one_adapter_that_never_answers_is_suspected_only_once() {
+    let mut rig = warned(Dialect::InfiniBand);
+    rig.apply(Action::SetMute(peer(&rig, 8), true));
+    pull(&rig, 3);
+    assert_eq!(
+        warnings(&mut rig, 60.0),
+        [
+            "suspect leaf02[8]",
+            "suspect leaf02[3]",
+            "down",
+            "cleared (Expired)"
+        ]
+    );
+    pull(&rig, 4);
+    assert_eq!(warnings(&mut rig, 60.0), ["suspect leaf02[4]", "down"]);
+}
+
+#[test]
+fn nothing_is_asked_unless_told_to_nor_from_a_limited_member() {
+    in_both(|dialect| {
+        let limited = two_rails(dialect);
+        limited.set_partitions("gpu001", &[0x7fff]);
+        for mut rig in [
+            two_rails(dialect).watching(&CABLES).settled(),
+            probing(limited, &CABLES, |_| {}),
+        ] {
+            pull(&rig, 3);
+            assert_eq!(warnings(&mut rig, 60.0), ["down"]);
+            assert_eq!(rig.fabric.counters().probes, 0);
+        }
+    });
+}
+
+#[test]
+fn with_a_list_only_its_end_ports_are_asked() {
+    in_both(|dialect| {
+        let rig = two_rails(dialect);
+        let listed = [peer(&rig, 3)];
+        let mut rig = probing(
+            rig,
+            &Filter::new(Interest::TOPOLOGY, &listed, &[]),
+            |probing| probing.only_listed = true,
+        );
+        pull(&rig, 3);
+        pull(&rig, 4);
+        assert_eq!(
+            warnings(&mut rig, 60.0),
+            ["suspect leaf02[3]", "down", "down"]
+        );
+        for port in rig
+            .fabric
+            .ports()
+            .iter()
+            .filter(|port| port.node_type != NodeType::SWITCH)
+        {
+            assert_eq!(
+                probes(&rig).iter().any(|sent| sent.to.lid == port.lid),
+                listed.contains(&port.guid)
+            );
+        }
+    });
+}
+
+#[test]
+fn the_heartbeat_catches_an_adapter_that_has_gone_mute_with_its_link_up() {
+    in_both(|dialect| {
+        let rig = two_rails(dialect);
+        let listed = [peer(&rig, 5)];
+        let heartbeat = |probing: &mut Probing| {
+            (probing.early_warning, probing.heartbeat) = (false, Some(seconds(1.0)))
+        };
+        let mut rig = probing(
+            rig,
+            &Filter::new(Interest::TOPOLOGY, &listed, &[]),
+            heartbeat,
+        );
+        assert_eq!(warnings(&mut rig, 10.0), NOTHING);
+        assert_eq!(
+            probes(&rig).len(),
+            20,
+            "the port and a witness, each second"
+        );
+        rig.apply(Action::SetMute(listed[0], true));
+        assert_eq!(warnings(&mut rig, 1.1), ["suspect leaf02[5]"]);
+        rig.apply(Action::SetMute(listed[0], false));
+        assert_eq!(warnings(&mut rig, 1.0), ["cleared (Answered)"]);
+    });
+}
+
+#[test]
+fn the_budget_holds_when_hundreds_of_switches_trap_at_once() {
+    let fabric = Rig::new(Dialect::InfiniBand, |config| {
+        (config.hosts, config.rails) = (420, 16)
+    });
+    let mut rig = probing(fabric, &CABLES, |_| {});
+    let ports = rig.fabric.ports();
+    let leaves = ports
+        .iter()
+        .filter(|port| port.name.bytes().starts_with(b"leaf"));
+    assert!(leaves.clone().count() > 200);
+    // Spread out, so that they do not simply count as one rerouting.
+    for leaf in leaves {
+        rig.apply(Action::Unplug(leaf.guid, 2));
+        rig.wait(0.001);
+    }
+    rig.wait(10.0);
+    let sent = probes(&rig);
+    assert!(sent.len() > PROBE_BURST as usize);
+    for (earlier, later) in sent.iter().zip(&sent[2 * PROBE_BURST as usize..]) {
+        assert!(later.at - earlier.at >= seconds(1.0) * PROBE_BURST / PROBES_PER_SECOND);
+    }
+}
+
+#[test]
+fn a_bounce_between_sweeps_is_counted_once_from_the_switches_counters() {
+    let mut rig = warned(Dialect::InfiniBand);
+    let (leaf, bounces) = (rig.guid("leaf02"), |rig: &mut Rig| -> Vec<(u8, u8, bool)> {
+        rig.wait(301.0);
+        let bounce = |event: Event| match event.kind {
+            EventKind::CableBounced {
+                cable,
+                count,
+                at_least,
+                ..
+            } => Some((cable.switch.port, count, at_least)),
+            _ => None,
+        };
+        rig.take().into_iter().filter_map(bounce).collect()
+    });
+    rig.apply(Action::Unplug(leaf, 9));
+    rig.apply(Action::Plug(leaf, 9));
+    assert_eq!(bounces(&mut rig), [(9, 1, false)], "both ends count it");
+    rig.apply(Action::SetLinkDowned(leaf, 4, 255));
+    assert_eq!(bounces(&mut rig), [(4, 255, true)]);
+    rig.apply(Action::SetLinkDowned(leaf, 4, 2));
+    assert_eq!(bounces(&mut rig), [(4, 2, true)]);
+}
+
+/// The fault simulation of suspects.
+#[test]
+fn under_faults_every_suspect_is_confirmed_or_cleared_in_time() {
+    let mut suspected = 0;
+    for seed in 0..150 {
+        println!("seed {seed}");
+        let mut rng = Rng::with_seed(seed);
+        let dialect = [Dialect::InfiniBand, Dialect::OmniPath][seed as usize % 2];
+        let fabric = Rig::new(dialect, |config| (config.rails, config.seed) = (2, seed));
+        let listed = [peer(&fabric, 3), peer(&fabric, 4)];
+        let filter = Filter::new(CABLES.interest, &listed, &[]);
+        let mut rig = probing(fabric, &filter, |probing| {
+            probing.heartbeat = rng.bool().then_some(seconds(2.0))
+        });
+
+        let mut open = BTreeMap::new();
+        for step in 0..20 {
+            let pause = if step < 19 {
+                disturb(&rig, &mut rng)
+            } else {
+                SUSPICION_TIME * 2
+            };
+            rig.run_until(rig.now + pause, |rig| {
+                let now = rig.now;
+                for event in rig.take() {
+                    suspected += usize::from(follow(&mut open, now, &event.kind));
+                }
+                assert!(
+                    open.values().all(|&since| now - since <= SUSPICION_TIME),
+                    "{open:?} at {now:?}"
+                );
+            });
+        }
+    }
+    assert!(
+        suspected > 150,
+        "only {suspected} suspects, which proves little"
+    );
+}
+
+/// Keeps the open suspicions. Says whether this event opened one.
+fn follow(open: &mut BTreeMap<Guid, Instant>, now: Instant, kind: &EventKind) -> bool {
+    match kind {
+        EventKind::PortSuspect { port, .. } => {
+            assert_eq!(open.insert(port.gid.guid(), now), None, "suspected twice")
+        }
+        EventKind::PortCleared { port, .. } => {
+            assert!(open.remove(&port.gid.guid()).is_some(), "never suspected")
+        }
+        EventKind::PortDown(port) | EventKind::PortUnknown(port, _) => {
+            _ = open.remove(&port.gid.guid())
+        }
+        EventKind::Gap(_) => assert!(open.is_empty(), "a gap leaves no suspects"),
+        _ => {}
+    }
+    matches!(kind, EventKind::PortSuspect { .. })
+}
+
+/// Does something, and says how long to wait.
+fn disturb(rig: &Rig, rng: &mut Rng) -> Duration {
+    let (leaf, socket) = (rig.guid("leaf02"), rng.u8(2..=8));
+    match rng.u8(..12) {
+        0..=2 => pull(rig, socket),
+        3 | 4 => rig.apply(Action::Plug(leaf, socket)),
+        5 | 6 => rig.apply(Action::SetMute(peer(rig, socket), rng.bool())),
+        7 => rig.apply(if rng.bool() {
+            Action::Unplug(leaf, 9)
+        } else {
+            Action::Plug(leaf, 9)
+        }),
+        8 => rig.apply(Action::RestartSm(seconds(rng.f64() * 3.0))),
+        9 => rig.apply(Action::QpError(rig.guid("gpu001"))),
+        _ => rig.set_faults(|faults| {
+            (faults.loss, faults.duplicate) = (rng.f64() / 5.0, rng.f64() / 5.0);
+            (faults.reorder, faults.reorder_delay) = (rng.f64() / 2.0, seconds(rng.f64() / 10.0));
+        }),
+    }
+    seconds(rng.f64() * rng.choice([0.01, 1.0, 12.0]).unwrap())
+}
