@@ -1,0 +1,191 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use dpu_firmware::DEFAULT_PORT;
+use ibwatch_verbs::Selection;
+use lexopt::prelude::*;
+use sa_core::id::SmKey;
+use sa_core::traps::{Topic, Traps};
+
+use crate::Failure;
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+const HELP: &str = "\
+Keeps an InfiniBand fabric's events on a DPU, for `ibwatch --from dpu:HOST:PORT` on its host.
+
+Usage: ibwatch-dpu [OPTIONS]
+
+Options:
+  -C, --ca NAME           The local device [default: that of the first port that is up]
+  -P, --port N            The local port
+      --listen ADDR       IP:PORT, IP or PORT [default: 127.0.0.1:7465]
+      --trap N[,N...]     What to subscribe to besides 64 and 65, or `all` [default: 66,67,128,144,145]
+      --vendor            Subscribe to vendors' notices too
+      --probe             Early warning: ask a switch's ports as soon as it reports a change
+      --smkey-file FILE   The SA key, for the security traps 256-259
+  -h, --help              Print this
+  -V, --version           Print the version
+
+The stream is neither authenticated nor encrypted. Listen only on the link to the host.";
+
+#[derive(Debug)]
+pub(crate) enum Request {
+    Run(Settings),
+    Print(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) selection: Selection,
+    pub(crate) listen: SocketAddr,
+    pub(crate) traps: Traps,
+    pub(crate) sm_key: SmKey,
+    pub(crate) probe: bool,
+}
+
+pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, Failure> {
+    try_parse(lexopt::Parser::from_args(arguments)).map_err(Failure::usage)
+}
+
+fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
+    let mut selection = Selection::default();
+    let mut listen = SocketAddr::new(LOOPBACK, DEFAULT_PORT);
+    let (mut topics, mut vendor, mut sm_key) = (Vec::new(), None, SmKey::default());
+    let mut probe = false;
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Short('C') | Long("ca" | "Ca") => selection.device = Some(parser.value()?.string()?),
+            Short('P') | Long("port" | "Port") => {
+                selection.port = Some(parser.value()?.parse_with(port)?);
+            }
+            Long("listen") => listen = parser.value()?.parse_with(address)?,
+            Long("trap") => topics.extend(parser.value()?.parse_with(trap_list)?),
+            Long("vendor") => vendor = Some(Topic::Vendor),
+            Long("probe") => probe = true,
+            Long("smkey-file") => sm_key = read_key(parser.value()?.as_ref())?,
+            Short('h') | Long("help") => return Ok(Request::Print(HELP.into())),
+            Short('V') | Long("version") => {
+                let version = concat!("ibwatch-dpu ", env!("CARGO_PKG_VERSION"));
+                return Ok(Request::Print(version.into()));
+            }
+            _ => return Err(argument.unexpected()),
+        }
+    }
+    if topics.is_empty() {
+        topics.extend(Traps::standard().topics());
+    }
+    // Readers are promised a current roster.
+    topics.extend([Topic::Trap(64), Topic::Trap(65)].into_iter().chain(vendor));
+    topics.extend(probe.then_some(Topic::Trap(128)));
+    Ok(Request::Run(Settings {
+        selection,
+        listen,
+        traps: Traps::from_topics(topics).map_err(|error| error.to_string())?,
+        sm_key,
+        probe,
+    }))
+}
+
+fn port(text: &str) -> Result<u8, &'static str> {
+    let number = text.parse().ok().filter(|number| *number > 0);
+    number.ok_or("--port takes a number from 1 to 255")
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let on_loopback = text.strip_prefix("localhost:").unwrap_or(text);
+    (text.parse().ok())
+        .or_else(|| Some(SocketAddr::new(text.parse().ok()?, DEFAULT_PORT)))
+        .or_else(|| Some(SocketAddr::new(LOOPBACK, on_loopback.parse().ok()?)))
+        .ok_or("--listen takes IP:PORT, IP or PORT, such as 192.168.100.2:7465")
+}
+
+fn trap_list(text: &str) -> Result<Vec<Topic>, &'static str> {
+    let topic = |word: &str| match word.trim() {
+        word if word.eq_ignore_ascii_case("all") => Some(Topic::AllTraps),
+        word => word.parse().ok().map(Topic::Trap),
+    };
+    let topics: Option<_> = text.split(',').map(topic).collect();
+    topics.ok_or("--trap takes numbers with commas between them, or `all`")
+}
+
+/// No message quotes the file, which may hold the key.
+fn read_key(path: &Path) -> Result<SmKey, String> {
+    const MOST_BYTES: u64 = 4096;
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    // A key is ASCII, so this also reads it from UTF-16, and past any byte-order mark.
+    bytes.retain(|&byte| byte != 0);
+    let marks: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
+    let text = marks.iter().find_map(|mark| bytes.strip_prefix(*mark));
+    let key = String::from_utf8_lossy(text.unwrap_or(&bytes))
+        .trim()
+        .parse();
+    key.map_err(|_| format!("{} must hold one number, the SA key", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(line: &str) -> Result<Settings, String> {
+        match parse(line.split_whitespace().map(OsString::from)) {
+            Ok(Request::Run(settings)) => Ok(settings),
+            Ok(Request::Print(text)) => Err(text),
+            Err(failure) => Err(failure.message),
+        }
+    }
+
+    #[test]
+    fn it_listens_on_loopback_unless_given_another_address() {
+        for (line, address) in [
+            ("", "127.0.0.1:7465"),
+            ("--listen 9000", "127.0.0.1:9000"),
+            ("--listen localhost:9000", "127.0.0.1:9000"),
+            ("--listen 192.168.100.2", "192.168.100.2:7465"),
+            ("--listen=[::1]:9000", "[::1]:9000"),
+        ] {
+            assert_eq!(settings(line).unwrap().listen.to_string(), address);
+        }
+    }
+
+    #[test]
+    fn deaths_and_returns_are_always_subscribed_to() {
+        assert_eq!(settings("").unwrap().traps, Traps::standard());
+        let traps = settings("--trap 256 --vendor").unwrap().traps;
+        assert!(traps.topics().map(Topic::number).eq([64, 65, 256, 0xffff]));
+    }
+
+    #[test]
+    fn a_bad_value_is_quoted_with_its_option() {
+        for (option, value) in [("--port", "0"), ("--listen", "dpu"), ("--trap", "64,x")] {
+            let message = settings(&format!("{option} {value}")).unwrap_err();
+            assert!(
+                message.contains(option) && message.contains(value),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_key_is_read_as_editors_save_it_and_never_quoted() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for text in [
+            &b"0x2a"[..],
+            b"\xef\xbb\xbf 0x2a\r\n",
+            b"\xff\xfe0\0x\x002\0a\0\n\0",
+        ] {
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(read_key(file.path()), Ok(SmKey::new(0x2a)));
+        }
+        std::fs::write(&file, "key=0x5ec2e7").unwrap();
+        assert!(!read_key(file.path()).unwrap_err().contains("5ec2e7"));
+    }
+}

@@ -1,0 +1,124 @@
+//! `ibwatch-dpu`: the agent as a Linux service.
+//!
+//! One thread watches the fabric and fills the journal, one serves the readers, and the main
+//! thread writes the log. So neither a reader nor a full pipe can delay an acknowledgement.
+
+mod arguments;
+mod bell;
+mod connection;
+mod fabric;
+mod log;
+mod server;
+
+use std::net::TcpListener;
+use std::process::ExitCode;
+use std::{io, thread};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+use crate::arguments::{Request, Settings};
+use crate::bell::Bell;
+use crate::fabric::Fabric;
+use crate::log::Log;
+
+/// How many events are kept.
+const EVENTS: usize = 8192;
+/// More than a subnet can hold.
+const PORTS: usize = 65_536;
+
+static JOURNAL: dpu_firmware::Journal<EVENTS, PORTS> = dpu_firmware::Journal::new();
+
+/// Why the agent cannot run.
+#[derive(Debug)]
+struct Failure {
+    status: u8,
+    message: String,
+    hint: &'static str,
+}
+
+impl Failure {
+    fn usage(message: impl ToString) -> Self {
+        Self {
+            status: 2,
+            ..Self::new(message, "see `ibwatch-dpu --help`")
+        }
+    }
+
+    fn new(message: impl ToString, hint: &'static str) -> Self {
+        Self {
+            status: 3,
+            message: message.to_string(),
+            hint,
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(error, "check the limits on open files and threads")
+    }
+}
+
+impl From<ibwatch_verbs::Error> for Failure {
+    fn from(error: ibwatch_verbs::Error) -> Self {
+        Self::new(&error, error.hint())
+    }
+}
+
+fn main() -> ExitCode {
+    let result = arguments::parse(std::env::args_os().skip(1)).and_then(|request| match request {
+        Request::Run(settings) => run(settings),
+        Request::Print(text) => {
+            log::print(io::stdout(), &text);
+            Ok(())
+        }
+    });
+    let Err(failure) = result else {
+        return ExitCode::SUCCESS;
+    };
+    let Failure { message, hint, .. } = &failure;
+    log::print(io::stderr(), &format!("error: {message}\nhint: {hint}"));
+    failure.status.into()
+}
+
+fn run(settings: Settings) -> Result<(), Failure> {
+    let (stop, news) = (Bell::new()?, Bell::new()?);
+    for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
+        stop.ring_on(signal)?;
+    }
+    let listener = TcpListener::bind(settings.listen).map_err(|error| {
+        Failure::new(
+            format!("cannot listen on {}: {error}", settings.listen),
+            "give --listen an address of this machine, and a port that is free",
+        )
+    })?;
+    let address = listener.local_addr()?;
+    let (log, lines) = Log::new();
+    let fabric = Fabric::open(settings, log.clone())?;
+    log.say(format!("listening on {address}"));
+    if !address.ip().is_loopback() {
+        log.say(
+            "the stream is neither authenticated nor encrypted: keep it on the link to the host",
+        );
+    }
+
+    thread::scope(|scope| {
+        // Whichever ends first, and however, takes the other along.
+        let (stop, news) = (&stop, &news);
+        let server = thread::Builder::new().spawn_scoped(scope, move || {
+            let _stop_on_exit = stop.ring_on_drop();
+            server::serve(&listener, news, &log)
+        })?;
+        let close_on_exit = news.close_on_drop();
+        let watcher = thread::Builder::new().spawn_scoped(scope, move || {
+            let _close_on_exit = close_on_exit;
+            fabric.watch(stop, news)
+        })?;
+        for line in lines {
+            log::print(io::stderr(), &line);
+        }
+        let panicked = |_| Failure::new("the agent has crashed", "please report the message above");
+        watcher.join().map_err(panicked)??;
+        Ok(server.join().map_err(panicked)??)
+    })
+}

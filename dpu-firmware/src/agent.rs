@@ -1,0 +1,160 @@
+//! The side that fills the journal: the same client and pump as on a host.
+
+use core::convert::Infallible;
+use core::fmt;
+use core::time::Duration;
+
+use sa_core::driver::{Input, Link, Pump, Signal, Sink};
+use sa_core::event::{Event, LocalChange};
+use sa_core::filter::{Filter, Interest};
+use sa_core::memory::{Memory, Tables};
+use sa_core::port::{Address, PortState};
+use sa_core::time::Instant;
+use sa_core::traps::Traps;
+use sa_core::wire::MadBuf;
+use sa_core::{Client, Config, Probing};
+
+use crate::Journal;
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Watches every port and group of a subnet, and keeps what happens in a [`Journal`].
+pub struct Agent<'a, M: Memory, const EVENTS: usize, const PORTS: usize> {
+    client: Client<M>,
+    pump: Pump,
+    journal: &'a Journal<EVENTS, PORTS>,
+    beat_at: Instant,
+}
+
+impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize> Agent<'a, M, EVENTS, PORTS> {
+    /// An agent that subscribes to `traps` once it is run.
+    ///
+    /// `tables` must hold as many ports as the journal, or readers take the rest for dead.
+    pub fn new(
+        now: Instant,
+        config: Config,
+        tables: Tables<M>,
+        traps: &Traps,
+        journal: &'a Journal<EVENTS, PORTS>,
+    ) -> Self {
+        let mut client = Client::new(config, tables);
+        client.set_traps(now, traps);
+        let _lists_nothing_to_refuse = client.set_filter(now, &Filter::EVERYTHING);
+        Self {
+            client,
+            pump: Pump::new(),
+            journal,
+            beat_at: now,
+        }
+    }
+
+    /// Asks a switch's ports as soon as it reports a change, and so warns of a death before the
+    /// SA does. The tables must have room for cables.
+    pub fn warn_early(&mut self, now: Instant) {
+        let filter = Filter::new(Filter::EVERYTHING.interest | Interest::TOPOLOGY, &[], &[]);
+        let _lists_nothing_to_refuse = self.client.set_filter(now, &filter);
+        let mut probing = Probing::default();
+        probing.early_warning = true;
+        self.client.set_probing(now, probing);
+    }
+
+    /// Does all that can be done now. Run it again when the link has input, or at
+    /// [`poll_at`](Self::poll_at); after each run the sessions may have something to send.
+    ///
+    /// `calendar` is the time since 1970, or zero. `observe` sees each event, for a log.
+    pub fn run<L: Link>(
+        &mut self,
+        now: Instant,
+        calendar: Duration,
+        link: &mut L,
+        mut observe: impl FnMut(&Event),
+    ) -> Result<(), L::Error> {
+        let journal = self.journal;
+        let mut sink = Each(|event: Event| {
+            journal.record(calendar, &event);
+            observe(&event);
+        });
+        let result = self.pump.run(now, &mut self.client, link, &mut sink);
+        journal.set_sees_everything(self.client.local_port().partitions.sees_everything());
+        if self.beat_at <= now {
+            self.beat_at = now + HEARTBEAT_INTERVAL;
+            journal.beat();
+        }
+        result
+    }
+
+    /// Like [`run`](Self::run), while there is no device.
+    pub fn idle(&mut self, now: Instant, calendar: Duration, observe: impl FnMut(&Event)) {
+        let Ok(()) = self.run(now, calendar, &mut NoLink, observe);
+    }
+
+    /// Takes the news that the link has failed. The next run may be with another.
+    pub fn lose_link(&mut self, now: Instant, how: LocalChange) {
+        self.client
+            .handle_signal(now, Signal::Port(how), &PortState::default());
+        self.pump = Pump::new();
+    }
+
+    /// When to run again if no input comes. It may be in the past.
+    pub fn poll_at(&self) -> Instant {
+        self.pump.poll_at(&self.client).min(self.beat_at)
+    }
+
+    /// Begins to unsubscribe. Keep running the agent until it [`is_closed`](Self::is_closed).
+    pub fn shut_down(&mut self, now: Instant) {
+        self.client.shut_down(now);
+    }
+
+    /// Whether [`shut_down`](Self::shut_down) has finished, which takes at most 2 s.
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
+    /// The client, for its counters and its port.
+    pub fn client(&self) -> &Client<M> {
+        &self.client
+    }
+}
+
+impl<M: Memory, const EVENTS: usize, const PORTS: usize> fmt::Debug
+    for Agent<'_, M, EVENTS, PORTS>
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent")
+            .field("client", &self.client)
+            .field("journal", self.journal)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A ring is never full.
+struct Each<F>(F);
+
+impl<F: FnMut(Event)> Sink for Each<F> {
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    fn push(&mut self, event: Event) {
+        self.0(event);
+    }
+}
+
+/// A port that stays down.
+struct NoLink;
+
+impl Link for NoLink {
+    type Error = Infallible;
+
+    fn port_state(&mut self) -> Result<PortState, Infallible> {
+        Ok(PortState::default())
+    }
+
+    fn receive(&mut self, _: &mut MadBuf) -> Result<Option<Input>, Infallible> {
+        Ok(None)
+    }
+
+    fn send(&mut self, _: &Address, _: &[u8]) -> Result<(), Infallible> {
+        Ok(())
+    }
+}

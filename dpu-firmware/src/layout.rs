@@ -1,0 +1,152 @@
+//! The bodies of frames. These are released: append fields and kinds, and change none.
+
+use sa_core::id::{Description, Gid, Guid};
+use zerocopy::big_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+/// The kinds of frame. Those from `0x80` on are left to shells, for their own links.
+pub(crate) mod kind {
+    /// From the reader: a [`Position`](super::Position).
+    pub(crate) const RESUME: u8 = 1;
+    pub(crate) const HELLO: u8 = 2;
+    pub(crate) const EVENT: u8 = 3;
+    pub(crate) const ROW: u8 = 4;
+    pub(crate) const HEARTBEAT: u8 = 5;
+    /// The number of the oldest event that is left.
+    pub(crate) const OVERRUN: u8 = 6;
+    /// The agent has all the readers that it can serve.
+    pub(crate) const BUSY: u8 = 7;
+}
+
+macro_rules! layouts {
+    ($($(#[$meta:meta])* struct $name:ident: $size:literal { $($(#[$doc:meta])* $field:ident: $type:ty,)+ })+) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+        #[repr(C)]
+        pub(crate) struct $name { $($(#[$doc])* pub(crate) $field: $type,)+ }
+
+        impl $name {
+            #[allow(dead_code, reason = "some are only ever built whole")]
+            pub(crate) const ZERO: Self = zerocopy::transmute!([0u8; $size]);
+        }
+    )+};
+}
+
+layouts! {
+    /// A place in an agent's stream. Zero is that of a reader that has had nothing.
+    struct Position: 16 {
+        boot: U64,
+        /// The number of the next event. The first is 1.
+        next: U64,
+    }
+
+    /// Begins a session.
+    struct Hello: 105 {
+        /// The request that this answers.
+        asked: Position,
+        start: Position,
+        guid: U64,
+        port: u8,
+        device: Description,
+    }
+
+    struct Numbered: 210 {
+        number: U64,
+        record: Record,
+    }
+
+    /// One event. [`crate::record`] has the codes.
+    struct Record: 202 {
+        /// Microseconds since 1970; zero from an agent without a calendar.
+        time: U64,
+        kind: u8,
+        cause: u8,
+        /// 0 without a notice, 1 InfiniBand, 2 Omni-Path.
+        dialect: u8,
+        notice_len: u8,
+        /// The subject: a port, a switch, or in `gid` a group.
+        port: Port,
+        /// The notice, or else the details that the kind calls for.
+        data: [u8; 96],
+    }
+
+    /// A port of the fabric. Whatever is not known is zero.
+    struct Port: 94 {
+        /// 1 up, 2 down. Only a row has it.
+        state: u8,
+        node_type: u8,
+        gid: Gid,
+        lid: U32,
+        node_guid: U64,
+        name: Description,
+    }
+
+    /// Says that every event and row has been sent, and how the agent is doing.
+    struct Heartbeat: 90 {
+        flags: u8,
+        stall: Stall,
+        subscription: Subscription,
+    }
+
+    struct Stall: 19 {
+        cause: u8,
+        /// Zero if the SA gave none.
+        status: U16,
+        sm_lid: U32,
+        tries: U32,
+        waited_micros: U64,
+    }
+
+    struct Subscription: 70 {
+        sm_lid: U32,
+        vendor: u8,
+        count: u8,
+        /// `0xffff` stands for all.
+        traps: [U16; 32],
+    }
+
+    struct Refusal: 5 {
+        vendor: u8,
+        trap: U16,
+        status: U16,
+    }
+
+    /// Where a suspect's cable is plugged in.
+    struct Switch: 9 {
+        guid: U64,
+        port: u8,
+    }
+
+    struct Synced: 16 {
+        ports: U32,
+        changes: U32,
+        blind_micros: U64,
+    }
+}
+
+/// Which run of which agent a stream comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    /// Chosen at random for each run, and never zero. Event numbers hold within one run.
+    pub boot: u64,
+    /// The name of the agent's device.
+    pub device: Description,
+    /// The number of its port.
+    pub port: u8,
+    /// The GUID of that port.
+    pub guid: Guid,
+}
+
+impl Identity {
+    /// An agent on this port, in the run that `random` stands for.
+    pub fn new(random: u64, device: &str, port: u8, guid: Guid) -> Self {
+        Self {
+            boot: random.max(1),
+            device: Description::new(device.as_bytes()),
+            port,
+            guid,
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! ibwatch's agent for a DPU. It holds the subscription while the host reboots or hangs.
+//!
+//! ```text
+//!  Link ─▶ Agent ─▶ Journal ─▶ Session ═ frames ═▶ Receiver ─▶ News
+//!          fills    ring and   one for             on the host
+//!                   roster     each reader
+//! ```
+//!
+//! The [`Agent`] and the [`Session`]s share only the [`Journal`], through critical sections that
+//! each move one event or row, so they can run on different threads, or in a main loop and an
+//! interrupt. The agent never waits for a reader. One that falls behind is told what it lost.
+//!
+//! Nothing here needs an operating system or a heap. `ibwatch-dpu` is the shell for Linux.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+pub mod frame;
+
+mod agent;
+mod journal;
+mod layout;
+mod receiver;
+mod record;
+mod session;
+mod status;
+
+pub use agent::Agent;
+pub use journal::Journal;
+pub use layout::Identity;
+pub use receiver::{News, Receiver, StreamError};
+pub use session::Session;
+pub use status::Status;
+
+/// The TCP port on which the agent listens unless it is told otherwise.
+pub const DEFAULT_PORT: u16 = 7465;

@@ -1,0 +1,166 @@
+//! The reader's end of a stream.
+
+use core::time::Duration;
+
+use sa_core::event::{Event, Port, State};
+use sa_core::id::Guid;
+use zerocopy::big_endian::U64;
+
+use crate::frame::{self, Decoder, Encoded, Frame};
+use crate::layout::{self, Heartbeat, Hello, Identity, Numbered, Position, kind};
+use crate::status::Status;
+
+/// Turns an agent's bytes into [`News`], and keeps its place from one connection to the next.
+///
+/// Send the [`request`](Self::request) on each connection and after each error. Then every
+/// event comes once and in order, or is counted in [`News::Lost`].
+#[derive(Debug)]
+pub struct Receiver {
+    decoder: Decoder,
+    place: Place,
+}
+
+#[derive(Debug)]
+struct Place {
+    position: Position,
+    asked: Position,
+    /// The sequence number of the next frame; `None` until the request is answered.
+    sequence: Option<u16>,
+}
+
+/// What an agent tells.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum News {
+    /// The agent has answered. The events that the reader lacks follow, and then every row.
+    Hello {
+        /// Who it is.
+        agent: Identity,
+        /// Whether it is another run than the reader knew, so that events may be missing.
+        restarted: bool,
+    },
+    /// This many events were overwritten unread. Those that are left follow, and then every row.
+    Lost(u64),
+    /// An event.
+    Event {
+        /// When the agent learnt of it, counted from 1970, if it has a calendar.
+        time: Option<Duration>,
+        /// The event.
+        event: Event,
+    },
+    /// A row of the roster, as it is at this place in the stream.
+    Row(Port, State),
+    /// The agent is alive, and the reader has all its events and rows.
+    Heartbeat(Status),
+}
+
+/// Why a stream cannot be followed further without a new request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StreamError {
+    /// Some bytes are no frame.
+    #[error(transparent)]
+    Frame(#[from] frame::Error),
+    /// A frame has vanished.
+    #[error("a frame is missing")]
+    Missing,
+    /// The agent has turned the reader away.
+    #[error("the agent has all the readers that it can serve")]
+    Busy,
+}
+
+impl Default for Receiver {
+    fn default() -> Self {
+        Self {
+            decoder: Decoder::default(),
+            place: Place {
+                position: Position::ZERO,
+                asked: Position::ZERO,
+                sequence: None,
+            },
+        }
+    }
+}
+
+impl Receiver {
+    /// The frame that asks the agent to resume. Whatever comes before its answer is skipped.
+    pub fn request(&mut self) -> Encoded {
+        self.decoder = Decoder::default();
+        (self.place.asked, self.place.sequence) = (self.place.position, None);
+        frame::encode(kind::RESUME, 0, &self.place.asked)
+    }
+
+    /// Takes one byte. Frames and events that only a later release knows are skipped.
+    pub fn push(&mut self, byte: u8) -> Option<Result<News, StreamError>> {
+        let news = match self.decoder.push(byte)? {
+            Ok(frame) => self.place.handle(frame),
+            // On a serial line a reader joins in the middle of a frame.
+            Err(frame::Error::Damaged) if self.place.sequence.is_none() => Ok(None),
+            Err(error) => Err(error.into()),
+        };
+        if news.is_err() {
+            self.place.sequence = None;
+        }
+        news.transpose()
+    }
+}
+
+impl Place {
+    fn handle(&mut self, frame: Frame<'_>) -> Result<Option<News>, StreamError> {
+        match (frame.kind, self.sequence) {
+            (kind::BUSY, _) => return Err(StreamError::Busy),
+            (kind::HELLO, _) => return Ok(self.greet(frame.read(), frame.sequence)),
+            (_, None) => return Ok(None),
+            (_, Some(expected)) if expected != frame.sequence => return Err(StreamError::Missing),
+            (_, Some(expected)) => self.sequence = Some(expected.wrapping_add(1)),
+        }
+        let next = self.position.next.get();
+        Ok(match frame.kind {
+            kind::EVENT => {
+                let Numbered { number, record } = frame.read();
+                if number.get() > next {
+                    return Err(StreamError::Missing);
+                }
+                // A request that was answered twice brings events twice.
+                if number.get() < next {
+                    return Ok(None);
+                }
+                self.position.next.set(next.saturating_add(1));
+                let time = (record.time != 0).then(|| Duration::from_micros(record.time.get()));
+                record.event().map(|event| News::Event { time, event })
+            }
+            kind::OVERRUN => {
+                let oldest = frame.read::<U64>().get();
+                self.position.next.set(oldest.max(next));
+                (oldest > next).then(|| News::Lost(oldest - next))
+            }
+            kind::ROW => {
+                let row: layout::Port = frame.read();
+                Some(News::Row(row.port(), row.state()))
+            }
+            kind::HEARTBEAT => Some(News::Heartbeat(frame.read::<Heartbeat>().status())),
+            _ => None,
+        })
+    }
+
+    fn greet(&mut self, hello: Hello, sequence: u16) -> Option<News> {
+        // A serial line may still hold the answer to another reader.
+        if hello.asked != self.asked {
+            return None;
+        }
+        self.sequence = Some(sequence.wrapping_add(1));
+        let known = self.position.boot;
+        if known != hello.start.boot {
+            self.position = hello.start;
+        }
+        Some(News::Hello {
+            restarted: known != 0 && known != hello.start.boot,
+            agent: Identity {
+                boot: hello.start.boot.get(),
+                device: hello.device,
+                port: hello.port,
+                guid: Guid(hello.guid.get()),
+            },
+        })
+    }
+}

@@ -1,0 +1,310 @@
+//! Between the core's events and their records.
+//!
+//! Most events travel as the notice that brought them, and are classified again on arrival.
+//! Code 0 always stands for something that this release has no code for.
+
+use core::time::Duration;
+
+use sa_core::event::{
+    ClearedCause, End, Event, EventKind, GapCause, LocalChange, Port, State, UnknownCause,
+};
+use sa_core::id::{Gid, Guid, Lid};
+use sa_core::traps::{Topic, Traps};
+use sa_core::wire::{Dialect, NodeType, Notice, Status};
+use zerocopy::big_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::frame::read_padded;
+use crate::layout::{self, Record, Refusal, Subscription, Switch, Synced};
+
+const NOTICE: u8 = 1;
+const PORT_UP: u8 = 2;
+const PORT_DOWN: u8 = 3;
+const PORT_UNKNOWN: u8 = 4;
+const GROUP_CREATED: u8 = 5;
+const GROUP_DELETED: u8 = 6;
+const LINK_CHANGED: u8 = 7;
+const SUBSCRIBED: u8 = 8;
+const REFUSED: u8 = 9;
+const LOCAL_PORT: u8 = 10;
+const GAP: u8 = 11;
+const SYNCED: u8 = 12;
+const LOST: u8 = 13;
+const PORT_SUSPECT: u8 = 14;
+const PORT_CLEARED: u8 = 15;
+
+// In these tables a value's code is its place, counted from 1.
+const DIALECTS: [Dialect; 2] = [Dialect::InfiniBand, Dialect::OmniPath];
+const STATES: [State; 2] = [State::Up, State::Down];
+const UNKNOWN_CAUSES: [UnknownCause; 2] = [UnknownCause::Partition, UnknownCause::Refused];
+const CLEARED_CAUSES: [ClearedCause; 3] = [
+    ClearedCause::Answered,
+    ClearedCause::Expired,
+    ClearedCause::Gap,
+];
+const LOCAL_CHANGES: [LocalChange; 9] = [
+    LocalChange::Active,
+    LocalChange::Down,
+    LocalChange::Lid,
+    LocalChange::Sm,
+    LocalChange::Pkey,
+    LocalChange::Gid,
+    LocalChange::Reregister,
+    LocalChange::Fatal,
+    LocalChange::Removed,
+];
+const GAP_CAUSES: [GapCause; 7] = [
+    GapCause::QpError,
+    GapCause::Overflow,
+    GapCause::SaSilent,
+    GapCause::SmRestarted,
+    GapCause::SmChanged,
+    GapCause::SubscriptionLost,
+    GapCause::Handover,
+];
+/// Marks a gap's cause as one of the `LOCAL_CHANGES`.
+const LOCAL_GAP: u8 = 0x80;
+
+fn code<T: PartialEq>(table: &[T], value: T) -> u8 {
+    let found = (1..).zip(table).find(|(_, known)| **known == value);
+    found.map_or(0, |(code, _)| code)
+}
+
+fn value<T: Copy>(table: &[T], code: u8) -> Option<T> {
+    table.get(usize::from(code.checked_sub(1)?)).copied()
+}
+
+pub(crate) fn micros(span: Duration) -> U64 {
+    U64::new(span.as_micros().try_into().unwrap_or(u64::MAX))
+}
+
+impl Record {
+    /// `None` for what is state and not history, such as a row or a stall, and for cables.
+    pub(crate) fn new(time: Duration, event: &Event) -> Option<Self> {
+        let mut record = Self::ZERO;
+        record.time = micros(time);
+        if let Some(notice) = &event.notice {
+            let bytes = notice.as_bytes();
+            record.dialect = code(&DIALECTS, notice.dialect());
+            record.notice_len = bytes.len() as u8;
+            record.data = read_padded(bytes);
+        }
+        Some(match &event.kind {
+            EventKind::PortUp(port) => record.about(PORT_UP, port),
+            EventKind::PortDown(port) => record.about(PORT_DOWN, port),
+            EventKind::PortUnknown(port, cause) => {
+                let cause = code(&UNKNOWN_CAUSES, *cause);
+                record
+                    .about(PORT_UNKNOWN, port)
+                    .because(PORT_UNKNOWN, cause)
+            }
+            EventKind::GroupCreated(mgid) => record.about(GROUP_CREATED, &Port::new(*mgid)),
+            EventKind::GroupDeleted(mgid) => record.about(GROUP_DELETED, &Port::new(*mgid)),
+            EventKind::LinkChanged { switch, .. } => {
+                record.about(LINK_CHANGED, &switch.unwrap_or(Port::new(Gid::ZERO)))
+            }
+            EventKind::Subscribed { sm_lid, traps } => {
+                record.with(SUBSCRIBED, &Subscription::new(*sm_lid, traps))
+            }
+            EventKind::SubscriptionRefused { topic, status } => {
+                let refusal = Refusal {
+                    vendor: (*topic == Topic::Vendor).into(),
+                    trap: topic.number().into(),
+                    status: status.0.into(),
+                };
+                record.with(REFUSED, &refusal)
+            }
+            EventKind::LocalPort(change) => {
+                record.because(LOCAL_PORT, code(&LOCAL_CHANGES, *change))
+            }
+            EventKind::Gap(GapCause::LocalPort(change)) => {
+                record.because(GAP, LOCAL_GAP | code(&LOCAL_CHANGES, *change))
+            }
+            EventKind::Gap(cause) => record.because(GAP, code(&GAP_CAUSES, *cause)),
+            &EventKind::Synced {
+                ports,
+                changes,
+                blind,
+            } => {
+                let synced = Synced {
+                    ports: ports.into(),
+                    changes: changes.into(),
+                    blind_micros: micros(blind),
+                };
+                record.with(SYNCED, &synced)
+            }
+            EventKind::PortSuspect { port, switch } => record
+                .about(PORT_SUSPECT, port)
+                .with(PORT_SUSPECT, &Switch::new(*switch)),
+            EventKind::PortCleared {
+                port,
+                switch,
+                cause,
+            } => Self {
+                cause: code(&CLEARED_CAUSES, *cause),
+                ..record
+                    .about(PORT_CLEARED, port)
+                    .with(PORT_CLEARED, &Switch::new(*switch))
+            },
+            EventKind::Lost { count } => record.with(LOST, &U64::new(*count)),
+            _ => event.notice.map(|_| record.because(NOTICE, 0))?,
+        })
+    }
+
+    fn about(self, kind: u8, port: &Port) -> Self {
+        let port = layout::Port::new(port, State::Unknown);
+        Self { kind, port, ..self }
+    }
+
+    fn because(self, kind: u8, cause: u8) -> Self {
+        Self {
+            kind,
+            cause,
+            ..self
+        }
+    }
+
+    fn with(self, kind: u8, details: &(impl IntoBytes + Immutable)) -> Self {
+        let data = read_padded(details.as_bytes());
+        Self { kind, data, ..self }
+    }
+
+    /// `None` if only a later release can understand it.
+    pub(crate) fn event(&self) -> Option<Event> {
+        let (port, notice) = (self.port.port(), self.notice());
+        let kind = match self.kind {
+            NOTICE => return notice.map(Event::from_notice),
+            PORT_UP => EventKind::PortUp(port),
+            PORT_DOWN => EventKind::PortDown(port),
+            PORT_UNKNOWN => match value(&UNKNOWN_CAUSES, self.cause) {
+                Some(cause) => EventKind::PortUnknown(port, cause),
+                // The reason is lost, but the state must not be.
+                None => EventKind::PortRow(port, State::Unknown),
+            },
+            GROUP_CREATED => EventKind::GroupCreated(port.gid),
+            GROUP_DELETED => EventKind::GroupDeleted(port.gid),
+            LINK_CHANGED => {
+                let mut event = Event::from_notice(notice?);
+                if let EventKind::LinkChanged { switch, .. } = &mut event.kind {
+                    *switch = (port.gid != Gid::ZERO).then_some(port);
+                }
+                return Some(event);
+            }
+            SUBSCRIBED => {
+                let (sm_lid, traps) = self.details::<Subscription>().parts();
+                EventKind::Subscribed { sm_lid, traps }
+            }
+            REFUSED => {
+                let refusal: Refusal = self.details();
+                let topic = match (refusal.vendor, refusal.trap.get()) {
+                    (1.., _) => Topic::Vendor,
+                    (_, 0xffff) => Topic::AllTraps,
+                    (_, trap) => Topic::Trap(trap),
+                };
+                let status = Status(refusal.status.get());
+                EventKind::SubscriptionRefused { topic, status }
+            }
+            LOCAL_PORT => EventKind::LocalPort(value(&LOCAL_CHANGES, self.cause)?),
+            // A gap of unknown cause still shows in the heartbeat that follows it.
+            GAP => EventKind::Gap(match self.cause.checked_sub(LOCAL_GAP) {
+                Some(change) => GapCause::LocalPort(value(&LOCAL_CHANGES, change)?),
+                None => value(&GAP_CAUSES, self.cause)?,
+            }),
+            SYNCED => {
+                let synced: Synced = self.details();
+                EventKind::Synced {
+                    ports: synced.ports.get(),
+                    changes: synced.changes.get(),
+                    blind: Duration::from_micros(synced.blind_micros.get()),
+                }
+            }
+            PORT_SUSPECT => EventKind::PortSuspect {
+                port,
+                switch: self.details::<Switch>().end(),
+            },
+            PORT_CLEARED => EventKind::PortCleared {
+                port,
+                switch: self.details::<Switch>().end(),
+                // A suspicion must end, whatever the reason.
+                cause: value(&CLEARED_CAUSES, self.cause).unwrap_or(ClearedCause::Expired),
+            },
+            LOST => EventKind::Lost {
+                count: self.details::<U64>().get(),
+            },
+            _ => return None,
+        };
+        let mut event = Event::from(kind);
+        event.notice = notice;
+        Some(event)
+    }
+
+    fn notice(&self) -> Option<Notice> {
+        let bytes = self.data.get(..self.notice_len.into())?;
+        Notice::parse(value(&DIALECTS, self.dialect)?, bytes).ok()
+    }
+
+    fn details<T: FromBytes + IntoBytes>(&self) -> T {
+        read_padded(&self.data)
+    }
+}
+
+impl layout::Port {
+    pub(crate) fn new(port: &Port, state: State) -> Self {
+        Self {
+            state: code(&STATES, state),
+            node_type: port.node_type.unwrap_or_default().0,
+            gid: port.gid,
+            lid: port.lid.unwrap_or_default().0.into(),
+            node_guid: port.node_guid.unwrap_or_default().0.into(),
+            name: port.name.unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn port(&self) -> Port {
+        let mut port = Port::new(self.gid);
+        port.lid = (self.lid != 0).then(|| Lid(self.lid.get()));
+        port.name = self.name.non_empty();
+        port.node_guid = (self.node_guid != 0).then(|| Guid(self.node_guid.get()));
+        port.node_type = (self.node_type != 0).then_some(NodeType(self.node_type));
+        port
+    }
+
+    pub(crate) fn state(&self) -> State {
+        value(&STATES, self.state).unwrap_or(State::Unknown)
+    }
+}
+
+impl Switch {
+    fn new(End { guid, port }: End) -> Self {
+        let guid = guid.0.into();
+        Self { guid, port }
+    }
+
+    fn end(self) -> End {
+        let (guid, port) = (Guid(self.guid.get()), self.port);
+        End { guid, port }
+    }
+}
+
+impl Subscription {
+    pub(crate) fn new(sm_lid: Lid, traps: &Traps) -> Self {
+        let mut subscription = Self::ZERO;
+        const { assert!(Traps::MAX_NAMED <= Self::ZERO.traps.len()) };
+        subscription.sm_lid = sm_lid.0.into();
+        subscription.vendor = traps.covers(Topic::Vendor).into();
+        let generic = traps.topics().filter(|topic| *topic != Topic::Vendor);
+        for (place, topic) in subscription.traps.iter_mut().zip(generic) {
+            place.set(topic.number());
+            subscription.count += 1;
+        }
+        subscription
+    }
+
+    pub(crate) fn parts(&self) -> (Lid, Traps) {
+        let generic = self.traps.iter().take(self.count.into());
+        let topics = generic.map(|trap| Topic::Trap(trap.get()));
+        let topics = topics.chain((self.vendor != 0).then_some(Topic::Vendor));
+        let traps = Traps::from_topics(topics).unwrap_or_default();
+        (Lid(self.sm_lid.get()), traps)
+    }
+}

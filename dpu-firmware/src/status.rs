@@ -1,0 +1,116 @@
+//! How the agent is doing, as its heartbeats tell.
+
+use core::time::Duration;
+
+use sa_core::event::{EventKind, Stall};
+use sa_core::id::Lid;
+use sa_core::traps::Traps;
+use sa_core::wire;
+
+use crate::layout::{self, Heartbeat, Subscription};
+use crate::record::micros;
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    pub(crate) struct Flags: u8 {
+        const SUBSCRIBED = 1;
+        const SYNCED = 1 << 1;
+        const COMPLETE = 1 << 2;
+    }
+}
+
+/// The agent's present state.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The SM's LID and the traps that it has accepted, if it has since the last gap.
+    pub subscription: Option<(Lid, Traps)>,
+    /// Whether the roster agrees with the SA. If not, every port is unknown.
+    pub synced: bool,
+    /// Whether a port that has no row is down. It may not be if the roster is full, or if the
+    /// agent is a limited member of the default partition, from which the SA hides live ports.
+    pub complete: bool,
+    /// What the agent is waiting for.
+    pub stall: Option<Stall>,
+}
+
+impl Heartbeat {
+    pub(crate) fn set(&mut self, flag: Flags, on: bool) {
+        let mut flags = Flags::from_bits_retain(self.flags);
+        flags.set(flag, on);
+        self.flags = flags.bits();
+    }
+
+    /// Takes in what an event says of the agent, if anything.
+    pub(crate) fn apply(&mut self, event: &EventKind) {
+        match event {
+            EventKind::Gap(_) => self.set(Flags::SUBSCRIBED | Flags::SYNCED, false),
+            EventKind::Stalled(stall) => self.stall = layout::Stall::new(*stall),
+            EventKind::Subscribed { sm_lid, traps } => {
+                self.set(Flags::SUBSCRIBED, true);
+                self.subscription = Subscription::new(*sm_lid, traps);
+            }
+            EventKind::Synced { .. } => {
+                self.set(Flags::SYNCED, true);
+                self.stall = layout::Stall::ZERO;
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let flags = Flags::from_bits_retain(self.flags);
+        Status {
+            subscription: (flags.contains(Flags::SUBSCRIBED)).then(|| self.subscription.parts()),
+            synced: flags.contains(Flags::SYNCED),
+            complete: flags.contains(Flags::COMPLETE),
+            stall: self.stall.stall(),
+        }
+    }
+}
+
+impl layout::Stall {
+    fn new(stall: Stall) -> Self {
+        let mut layout = Self::ZERO;
+        let (cause, status) = match stall {
+            Stall::PortDown => (1, None),
+            Stall::NoSm => (2, None),
+            Stall::NoDefaultPartition => (3, None),
+            Stall::SaSilent {
+                sm_lid,
+                tries,
+                waited,
+                status,
+            } => {
+                layout.sm_lid = sm_lid.0.into();
+                layout.tries = tries.into();
+                layout.waited_micros = micros(waited);
+                (4, status)
+            }
+            Stall::AllRefused(status) => (5, Some(status)),
+            Stall::NoTable { status } => (6, status),
+            _ => (0, None),
+        };
+        layout.cause = cause;
+        layout.status = status.unwrap_or_default().0.into();
+        layout
+    }
+
+    fn stall(&self) -> Option<Stall> {
+        let status = (self.status != 0).then(|| wire::Status(self.status.get()));
+        Some(match self.cause {
+            1 => Stall::PortDown,
+            2 => Stall::NoSm,
+            3 => Stall::NoDefaultPartition,
+            4 => Stall::SaSilent {
+                sm_lid: Lid(self.sm_lid.get()),
+                tries: self.tries.get(),
+                waited: Duration::from_micros(self.waited_micros.get()),
+                status,
+            },
+            5 => Stall::AllRefused(status.unwrap_or_default()),
+            6 => Stall::NoTable { status },
+            _ => return None,
+        })
+    }
+}
