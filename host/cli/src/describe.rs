@@ -312,6 +312,8 @@ fn gap_cause(cause: &GapCause) -> &'static str {
         GapCause::SmRestarted => "the subnet manager restarted",
         GapCause::SmChanged => "another subnet manager took over",
         GapCause::SubscriptionLost => "the SA lost our subscription",
+        GapCause::AgentLost => "the DPU agent cannot be reached",
+        GapCause::AgentRestarted => "the DPU agent restarted",
         GapCause::Handover => "another local port takes over",
         _ => "events may be missing",
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ibwatch_client::{Diagnostic, Error, Message, Options, Watcher};
 
-use crate::args::FabricArgs;
+use crate::args::{FabricArgs, Remote};
 use crate::capture::Recorder;
 use crate::failure::{Exit, Failure, Result, note};
 use crate::files::{Defaults, read_key, read_names};
@@ -20,15 +20,16 @@ pub(crate) struct Plan {
     pub(crate) options: Options,
     pub(crate) timeout: Duration,
     scenario: Option<String>,
+    remote: Option<Remote>,
     recorder: Option<Recorder>,
 }
 
 impl Plan {
     pub(crate) fn new(args: &FabricArgs) -> Result<Self> {
-        // The system's file describes real devices, which a simulated fabric does not have.
-        let defaults = match (&args.ibdiag_conf, &args.sim) {
-            (None, Some(_)) => Defaults::default(),
-            (path, _) => Defaults::load(path.as_deref())?,
+        // The system's file describes local devices, which no other source has.
+        let defaults = match &args.ibdiag_conf {
+            None if args.sim.is_some() || args.from.is_some() => Defaults::default(),
+            path => Defaults::load(path.as_deref())?,
         };
         let key_in_file = args.smkey_file.as_deref().map(read_key).transpose()?;
 
@@ -64,14 +65,16 @@ impl Plan {
             options,
             timeout: timeout.or(defaults.timeout).unwrap_or(DEFAULT_TIMEOUT),
             scenario: args.sim.clone(),
+            remote: args.from.clone(),
             recorder,
         })
     }
 
     pub(crate) fn open(self, shutdown: &Shutdown) -> Result<Session, Error> {
-        let watcher = Arc::new(match &self.scenario {
-            Some(name) => Watcher::open_scenario(name, self.options)?,
-            None => Watcher::open(self.options)?,
+        let watcher = Arc::new(match (&self.scenario, self.remote) {
+            (Some(name), _) => Watcher::open_scenario(name, self.options)?,
+            (None, Some(remote)) => remote.open(self.options)?,
+            (None, None) => Watcher::open(self.options)?,
         });
         shutdown.protect(Arc::clone(&watcher));
         if let Some(name) = &self.scenario {
@@ -193,6 +196,7 @@ mod tests {
             options,
             timeout: DEFAULT_TIMEOUT,
             scenario: Some("quiet".into()),
+            remote: None,
             recorder: None,
         };
         let shutdown = Shutdown::default();

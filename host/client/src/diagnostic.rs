@@ -40,6 +40,8 @@ pub enum DiagnosticKind {
     Unusable,
     /// A port works with few receive buffers, as under a low memlock limit.
     FewReceives,
+    /// A DPU agent cannot be reached, and is tried again; or it does not tell all that is wanted.
+    Agent,
 }
 
 impl Diagnostic {

@@ -41,6 +41,7 @@
 //! - A slow caller delays no acknowledgement, and closing cancels every subscription.
 
 mod diagnostic;
+mod dpu;
 mod error;
 pub mod event;
 mod fabric;
@@ -64,6 +65,7 @@ pub use sa_core::traps::{Topic, Traps};
 pub use sa_core::wire::{Dialect, Notice};
 
 pub use diagnostic::{Diagnostic, DiagnosticKind};
+pub use dpu::{DpuAddress, DpuAddressError};
 pub use error::Error;
 pub use event::{Event, Kind, Origin};
 pub use interest::Interest;

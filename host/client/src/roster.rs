@@ -36,6 +36,13 @@ struct Row {
 const NODE_TYPES: [NodeType; 3] = [NodeType::Ca, NodeType::Switch, NodeType::Router];
 
 impl Roster {
+    /// A roster with no rows, whose one watching port is in a gap.
+    pub(crate) fn in_gap(origin: Origin) -> Self {
+        let mut roster = Self::default();
+        roster.view(&origin).in_gap = true;
+        roster
+    }
+
     /// Takes in what `event` says of ports, if anything.
     pub fn apply(&mut self, event: &Event) {
         let (peer, state, node_type) = match &event.kind {

@@ -120,6 +120,9 @@ pub enum Update {
     },
     /// A port no longer watches, and its rows are void.
     Retired(Origin),
+    /// Every row is void, and the events that follow may be past ones. So this port's peers are
+    /// unknown until its next `synced`, although no gap is told.
+    StartOver(Origin),
     /// The source is about to stop for this reason, and not because it was closed.
     Failed(String),
 }

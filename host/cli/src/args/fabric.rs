@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use ibwatch_client::{Dialect, SaAddress, SmKey};
 
+use super::Remote;
 use super::values::{KeyParser, sa_address};
+use crate::failure::{Failure, Result};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Fabric")]
@@ -45,6 +47,35 @@ pub(crate) struct FabricArgs {
     /// Use a simulated fabric, such as `tour` or `quiet`; an unknown name lists them all
     #[arg(long, value_name = "SCENARIO")]
     pub(crate) sim: Option<String>,
+    /// Take events from elsewhere, with no RDMA device: dpu:HOST:PORT
+    #[arg(long, value_name = "SOURCE", conflicts_with_all = LOCAL_ONLY)]
+    pub(crate) from: Option<Remote>,
+}
+
+/// The options that mean something only on this host's own ports.
+const LOCAL_ONLY: [&str; 9] = [
+    "device",
+    "port",
+    "all_ports",
+    "fabric",
+    "sa_address",
+    "smkey",
+    "smkey_file",
+    "pcap",
+    "sim",
+];
+
+impl FabricArgs {
+    /// Refuses a source that cannot serve `command`, which puts questions.
+    pub(crate) fn need_answers(&self, command: &str) -> Result<()> {
+        if !self.from.as_ref().is_some_and(Remote::only_streams) {
+            return Ok(());
+        }
+        Err(Failure::bad_input(format!(
+            "`{command}` cannot work with this --from source, which only tells events"
+        ))
+        .hint("use `watch`, `nodes` or `wait` with it, or run this where the adapter is"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

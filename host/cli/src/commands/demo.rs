@@ -1,9 +1,15 @@
 //! `ibwatch demo`: `watch` on a simulated fabric whose script ends by itself.
 
 use super::watch;
-use crate::failure::{Exit, Result};
+use crate::failure::{Exit, Failure, Result};
 
 pub(super) fn run(mut args: watch::Args) -> Result<Exit> {
+    if args.fabric.from.is_some() {
+        return Err(
+            Failure::bad_input("the demo is simulated, and takes no --from")
+                .hint("use `ibwatch watch`"),
+        );
+    }
     args.fabric.sim.get_or_insert_with(|| "tour".into());
     watch::run(args)
 }

@@ -54,6 +54,7 @@ struct Partition {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
+    args.fabric.need_answers("ports")?;
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let (ports, outcome) = match Plan::new(&args.fabric)?.open(&shutdown) {
         Ok(session) => (

@@ -26,6 +26,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
+    args.fabric.need_answers("reachable")?;
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let targets = args.targets.load_ports()?;
     let session = Session::open(&args.fabric, &shutdown)?;

@@ -189,5 +189,9 @@ words! {
         SubscriptionLost = "subscription_lost",
         /// Another local port is taking over.
         Handover = "handover",
+        /// The DPU agent cannot be reached, or has fallen silent.
+        AgentLost = "agent_lost",
+        /// The DPU agent started again, and has forgotten its events.
+        AgentRestarted = "agent_restarted",
     }
 }

@@ -25,6 +25,7 @@ use sa_core::time::Instant;
 
 use engine::Engine;
 use inquiry::Inquiry;
+pub(crate) use outlet::Outlet;
 use poller::{Poller, Waker};
 use simulated::Simulated;
 

@@ -1,6 +1,7 @@
 //! From the core's events to the feed, after the acknowledgements have gone.
 
 use std::collections::HashMap;
+use std::time::SystemTime;
 
 use sa_core::event::{self as core, EventKind};
 use sa_core::id::Guid;
@@ -11,7 +12,7 @@ use crate::{Event, Kind, Origin, Text};
 /// How many events are set aside, at no cost but a copy, before they are converted and sent.
 const BATCH: usize = 64;
 
-pub(super) struct Outlet {
+pub(crate) struct Outlet {
     feed: Feed,
     names: HashMap<Guid, Text>,
     simulated: bool,
@@ -21,7 +22,7 @@ pub(super) struct Outlet {
 }
 
 impl Outlet {
-    pub(super) fn new(feed: Feed, names: HashMap<Guid, String>, simulated: bool) -> Self {
+    pub(crate) fn new(feed: Feed, names: HashMap<Guid, String>, simulated: bool) -> Self {
         let escape = |(guid, name): (Guid, String)| (guid, name.as_str().into());
         Self {
             feed,
@@ -32,7 +33,7 @@ impl Outlet {
         }
     }
 
-    pub(super) fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.feed.has_room()
     }
 
@@ -53,26 +54,31 @@ impl Outlet {
     pub(super) fn send_batch(&mut self, origin: &Origin) {
         let mut batch = std::mem::take(&mut self.batch);
         for event in batch.drain(..) {
-            self.convert(origin, &event);
+            self.tell(origin, SystemTime::now(), &event);
         }
         self.batch = batch;
     }
 
-    pub(super) fn send(&mut self, update: Update) {
+    pub(crate) fn send(&mut self, update: Update) {
         self.feed.send(update);
         self.unflushed = true;
     }
 
     /// Wakes the callers, and says whether nothing is left to flush.
-    pub(super) fn flush(&mut self) -> bool {
+    pub(crate) fn flush(&mut self) -> bool {
         self.unflushed = self.unflushed && !self.feed.flush();
         !self.unflushed
     }
 
-    fn convert(&mut self, origin: &Origin, event: &core::Event) {
+    /// Converts and sends one event, which happened at `time`.
+    pub(crate) fn tell(&mut self, origin: &Origin, time: SystemTime, event: &core::Event) {
         // A new port's `port_up` has no field for its node's type, so a row brings that.
         if let EventKind::PortUp(port) = event.kind {
-            self.convert(origin, &EventKind::PortRow(port, core::State::Up).into());
+            self.tell(
+                origin,
+                time,
+                &EventKind::PortRow(port, core::State::Up).into(),
+            );
         }
         let Some(mut kind) = Kind::from_core(event) else {
             return;
@@ -81,6 +87,7 @@ impl Outlet {
             kind.rename(name);
         }
         self.send(Update::Event(Event {
+            time,
             simulated: self.simulated,
             notice: event.notice.map(Box::new),
             ..Event::new(origin.clone(), kind)

@@ -119,6 +119,7 @@ impl Stream {
                 }
             }
             Update::Retired(origin) => self.roster.retire(&origin),
+            Update::StartOver(origin) => self.roster = Roster::in_gap(origin),
             Update::Failed(reason) => _ = self.failure.get_or_insert(reason),
         }
     }
