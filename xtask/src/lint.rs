@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{fuzz, setup};
+use crate::{cross, fuzz, setup};
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     shell::no_arguments(arguments)?;
@@ -17,5 +17,6 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         "--deny=warnings",
     ]))?;
     fuzz::lint()?;
+    cross::lint()?;
     shell::run(cargo(&["doc", "--workspace", "--no-deps"]).env("RUSTDOCFLAGS", "--deny=warnings"))
 }

@@ -1,6 +1,7 @@
 //! Set-up, tests and checks: `cargo xtask help`.
 
 mod bench;
+mod cross;
 mod demo;
 mod fuzz;
 mod lint;
@@ -50,6 +51,11 @@ const TASKS: &[Task] = &[
         name: "fuzz",
         about: "Fuzz the core: each fuzzer or those named, for ten minutes or SECONDS",
         run: fuzz::run,
+    },
+    Task {
+        name: "cross",
+        about: "Build for Arm and bare metal, and print the sizes; --test runs the builds too",
+        run: cross::run,
     },
     Task {
         name: "setup",
