@@ -2,11 +2,13 @@
 //!
 //! The input is a series of moves: by the fabric, by the network and by the client's caller.
 //! Whatever they were, the client must not panic or spin, must find the truth once they are
-//! over, and must leave in time.
+//! over, and must leave in time. With `FUZZ_SHOW` set, the moves and events are printed.
 
 mod world;
 
+use std::sync::LazyLock;
 use std::time::Duration;
+use std::{env, fmt};
 
 use ibwatch_sim::{Action, Faults};
 use sa_core::driver::Signal;
@@ -27,6 +29,13 @@ const TRAPS: [u16; 14] = [
     64, 65, 66, 67, 68, 128, 129, 144, 145, 256, 257, 258, 259, 2048,
 ];
 
+fn show(what: impl fmt::Debug) {
+    static IS_WANTED: LazyLock<bool> = LazyLock::new(|| env::var_os("FUZZ_SHOW").is_some());
+    if *IS_WANTED {
+        eprintln!("{what:?}");
+    }
+}
+
 /// Plays `input`.
 pub fn run(input: &[u8]) {
     datagrams(input);
@@ -41,6 +50,7 @@ pub(crate) fn datagrams(input: &[u8]) -> Vec<Vec<u8>> {
             0 | 1 => world.wait(span(choices)),
             2 | 3 => {
                 let action = fabric_move(&world, choices);
+                show(&action);
                 // Some name a cable that the node does not have.
                 world.fabric.apply(action).ok();
             }
@@ -137,6 +147,7 @@ fn sm_move(world: &World, choices: &mut Choices<'_>) {
             Action::SetFaults(faults)
         }
     };
+    show(&action);
     world.apply(action);
 }
 
@@ -148,8 +159,9 @@ fn caller_move(world: &mut World, choices: &mut Choices<'_>) {
     } else {
         (second, first)
     };
-    let client = &mut seat.client;
-    match choices.byte() % 10 {
+    let (client, call) = (&mut seat.client, choices.byte() % 10);
+    show(("call", call, client.local_port().gid, &choices.0[..choices.0.len().min(4)]));
+    match call {
         0 => {
             let bits = u16::from_be_bytes([choices.byte(), choices.byte()]);
             let topics = TRAPS
@@ -204,6 +216,7 @@ fn caller_move(world: &mut World, choices: &mut Choices<'_>) {
 
 /// Repairs everything but the last host, and expects the first client to find that out.
 fn recovers(world: &mut World) {
+    show("the faults are over");
     world.stop_meddling();
     world.apply(Action::SetFaults(Faults::default()));
     for &node in &world.guids {

@@ -15,6 +15,7 @@ use sa_core::time::Instant;
 use sa_core::traps::Traps;
 use sa_core::wire::MadBuf;
 
+use super::show;
 use crate::{Choices, DIALECTS};
 
 pub(super) const RECONCILE_EVERY: Duration = Duration::from_secs(10);
@@ -59,6 +60,7 @@ impl Sink for Reader {
     }
 
     fn push(&mut self, event: Event) {
+        show(&event.kind);
         if let EventKind::PortDown(port) = event.kind {
             self.deaths.push(port.gid.guid());
         }
@@ -92,6 +94,7 @@ impl Link for Network {
             },
         };
         if let Some(Some(damage)) = self.damage.pop_front() {
+            show((format_args!("damage to {:02x?}", mad.get(..20)), damage));
             Choices(&damage).damage(&mut mad);
         }
         buf.set(&mad);
@@ -137,6 +140,7 @@ impl World {
         ) = (3, 2, 2, 1);
         (config.seed, config.reregister, config.extended_lids) = (bits.into(), bit(1), bit(2));
         config.receives = bit(3).then_some(8);
+        show(&config);
         let fabric = Fabric::new(&config).unwrap();
         let (now, is_cramped) = (Instant::ZERO, bit(4));
         fabric.advance(now);
@@ -203,6 +207,7 @@ impl World {
     }
 
     pub(super) fn wait(&mut self, span: Duration) {
+        show(("wait", span));
         let (end, mut spins) = (self.now + span, 0);
         loop {
             let mut next = Instant::from_micros(u64::MAX);
