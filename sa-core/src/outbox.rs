@@ -60,17 +60,27 @@ impl Outbox {
     /// Takes over the news of the fabric that waits in `other`, so that ours cannot overtake it.
     /// What concerns the other's own port stays there.
     pub(crate) fn inherit(&mut self, other: &mut Self) {
-        let mut waiting = core::mem::take(&mut other.queue);
-        let overflow = other.overflow.take();
-        while let Some(event) = waiting.pop_front() {
-            match event.kind {
-                EventKind::LocalPort(_) | EventKind::Stalled(_) => other.push(event),
-                _ => self.push(event),
+        let is_local =
+            |event: &Event| matches!(event.kind, EventKind::LocalPort(_) | EventKind::Stalled(_));
+        let overflows = [self.overflow.take(), other.overflow.take()];
+        let ours = core::mem::take(&mut self.queue);
+        // Theirs first: the roster takes them as told, so every one of them must fit.
+        for event in core::mem::take(&mut other.queue) {
+            match is_local(&event) {
+                true => other.push(event),
+                false => self.push(event),
             }
         }
-        if let Some(Overflow { lost, gap }) = overflow {
-            let ours = self.overflow.get_or_insert_default();
-            (ours.lost, ours.gap) = (ours.lost + lost, ours.gap.or(gap));
+        for event in ours {
+            match is_local(&event) {
+                true => self.push(event),
+                // It is from the roster that we are giving up.
+                false => self.lose(1),
+            }
+        }
+        for Overflow { lost, gap } in overflows.into_iter().flatten() {
+            let merged = self.overflow.get_or_insert_default();
+            (merged.lost, merged.gap) = (merged.lost + lost, merged.gap.or(gap));
         }
     }
 

@@ -128,6 +128,29 @@ fn news_that_was_waiting_for_a_slow_reader_is_not_overtaken_by_the_new_watchers(
 }
 
 #[test]
+fn a_full_queue_of_news_is_inherited_whole_though_the_standby_has_news_of_its_own() {
+    in_both(|dialect| {
+        let rig = Rig::new(dialect, |config| {
+            (config.hosts, config.rails, config.local_ports) = (64, 2, 2)
+        });
+        let mut rig = with_standby(rig).settled();
+        rig.watchers
+            .iter_mut()
+            .for_each(|watcher| watcher.reader.is_blocked = true);
+        rig.apply(Action::ChangeLid(rig.fabric.local_ports()[1].guid));
+        rig.kill("leaf02");
+        rig.wait(1.0);
+        take_over(&mut rig);
+        rig.reader.is_blocked = false;
+        let story = rig.after(5.0);
+        assert_eq!(
+            story.iter().filter(|line| line.starts_with("down")).count(),
+            33
+        );
+    });
+}
+
+#[test]
 fn resuming_tells_what_changed_while_standing_by() {
     in_both(|dialect| {
         let mut rig = Rig::synced(dialect);

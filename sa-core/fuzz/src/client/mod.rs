@@ -160,7 +160,12 @@ fn caller_move(world: &mut World, choices: &mut Choices<'_>) {
         (second, first)
     };
     let (client, call) = (&mut seat.client, choices.byte() % 10);
-    show(("call", call, client.local_port().gid, &choices.0[..choices.0.len().min(4)]));
+    show((
+        "call",
+        call,
+        client.local_port().gid,
+        &choices.0[..choices.0.len().min(4)],
+    ));
     match call {
         0 => {
             let bits = u16::from_be_bytes([choices.byte(), choices.byte()]);
@@ -230,6 +235,7 @@ fn recovers(world: &mut World) {
     world.apply(Action::StartSm);
     let (now, client) = (world.now, &mut world.seats[0].client);
     client.set_probing(now, Probing::default());
+    client.set_traps(now, &Traps::standard());
     client.set_filter(now, &Filter::EVERYTHING).unwrap();
     client.resume(now);
     world.wait(Duration::from_secs(5) + world::RECONCILE_EVERY + Duration::from_secs(15));
