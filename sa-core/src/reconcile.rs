@@ -67,6 +67,11 @@ impl Reconciler {
         self.needed_at = earliest(self.needed_at, Some(at));
     }
 
+    /// Asks for a round, unless one is yet to start.
+    pub(crate) fn need_fresh(&mut self, now: Instant) {
+        self.needed_at.get_or_insert(now);
+    }
+
     /// Whether the roster has all the answers that it was known to need.
     pub(crate) fn is_settled(
         &self,

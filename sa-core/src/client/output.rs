@@ -74,6 +74,9 @@ impl<M: Memory> Client<M> {
                 }
                 self.stats.gaps += 1;
                 self.subscriptions.tell_again();
+                // For a slow reader the gap's round may be long past, and `Synced` would be stale.
+                self.reconciler.need_fresh(self.now);
+                self.turn_soon();
             }
             return Some(event);
         }

@@ -231,6 +231,21 @@ fn at_1400_ports_synced_comes_within_ten_seconds_of_the_sas_return() {
 }
 
 #[test]
+fn a_gap_that_is_read_late_ends_with_a_fresh_comparison() {
+    in_both(|dialect| {
+        let mut rig = Rig::synced(dialect);
+        rig.reader.is_blocked = true;
+        rig.apply(Action::QpError(rig.guid("gpu001")));
+        rig.wait(10.0);
+        rig.tap.lose_received(crate::tap::is_report);
+        rig.kill("gpu003");
+        rig.wait(10.0);
+        rig.reader.is_blocked = false;
+        assert_eq!(rig.after(1.0), ONE_DEATH);
+    });
+}
+
+#[test]
 fn a_lossy_link_alone_kills_nobody() {
     in_both(|dialect| {
         let mut rig = Rig::synced(dialect);
