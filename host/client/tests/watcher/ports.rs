@@ -1,0 +1,138 @@
+//! Hosts with several ports, and ports that fail.
+
+use ibwatch_client::Reachability::Reachable;
+use ibwatch_client::event::{GapCause, LocalChange};
+use ibwatch_client::sa_core::event::Stall;
+use ibwatch_client::{DiagnosticKind, Pkey, Role};
+
+use super::*;
+
+fn two_ports(dialect: Dialect) -> Fabric {
+    fabric(dialect, |config| {
+        (config.rails, config.local_ports) = (2, 2)
+    })
+}
+
+fn roles(rig: &Rig) -> Vec<Role> {
+    let status = rig.watcher.settled_status(PATIENCE).unwrap();
+    status.ports.into_iter().map(|port| port.role).collect()
+}
+
+/// The local ports from which the SA holds subscriptions, by index.
+fn subscribers(rig: &Rig) -> Vec<usize> {
+    let (local, subscriptions) = (rig.fabric.local_ports(), rig.fabric.subscriptions());
+    let subscribes = |nth: &usize| subscriptions.iter().any(|one| one.port == local[*nth].guid);
+    (0..local.len()).filter(subscribes).collect()
+}
+
+in_both_dialects! {
+    fn a_standby_takes_over_with_no_false_event(dialect) {
+        let rig = Rig::on(two_ports(dialect), |_| {}).watching(Interest::all_ports());
+        eventually("one stands by", || roles(&rig) == [Role::Watching, Role::Standby]);
+        assert_eq!(subscribers(&rig), [0]);
+
+        let first = rig.fabric.local_ports()[0];
+        rig.apply(Action::Unplug(first.guid, 1));
+        let mut events = rig.until("synced");
+        assert_eq!(names(&events[..3]), ["local_port", "gap", "subscribed"]);
+        assert_eq!(events.last().unwrap().origin.device, "sim1");
+
+        let victim = rig.kill("gpu003");
+        while !deaths(&events).contains(&victim.guid) {
+            events.extend(rig.until("port_down"));
+        }
+        assert_eq!(deaths(&events), [first.guid, victim.guid]);
+        assert!(!names(&events).contains(&"port_up"));
+        assert_eq!(rig.state("gpu004"), State::Up);
+
+        rig.apply(Action::Plug(first.guid, 1));
+        eventually("it stands by", || roles(&rig) == [Role::Standby, Role::Watching]);
+        eventually("it has unsubscribed", || subscribers(&rig) == [1]);
+    }
+
+    fn a_full_member_watches_rather_than_a_limited_one(dialect) {
+        let fabric = two_ports(dialect);
+        let first = fabric.local_ports()[0].guid;
+        let rig = Rig::on(fabric, |_| {}).watching(Interest::all_ports());
+        rig.apply(Action::SetPartitions(first, vec![Pkey(0x7fff)]));
+        eventually("it is relieved", || roles(&rig) == [Role::Standby, Role::Watching]);
+        assert_eq!(deaths(&rig.settle()), []);
+        eventually("it has unsubscribed", || subscribers(&rig) == [1]);
+    }
+
+    fn with_all_ports_each_tells_of_a_death_but_nodes_lists_it_once(dialect) {
+        let rig = Rig::on(two_ports(dialect), |options| options.all_ports = true);
+        let rig = rig.watching(Interest::all_ports());
+        assert_eq!(subscribers(&rig), [0, 1]);
+        rig.kill("gpu003");
+        assert_ne!(rig.expect("port_down").origin, rig.expect("port_down").origin);
+        assert_eq!(rig.watcher.nodes(PATIENCE).unwrap().len(), rig.fabric.ports().len());
+    }
+
+    fn a_gap_on_one_subnet_leaves_the_other_known(dialect) {
+        let rig = Rig::on(fabric(dialect, |config| config.subnets = 2), |_| {});
+        let rig = rig.watching(Interest::all_ports());
+        eventually("both watch", || roles(&rig) == [Role::Watching, Role::Watching]);
+        rig.settle();
+        let second = rig.fabric.subnet(1).unwrap();
+        let peers = [&rig.fabric, &second].map(|subnet| Target::Guid(subnet.port_named("gpu003").unwrap().guid));
+        let states = || peers.each_ref().map(|peer| rig.watcher.state(peer));
+        assert_eq!(states(), [State::Up; 2]);
+        assert_eq!(rig.watcher.reachable_all(&peers, None, PATIENCE).unwrap(), [Reachable; 2]);
+
+        rig.apply(Action::Unplug(rig.fabric.local_ports()[0].guid, 1));
+        assert_eq!(rig.expect("gap").origin.device, "sim0");
+        assert_eq!(states(), [State::Unknown, State::Up]);
+        assert!(!rig.watcher.status().unwrap().synced);
+    }
+
+    fn a_port_that_is_down_at_the_start_is_waited_for(dialect) {
+        let fabric = fabric(dialect, |_| {});
+        let local = fabric.local_ports()[0].guid;
+        fabric.apply(Action::Unplug(local, 1)).unwrap();
+        let rig = Rig::on(fabric, |_| {});
+        rig.watcher.register(Interest::all_ports()).unwrap();
+        assert_eq!(rig.diagnostic().kind, DiagnosticKind::Stalled(Stall::PortDown));
+        assert_eq!(roles(&rig), [Role::Waiting]);
+
+        rig.apply(Action::Plug(local, 1));
+        assert_eq!(deaths(&rig.until("synced")), []);
+        assert_eq!(rig.state("gpu003"), State::Up);
+    }
+
+    fn the_roster_outlives_a_failed_device(dialect) {
+        let rig = Rig::new(dialect).watching(Interest::all_ports());
+        rig.apply(Action::FailDevice(rig.port("gpu001").guid));
+        let victim = rig.kill("gpu003");
+        assert_eq!(rig.diagnostic().kind, DiagnosticKind::Unusable);
+        let events = rig.until("synced");
+        assert!(matches!(events[0].kind, Kind::LocalPort { change: LocalChange::Fatal, .. }));
+        assert!(events.iter().any(|event| matches!(event.kind, Kind::Gap { cause: GapCause::DeviceLost, .. })));
+        assert_eq!(deaths(&events), [victim.guid]);
+        assert_eq!(roles(&rig), [Role::Watching]);
+    }
+
+    fn a_death_during_a_restart_of_the_sm_is_told_once_when_it_is_back(dialect) {
+        let rig = Rig::new(dialect).watching(Interest::all_ports());
+        let victim = rig.port("gpu003").guid;
+        rig.apply(Action::StopSm);
+        rig.apply(Action::Kill(victim));
+        rig.expect("gap");
+        assert_eq!(rig.state("gpu002"), State::Unknown);
+        rig.apply(Action::StartSm);
+        assert_eq!(deaths(&rig.until("synced")), [victim]);
+        assert_eq!([rig.state("gpu002"), rig.state("gpu003")], [State::Up, State::Down]);
+    }
+
+    fn the_status_has_the_sm_the_census_and_the_counters(dialect) {
+        let rig = Rig::new(dialect).watching(Interest::all_ports());
+        rig.kill("gpu003");
+        rig.expect("port_down");
+        let port = || rig.watcher.status().unwrap().ports.remove(0);
+        eventually("it is counted", || port().census.is_some_and(|census| census.ours == 2));
+        let port = port();
+        assert_eq!(port.manager.unwrap().guid, rig.fabric.manager().guid);
+        assert_eq!(port.state.unwrap().lid, rig.port("gpu001").lid);
+        assert!(port.subscribed && port.synced && port.stats.reports >= 1);
+    }
+}
