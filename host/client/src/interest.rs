@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sa_core::filter::Filter;
 use sa_core::id::{Gid, Guid, Lid};
 use sa_core::traps::{Topic, Traps};
 
+use crate::event::Cable;
 use crate::source::Demand;
 use crate::target::{fold, names_in};
 use crate::{Error, Kind, Peer, Target};
@@ -17,6 +19,12 @@ const GROUP_CREATED: u16 = 66;
 const GROUP_DELETED: u16 = 67;
 const LINK_CHANGED: u16 = 128;
 const CAPABILITIES_CHANGED: u16 = 144;
+/// What it takes to keep the cables current.
+const LINK_TRAPS: [Topic; 3] = [
+    Topic::Trap(PORT_UP),
+    Topic::Trap(PORT_DOWN),
+    Topic::Trap(LINK_CHANGED),
+];
 
 /// The events that one registration asks for.
 ///
@@ -40,6 +48,9 @@ pub struct Interest {
     /// `None` for all ports and groups.
     listed: Option<Arc<Listed>>,
     srp_targets: bool,
+    cables: bool,
+    early_warning: bool,
+    heartbeat: Option<Duration>,
     /// Whether every port is wanted even though no trap needs the roster.
     roster: bool,
     context: Option<u64>,
@@ -92,6 +103,9 @@ impl Interest {
             traps,
             listed: None,
             srp_targets: false,
+            cables: false,
+            early_warning: false,
+            heartbeat: None,
             roster: false,
             context: None,
         }
@@ -147,6 +161,45 @@ impl Interest {
         self
     }
 
+    /// Has the watcher learn which cable joins which ports, and adds the changes of this
+    /// interest's cables. It needs the SA's whole tables of ports and of links.
+    pub fn with_cables(mut self) -> Self {
+        self.cables = true;
+        self
+    }
+
+    /// Has this interest's ports asked directly when their switch reports a change, and adds
+    /// `port_suspect` and `port_cleared`. The switches' counters of failed links are read too.
+    ///
+    /// It sends to every port concerned, so it belongs on a subnet's few watchers, not on
+    /// every host. Like [`with_cables`](Self::with_cables), it needs the SA's whole tables.
+    pub fn with_early_warning(mut self) -> Self {
+        self.early_warning = true;
+        self
+    }
+
+    /// Has the listed ports asked directly this often, at most every 100 ms, which catches an
+    /// adapter that is mute with its link up. Of several intervals the shortest holds, for
+    /// every port that any registration lists.
+    pub fn with_heartbeat(mut self, interval: Duration) -> Self {
+        self.heartbeat = Some(interval);
+        self
+    }
+
+    /// Whether this asks for every change of every port and link, as `incident` and
+    /// `flapping` are drawn from. A source that has those events then passes them on.
+    pub fn covers_fabric(&self) -> bool {
+        self.listed.is_none() && self.has_link_traps()
+    }
+
+    fn has_link_traps(&self) -> bool {
+        LINK_TRAPS.iter().all(|&trap| self.traps.covers(trap))
+    }
+
+    fn probes(&self) -> bool {
+        self.early_warning || self.heartbeat.is_some()
+    }
+
     /// Makes `context` come back in the [`contexts`](crate::Event::contexts) of each match.
     pub fn with_context(mut self, context: u64) -> Self {
         self.context = Some(context);
@@ -169,6 +222,13 @@ impl Interest {
             Kind::Notice { generic: false, .. }
             | Kind::SubscriptionRefused { vendor: true, .. } => self.traps.covers(Topic::Vendor),
             Kind::SubscriptionRefused { trap, .. } => *trap == u16::MAX || wants(*trap),
+            Kind::PortSuspect(_) | Kind::PortCleared { .. } => {
+                (self.probes() || self.has_link_traps()) && port()
+            }
+            Kind::CableUp(cable) | Kind::CableDown(cable) | Kind::CableBounced { cable, .. } => {
+                self.covers_fabric() || (self.cables && self.has_cable(cable))
+            }
+            Kind::Incident(_) | Kind::Flapping { .. } => self.covers_fabric(),
             Kind::Other { .. } => self.listed.is_none(),
             _ => kind.trap().is_some_and(wants),
         }
@@ -200,29 +260,53 @@ impl Interest {
                 && (peer.name.as_ref()).is_some_and(|name| names_in(name).any(has_name)))
     }
 
+    fn has_cable(&self, cable: &Cable) -> bool {
+        let ends = [
+            (cable.switch_guid, &cable.switch_name),
+            (cable.peer_guid, &cable.peer_name),
+        ];
+        ends.into_iter().any(|(guid, name)| {
+            self.has_port(&Peer {
+                name: name.clone(),
+                ..Peer::new(Gid::new(Gid::DEFAULT_PREFIX, guid))
+            })
+        })
+    }
+
     /// Adds what the source must do for this interest.
     pub(crate) fn add_to(&self, demand: &mut Demand) {
         let wants_any = |traps: &[u16]| traps.iter().any(|&n| self.traps.covers(Topic::Trap(n)));
         let srp_traps = [PORT_UP, PORT_DOWN, CAPABILITIES_CHANGED].map(Topic::Trap);
         let srp_traps = srp_traps.into_iter().filter(|_| self.srp_targets);
-        for topic in self.traps.topics().chain(srp_traps) {
+        let cables = self.cables || self.probes();
+        let link_traps = LINK_TRAPS.into_iter().filter(|_| cables);
+        for topic in self.traps.topics().chain(srp_traps).chain(link_traps) {
             if demand.traps.insert(topic).is_err() {
                 // The wildcard always fits, and `matches` sorts out what it brings.
                 let _ = demand.traps.insert(Topic::AllTraps);
             }
         }
         demand.srp_targets |= self.srp_targets;
+        demand.cables |= cables;
+        demand.all_ports |= cables;
+        demand.early_warning |= self.early_warning;
+        demand.heartbeat = demand.heartbeat.into_iter().chain(self.heartbeat).min();
         // Only the roster can put a name to the LID in a `link_changed`.
-        let ports =
-            self.roster || self.srp_targets || wants_any(&[PORT_UP, PORT_DOWN, LINK_CHANGED]);
+        let ports = cables
+            || self.roster
+            || self.srp_targets
+            || wants_any(&[PORT_UP, PORT_DOWN, LINK_CHANGED]);
         let groups = wants_any(&[GROUP_CREATED, GROUP_DELETED]);
         let Some(listed) = &self.listed else {
             demand.all_ports |= ports;
             demand.all_groups |= groups;
+            demand.probes_all |= self.early_warning;
             return;
         };
         if ports {
-            demand.all_ports |= !(listed.lids.is_empty() && listed.names.is_empty());
+            let has_names = !(listed.lids.is_empty() && listed.names.is_empty());
+            demand.all_ports |= has_names;
+            (demand.probed_by_name).extend((has_names && self.probes()).then(|| self.clone()));
             demand.ports.extend(&listed.guids);
         }
         if groups {

@@ -41,15 +41,15 @@ impl<T: Field> Field for Option<T> {
     }
 }
 
-impl Field for Vec<Pkey> {
-    type Json = Vec<String>;
+impl<T: Field> Field for Vec<T> {
+    type Json = Vec<T::Json>;
 
     fn to_json(&self) -> Self::Json {
-        self.iter().map(Pkey::to_json).collect()
+        self.iter().map(T::to_json).collect()
     }
 
     fn from_json(json: Self::Json) -> Result<Self, String> {
-        json.into_iter().map(Pkey::from_json).collect()
+        json.into_iter().map(T::from_json).collect()
     }
 }
 

@@ -40,6 +40,7 @@
 //!   that happened meanwhile, and then [`Synced`](Kind::Synced).
 //! - A slow caller delays no acknowledgement, and closing cancels every subscription.
 
+mod cabling;
 mod diagnostic;
 mod dpu;
 mod error;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use sa_core::id::{Gid, Guid, Lid};
 
+use crate::cabling::Cabling;
+use crate::event::Cable;
 use crate::{Event, Kind, Node, NodeType, Origin, Peer, State, Target, Text};
 
 /// The state of each port, as a stream of events tells it.
@@ -19,6 +21,7 @@ pub struct Roster {
 struct View {
     in_gap: bool,
     rows: BTreeMap<Guid, Row>,
+    cables: Cabling,
 }
 
 /// A [`Node`] in less than half its size, for there may be 49,151.
@@ -43,7 +46,7 @@ impl Roster {
         roster
     }
 
-    /// Takes in what `event` says of ports, if anything.
+    /// Takes in what `event` says of ports or cables, if anything.
     pub fn apply(&mut self, event: &Event) {
         let (peer, state, node_type) = match &event.kind {
             Kind::PortUp(change) => (&change.peer, State::Up, None),
@@ -52,6 +55,20 @@ impl Roster {
             Kind::PortState(node) => (&node.peer, node.state, node.node_type.as_ref()),
             Kind::Gap { .. } => return self.view(&event.origin).in_gap = true,
             Kind::Synced { .. } => return self.view(&event.origin).in_gap = false,
+            Kind::CableUp(cable)
+            | Kind::CableState {
+                cable,
+                state: State::Up,
+            } => {
+                return self.view(&event.origin).cables.set(cable, true);
+            }
+            Kind::CableDown(cable)
+            | Kind::CableState {
+                cable,
+                state: State::Down,
+            } => {
+                return self.view(&event.origin).cables.set(cable, false);
+            }
             _ => return,
         };
         let row = self.view(&event.origin).rows.entry(peer.guid).or_default();
@@ -75,10 +92,18 @@ impl Roster {
         self.views.remove(origin);
     }
 
-    /// Forgets the ports for which `keep` is false.
+    /// Forgets the ports for which `keep` is false, and their cables.
     pub fn retain(&mut self, keep: impl Fn(Guid) -> bool) {
         for view in self.views.values_mut() {
             view.rows.retain(|guid, _| keep(*guid));
+            view.cables.retain(&keep);
+        }
+    }
+
+    /// Forgets every cable.
+    pub(crate) fn forget_cables(&mut self) {
+        for view in self.views.values_mut() {
+            view.cables = Cabling::default();
         }
     }
 
@@ -121,6 +146,18 @@ impl Roster {
     pub fn nodes_of(&self, origin: &Origin) -> impl Iterator<Item = Node> {
         let view = self.views.get(origin).into_iter();
         view.flat_map(|view| view.rows.iter().map(|(guid, row)| view.node(*guid, row)))
+    }
+
+    /// The cables that `origin` sees, without names. They are known only while an interest
+    /// [asks for them](crate::Interest::with_cables).
+    pub fn cables_of(&self, origin: &Origin) -> impl Iterator<Item = (Cable, State)> {
+        self.views.get(origin).into_iter().flat_map(|view| {
+            view.cables.iter().map(|(cable, is_up)| match is_up {
+                _ if view.in_gap => (cable, State::Unknown),
+                true => (cable, State::Up),
+                false => (cable, State::Down),
+            })
+        })
     }
 
     /// The watching ports that have a view.

@@ -45,7 +45,7 @@ use sa_core::id::{Gid, Guid, Pkey};
 use sa_core::traps::Traps;
 
 pub use crate::hub::Feed;
-use crate::{Diagnostic, Event, Origin, Reachability, Status, Target};
+use crate::{Diagnostic, Event, Interest, Origin, Reachability, Status, Target};
 
 /// The controls of a source. Any thread may call them.
 pub trait Source: Send + Sync + 'static {
@@ -88,6 +88,16 @@ pub struct Demand {
     pub ports: BTreeSet<Guid>,
     /// The groups that are listed.
     pub groups: BTreeSet<Gid>,
+    /// Whether the cables are wanted. If they are, so is every port.
+    pub cables: bool,
+    /// Whether a switch's end ports are to be asked when it reports a change.
+    pub early_warning: bool,
+    /// How often the listed ports are to be asked.
+    pub heartbeat: Option<Duration>,
+    /// Whether early warning may ask ports that are not listed.
+    pub(crate) probes_all: bool,
+    /// The interests that have ports asked, and list some of them by name or LID.
+    pub(crate) probed_by_name: Vec<Interest>,
     /// Counts the demands of a watcher, from 1.
     pub(crate) generation: u64,
 }

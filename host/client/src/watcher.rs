@@ -9,7 +9,9 @@ use sa_core::id::Pkey;
 
 use crate::hub::{Audience, Hub, Stream};
 use crate::source::{Demand, Feed, Source};
-use crate::{Diagnostic, Error, Event, Interest, Node, Reachability, State, Status, Target};
+use crate::{
+    Diagnostic, Error, Event, Interest, Node, Reachability, Roster, State, Status, Target,
+};
 
 /// Watches a fabric, on a thread of its own, for what is [registered](Self::register).
 ///
@@ -107,6 +109,17 @@ impl Watcher {
             _ if self.hub.is_starved() => State::Unknown,
             State::Down if target.guid().is_none() && !stream.has_all_ports() => State::Unknown,
             state => state,
+        })
+    }
+
+    /// Reads the roster as the events taken so far have left it. It is `None` while any are
+    /// still queued or held back, for the roster is then ahead of the caller, or behind the fabric.
+    ///
+    /// `read` runs under the watcher's lock, so it must not call the watcher.
+    pub fn with_roster<T>(&self, read: impl FnOnce(&Roster) -> T) -> Option<T> {
+        self.hub.with(|stream| {
+            let is_current = stream.queued() == 0 && !self.hub.is_starved();
+            (is_current && stream.check_open().is_ok()).then(|| read(stream.roster()))
         })
     }
 

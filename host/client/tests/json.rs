@@ -27,7 +27,15 @@ const KINDS: &str = r#"
 "event":"gap","cause":"sm_restarted"}
 "event":"synced","ports":12,"changes":1,"blind_seconds":4.25}
 "event":"lost","count":3}
-"event":"srp_target","gid":"fe80::1","guid":"0x0000000000000001","lid":2,"pkeys":["0xffff"]}"#;
+"event":"srp_target","gid":"fe80::1","guid":"0x0000000000000001","lid":2,"pkeys":["0xffff"]}
+"event":"port_suspect","gid":"fe80::1","guid":"0x0000000000000001","lid":2,"name":"a","switch_guid":"0x0000000000000002","switch_port":3,"switch_name":"leaf"}
+"event":"port_cleared","gid":"fe80::1","guid":"0x0000000000000001","lid":2,"name":"a","switch_guid":"0x0000000000000002","switch_port":3,"cause":"answered"}
+"event":"cable_state","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1,"state":"up"}
+"event":"cable_up","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1}
+"event":"cable_down","switch_guid":"0x0000000000000002","switch_port":3,"switch_name":"leaf","peer_guid":"0x0000000000000001","peer_port":1,"peer_name":"a"}
+"event":"cable_bounced","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1,"count":2,"at_least":true,"counter":255}
+"event":"incident","id":4,"kind":"cable","state":"open","summary":"cable down","guids":["0x0000000000000002","0x0000000000000001"],"hosts":[],"switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1}
+"event":"flapping","switch_guid":"0x0000000000000002","switch_port":3,"switch_name":"leaf","peer_guid":"0x0000000000000001","peer_port":1,"peer_name":"a","count":5,"window_seconds":3600.0}"#;
 
 fn read(tail: &str) -> serde_json::Result<Event> {
     serde_json::from_str(&format!("{HEAD}{tail}"))

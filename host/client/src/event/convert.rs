@@ -5,9 +5,10 @@ use sa_core::traps::Topic;
 use sa_core::wire::Notice;
 
 use super::{
-    GapCause, GroupChange, KeyViolation, Kind, LinkFault, LocalChange, PortChange, UnknownCause,
+    ClearedCause, GapCause, GroupChange, KeyViolation, Kind, LinkFault, LocalChange, PortChange,
+    Suspect, UnknownCause,
 };
-use crate::{Node, Peer, Text};
+use crate::{Node, Peer, State, Text};
 
 impl Kind {
     /// What `notice` stands for, as far as it alone can say.
@@ -62,6 +63,34 @@ impl Kind {
                 blind,
             },
             EventKind::Lost { count } => Self::Lost { count: *count },
+            EventKind::PortSuspect { port, switch } => {
+                Self::PortSuspect(Suspect::boxed(port, switch))
+            }
+            EventKind::PortCleared {
+                port,
+                switch,
+                cause,
+            } => Self::PortCleared {
+                suspect: Suspect::boxed(port, switch),
+                cause: cleared_cause(*cause),
+            },
+            EventKind::CableRow(cable, is_up) => Self::CableState {
+                cable: cable.into(),
+                state: if *is_up { State::Up } else { State::Down },
+            },
+            EventKind::CableUp(cable) => Self::CableUp(cable.into()),
+            EventKind::CableDown(cable) => Self::CableDown(cable.into()),
+            &EventKind::CableBounced {
+                ref cable,
+                count,
+                at_least,
+                counter,
+            } => Self::CableBounced {
+                cable: cable.into(),
+                count,
+                at_least,
+                counter,
+            },
             kind => {
                 let notice = event.notice.as_ref()?;
                 trap.and_then(|trap| device_trap(trap, kind))
@@ -149,6 +178,15 @@ fn unknown_cause(cause: core::UnknownCause) -> UnknownCause {
         core::UnknownCause::Partition => UnknownCause::Partition,
         core::UnknownCause::Refused => UnknownCause::Refused,
         _ => UnknownCause::Other(other()),
+    }
+}
+
+fn cleared_cause(cause: core::ClearedCause) -> ClearedCause {
+    match cause {
+        core::ClearedCause::Answered => ClearedCause::Answered,
+        core::ClearedCause::Expired => ClearedCause::Expired,
+        core::ClearedCause::Gap => ClearedCause::Gap,
+        _ => ClearedCause::Other(other()),
     }
 }
 

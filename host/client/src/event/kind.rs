@@ -7,9 +7,10 @@ use sa_core::wire::Status;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    GapCause, GroupChange, KeyViolation, LinkFault, LocalChange, PortChange, UnknownCause,
+    Cable, ClearedCause, GapCause, GroupChange, Incident, KeyViolation, LinkFault, LocalChange,
+    PortChange, Suspect, UnknownCause,
 };
-use crate::{Node, Peer, Text, json};
+use crate::{Node, Peer, State, Text, json};
 
 /// What an [`Event`](super::Event) says. In JSON it is the field `event`, and those after it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -191,6 +192,61 @@ pub enum Kind {
         #[serde(with = "json")]
         pkeys: Vec<Pkey>,
     },
+    /// A port is silent while its neighbours answer. This is no death: within 30 s
+    /// `PortDown`, `PortUnknown` or `PortCleared` follows.
+    PortSuspect(Box<Suspect>),
+    /// A port is no longer suspected.
+    #[non_exhaustive]
+    PortCleared {
+        /// The port.
+        #[serde(flatten)]
+        suspect: Box<Suspect>,
+        /// Why not.
+        cause: ClearedCause,
+    },
+    /// A row of the topology. It is not a change, and only updates a [`Roster`](crate::Roster).
+    CableState {
+        /// The cable.
+        #[serde(flatten)]
+        cable: Cable,
+        /// Whether the subnet manager finds it.
+        state: State,
+    },
+    /// The subnet manager has found a cable, anew or again.
+    CableUp(Cable),
+    /// The subnet manager no longer finds a cable. Those that only dead nodes hold are not told.
+    CableDown(Cable),
+    /// A switch's count of a link's failures has risen. It includes those told as `CableDown`.
+    #[non_exhaustive]
+    CableBounced {
+        /// The link.
+        #[serde(flatten)]
+        cable: Cable,
+        /// By how much.
+        count: u8,
+        /// Whether there may have been more: the counter was reset, or is stuck at 255.
+        #[serde(default, skip_serializing_if = "json::is_false")]
+        at_least: bool,
+        /// The LinkDownedCounter now.
+        counter: u8,
+    },
+    /// A cause for a group of events was found, has spread, or is over.
+    Incident(Box<Incident>),
+    /// A cable has crossed the flap threshold.
+    #[non_exhaustive]
+    Flapping {
+        /// The cable.
+        #[serde(flatten)]
+        cable: Cable,
+        /// How often it went down within `window`.
+        count: u32,
+        /// Whether it may have been more often.
+        #[serde(default, skip_serializing_if = "json::is_false")]
+        at_least: bool,
+        /// How far back flaps are counted.
+        #[serde(rename = "window_seconds", with = "json")]
+        window: Duration,
+    },
     /// A kind that a newer version wrote. Its fields are in [`Event::extra`](super::Event::extra),
     /// so it has JSON only as part of its event.
     #[serde(skip)]
@@ -241,9 +297,54 @@ names! {
     Synced = "synced",
     Lost = "lost",
     SrpTarget = "srp_target",
+    PortSuspect = "port_suspect",
+    PortCleared = "port_cleared",
+    CableState = "cable_state",
+    CableUp = "cable_up",
+    CableDown = "cable_down",
+    CableBounced = "cable_bounced",
+    Incident = "incident",
+    Flapping = "flapping",
 }
 
 impl Kind {
+    /// A [`Flapping`](Self::Flapping).
+    pub fn flapping(cable: Cable, count: u32, at_least: bool, window: Duration) -> Self {
+        Self::Flapping {
+            cable,
+            count,
+            at_least,
+            window,
+        }
+    }
+
+    /// The cable that a cable event is about.
+    pub fn cable(&self) -> Option<&Cable> {
+        match self {
+            Self::CableUp(cable)
+            | Self::CableDown(cable)
+            | Self::CableState { cable, .. }
+            | Self::CableBounced { cable, .. }
+            | Self::Flapping { cable, .. } => Some(cable),
+            _ => None,
+        }
+    }
+
+    /// Gives switches and the ends of cables the names that the core does not tell.
+    pub(crate) fn name_ends(&mut self, name_of: impl Fn(Guid) -> Option<Text>) {
+        let fill = |name: &mut Option<Text>, guid| *name = name.take().or_else(|| name_of(guid));
+        match self {
+            Self::CableUp(cable) | Self::CableDown(cable) | Self::CableBounced { cable, .. } => {
+                fill(&mut cable.switch_name, cable.switch_guid);
+                fill(&mut cable.peer_name, cable.peer_guid);
+            }
+            Self::PortSuspect(suspect) | Self::PortCleared { suspect, .. } => {
+                fill(&mut suspect.switch_name, suspect.switch_guid);
+            }
+            _ => {}
+        }
+    }
+
     /// The port that a port event is about.
     pub fn peer(&self) -> Option<&Peer> {
         match self {
@@ -252,6 +353,7 @@ impl Kind {
             | Self::PortUnknown { peer, .. }
             | Self::PortState(Node { peer, .. })
             | Self::SrpTarget { peer, .. } => Some(peer),
+            Self::PortSuspect(suspect) | Self::PortCleared { suspect, .. } => Some(&suspect.peer),
             _ => None,
         }
     }
@@ -264,6 +366,9 @@ impl Kind {
             | Self::PortUnknown { peer, .. }
             | Self::PortState(Node { peer, .. })
             | Self::SrpTarget { peer, .. } => peer.name = Some(name),
+            Self::PortSuspect(suspect) | Self::PortCleared { suspect, .. } => {
+                suspect.peer.name = Some(name)
+            }
             Self::LinkChanged { name: old, .. } => *old = Some(name),
             _ => {}
         }

@@ -1,7 +1,9 @@
 //! What a watcher tells, and its JSON form.
 
+mod cable;
 mod convert;
 mod detail;
+mod incident;
 mod kind;
 
 use std::fmt;
@@ -12,9 +14,11 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
+pub use cable::{Cable, ClearedCause, Suspect};
 pub use detail::{
     FoundBy, GapCause, GroupChange, KeyViolation, LinkFault, LocalChange, PortChange, UnknownCause,
 };
+pub use incident::{Incident, IncidentKind, IncidentState};
 pub use kind::Kind;
 
 use crate::{Text, json};

@@ -53,7 +53,7 @@ impl<L: Link> Crew<L> {
     }
 
     /// Finds or makes the station for a port that has been opened, and says whether it is new.
-    pub(super) fn admit(&mut self, now: Instant, origin: Origin) -> (usize, bool) {
+    pub(super) fn admit(&mut self, now: Instant, origin: Origin, outlet: &Outlet) -> (usize, bool) {
         self.skipped.retain(|reason| !concerns(reason, &origin));
         self.has_newcomers = true;
         if let Some(index) = self
@@ -66,7 +66,7 @@ impl<L: Link> Crew<L> {
         let mut config = self.config.clone();
         config.seed = RandomState::new().hash_one(&origin);
         let mut station = Station::new(now, origin, config);
-        station.want(now, &self.demand);
+        station.want(now, &self.demand, outlet);
         self.stations.push(station);
         self.seats.push(Seat::default());
         (self.stations.len() - 1, true)
@@ -88,7 +88,7 @@ impl<L: Link> Crew<L> {
     pub(super) fn want(&mut self, now: Instant, demand: Arc<Demand>, outlet: &mut Outlet) {
         self.has_begun |= !demand.is_empty();
         for (station, seat) in self.stations.iter_mut().zip(&self.seats) {
-            station.want(now, &demand);
+            station.want(now, &demand, outlet);
             if self.has_begun && seat.role() == Seated::Watching {
                 station.begin(now);
             }
@@ -131,7 +131,7 @@ impl<L: Link> Crew<L> {
                 _ if !self.has_begun => {}
                 Change::Watch(port) => self.stations[port].begin(now),
                 Change::Follow { port, .. } if self.seats[port].role() == Seated::Watching => {
-                    self.stations[port].retire(now, &self.demand);
+                    self.stations[port].retire(now, &self.demand, outlet);
                     outlet.send(Update::Retired(self.stations[port].origin.clone()));
                 }
                 Change::TakeOver { port, from } => {

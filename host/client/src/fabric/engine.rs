@@ -178,7 +178,7 @@ impl<A: Adapters> Engine<A> {
                     link,
                     warning,
                 } => {
-                    let (index, is_new) = self.crew.admit(now, origin);
+                    let (index, is_new) = self.crew.admit(now, origin, &self.outlet);
                     for fd in A::fds(&link) {
                         self.poller.add(fd, index)?;
                     }

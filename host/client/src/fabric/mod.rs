@@ -5,6 +5,7 @@
 mod crew;
 mod engine;
 mod inquiry;
+mod listing;
 mod outlet;
 mod poller;
 mod simulated;

@@ -7,7 +7,7 @@ use sa_core::event::{self as core, EventKind};
 use sa_core::id::Guid;
 
 use crate::source::{Feed, Update};
-use crate::{Event, Kind, Origin, Text};
+use crate::{Event, Kind, Origin, Peer, Text};
 
 /// How many events are set aside, at no cost but a copy, before they are converted and sent.
 const BATCH: usize = 64;
@@ -94,17 +94,30 @@ impl Outlet {
         }));
     }
 
-    /// A port that was never seen alive has no known node, but most share their node's GUID.
     fn name_for(&self, kind: &EventKind) -> Option<Text> {
         let port = match kind {
             EventKind::PortUp(port)
             | EventKind::PortDown(port)
             | EventKind::PortUnknown(port, _)
             | EventKind::PortRow(port, _)
+            | EventKind::PortSuspect { port, .. }
+            | EventKind::PortCleared { port, .. }
             | EventKind::SrpTarget { port, .. } => port,
             EventKind::LinkChanged { switch, .. } => switch.as_ref()?,
             _ => return None,
         };
+        self.name_of(port)
+    }
+
+    /// A port as callers know it.
+    pub(super) fn peer(&self, port: &core::Port) -> Peer {
+        let mut peer = Peer::from(port);
+        peer.name = self.name_of(port).or(peer.name);
+        peer
+    }
+
+    /// A port that was never seen alive has no known node, but most share their node's GUID.
+    fn name_of(&self, port: &core::Port) -> Option<Text> {
         let by_node = port.node_guid.and_then(|node| self.names.get(&node));
         by_node
             .or_else(|| self.names.get(&port.gid.guid()))

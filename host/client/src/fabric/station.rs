@@ -1,14 +1,16 @@
 //! One local port: its client, which outlives any link, and the link that it has now.
 
+use std::sync::Arc;
+
 use sa_core::driver::{Input, Link, Pump, Signal, Sink};
 use sa_core::event::{self as core, EventKind, LocalChange, Stall};
-use sa_core::filter::{Filter, Interest};
 use sa_core::memory::{Growing, Memory, Tables};
 use sa_core::port::{Address, PortState};
 use sa_core::time::Instant;
 use sa_core::wire::MadBuf;
 use sa_core::{Client, Config};
 
+use super::listing::Listing;
 use super::outlet::Outlet;
 use super::tap::Tap;
 use crate::source::Demand;
@@ -31,6 +33,7 @@ pub(super) struct Station<L> {
     /// As last read, for the tap, which cannot ask the client while that is being served.
     port: PortState,
     notes: Notes,
+    listing: Listing,
 }
 
 /// What the client's events have said of the port itself.
@@ -54,6 +57,7 @@ impl<L: Link> Station<L> {
             link: None,
             port: PortState::default(),
             notes: Notes::default(),
+            listing: Listing::new(Arc::default()),
         }
     }
 
@@ -95,26 +99,25 @@ impl<L: Link> Station<L> {
         let mut sink = Listener {
             origin: &self.origin,
             notes: &mut self.notes,
+            listing: &mut self.listing,
             outlet,
         };
         let result = self.pump.run(now, &mut self.client, &mut wire, &mut sink);
         outlet.send_batch(&self.origin);
+        self.is_due |= self.listing.apply(now, &mut self.client);
         result
     }
 
     /// A standby gets the demand too, as it must have the watcher's to take over.
-    pub(super) fn want(&mut self, now: Instant, demand: &Demand) {
-        let mut interest = Interest::empty();
-        interest.set(Interest::ALL_PORTS, demand.all_ports);
-        interest.set(Interest::ALL_GROUPS, demand.all_groups);
-        interest.set(Interest::SRP_TARGETS, demand.srp_targets);
-        let ports: Vec<_> = demand.ports.iter().copied().collect();
-        let groups: Vec<_> = demand.groups.iter().copied().collect();
+    pub(super) fn want(&mut self, now: Instant, demand: &Arc<Demand>, outlet: &Outlet) {
+        self.listing = Listing::new(demand.clone());
+        if self.listing.has_names() {
+            for (port, _) in self.client.ports() {
+                self.listing.consider(&outlet.peer(&port));
+            }
+        }
         self.client.set_traps(now, &demand.traps);
-        (self
-            .client
-            .set_filter(now, &Filter::new(interest, &ports, &groups)))
-        .expect("lists are checked when they are registered");
+        self.listing.apply(now, &mut self.client);
         self.notes.subscribed &= !demand.traps.is_empty();
         self.is_due = true;
     }
@@ -128,14 +131,15 @@ impl<L: Link> Station<L> {
     /// Takes the watch, and the roster, from `other`.
     pub(super) fn take_over(&mut self, now: Instant, other: &mut Self) {
         self.client.take_over(now, &mut other.client);
+        std::mem::swap(&mut self.listing, &mut other.listing);
         (self.is_due, other.is_due, other.notes.subscribed) = (true, true, false);
     }
 
     /// Stops watching, and forgets the roster, which may be of no subnet that the port sees again.
-    pub(super) fn retire(&mut self, now: Instant, demand: &Demand) {
+    pub(super) fn retire(&mut self, now: Instant, demand: &Arc<Demand>, outlet: &Outlet) {
         self.client.stand_by(now);
-        self.want(now, &Demand::default());
-        self.want(now, demand);
+        self.want(now, &Arc::default(), outlet);
+        self.want(now, demand, outlet);
     }
 
     pub(super) fn is_subscribed(&self) -> bool {
@@ -203,6 +207,7 @@ impl<L: Link> Link for Wire<'_, L> {
 struct Listener<'a> {
     origin: &'a Origin,
     notes: &'a mut Notes,
+    listing: &'a mut Listing,
     outlet: &'a mut Outlet,
 }
 
@@ -214,6 +219,9 @@ impl Sink for Listener<'_> {
     fn push(&mut self, event: core::Event) {
         match &event.kind {
             EventKind::Subscribed { traps, .. } => self.notes.subscribed = !traps.is_empty(),
+            EventKind::PortRow(port, _) | EventKind::PortUp(port) if self.listing.has_names() => {
+                self.listing.consider(&self.outlet.peer(port));
+            }
             EventKind::Gap(_) => self.notes.subscribed = false,
             EventKind::Stalled(stall) => {
                 (self.notes.stall, self.notes.stall_is_news) = (Some(*stall), true);

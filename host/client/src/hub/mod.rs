@@ -106,7 +106,7 @@ impl Hub {
         self.bell.as_fd()
     }
 
-    /// No code of the caller's runs under the lock, and closing must work during a panic.
+    /// A caller's code only ever reads under the lock, and closing must work during a panic.
     fn lock(&self) -> MutexGuard<'_, Locked> {
         self.locked.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -95,6 +95,9 @@ impl Stream {
             Update::Diagnostic(diagnostic) => self.queue.push_diagnostic(diagnostic),
             Update::Applied(demand) => {
                 self.applied = demand.generation;
+                if !demand.cables {
+                    self.roster.forget_cables();
+                }
                 if demand.all_ports {
                     self.all_ports_since.get_or_insert(demand.generation);
                 } else {
@@ -127,6 +130,7 @@ impl Stream {
     fn apply_event(&mut self, mut event: Event) {
         self.simulated = event.simulated;
         self.roster.apply(&event);
+        (event.kind).name_ends(|guid| self.roster.node(guid)?.peer.name);
         if let Kind::Synced { .. } = event.kind {
             self.give_snapshots(&event.origin);
         }
@@ -192,7 +196,7 @@ impl Stream {
         (self.queue.pop().map(Ok)).or_else(|| self.check_open().err().map(Err))
     }
 
-    pub(super) fn queued(&self) -> usize {
+    pub(crate) fn queued(&self) -> usize {
         self.queue.len()
     }
 

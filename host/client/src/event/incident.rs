@@ -1,0 +1,77 @@
+//! One cause for a group of events.
+
+use sa_core::id::Guid;
+use serde::{Deserialize, Serialize};
+
+use super::Cable;
+use crate::text::words;
+use crate::{Text, json};
+
+/// One cause for a group of events. It is told when it opens, when it spreads, and when it closes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Incident {
+    /// The same in all of its events. It counts from 1, and a daemon never uses one twice.
+    pub id: u64,
+    /// What failed.
+    pub kind: IncidentKind,
+    /// Whether it still holds.
+    pub state: IncidentState,
+    /// One line for a person.
+    pub summary: Text,
+    /// The ports that are down, a failed switch's own first; or a cable's two switches.
+    #[serde(with = "json")]
+    pub guids: Vec<Guid>,
+    /// The hosts that have lost a port.
+    #[serde(default)]
+    pub hosts: Vec<Text>,
+    /// Whether `guids` or `hosts` is cut short at [`MAX_LISTED`](Self::MAX_LISTED).
+    #[serde(default, skip_serializing_if = "json::is_false")]
+    pub truncated: bool,
+    /// The cable of a `cable` incident.
+    #[serde(flatten)]
+    pub cable: Option<Cable>,
+}
+
+impl Incident {
+    /// The most GUIDs, and the most hosts, that an incident lists.
+    pub const MAX_LISTED: usize = 500;
+
+    /// An open incident that lists nothing yet.
+    pub fn new(id: u64, kind: IncidentKind, summary: Text) -> Self {
+        Self {
+            id,
+            kind,
+            state: IncidentState::Open,
+            summary,
+            guids: Vec::new(),
+            hosts: Vec::new(),
+            truncated: false,
+            cable: None,
+        }
+    }
+}
+
+words! {
+    /// What failed.
+    IncidentKind {
+        /// A switch, with all that it cuts off.
+        Switch = "switch",
+        /// Every port of a host.
+        Host = "host",
+        /// A cable between two live switches.
+        Cable = "cable",
+        /// Some ports of a host, or one port that belongs to no known host.
+        Ports = "ports",
+    }
+}
+
+words! {
+    /// Whether an incident still holds.
+    IncidentState {
+        /// It does.
+        Open = "open",
+        /// What failed is back, or has become part of another incident.
+        Closed = "closed",
+    }
+}
