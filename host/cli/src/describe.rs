@@ -3,10 +3,13 @@
 use std::fmt::Display;
 use std::{env, fs};
 
-use ibwatch_client::event::{FoundBy, GapCause, KeyViolation, LocalChange, UnknownCause};
+use ibwatch_client::event::{
+    ClearedCause, FoundBy, GapCause, IncidentState, KeyViolation, LocalChange, Suspect,
+    UnknownCause,
+};
 use ibwatch_client::{Event, Kind, Peer, State};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::failure::Result;
 use crate::output::{Output, Tone};
@@ -236,8 +239,77 @@ fn facts(kind: &Kind) -> (Tone, String) {
                 counted(*count, "event")
             ),
         ),
+        _ => cause_facts(kind),
+    }
+}
+
+/// The facts of early warnings, cables and incidents.
+fn cause_facts(kind: &Kind) -> (Tone, String) {
+    let bound = |at_least: bool| if at_least { "at least " } else { "" };
+    match kind {
+        Kind::PortSuspect(port) => (Tone::Doubtful, format!("{} is silent", suspect(port))),
+        Kind::PortCleared {
+            suspect: port,
+            cause,
+            ..
+        } => {
+            let (tone, why) = match cause {
+                ClearedCause::Answered => (Tone::Good, "it has answered"),
+                ClearedCause::Expired => (Tone::Doubtful, "still silent, but up for the SA"),
+                ClearedCause::Gap => (Tone::Doubtful, "we can no longer tell"),
+                other => (Tone::Plain, other.as_str()),
+            };
+            (tone, format!("{}: {why}", suspect(port)))
+        }
+        Kind::CableUp(cable) => (Tone::Good, cable.to_string()),
+        Kind::CableDown(cable) => (Tone::Bad, cable.to_string()),
+        Kind::CableBounced {
+            cable,
+            count,
+            at_least,
+            counter,
+            ..
+        } => {
+            let times = format!("{}{}", bound(*at_least), counted(*count, "time"));
+            (
+                Tone::Doubtful,
+                format!("{cable}: {times}, counter at {counter}"),
+            )
+        }
+        Kind::Flapping {
+            cable,
+            count,
+            at_least,
+            window,
+            ..
+        } => {
+            let window = SignedDuration::try_from(*window).unwrap_or_default();
+            let times = format!("{}{}", bound(*at_least), counted(*count, "time"));
+            (Tone::Bad, format!("{cable}: down {times} in {window:#}"))
+        }
+        Kind::Incident(incident) => {
+            let tone = match incident.state {
+                IncidentState::Open => Tone::Bad,
+                _ => Tone::Good,
+            };
+            (
+                tone,
+                format!("#{} {}: {}", incident.id, incident.state, incident.summary),
+            )
+        }
         _ => (Tone::Plain, String::new()),
     }
+}
+
+fn suspect(port: &Suspect) -> String {
+    let name = port.switch_name.as_ref().map(|name| format!("\"{name}\" "));
+    format!(
+        "{} at {}guid {} port {}",
+        peer(&port.peer),
+        part("", name),
+        port.switch_guid,
+        port.switch_port
+    )
 }
 
 /// `value` after its label, or nothing.

@@ -1,6 +1,7 @@
 //! The command line: its shape here, and the options that commands share below.
 
 mod fabric;
+mod probing;
 mod remote;
 mod selection;
 mod values;
@@ -11,6 +12,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser};
 
 pub(crate) use fabric::FabricArgs;
+pub(crate) use probing::ProbeArgs;
 pub(crate) use remote::Remote;
 pub(crate) use selection::{TargetArgs, TrapArgs};
 pub(crate) use values::{duration, period};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ibwatch_client::{Error, Interest, Kind, Message, State, Target};
 
-use crate::args::{FabricArgs, TargetArgs, TrapArgs, period};
+use crate::args::{FabricArgs, ProbeArgs, TargetArgs, TrapArgs, period};
 use crate::describe::{local_zone, print_event};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::Output;
@@ -27,6 +27,8 @@ pub(crate) struct Args {
     /// Tell of ports that offer SRP storage
     #[arg(long)]
     srp: bool,
+    #[command(flatten)]
+    pub(super) probing: ProbeArgs,
     /// Compare the roster with the SA this often [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     reconcile: Option<Duration>,
@@ -41,6 +43,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     if args.srp {
         interest = interest.with_srp_targets();
     }
+    interest = args.probing.apply(interest, &targets)?;
     let mut plan = Plan::new(&args.fabric)?;
     plan.options.reconcile_every = args.reconcile;
     let session = plan.open(&shutdown)?;

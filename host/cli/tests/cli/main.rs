@@ -2,6 +2,7 @@
 
 mod asyncwatch;
 mod capture;
+mod causes;
 mod decode;
 mod files;
 mod local;

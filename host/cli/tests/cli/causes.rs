@@ -1,0 +1,35 @@
+//! Early warning and incidents in `watch` and `demo`.
+
+use crate::{column, run, start};
+
+#[test]
+fn only_the_targets_are_asked_whether_named_by_host_or_by_lid() {
+    let nodes = crate::adapters("ib", "gpu003");
+    let by_lid = format!("lid:{}", nodes[1]["lid"]);
+    let watchers = [("gpu003", 2), (&by_lid, 1), ("gpu004", 0)].map(|(target, suspects)| {
+        let args = format!("watch {target} --probe --json --sim tour");
+        (start(&args), suspects)
+    });
+    for (mut watch, suspects) in watchers {
+        watch.expect_event("gap");
+        let told = watch.events_named("port_suspect");
+        assert_eq!(told.len(), suspects);
+        assert!(
+            column(&told, "name")
+                .iter()
+                .all(|name| name.starts_with("gpu003 "))
+        );
+        assert!(
+            column(&told, "switch_name")
+                .iter()
+                .all(|name| name.starts_with("leaf0"))
+        );
+    }
+}
+
+#[test]
+fn a_heartbeat_needs_targets_and_a_civil_interval() {
+    let refusal = |args| run(&format!("watch --sim quiet {args}"), 2).stderr();
+    assert!(refusal("--heartbeat 1s").contains("none is listed"));
+    assert!(refusal("--heartbeat 1ms gpu003").contains("at least 100ms"));
+}
