@@ -44,6 +44,11 @@ struct Cli {
     watch: watch::Args,
 }
 
+/// Every command and option, for what is generated from them.
+pub(crate) fn definition() -> clap::Command {
+    Cli::command()
+}
+
 /// The command that the process was started with. Help and usage errors end the process here.
 pub(crate) fn parse() -> Result<Command> {
     let cli = Cli::parse_from(command_first(env::args_os().collect())?);

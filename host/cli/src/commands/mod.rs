@@ -1,9 +1,11 @@
 //! The commands: one file each, with its `Args` and its `run`.
 
 mod asyncwatch;
+mod completions;
 mod decode;
 mod demo;
 mod doctor;
+mod manpages;
 mod nodes;
 mod ports;
 mod reachable;
@@ -39,6 +41,10 @@ pub(crate) enum Command {
     Decode(decode::Args),
     /// Print events with the flags and output of Solaris's ibv_asyncwatch
     Asyncwatch(asyncwatch::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write the manual pages to a folder
+    Manpages(manpages::Args),
 }
 
 impl Command {
@@ -53,6 +59,8 @@ impl Command {
             Self::Doctor(args) => doctor::run(args),
             Self::Decode(args) => decode::run(args),
             Self::Asyncwatch(args) => asyncwatch::run(args),
+            Self::Completions(args) => completions::run(args),
+            Self::Manpages(args) => manpages::run(args),
         }
     }
 }

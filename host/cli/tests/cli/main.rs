@@ -5,6 +5,7 @@ mod capture;
 mod causes;
 mod decode;
 mod files;
+mod generated;
 mod local;
 mod questions;
 mod stopping;
