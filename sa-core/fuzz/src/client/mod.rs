@@ -95,7 +95,13 @@ fn group(choices: &mut Choices<'_>) -> Gid {
 
 fn fabric_move(world: &World, choices: &mut Choices<'_>) -> Action {
     let node = choices.one_of(&world.guids);
-    let tables: [&[u16]; 4] = [&[0xffff], &[0x7fff], &[0x8001, 0, 0x7fff], &[0x8001]];
+    // Every port stays in the default partition, without which it could not reach the SA.
+    let tables: [&[u16]; 4] = [
+        &[0xffff],
+        &[0x7fff],
+        &[0x8001, 0, 0x7fff],
+        &[0x7fff, 0x0001],
+    ];
     let bytes = |choices: &mut Choices<'_>| {
         (0..choices.byte() % 16)
             .map(|_| choices.byte())
