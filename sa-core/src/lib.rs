@@ -75,6 +75,7 @@ mod report;
 mod roster;
 mod schedule;
 mod srp;
+mod stranded;
 mod subscription;
 mod topology;
 mod transaction;

@@ -295,6 +295,7 @@ impl<M: Memory> Client<M> {
                     None => self.recent.prepare(),
                 }
             }
+            Owner::Stranded => self.stranded.handle_answer(transaction.request),
             Owner::Audit => {
                 if let Err(cause) = self.audit.handle_answer(
                     now,

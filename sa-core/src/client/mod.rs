@@ -26,6 +26,7 @@ use crate::reconcile::Reconciler;
 use crate::report::{Recent, Replies};
 use crate::roster::Roster;
 use crate::srp::Srp;
+use crate::stranded::Stranded;
 use crate::subscription::Subscriptions;
 use crate::time::Instant;
 use crate::topology::Topology;
@@ -122,6 +123,7 @@ pub struct Client<M: Memory> {
     replies: Replies,
     recent: Recent<M::Table<Seen>>,
     subscriptions: Subscriptions,
+    stranded: Stranded,
     audit: Audit,
     roster: Roster<M::Table<Slot>>,
     reconciler: Reconciler,
@@ -153,6 +155,7 @@ impl<M: Memory> Client<M> {
             replies: Replies::default(),
             recent: Recent::new(tables.reports),
             subscriptions: Subscriptions::default(),
+            stranded: Stranded::default(),
             audit: Audit::default(),
             roster: Roster::new(tables.ports),
             reconciler: Reconciler::new(config.reconcile_every),
@@ -238,6 +241,13 @@ impl<M: Memory> Client<M> {
     pub fn set_probing(&mut self, now: Instant, probing: Probing) {
         let (prober, scene) = self.prober();
         prober.configure(probing, scene);
+        self.turn(now);
+    }
+
+    /// Cancels the subscriptions to `traps` that the queue pair `qpn` of this port left behind.
+    /// Only Omni-Path's manager allows that; on InfiniBand nothing is sent.
+    pub fn cancel_stranded(&mut self, now: Instant, qpn: u32, traps: &Traps) {
+        self.stranded = Stranded::new(qpn, traps);
         self.turn(now);
     }
 

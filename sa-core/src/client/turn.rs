@@ -29,6 +29,7 @@ impl<M: Memory> Client<M> {
         self.questions.advance(turn, can_send, transactions);
         if can_send {
             self.subscriptions.advance(turn, transactions);
+            self.stranded.advance(now, self.port.state(), transactions);
         }
         match self.role {
             Role::Leaving(deadline)

@@ -26,6 +26,7 @@ const MAX_PATIENCE: Duration = Duration::from_secs(20);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
     Subscriptions,
+    Stranded,
     Audit,
     Snapshot,
     Lookups,
@@ -43,7 +44,12 @@ impl Owner {
             Self::Subscriptions => 40,
             Self::Lookups | Self::Questions => 16,
             Self::Groups => 4,
-            Self::Audit | Self::Snapshot | Self::Mgids | Self::Srp | Self::Topology => 1,
+            Self::Audit
+            | Self::Stranded
+            | Self::Snapshot
+            | Self::Mgids
+            | Self::Srp
+            | Self::Topology => 1,
         }
     }
 }
@@ -51,6 +57,7 @@ impl Owner {
 const CAPACITY: usize = {
     use Owner::*;
     Subscriptions.share()
+        + Stranded.share()
         + Audit.share()
         + Snapshot.share()
         + Lookups.share()

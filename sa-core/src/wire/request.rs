@@ -12,6 +12,8 @@ use crate::traps::Topic;
 pub(crate) enum Request {
     Subscribe(Topic),
     Unsubscribe(Topic),
+    /// Cancels the subscription of another queue pair on our port, by its number.
+    Evict(Topic, u32),
     /// The SMInfoRecord of the SM that we talk to.
     Manager,
     /// The table of our port's subscriptions.
@@ -49,7 +51,7 @@ pub(crate) struct Sender<'a> {
 impl Request {
     pub(crate) fn method(self) -> Method {
         match self {
-            Self::Subscribe(_) | Self::Unsubscribe(_) => Method::SET,
+            Self::Subscribe(_) | Self::Unsubscribe(_) | Self::Evict(..) => Method::SET,
             Self::Subscriptions | Self::Nodes | Self::DeviceManagers | Self::Links(_) => {
                 Method::GET_TABLE
             }
@@ -59,7 +61,7 @@ impl Request {
 
     pub(crate) fn attribute(self) -> Attribute {
         match self {
-            Self::Subscribe(_) | Self::Unsubscribe(_) => Attribute::INFORM_INFO,
+            Self::Subscribe(_) | Self::Unsubscribe(_) | Self::Evict(..) => Attribute::INFORM_INFO,
             Self::Manager => Attribute::SM_INFO_RECORD,
             Self::Subscriptions | Self::AnySubscription => Attribute::INFORM_INFO_RECORD,
             Self::Nodes | Self::Node(_) => Attribute::NODE_RECORD,
@@ -99,10 +101,14 @@ impl Request {
 
         use Dialect::{InfiniBand, OmniPath};
         match (self, dialect) {
-            (Self::Subscribe(topic) | Self::Unsubscribe(topic), _) => {
+            (Self::Subscribe(topic) | Self::Unsubscribe(topic) | Self::Evict(topic, _), _) => {
                 let subscribe = self == Self::Subscribe(topic);
                 // The SA takes a subscriber's QPN from the packet, but a leaver's from here.
-                let qpn = if subscribe { 0 } else { port.qpn };
+                let qpn = match self {
+                    Self::Subscribe(_) => 0,
+                    Self::Evict(_, qpn) => qpn,
+                    _ => port.qpn,
+                };
                 let qpn_resp_time = (qpn << 8 | u32::from(resp_time(topic))).into();
                 let is_generic = (topic != Topic::Vendor).into();
                 macro_rules! inform_info {
