@@ -42,6 +42,8 @@ pub enum DiagnosticKind {
     FewReceives,
     /// A DPU agent cannot be reached, and is tried again; or it does not tell all that is wanted.
     Agent,
+    /// The daemon cannot be reached, or cannot see the fabric. It is waited for.
+    Daemon,
 }
 
 impl Diagnostic {

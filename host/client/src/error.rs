@@ -1,10 +1,12 @@
 //! Why a call fails.
 
 use std::io;
+use std::path::PathBuf;
 
 use sa_core::id::{Gid, GidError};
 
-use crate::{Diagnostic, DiagnosticKind, Interest};
+use crate::socket::Refusal;
+use crate::{Diagnostic, DiagnosticKind, Interest, Text};
 
 /// Why a call failed. The message names the cause, and [`remedy`](Self::remedy) the way out.
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +54,22 @@ pub enum Error {
     /// The source of events has stopped for good.
     #[error("the watcher has failed: {0}")]
     Failed(String),
+    /// No daemon answers on this socket.
+    #[error("cannot reach the daemon at {}: {cause}", path.display())]
+    NoDaemon {
+        /// The socket.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The daemon has refused a connection or a request.
+    #[error("the daemon refuses: {message}")]
+    Refused {
+        /// The kind of refusal.
+        code: Refusal,
+        /// The daemon's words.
+        message: Text,
+    },
     /// The system refused a thread or a descriptor.
     #[error("cannot start the watcher: {0}")]
     System(#[from] io::Error),
@@ -65,6 +83,16 @@ impl Error {
             Self::TimedOut(Some(stall)) => &stall.remedy,
             Self::TimedOut(None) => "allow more time, or check the subnet manager with `sminfo`",
             Self::TooMany { .. } => "watch all of them instead",
+            Self::NoDaemon { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => {
+                "join the socket's group, which `ls -l` shows"
+            }
+            Self::NoDaemon { .. } => {
+                "start `ibwatch daemon`, or check the path against its --socket"
+            }
+            Self::Refused {
+                code: Refusal::TooManyClients,
+                ..
+            } => "try again later, or raise socket.max_clients in the daemon's configuration",
             Self::QueueFull => "keep calling `wait`, or register for less",
             _ => return None,
         };
@@ -80,6 +108,10 @@ impl Error {
                 | Self::EmptyList
                 | Self::TooMany { .. }
                 | Self::UnknownRegistration
+                | Self::Refused {
+                    code: Refusal::BadRequest,
+                    ..
+                }
         )
     }
 

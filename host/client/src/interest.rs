@@ -215,7 +215,9 @@ impl Interest {
         match kind {
             Kind::PortUp(_) => wants(PORT_UP) && port(),
             Kind::PortDown(_) => wants(PORT_DOWN) && port(),
-            Kind::PortUnknown { .. } => (wants(PORT_UP) || wants(PORT_DOWN)) && port(),
+            Kind::PortUnknown { .. } | Kind::PortForgotten(_) => {
+                (wants(PORT_UP) || wants(PORT_DOWN)) && port()
+            }
             Kind::GroupCreated(change) => wants(GROUP_CREATED) && group(&change.mgid),
             Kind::GroupDeleted(change) => wants(GROUP_DELETED) && group(&change.mgid),
             Kind::SrpTarget { .. } => self.srp_targets && port(),

@@ -1,12 +1,15 @@
 //! How a watcher is opened.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, SystemTime};
 
 use sa_core::id::{Guid, Pkey, SmKey};
 use sa_core::port::{Address, SaAddress};
 use sa_core::wire::Dialect;
+use serde::{Deserialize, Serialize};
+
+use crate::{Node, Origin, Status, json};
 
 /// How to open a [`Watcher`](crate::Watcher). The default uses one port on each subnet.
 ///
@@ -36,6 +39,38 @@ pub struct Options {
     /// Gets a copy of every datagram sent and received, and is dropped when the watcher closes.
     /// What it has no room for is [counted](crate::Status::tap_dropped) and not waited for.
     pub tap: Option<SyncSender<Packet>>,
+    /// The rosters of an earlier watcher, by its local ports. If all ports are registered, what has
+    /// changed since is told as changes. A roster goes to the local port that it lists.
+    pub remembered: BTreeMap<Origin, Vec<Node>>,
+    /// The queue pairs of an earlier watcher that did not close. On Omni-Path, their subscriptions
+    /// to the traps that are registered now are cancelled. OpenSM does not allow that.
+    pub stranded: Vec<Subscriber>,
+    /// From a daemon, first take the events after this [`journal_seq`](crate::Event::journal_seq).
+    pub after: Option<u64>,
+}
+
+/// A queue pair that holds subscriptions. Save it as JSON, for [`Options::stranded`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Subscriber {
+    /// Its local port.
+    #[serde(with = "json")]
+    pub guid: Guid,
+    /// Its number.
+    pub qpn: u32,
+}
+
+impl Subscriber {
+    /// Those of a watcher.
+    pub fn all_in(status: &Status) -> Vec<Self> {
+        let subscribed = status.ports.iter().filter(|port| port.subscribed);
+        let states = subscribed.filter_map(|port| port.state.as_ref());
+        let of = |state: &sa_core::port::PortState| Self {
+            guid: state.gid.guid(),
+            qpn: state.qpn,
+        };
+        states.map(of).collect()
+    }
 }
 
 /// A datagram that a [tap](Options::tap) saw.

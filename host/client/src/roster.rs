@@ -69,6 +69,12 @@ impl Roster {
             } => {
                 return self.view(&event.origin).cables.set(cable, false);
             }
+            Kind::PortForgotten(peer) => {
+                self.view(&event.origin).rows.remove(&peer.guid);
+                return;
+            }
+            Kind::Handover { from } => return self.hand_over(from, &event.origin),
+            Kind::Retired {} => return self.retire(&event.origin),
             _ => return,
         };
         let row = self.view(&event.origin).rows.entry(peer.guid).or_default();

@@ -84,7 +84,7 @@ impl LocalPort {
 
 impl Status {
     /// What best explains why the watcher is not synced.
-    pub(crate) fn into_stall(mut self) -> Option<Diagnostic> {
+    pub fn into_stall(mut self) -> Option<Diagnostic> {
         self.ports.sort_by_key(|port| port.role != Role::Watching);
         let stalled = self.ports.iter_mut().find_map(|port| port.stall.take());
         stalled.or_else(|| {

@@ -77,6 +77,13 @@ impl Watcher {
         )
     }
 
+    /// For a program that passes events on, as the daemon does. It subscribes as `interest` says,
+    /// and gives all that the source tells, with a `port_state` for each new or changed row and
+    /// with `handover` and `retired`: enough to keep a [`Roster`](crate::Roster).
+    pub fn register_relay(&self, interest: Interest) -> Result<Registration, Error> {
+        self.add(interest.with_roster(), Audience::Relay)
+    }
+
     /// Ends a registration, and every subscription that only it needed. Queued events stay.
     pub fn unregister(&self, registration: Registration) -> Result<(), Error> {
         self.change_demand(|stream| Ok(((), stream.unregister(registration)?)))

@@ -35,7 +35,11 @@ const KINDS: &str = r#"
 "event":"cable_down","switch_guid":"0x0000000000000002","switch_port":3,"switch_name":"leaf","peer_guid":"0x0000000000000001","peer_port":1,"peer_name":"a"}
 "event":"cable_bounced","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1,"count":2,"at_least":true,"counter":255}
 "event":"incident","id":4,"kind":"cable","state":"open","summary":"cable down","guids":["0x0000000000000002","0x0000000000000001"],"hosts":[],"switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1}
-"event":"flapping","switch_guid":"0x0000000000000002","switch_port":3,"switch_name":"leaf","peer_guid":"0x0000000000000001","peer_port":1,"peer_name":"a","count":5,"window_seconds":3600.0}"#;
+"event":"flapping","switch_guid":"0x0000000000000002","switch_port":3,"switch_name":"leaf","peer_guid":"0x0000000000000001","peer_port":1,"peer_name":"a","count":5,"window_seconds":3600.0}
+"event":"port_forgotten","gid":"fe80::1","guid":"0x0000000000000001"}
+"event":"handover","from":{"device":"mlx5_1","port":1}}
+"event":"retired"}
+"event":"not_stored","count":3,"since":"2026-12-25T03:00:00.000000Z"}"#;
 
 fn read(tail: &str) -> serde_json::Result<Event> {
     serde_json::from_str(&format!("{HEAD}{tail}"))

@@ -193,5 +193,11 @@ words! {
         AgentLost = "agent_lost",
         /// The DPU agent started again, and has forgotten its events.
         AgentRestarted = "agent_restarted",
+        /// The daemon was stopped.
+        DaemonStopped = "daemon_stopped",
+        /// The daemon ended without a word in its journal. The gap is dated by its last sign of life.
+        DaemonCrashed = "daemon_crashed",
+        /// The connection to the daemon ended, or fell silent.
+        DaemonLost = "daemon_lost",
     }
 }

@@ -1,6 +1,6 @@
 //! The kinds of event, each with its fields in the order in which JSON has them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use sa_core::id::{Gid, Guid, Lid, Pkey};
 use sa_core::wire::Status;
@@ -10,7 +10,7 @@ use super::{
     Cable, ClearedCause, GapCause, GroupChange, Incident, KeyViolation, LinkFault, LocalChange,
     PortChange, Suspect, UnknownCause,
 };
-use crate::{Node, Peer, State, Text, json};
+use crate::{Node, Origin, Peer, State, Text, json};
 
 /// What an [`Event`](super::Event) says. In JSON it is the field `event`, and those after it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -247,6 +247,26 @@ pub enum Kind {
         #[serde(rename = "window_seconds", with = "json")]
         window: Duration,
     },
+    /// An operator has retired a port from a daemon's roster.
+    PortForgotten(Peer),
+    /// This local port takes over the roster of another. Only a daemon's stream has it.
+    #[non_exhaustive]
+    Handover {
+        /// The port that has watched until now.
+        from: Origin,
+    },
+    /// This local port no longer watches, and its roster is void. Only a daemon's stream has it.
+    #[non_exhaustive]
+    Retired {},
+    /// A daemon's journal is being written again, and lacks some events that clients were given.
+    #[non_exhaustive]
+    NotStored {
+        /// How many.
+        count: u64,
+        /// The time of the first.
+        #[serde(with = "json")]
+        since: SystemTime,
+    },
     /// A kind that a newer version wrote. Its fields are in [`Event::extra`](super::Event::extra),
     /// so it has JSON only as part of its event.
     #[serde(skip)]
@@ -305,9 +325,28 @@ names! {
     CableBounced = "cable_bounced",
     Incident = "incident",
     Flapping = "flapping",
+    PortForgotten = "port_forgotten",
+    Handover = "handover",
+    Retired = "retired",
+    NotStored = "not_stored",
 }
 
 impl Kind {
+    /// A [`Gap`](Self::Gap), for a source or a daemon to tell.
+    pub fn gap(cause: GapCause) -> Self {
+        Self::Gap { cause }
+    }
+
+    /// A [`Retired`](Self::Retired), for a daemon to tell.
+    pub fn retired() -> Self {
+        Self::Retired {}
+    }
+
+    /// A [`NotStored`](Self::NotStored), for a daemon to tell.
+    pub fn not_stored(count: u64, since: SystemTime) -> Self {
+        Self::NotStored { count, since }
+    }
+
     /// A [`Flapping`](Self::Flapping).
     pub fn flapping(cable: Cable, count: u32, at_least: bool, window: Duration) -> Self {
         Self::Flapping {
@@ -352,6 +391,7 @@ impl Kind {
             | Self::PortDown(PortChange { peer, .. })
             | Self::PortUnknown { peer, .. }
             | Self::PortState(Node { peer, .. })
+            | Self::PortForgotten(peer)
             | Self::SrpTarget { peer, .. } => Some(peer),
             Self::PortSuspect(suspect) | Self::PortCleared { suspect, .. } => Some(&suspect.peer),
             _ => None,

@@ -55,6 +55,9 @@ pub struct Event {
     /// What happened.
     #[serde(flatten, serialize_with = "write_kind")]
     pub kind: Kind,
+    /// Its `seq` in the stream of the daemon that passed it on, to [resume](crate::Options::after) from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub journal_seq: Option<u64>,
     /// The fields of its JSON that this version does not know, with their text escaped.
     #[serde(flatten)]
     pub extra: Map<String, Value>,
@@ -79,6 +82,7 @@ impl Event {
             origin,
             simulated: false,
             kind,
+            journal_seq: None,
             extra: Map::new(),
             notice: None,
             contexts: Vec::new(),
@@ -113,6 +117,7 @@ impl<'de> Deserialize<'de> for Event {
             port: u8,
             #[serde(default)]
             simulated: bool,
+            journal_seq: Option<u64>,
             #[serde(flatten)]
             body: Map<String, Value>,
         }
@@ -128,6 +133,7 @@ impl<'de> Deserialize<'de> for Event {
             seq: envelope.seq,
             time: envelope.time,
             simulated: envelope.simulated,
+            journal_seq: envelope.journal_seq,
             extra,
             ..Self::new(origin, kind)
         })

@@ -9,6 +9,7 @@ use sa_core::driver::Link;
 use sa_core::election::{self, Change, Policy, Role as Seated, Seat};
 use sa_core::time::Instant;
 
+use super::heritage::Heritage;
 use super::outlet::Outlet;
 use super::station::Station;
 use crate::source::{Demand, Update};
@@ -21,6 +22,7 @@ pub(super) struct Crew<L> {
     /// Why each port or device that has no link has none.
     skipped: Vec<Diagnostic>,
     config: Config,
+    heritage: Heritage,
     policy: Policy,
     /// Whether a port has been opened since the last election.
     has_newcomers: bool,
@@ -31,7 +33,7 @@ pub(super) struct Crew<L> {
 }
 
 impl<L: Link> Crew<L> {
-    pub(super) fn new(options: &Options) -> Self {
+    pub(super) fn new(options: &mut Options) -> Self {
         let mut config = Config::default();
         config.sm_key = options.sm_key;
         config.sa_address = options.sa_address;
@@ -41,6 +43,7 @@ impl<L: Link> Crew<L> {
             seats: Vec::new(),
             skipped: Vec::new(),
             config,
+            heritage: Heritage::take_from(options),
             policy: match options.all_ports {
                 true => Policy::AllPorts,
                 false => Policy::OnePerSubnet,
@@ -87,13 +90,14 @@ impl<L: Link> Crew<L> {
 
     pub(super) fn want(&mut self, now: Instant, demand: Arc<Demand>, outlet: &mut Outlet) {
         self.has_begun |= !demand.is_empty();
+        outlet.send(Update::Applied(demand.clone()));
         for (station, seat) in self.stations.iter_mut().zip(&self.seats) {
             station.want(now, &demand, outlet);
             if self.has_begun && seat.role() == Seated::Watching {
+                self.heritage.give_roster(station, &demand, outlet);
                 station.begin(now);
             }
         }
-        outlet.send(Update::Applied(demand.clone()));
         (self.demand, self.owes_settled) = (demand, true);
     }
 
@@ -104,6 +108,7 @@ impl<L: Link> Crew<L> {
             return;
         }
         self.elect(now, outlet);
+        (self.heritage).cancel_stranded(now, &mut self.stations, &self.demand);
         self.tell_stalls(outlet);
         let caught_up = |station: &Station<L>| station.client.is_caught_up();
         if self.owes_settled && (self.demand.is_empty() || self.all_watchers(now, caught_up)) {
@@ -129,7 +134,10 @@ impl<L: Link> Crew<L> {
         while let Some(change) = election::next_change(now, &self.seats, self.policy) {
             match change {
                 _ if !self.has_begun => {}
-                Change::Watch(port) => self.stations[port].begin(now),
+                Change::Watch(port) => {
+                    (self.heritage).give_roster(&mut self.stations[port], &self.demand, outlet);
+                    self.stations[port].begin(now);
+                }
                 Change::Follow { port, .. } if self.seats[port].role() == Seated::Watching => {
                     self.stations[port].retire(now, &self.demand, outlet);
                     outlet.send(Update::Retired(self.stations[port].origin.clone()));

@@ -35,7 +35,7 @@ pub(super) struct Engine<A: Adapters> {
 impl<A: Adapters> Engine<A> {
     pub(super) fn open(
         mut adapters: A,
-        options: Options,
+        mut options: Options,
         poller: Poller,
         inbox: mpsc::Receiver<Command>,
         feed: Feed,
@@ -52,7 +52,7 @@ impl<A: Adapters> Engine<A> {
             return Err(Error::NoUsablePort(reasons));
         }
         let mut engine = Self {
-            crew: Crew::new(&options),
+            crew: Crew::new(&mut options),
             adapters,
             inquiries: Inquiries::default(),
             poller,

@@ -4,6 +4,7 @@
 
 mod crew;
 mod engine;
+mod heritage;
 mod inquiry;
 mod listing;
 mod outlet;
@@ -34,12 +35,30 @@ use crate::source::{Demand, Feed, Source};
 use crate::{Diagnostic, Error, Options, Origin, Reachability, Status, Target, Watcher, sim};
 
 impl Watcher {
+    /// Shares the subscription of this host's daemon if that is running, and otherwise
+    /// [opens the ports](Self::open_ports). Options that choose a port, a key, names or a tap
+    /// always open the ports.
+    ///
+    /// The daemon's socket is [`DEFAULT_PATH`](crate::socket::DEFAULT_PATH), unless the variable
+    /// `IBWATCH_SOCKET` names another. If that is set but empty, no daemon is used.
+    #[cfg(feature = "verbs")]
+    pub fn open(options: Options) -> Result<Self, Error> {
+        let Some(path) = crate::socket::default_for(&options) else {
+            return Self::open_ports(options);
+        };
+        match Self::open_socket(path, options.clone()) {
+            // A socket that is not for us, or a crashed daemon's, leaves the ports to try.
+            Err(no_daemon @ Error::NoDaemon { .. }) => Self::open_ports(options).or(Err(no_daemon)),
+            opened => opened,
+        }
+    }
+
     /// Opens this host's ports through libibverbs, which as a rule takes `CAP_NET_RAW`.
     ///
     /// It fails only if no port can be used and waiting would not help. A port that is down,
     /// or a device that fails, is removed or is added later, is dealt with as it happens.
     #[cfg(feature = "verbs")]
-    pub fn open(options: Options) -> Result<Self, Error> {
+    pub fn open_ports(options: Options) -> Result<Self, Error> {
         Self::with_source(|feed| start(feed, options, |options, _| verbs::Verbs::new(options)))
     }
 

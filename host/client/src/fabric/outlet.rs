@@ -15,6 +15,8 @@ const BATCH: usize = 64;
 pub(crate) struct Outlet {
     feed: Feed,
     names: HashMap<Guid, Text>,
+    /// By port GUID, for a port that died before the SA could tell us its name.
+    pub(super) old_names: HashMap<Guid, Text>,
     simulated: bool,
     batch: Vec<core::Event>,
     /// Whether the feed holds updates that callers have not been woken for.
@@ -27,6 +29,7 @@ impl Outlet {
         Self {
             feed,
             names: names.into_iter().map(escape).collect(),
+            old_names: HashMap::new(),
             simulated,
             batch: Vec::with_capacity(BATCH),
             unflushed: false,
@@ -72,14 +75,6 @@ impl Outlet {
 
     /// Converts and sends one event, which happened at `time`.
     pub(crate) fn tell(&mut self, origin: &Origin, time: SystemTime, event: &core::Event) {
-        // A new port's `port_up` has no field for its node's type, so a row brings that.
-        if let EventKind::PortUp(port) = event.kind {
-            self.tell(
-                origin,
-                time,
-                &EventKind::PortRow(port, core::State::Up).into(),
-            );
-        }
         let Some(mut kind) = Kind::from_core(event) else {
             return;
         };
@@ -92,6 +87,15 @@ impl Outlet {
             notice: event.notice.map(Box::new),
             ..Event::new(origin.clone(), kind)
         }));
+        // A new port's `port_up` has no field for its node's type, so a row brings that. It comes
+        // second, or a reader of rows would take it for a change that it had missed.
+        if let EventKind::PortUp(port) = event.kind {
+            self.tell(
+                origin,
+                time,
+                &EventKind::PortRow(port, core::State::Up).into(),
+            );
+        }
     }
 
     fn name_for(&self, kind: &EventKind) -> Option<Text> {
@@ -121,6 +125,11 @@ impl Outlet {
         let by_node = port.node_guid.and_then(|node| self.names.get(&node));
         by_node
             .or_else(|| self.names.get(&port.gid.guid()))
+            .or_else(|| {
+                self.old_names
+                    .get(&port.gid.guid())
+                    .filter(|_| port.name.is_none())
+            })
             .cloned()
     }
 }

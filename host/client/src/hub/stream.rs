@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::queue::Queue;
 use crate::source::{Demand, Update};
-use crate::{Error, Event, Interest, Kind, Message, Node, Origin, Peer, Registration, Roster};
+use crate::{
+    Error, Event, Interest, Kind, Message, Node, Origin, Peer, Registration, Roster, State,
+};
 
 /// What a registration puts in the queue.
 #[derive(Debug, PartialEq, Eq)]
@@ -15,6 +17,8 @@ pub(crate) enum Audience {
     Nobody,
     /// Events.
     Changes,
+    /// Events, and all else that a copy of the roster is kept from.
+    Relay,
     /// Events, and once the rows of each watching port. These ports' rows have been given.
     Snapshot(BTreeSet<Origin>),
 }
@@ -112,7 +116,7 @@ impl Stream {
                 }
             }
             Update::HandOver { from, to } => {
-                self.roster.hand_over(&from, &to);
+                self.apply_own(to.clone(), Kind::Handover { from: from.clone() });
                 for entry in &mut self.entries {
                     if let Audience::Snapshot(given) = &mut entry.audience
                         && given.remove(&from)
@@ -121,10 +125,32 @@ impl Stream {
                     }
                 }
             }
-            Update::Retired(origin) => self.roster.retire(&origin),
-            Update::StartOver(origin) => self.roster = Roster::in_gap(origin),
+            Update::StartOver(origin) => {
+                // A relay's copy of the roster must doubt them too.
+                for old in self.roster.origins().cloned().collect::<Vec<_>>() {
+                    for node in self.roster.nodes_of(&old).collect::<Vec<_>>() {
+                        self.apply_own(
+                            old.clone(),
+                            Kind::PortState(Node {
+                                state: State::Unknown,
+                                ..node
+                            }),
+                        );
+                    }
+                }
+                self.roster = Roster::in_gap(origin);
+            }
+            Update::Retired(origin) => self.apply_own(origin, Kind::Retired {}),
             Update::Failed(reason) => _ = self.failure.get_or_insert(reason),
         }
+    }
+
+    fn apply_own(&mut self, origin: Origin, kind: Kind) {
+        let simulated = self.simulated;
+        self.apply_event(Event {
+            simulated,
+            ..Event::new(origin, kind)
+        });
     }
 
     fn apply_event(&mut self, mut event: Event) {
@@ -150,7 +176,7 @@ impl Stream {
             }
             let matches = entry.interest.matches(&event.kind);
             (event.contexts).extend(entry.interest.context().filter(|_| matches));
-            wanted |= matches || about_us;
+            wanted |= matches || about_us || entry.audience == Audience::Relay;
         }
         if wanted {
             self.queue.push_event(event);

@@ -1,0 +1,114 @@
+//! What an earlier watcher left: its rosters, and subscriptions that it could not cancel.
+
+use std::collections::BTreeMap;
+
+use sa_core::driver::Link;
+use sa_core::event as core;
+use sa_core::time::Instant;
+
+use super::outlet::Outlet;
+use super::station::Station;
+use crate::source::{Demand, Update};
+use crate::{Node, Options, Origin, State, Subscriber};
+
+pub(super) struct Heritage {
+    rosters: BTreeMap<Origin, Vec<Node>>,
+    stranded: Vec<Subscriber>,
+}
+
+impl Heritage {
+    pub(super) fn take_from(options: &mut Options) -> Self {
+        Self {
+            rosters: std::mem::take(&mut options.remembered),
+            stranded: std::mem::take(&mut options.stranded),
+        }
+    }
+
+    /// Gives a station that is about to watch the roster of its subnet, if there is one.
+    ///
+    /// That is one which lists the station's own port. A device's name would not do: names move
+    /// between boots, and every port of another subnet's roster would seem to have died.
+    pub(super) fn give_roster<L: Link>(
+        &mut self,
+        station: &mut Station<L>,
+        demand: &Demand,
+        outlet: &mut Outlet,
+    ) {
+        if !demand.all_ports || station.client.ports().next().is_some() {
+            return;
+        }
+        let (own, to) = (station.client.local_port().gid.guid(), &station.origin);
+        let is_ours = |nodes: &Vec<Node>| nodes.iter().any(|node| node.peer.guid == own);
+        if self.rosters.get(to).is_some_and(|nodes| !is_ours(nodes)) {
+            let device = format!("{} (former)", to.device).as_str().into();
+            self.rename(
+                to,
+                Origin {
+                    device,
+                    port: to.port,
+                },
+                outlet,
+            );
+        }
+        if !self.rosters.contains_key(to)
+            && let Some((from, _)) = self.rosters.iter().find(|(_, nodes)| is_ours(nodes))
+        {
+            self.rename(&from.clone(), to.clone(), outlet);
+        }
+        let mut nodes = self.rosters.remove(to).unwrap_or_default();
+        // A dead port's LID may have gone to a live one, which must keep it.
+        nodes.sort_by_key(|node| node.state == State::Up);
+        for Node {
+            peer,
+            node_type,
+            state,
+        } in nodes
+        {
+            // The name and type are left for the SA to tell again, and so come out as a row.
+            let mut port = core::Port::new(peer.gid);
+            port.lid = peer.lid;
+            // Only an alias GUID has no NodeRecord, and so no type.
+            port.node_guid = node_type.map(|_| peer.guid);
+            let state = match state {
+                State::Up => core::State::Up,
+                State::Down => core::State::Down,
+                State::Unknown => core::State::Unknown,
+            };
+            station.client.remember(port, state);
+            outlet
+                .old_names
+                .extend(peer.name.map(|name| (peer.guid, name)));
+        }
+    }
+
+    fn rename(&mut self, from: &Origin, to: Origin, outlet: &mut Outlet) {
+        let nodes = self.rosters.remove(from).unwrap_or_default();
+        self.rosters.insert(to.clone(), nodes);
+        outlet.send(Update::HandOver {
+            from: from.clone(),
+            to,
+        });
+    }
+
+    /// Passes each stranded queue pair to the station on its port, standby or not.
+    pub(super) fn cancel_stranded<L: Link>(
+        &mut self,
+        now: Instant,
+        stations: &mut [Station<L>],
+        demand: &Demand,
+    ) {
+        if demand.traps.is_empty() {
+            return;
+        }
+        self.stranded.retain(|old| {
+            let is_on =
+                |station: &&mut Station<L>| station.client.local_port().gid.guid() == old.guid;
+            let Some(station) = stations.iter_mut().find(is_on) else {
+                return true;
+            };
+            station.client.cancel_stranded(now, old.qpn, &demand.traps);
+            station.is_due = true;
+            false
+        });
+    }
+}

@@ -1,0 +1,65 @@
+//! The daemon's socket: the protocol, and a source that reads it.
+//!
+//! [`Watcher::open_socket`] is all that most programs need. The types here are the lines of the
+//! protocol, which `docs/socket.md` describes.
+
+mod connection;
+mod mirror;
+mod protocol;
+mod reader;
+
+use std::path::Path;
+use std::time::Duration;
+
+use connection::Connection;
+pub use protocol::{
+    ALIVE_EVERY, DEFAULT_PATH, MAX_REQUEST_BYTES, MAX_TARGETS, MAX_TIMEOUT, QUERIES_PER_SECOND,
+    QUERY_BURST, Refusal, Reply, Request, Trouble, VERSION,
+};
+
+use crate::{Error, Options, Peer, Target, Watcher};
+
+/// How long a daemon may say nothing before it is taken for dead.
+const SILENCE: Duration = ALIVE_EVERY.saturating_mul(3);
+
+impl Watcher {
+    /// Shares the subscription of the daemon that listens on `path`. It needs no RDMA device or
+    /// privilege. Of the options, only `after` and `remembered` apply.
+    ///
+    /// It fails if no daemon answers now. If the daemon goes away later, that is a gap: the
+    /// watcher connects again, and tells what it has missed from the daemon's journal.
+    pub fn open_socket(path: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
+        Self::with_source(|feed| reader::start(path.as_ref(), options, feed))
+    }
+}
+
+/// Has the daemon on `path` retire the ports that `targets` name, but for those that are up.
+/// Only root and the daemon's own user may.
+pub fn forget(path: &Path, targets: &[Target]) -> Result<Vec<Peer>, Error> {
+    let mut connection = Connection::open(path)?;
+    let mut forgotten = Vec::new();
+    for targets in targets.chunks(MAX_TARGETS) {
+        let targets = targets.iter().map(Target::to_string).collect();
+        match connection.ask(&Request::Forget { targets }, SILENCE)? {
+            Reply::Forgotten { ports } => forgotten.extend(ports),
+            _ => return Err(connection.garbled()),
+        }
+    }
+    Ok(forgotten)
+}
+
+/// The socket that the default open tries first, if there is one and `options` allow it.
+#[cfg(feature = "verbs")]
+pub(crate) fn default_for(options: &Options) -> Option<std::path::PathBuf> {
+    let chooses_ports = options.device.is_some()
+        || options.port.is_some()
+        || options.all_ports
+        || options.dialect.is_some()
+        || options.sa_address.is_some()
+        || options.sm_key != Default::default()
+        || options.reconcile_every.is_some()
+        || !options.names.is_empty()
+        || options.tap.is_some();
+    let path = std::env::var_os("IBWATCH_SOCKET").unwrap_or_else(|| DEFAULT_PATH.into());
+    Some(path.into()).filter(|path: &std::path::PathBuf| !chooses_ports && path.exists())
+}
