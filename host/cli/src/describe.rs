@@ -239,6 +239,19 @@ fn facts(kind: &Kind) -> (Tone, String) {
                 counted(*count, "event")
             ),
         ),
+        Kind::PortForgotten(port) => (Tone::Plain, peer(port)),
+        Kind::Handover { from, .. } => (Tone::Plain, format!("takes over the roster of {from}")),
+        Kind::Retired { .. } => (Tone::Plain, "this port no longer watches".into()),
+        Kind::NotStored { count, since, .. } => {
+            let (events, since) = (
+                counted(*count, "event"),
+                Timestamp::try_from(*since).unwrap_or_default(),
+            );
+            (
+                Tone::Bad,
+                format!("the journal lacks {events} since {since:.0}: it could not be written"),
+            )
+        }
         _ => cause_facts(kind),
     }
 }
@@ -317,7 +330,7 @@ fn part(label: &str, value: Option<impl Display>) -> String {
     value.map_or_else(String::new, |value| format!("{label}{value}"))
 }
 
-fn peer(peer: &Peer) -> String {
+pub(crate) fn peer(peer: &Peer) -> String {
     let name = peer.name.as_ref().map(|name| format!("\"{name}\" "));
     let lid = peer.lid.map(|lid| format!("lid {lid} "));
     format!(
@@ -387,6 +400,9 @@ fn gap_cause(cause: &GapCause) -> &'static str {
         GapCause::AgentLost => "the DPU agent cannot be reached",
         GapCause::AgentRestarted => "the DPU agent restarted",
         GapCause::Handover => "another local port takes over",
+        GapCause::DaemonStopped => "the daemon was stopped",
+        GapCause::DaemonCrashed => "the daemon crashed",
+        GapCause::DaemonLost => "we have lost touch with the daemon",
         _ => "events may be missing",
     }
 }

@@ -48,6 +48,12 @@ impl Plan {
             .or(defaults.key)
             .unwrap_or_default();
         if let Some(path) = &args.node_name_map {
+            if let Some(Remote::Unix(_)) = args.from {
+                return Err(Failure::bad_input(
+                    "the ports of a daemon have the names that it gives them",
+                )
+                .hint("give the node-name-map to that daemon instead"));
+            }
             options.names = read_names(path)?;
         }
         let (recorder, tap) = args
@@ -71,19 +77,23 @@ impl Plan {
     }
 
     pub(crate) fn open(self, shutdown: &Shutdown) -> Result<Session, Error> {
+        let is_remote = self.remote.is_some();
         let watcher = Arc::new(match (&self.scenario, self.remote) {
             (Some(name), _) => Watcher::open_scenario(name, self.options)?,
             (None, Some(remote)) => remote.open(self.options)?,
-            (None, None) => Watcher::open(self.options)?,
+            (None, None) => Watcher::open_ports(self.options)?,
         });
+        let simulated = self.scenario.is_some() || is_remote && watcher.status()?.simulated;
         shutdown.protect(Arc::clone(&watcher));
         if let Some(name) = &self.scenario {
             note(format_args!("this fabric is simulated (scenario {name})"));
+        } else if simulated {
+            note("this fabric is simulated");
         }
         Ok(Session {
             watcher,
             timeout: self.timeout,
-            simulated: self.scenario.is_some(),
+            simulated,
             recorder: self.recorder,
         })
     }
@@ -101,6 +111,11 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn open(args: &FabricArgs, shutdown: &Shutdown) -> Result<Self> {
         Ok(Plan::new(args)?.open(shutdown)?)
+    }
+
+    /// The watcher, for other threads. It is still closed when the session is dropped.
+    pub(crate) fn share(&self) -> Arc<Watcher> {
+        Arc::clone(&self.watcher)
     }
 
     /// Why a question has had no answer.

@@ -17,6 +17,8 @@ use crate::failure::{Exit, Failure, Result};
 
 /// How long after the signal the command may go on printing.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long a service may take to stop.
+const SERVICE_GRACE: Duration = Duration::from_secs(15);
 /// What it still gets when a silent SA has used that up.
 const LEAST_GRACE: Duration = Duration::from_millis(50);
 
@@ -27,6 +29,8 @@ pub(crate) enum Purpose {
     Stream,
     /// Its exit status is an answer, and it has none yet.
     Answer,
+    /// It runs until it is stopped, and then has clients, hooks and a journal to see off.
+    Service,
 }
 
 /// The watcher that must unsubscribe before the process ends.
@@ -61,10 +65,15 @@ impl Shutdown {
         if let Some(watcher) = &*watcher {
             let start = Instant::now();
             close(watcher);
-            thread::sleep(GRACE.saturating_sub(start.elapsed()).max(LEAST_GRACE));
+            let grace = if purpose == Purpose::Service {
+                SERVICE_GRACE
+            } else {
+                GRACE
+            };
+            thread::sleep(grace.saturating_sub(start.elapsed()).max(LEAST_GRACE));
         }
         process::exit(match purpose {
-            Purpose::Stream => Exit::Success,
+            Purpose::Stream | Purpose::Service => Exit::Success,
             Purpose::Answer => Exit::CannotTell,
         } as i32)
     }

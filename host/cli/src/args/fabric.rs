@@ -47,7 +47,7 @@ pub(crate) struct FabricArgs {
     /// Use a simulated fabric, such as `tour` or `quiet`; an unknown name lists them all
     #[arg(long, value_name = "SCENARIO")]
     pub(crate) sim: Option<String>,
-    /// Take events from elsewhere, with no RDMA device: dpu:HOST:PORT
+    /// Take events from elsewhere, with no RDMA device: unix:PATH (a daemon) or dpu:HOST:PORT
     #[arg(long, value_name = "SOURCE", conflicts_with_all = LOCAL_ONLY)]
     pub(crate) from: Option<Remote>,
 }
@@ -66,6 +66,17 @@ const LOCAL_ONLY: [&str; 9] = [
 ];
 
 impl FabricArgs {
+    /// Refuses any other source for `command`, which is about this host's own ports.
+    pub(crate) fn need_own_ports(&self, command: &str) -> Result<()> {
+        match self.from {
+            None => Ok(()),
+            Some(_) => Err(Failure::bad_input(format!(
+                "`{command}` cannot work with --from: it looks at this host's own ports"
+            ))
+            .hint("use `watch`, `nodes` or `wait` with it, or run this where the adapter is")),
+        }
+    }
+
     /// Refuses a source that cannot serve `command`, which puts questions.
     pub(crate) fn need_answers(&self, command: &str) -> Result<()> {
         if !self.from.as_ref().is_some_and(Remote::only_streams) {
@@ -78,7 +89,8 @@ impl FabricArgs {
     }
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum FabricKind {
     Ib,
     Opa,

@@ -1,6 +1,7 @@
 //! The command line: its shape here, and the options that commands share below.
 
 mod fabric;
+mod history;
 mod probing;
 mod remote;
 mod selection;
@@ -11,11 +12,12 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
 
-pub(crate) use fabric::FabricArgs;
+pub(crate) use fabric::{FabricArgs, FabricKind};
+pub(crate) use history::{PeriodArgs, StateArgs};
 pub(crate) use probing::ProbeArgs;
 pub(crate) use remote::Remote;
 pub(crate) use selection::{TargetArgs, TrapArgs};
-pub(crate) use values::{duration, period};
+pub(crate) use values::{duration, event_name, listen_address, period, topic};
 
 use crate::commands::{Command, watch};
 use crate::failure::{Failure, Result};

@@ -64,6 +64,14 @@ pub(crate) struct TrapArgs {
 }
 
 impl TrapArgs {
+    /// Takes from a configuration file what the options leave unsaid.
+    pub(crate) fn default_to(&mut self, traps: Vec<Topic>, vendor: bool) {
+        if self.traps.is_empty() {
+            self.traps = traps;
+        }
+        self.vendor |= vendor;
+    }
+
     pub(crate) fn load(&self) -> Result<Traps> {
         let mut topics = self.traps.clone();
         if topics.is_empty() {

@@ -1,11 +1,12 @@
 //! The values of options.
 
 use std::ffi::OsStr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
-use ibwatch_client::{SaAddress, SmKey, Target, Topic};
+use ibwatch_client::{Kind, SaAddress, SmKey, Target, Topic};
 use jiff::{Span, SpanRelativeTo};
 
 /// Longer than anyone waits, and short enough to add to any clock.
@@ -31,7 +32,7 @@ pub(crate) fn period(text: &str) -> Result<Duration, &'static str> {
         .ok_or("the period is at least 1s")
 }
 
-pub(super) fn topic(text: &str) -> Result<Topic, &'static str> {
+pub(crate) fn topic(text: &str) -> Result<Topic, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     let number = match text.strip_prefix("0x") {
         _ if text == "all" => return Ok(Topic::AllTraps),
@@ -41,6 +42,23 @@ pub(super) fn topic(text: &str) -> Result<Topic, &'static str> {
     number
         .map(Topic::Trap)
         .or(Err("a trap is a number up to 65535, or `all`"))
+}
+
+/// The name of a kind of event. A mistyped one would silently match nothing.
+pub(crate) fn event_name(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_lowercase().replace('-', "_");
+    match Kind::NAMES.contains(&name.as_str()) {
+        true => Ok(name),
+        false => Err(format!("the kinds of event are {}", Kind::NAMES.join(", "))),
+    }
+}
+
+/// `HOST:PORT`, or `:PORT` for every IPv4 address, as Prometheus's exporters have it.
+pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+    let addresses = format!("{host}{text}").to_socket_addrs().ok();
+    (addresses.and_then(|all| all.min_by_key(SocketAddr::is_ipv6)))
+        .ok_or("an address is written like 127.0.0.1:9765, [::]:9765 or :9765")
 }
 
 pub(super) fn sa_address(text: &str) -> Result<SaAddress, &'static str> {

@@ -41,7 +41,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
-    args.fabric.need_answers("asyncwatch")?;
+    args.fabric.need_own_ports("asyncwatch")?;
     let shutdown = Shutdown::install(Purpose::Stream)?;
     let interest = args
         .sm

@@ -2,9 +2,12 @@
 
 mod asyncwatch;
 mod completions;
+mod daemon;
 mod decode;
 mod demo;
 mod doctor;
+mod forget;
+mod log;
 mod manpages;
 mod nodes;
 mod ports;
@@ -37,6 +40,12 @@ pub(crate) enum Command {
     Ports(ports::Args),
     /// Check all that watching needs, and say how to mend what fails
     Doctor(doctor::Args),
+    /// Run as a service: one subscription for this host, with history, metrics and hooks
+    Daemon(daemon::Args),
+    /// Show what happened, from the daemon's journal
+    Log(log::Args),
+    /// Retire ports that will not come back from the daemon's roster and metrics
+    Forget(forget::Args),
     /// Decode MADs from hex text or a packet capture
     Decode(decode::Args),
     /// Print events with the flags and output of Solaris's ibv_asyncwatch
@@ -57,6 +66,9 @@ impl Command {
             Self::Wait(args) => wait::run(args),
             Self::Ports(args) => ports::run(args),
             Self::Doctor(args) => doctor::run(args),
+            Self::Daemon(args) => daemon::run(args),
+            Self::Log(args) => log::run(args),
+            Self::Forget(args) => forget::run(args),
             Self::Decode(args) => decode::run(args),
             Self::Asyncwatch(args) => asyncwatch::run(args),
             Self::Completions(args) => completions::run(args),

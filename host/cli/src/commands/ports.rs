@@ -54,7 +54,7 @@ struct Partition {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
-    args.fabric.need_answers("ports")?;
+    args.fabric.need_own_ports("ports")?;
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let (ports, outcome) = match Plan::new(&args.fabric)?.open(&shutdown) {
         Ok(session) => (

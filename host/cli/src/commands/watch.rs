@@ -22,6 +22,9 @@ pub(crate) struct Args {
     /// Begin with the state of each known port
     #[arg(long)]
     snapshot: bool,
+    /// With --from, begin with the events after this journal_seq
+    #[arg(long, value_name = "SEQ", requires = "from")]
+    after: Option<u64>,
     #[command(flatten)]
     traps: TrapArgs,
     /// Tell of ports that offer SRP storage
@@ -46,6 +49,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     interest = args.probing.apply(interest, &targets)?;
     let mut plan = Plan::new(&args.fabric)?;
     plan.options.reconcile_every = args.reconcile;
+    plan.options.after = args.after;
     let session = plan.open(&shutdown)?;
     let registered = if args.snapshot {
         session.register_with_snapshot(interest)

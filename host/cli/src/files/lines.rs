@@ -53,6 +53,7 @@ pub(crate) struct Lines<R> {
     after_cr: bool,
     /// The rest of an over-long line has yet to be skipped.
     skipping: bool,
+    verbatim: bool,
 }
 
 impl<R: BufRead> Lines<R> {
@@ -64,6 +65,15 @@ impl<R: BufRead> Lines<R> {
             number: 0,
             after_cr: false,
             skipping: false,
+            verbatim: false,
+        }
+    }
+
+    /// Keeps blanks, blank lines and comments, for a format with its own rules for them.
+    pub(crate) fn verbatim(self) -> Self {
+        Self {
+            verbatim: true,
+            ..self
         }
     }
 
@@ -125,7 +135,7 @@ impl<R: BufRead> Lines<R> {
         };
         // Joined files leave byte order marks in the middle, and DOS ends a file with Ctrl-Z.
         let text = text.trim_matches(|c: char| {
-            c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\x1a')
+            (c.is_whitespace() && !self.verbatim) || matches!(c, '\u{feff}' | '\u{200b}' | '\x1a')
         });
         if text.contains('\0') {
             return Err(BadLine::Binary);
@@ -142,7 +152,9 @@ impl<R: BufRead> Iterator for Lines<R> {
             self.number += 1;
             let line = self.line();
             match &line {
-                Ok(text) if text.is_empty() || text.starts_with('#') => continue,
+                Ok(text) if !self.verbatim && (text.is_empty() || text.starts_with('#')) => {
+                    continue;
+                }
                 Err(BadLine::Io(_)) => self.input = None,
                 _ => {}
             }

@@ -1,5 +1,6 @@
 //! The files that users write.
 
+mod config;
 mod ibdiag;
 mod key;
 mod lines;
@@ -10,6 +11,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+pub(crate) use config::Config;
 pub(crate) use ibdiag::Defaults;
 pub(crate) use key::read_key;
 pub(crate) use lines::Lines;
@@ -53,9 +55,8 @@ pub(crate) fn unreadable(name: &str, error: &io::Error) -> Failure {
     Failure::bad_input(format!("cannot read {name}: {error}"))
 }
 
-/// Passes each line that is neither blank nor a comment to `take`, and stops at the first
-/// error, to which it adds the file's name and the line's number.
-fn for_each_line(path: &Path, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
+/// A file's name for messages, and its bytes.
+fn read_bytes(path: &Path) -> Result<(String, Vec<u8>)> {
     let Input { name, size, reader } = Input::open(path)?;
     let too_large = || {
         Failure::bad_input(format!(
@@ -76,6 +77,24 @@ fn for_each_line(path: &Path, mut take: impl FnMut(&str) -> Result<()>) -> Resul
     if bytes.len() > MAX_BYTES {
         return Err(too_large());
     }
+    Ok((name, bytes))
+}
+
+/// A file's name for messages, and its text, whatever its encoding and line endings were.
+fn read_text(path: &Path) -> Result<(String, String)> {
+    let (name, bytes) = read_bytes(path)?;
+    let mut text = String::new();
+    for (number, line) in Lines::new(&bytes[..], MAX_BYTES).verbatim() {
+        text += &line.map_err(|error| Failure::from(error).at_line(&name, number))?;
+        text.push('\n');
+    }
+    Ok((name, text))
+}
+
+/// Passes each line that is neither blank nor a comment to `take`, and stops at the first
+/// error, to which it adds the file's name and the line's number.
+fn for_each_line(path: &Path, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    let (name, bytes) = read_bytes(path)?;
     let lines = Lines::new(&bytes[..], MAX_BYTES);
     for (number, line) in lines {
         let taken = line.map_err(Failure::from).and_then(|line| take(&line));

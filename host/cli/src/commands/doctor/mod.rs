@@ -30,7 +30,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
-    args.fabric.need_answers("doctor")?;
+    args.fabric.need_own_ports("doctor")?;
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let interest = Interest::traps(args.traps.load()?);
     let checks = match Plan::new(&args.fabric)?.open(&shutdown) {

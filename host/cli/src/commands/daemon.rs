@@ -1,0 +1,191 @@
+//! `ibwatch daemon`: the service.
+
+use std::fs::{self, DirBuilder};
+use std::net::SocketAddr;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ibwatch_client::{Error, Interest};
+use ibwatch_daemon::{Daemon, Remark, Settings};
+
+use crate::args::{FabricArgs, Remote, TrapArgs, listen_address, period};
+use crate::failure::{Exit, Failure, Result, note};
+use crate::files::Config;
+use crate::output::Output;
+use crate::session::Plan;
+use crate::shutdown::{Purpose, Shutdown};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Read this file, not /etc/ibwatch/ibwatch.toml. Options override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check the configuration, show the settings, and exit
+    #[arg(long)]
+    check: bool,
+    /// Where programs connect [default: /run/ibwatch/ibwatch.sock]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Where the journal is kept [default: /var/lib/ibwatch]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Serve Prometheus's metrics on this address, such as 127.0.0.1:9765
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    metrics_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    traps: TrapArgs,
+    /// Compare the roster with the SA this often [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    reconcile: Option<Duration>,
+    #[command(flatten)]
+    fabric: FabricArgs,
+}
+
+pub(super) fn run(mut args: Args) -> Result<Exit> {
+    let shutdown = Shutdown::install(Purpose::Service)?;
+    // The system's hooks must not fire for simulated deaths.
+    let mut config = match (&args.config, &args.fabric.sim) {
+        (None, Some(_)) => Config::default(),
+        (path, _) => Config::load(path.as_deref())?,
+    };
+    args.complete_from(&mut config)?;
+    let interest = Interest::traps(args.traps.load()?);
+    if args.check {
+        args.fabric.pcap = None;
+    }
+    let mut plan = Plan::new(&args.fabric)?;
+    plan.options.reconcile_every = args.reconcile;
+    if args.check {
+        return show(&config);
+    }
+
+    let daemon = Daemon::open(config.settings, |remark| match remark {
+        Remark::Note(message) => note(message),
+        Remark::Warning { message, remedy } => Failure::cannot_tell(message).hint(remedy).warn(),
+    })?;
+    daemon.restore(&mut plan.options)?;
+    let session = plan.open(&shutdown)?;
+    match daemon.run(session.share(), interest) {
+        Ok(()) | Err(ibwatch_daemon::Error::Source(Error::Closed)) => Ok(Exit::Success),
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl Args {
+    /// Gives the options what only the file says, and the settings what the options say.
+    fn complete_from(&mut self, config: &mut Config) -> Result<()> {
+        let (fabric, file) = (&mut self.fabric, &mut config.fabric);
+        self.traps.default_to(file.traps(), file.vendor);
+        self.reconcile = self
+            .reconcile
+            .or(file.reconcile.take().map(|period| period.0));
+        if fabric.sim.is_none() && fabric.from.is_none() {
+            let chooses_port = fabric.device.is_some() || fabric.port.is_some() || fabric.all_ports;
+            if !chooses_port {
+                fabric.from = file.from.take().map(|source| source.0);
+                (fabric.device, fabric.all_ports) = (file.ca.take(), file.all_ports);
+                fabric.port = file.port.take().map(|port| port.0 as u8);
+            }
+            fabric.smkey_file = fabric.smkey_file.take().or(file.smkey_file.take());
+        }
+        fabric.fabric = fabric.fabric.or(file.kind);
+        fabric.node_name_map = fabric.node_name_map.take().or(file.node_name_map.take());
+
+        let (settings, system) = (&mut config.settings, Settings::default());
+        settings.metrics.listen = self.metrics_listen.or(settings.metrics.listen);
+        if let Some(dir) = self.state_dir.take() {
+            settings.state_dir = dir;
+        } else if fabric.sim.is_some() && settings.state_dir == system.state_dir {
+            settings.state_dir = scratch_folder()?;
+        }
+        if let Some(path) = self.socket.take() {
+            settings.socket.path = path;
+        } else if fabric.sim.is_some() && settings.socket.path == system.socket.path {
+            // Where this host's programs would take its deaths for real ones.
+            settings.socket.path = settings.state_dir.join("ibwatch.sock");
+        }
+        if matches!(&fabric.from, Some(Remote::Unix(path)) if *path == settings.socket.path) {
+            return Err(
+                Failure::bad_input("a daemon cannot take its events from its own socket")
+                    .hint("give it another with --socket"),
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A folder for a simulated daemon that is this user's alone.
+fn scratch_folder() -> Result<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let dir = std::env::temp_dir().join(format!("ibwatch-sim-{user}"));
+    let _may_exist = DirBuilder::new().mode(0o700).create(&dir);
+    match fs::symlink_metadata(&dir) {
+        Ok(about) if about.is_dir() && about.uid() == user => Ok(dir),
+        _ => Err(
+            Failure::cannot_tell(format!("cannot have {} to ourselves", dir.display()))
+                .hint("name a folder with --state-dir"),
+        ),
+    }
+}
+
+fn show(config: &Config) -> Result<Exit> {
+    let Settings {
+        state_dir,
+        retention,
+        socket,
+        metrics,
+        hooks,
+    } = &config.settings;
+    let span = |span| {
+        format!(
+            "{:#}",
+            jiff::SignedDuration::try_from(span).unwrap_or_default()
+        )
+    };
+    let mut out = Output::new();
+    match &config.path {
+        Some(path) => out.line(format_args!("{} is valid", path.display()))?,
+        None => out.line("there is no configuration file; the defaults hold")?,
+    }
+    let (age, bytes) = (span(retention.max_age), retention.max_bytes);
+    out.line(format_args!(
+        "journal: in {}, up to {age} and {bytes} bytes",
+        state_dir.display()
+    ))?;
+    let group = socket
+        .group
+        .map_or("the daemon's".into(), |group| group.to_string());
+    let (path, mode, clients) = (socket.path.display(), socket.mode, socket.max_clients);
+    out.line(format_args!(
+        "socket: {path}, group {group}, mode {mode:04o}, up to {clients} clients"
+    ))?;
+    match (metrics.listen, metrics.per_port) {
+        (None, _) => out.line("metrics: off")?,
+        (Some(address), true) => out.line(format_args!("metrics: on {address}"))?,
+        (Some(address), false) => out.line(format_args!("metrics: on {address}, without ports"))?,
+    }
+    for hook in hooks {
+        let (name, events, hold) = (&hook.name, hook.events.join(", "), span(hook.hold));
+        let verb = if hook.dry_run { "would run" } else { "runs" };
+        let (program, arguments) = (hook.program.display(), &hook.arguments);
+        out.line(format_args!(
+            "hook {name}: {verb} {program} {arguments:?} on {events}, held for {hold}"
+        ))?;
+    }
+    out.flush().map(|()| Exit::Success)
+}
+
+impl From<ibwatch_daemon::Error> for Failure {
+    fn from(error: ibwatch_daemon::Error) -> Self {
+        let exit = if error.is_usage() {
+            Exit::BadInput
+        } else {
+            Exit::CannotTell
+        };
+        Self {
+            hint: error.remedy(),
+            ..Self::new(exit, error)
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `ibwatch log`: what happened, from the daemon's journal.
+
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use ibwatch_client::{Event, Target};
+use ibwatch_daemon::{History, Query};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+
+use crate::args::{PeriodArgs, StateArgs, TargetArgs, event_name};
+use crate::describe::{describe, print_event};
+use crate::failure::{Exit, Failure, Result, note};
+use crate::output::Output;
+use crate::shutdown::{Purpose, Shutdown};
+
+/// How often `--follow` looks. A program that cannot wait so long uses the socket.
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    targets: TargetArgs,
+    #[command(flatten)]
+    period: PeriodArgs,
+    /// Only events of these kinds, such as port_down
+    #[arg(long = "event", value_name = "KIND[,KIND...]", value_delimiter = ',', value_parser = event_name)]
+    kinds: Vec<String>,
+    /// Go on with new events until stopped
+    #[arg(short, long)]
+    follow: bool,
+    /// Print one JSON object to a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    state: StateArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    Shutdown::install(Purpose::Stream)?;
+    let now = ZonedDateTime::now();
+    let (since, until) = args.period.load(&now)?;
+    let query = Query {
+        since,
+        until,
+        targets: args.targets.load()?,
+        kinds: args.kinds,
+    };
+    let history = History::open(&args.state.dir())?;
+    let mut printer = Printer {
+        out: Output::new(),
+        zone: now.time_zone(),
+        query: &query,
+        json: args.json,
+    };
+
+    if let Some(oldest) = history
+        .trimmed_before()?
+        .filter(|oldest| since < Some(*oldest))
+    {
+        note(format_args!(
+            "the journal no longer holds events from before {}",
+            printer.local(oldest)
+        ));
+    }
+    for target in query
+        .targets
+        .iter()
+        .filter(|target| matches!(target, Target::Name(_) | Target::Lid(_)))
+    {
+        if history.guids(std::slice::from_ref(target))?.is_empty() {
+            Failure::cannot_tell(format!("no port in the journal matches '{target}'")).warn();
+        }
+    }
+    if let Some(since) = since {
+        (history.gaps_open_at(since)?.iter()).try_for_each(|gap| printer.print(gap))?;
+    }
+    let (mut seq, mut was_watched) = (0, true);
+    loop {
+        let is_over = !args.follow || until.is_some_and(|until| until < SystemTime::now());
+        seq = history.read(&query, seq, |event| printer.print(&event))?;
+        printer.out.flush()?;
+        let unwatched = history.unwatched_since()?;
+        if let Some(last) =
+            unwatched.filter(|last| was_watched && until.is_none_or(|until| *last < until))
+        {
+            note(format_args!(
+                "no daemon is running, and nothing is known of the time since {}",
+                printer.local(last)
+            ));
+        }
+        was_watched = unwatched.is_none();
+        if is_over {
+            return Ok(Exit::Success);
+        }
+        thread::sleep(POLL);
+    }
+}
+
+struct Printer<'a> {
+    out: Output,
+    zone: &'a TimeZone,
+    query: &'a Query,
+    json: bool,
+}
+
+impl Printer<'_> {
+    /// A blind period that `--event` leaves out is still told of, on standard error.
+    fn print(&mut self, event: &Event) -> Result<()> {
+        if !self.query.wants(event) {
+            self.out.flush()?;
+            let (time, kind, facts) = (
+                self.local(event.time),
+                event.kind.name(),
+                describe(&event.kind).1,
+            );
+            note(format_args!("{time} {} {kind}: {facts}", event.origin));
+            Ok(())
+        } else if self.json {
+            self.out.json(event)
+        } else {
+            print_event(&mut self.out, self.zone, event)
+        }
+    }
+
+    fn local(&self, time: SystemTime) -> String {
+        let time = self
+            .zone
+            .to_datetime(Timestamp::try_from(time).unwrap_or_default());
+        time.strftime("%F %T").to_string()
+    }
+}

@@ -1,0 +1,182 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::*;
+
+/// A gate on a clock of whole seconds, in a fabric of 1,000 ports.
+struct Story<'a> {
+    gate: Gate<'a>,
+    now: Instant,
+    seq: u64,
+}
+
+fn hook() -> Hook {
+    let mut hook = Hook::new("test".into(), "true".into());
+    hook.events.push("port_up".into());
+    hook
+}
+
+impl<'a> Story<'a> {
+    fn new(hook: &'a Hook) -> Self {
+        let mut story = Self {
+            gate: Gate::new(hook, 0),
+            now: Instant::now(),
+            seq: 0,
+        };
+        story.synced(1);
+        story
+    }
+
+    fn tell(&mut self, mut event: Value) {
+        self.seq += 1;
+        let envelope = json!({"v": 1, "seq": self.seq, "time": "2026-01-01T00:00:00Z", "device": "d", "port": 1});
+        for (name, value) in envelope.as_object().unwrap() {
+            event
+                .as_object_mut()
+                .unwrap()
+                .entry(name)
+                .or_insert(value.clone());
+        }
+        let line = Line {
+            seq: self.seq,
+            json: format!("{} {}", event["event"].as_str().unwrap(), event["lid"]).into(),
+        };
+        (self.gate).take(self.now, &serde_json::from_value(event).unwrap(), line);
+    }
+
+    fn port(&mut self, kind: &str, n: u32) {
+        let (gid, guid) = (format!("fe80::{n:x}"), format!("{n:#x}"));
+        self.tell(json!({"event": kind, "source": "report", "cause": "partition", "gid": gid, "guid": guid, "lid": n}));
+    }
+
+    fn synced(&mut self, port: u8) {
+        self.tell(json!({"event": "synced", "port": port, "ports": 1, "changes": 0, "blind_seconds": 0.0}));
+    }
+
+    fn gap(&mut self) {
+        self.tell(json!({"event": "gap", "cause": "sa_silent"}));
+    }
+
+    fn after(&mut self, seconds: u64) -> Vec<String> {
+        self.now += Duration::from_secs(seconds);
+        let due = self.gate.poll(self.now, 1000);
+        due.iter().map(|line| line.json.to_string()).collect()
+    }
+}
+
+const NOTHING: [&str; 0] = [];
+
+#[test]
+fn a_port_that_returns_in_time_fires_nothing() {
+    let hook = hook();
+    let mut story = Story::new(&hook);
+    story.port("port_down", 1);
+    story.port("port_down", 2);
+    assert_eq!(story.after(9), NOTHING);
+    story.port("port_up", 1);
+    assert_eq!(story.after(1), ["port_down 2"]);
+    assert_eq!(story.after(100), NOTHING);
+}
+
+#[test]
+fn both_edges_are_held_from_the_last_change() {
+    let hook = hook();
+    let mut story = Story::new(&hook);
+    for kind in ["port_down", "port_up", "port_down"] {
+        story.port(kind, 1);
+        assert_eq!(story.after(9), NOTHING);
+    }
+    assert_eq!(
+        story.gate.poll_at(),
+        Some(story.now + Duration::from_secs(1))
+    );
+    assert_eq!(story.after(1), ["port_down 1"]);
+    for kind in ["port_up", "port_down", "port_up"] {
+        story.port(kind, 1);
+        assert_eq!(story.after(9), NOTHING);
+    }
+    assert_eq!(story.after(1), ["port_up 1"]);
+}
+
+#[test]
+fn without_a_hold_time_every_change_fires() {
+    let mut hook = hook();
+    hook.hold = Duration::ZERO;
+    let mut story = Story::new(&hook);
+    story.port("port_down", 1);
+    story.port("port_up", 1);
+    assert_eq!(story.after(0), ["port_down 1", "port_up 1"]);
+}
+
+#[test]
+fn a_gap_keeps_a_death_back_until_it_is_confirmed() {
+    let hook = hook();
+    let mut story = Story::new(&hook);
+    story.port("port_down", 1);
+    story.port("port_down", 2);
+    story.gap();
+    assert_eq!(story.after(100), NOTHING);
+    assert_eq!(story.gate.poll_at(), None);
+    story.port("port_up", 1);
+    story.synced(1);
+    assert_eq!(story.after(0), ["port_down 2"]);
+}
+
+#[test]
+fn a_death_follows_its_subnet_to_another_local_port() {
+    let hook = hook();
+    let mut story = Story::new(&hook);
+    story.port("port_down", 1);
+    story.gap();
+    story.tell(json!({"event": "handover", "port": 2, "from": {"device": "d", "port": 1}}));
+    assert_eq!(story.after(100), NOTHING);
+    story.synced(2);
+    assert_eq!(story.after(0), ["port_down 1"]);
+}
+
+#[test]
+fn nothing_fires_on_the_way_into_or_out_of_unknown() {
+    let hook = hook();
+    let mut story = Story::new(&hook);
+    story.port("port_down", 1);
+    story.port("port_unknown", 1);
+    story.port("port_unknown", 2);
+    assert_eq!(story.after(100), NOTHING);
+    story.port("port_up", 1);
+    story.port("port_up", 2);
+    assert_eq!(story.after(100), NOTHING);
+}
+
+#[test]
+fn the_breaker_counts_the_whole_fabric_and_closes_once_it_has_recovered() {
+    let mut hook = hook();
+    hook.targets = vec!["lid:1".parse().unwrap(), "lid:2".parse().unwrap()];
+    let mut story = Story::new(&hook);
+    (1..=100).for_each(|n| story.port("port_down", n));
+    assert_eq!(story.after(1), NOTHING);
+    assert!(!story.gate.is_tripped());
+    story.port("port_down", 101);
+    assert_eq!(story.after(10), NOTHING);
+    assert_eq!(story.after(1000), NOTHING);
+    assert!(story.gate.is_tripped());
+
+    (2..=101).for_each(|n| story.port("port_up", n));
+    assert_eq!(story.after(0), NOTHING);
+    assert_eq!(story.after(59), NOTHING);
+    assert_eq!(story.after(1), ["port_down 1"]);
+}
+
+#[test]
+fn deaths_far_apart_do_not_trip_the_breaker_but_a_share_of_the_fabric_does() {
+    let mut hook = hook();
+    hook.breaker.percent = 1;
+    let mut story = Story::new(&hook);
+    for round in 0..3 {
+        (1..=10).for_each(|n| story.port("port_down", 10 * round + n));
+        assert_eq!(story.after(10).len(), 10);
+        story.after(60);
+    }
+    (101..=111).for_each(|n| story.port("port_down", n));
+    assert_eq!(story.after(10), NOTHING);
+}

@@ -1,0 +1,67 @@
+//! Deleting the oldest events.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::write::save_note;
+use super::{Journal, day_of, note, to_micros};
+use crate::error::Result;
+use crate::settings::Retention;
+
+/// How many events one step deletes: a few milliseconds of work.
+const STEP: i64 = 1024;
+
+impl Journal {
+    /// Deletes some of what is over the limits, and says whether there may be more.
+    pub(crate) fn expire(&self, limits: Retention, now: SystemTime) -> Result<bool> {
+        let pragma = |name: &str| self.value::<i64>(&format!("PRAGMA {name}"), []);
+        let (pages, free) = (pragma("page_count")?, pragma("freelist_count")?);
+        let max_pages = (limits.max_bytes / pragma("page_size")? as u64) as i64;
+        let oldest_kept = now.checked_sub(limits.max_age).unwrap_or(UNIX_EPOCH);
+        // Events go strictly in order, so what remains has no holes even if the clock has jumped.
+        let before = match pages - free > max_pages {
+            true => i64::MAX,
+            false => to_micros(oldest_kept),
+        };
+        let attempt = || {
+            let mut oldest = (self.db).prepare_cached(
+                "SELECT seq, time FROM events WHERE seq < (SELECT max(seq) FROM events)
+                 ORDER BY seq LIMIT ?",
+            )?;
+            let mut last: Option<(i64, i64)> = None;
+            for row in oldest.query_map([STEP], |row| Ok((row.get(0)?, row.get(1)?)))? {
+                match row? {
+                    (seq, time) if time < before => last = Some((seq, time)),
+                    _ => break,
+                }
+            }
+            if let Some((seq, _)) = last {
+                let db = self.db.unchecked_transaction()?;
+                db.execute("DELETE FROM events WHERE seq <= ?", [seq])?;
+                db.execute("DELETE FROM subjects WHERE seq <= ?", [seq])?;
+                save_note(&db, note::EXPIRED, &seq.into())?;
+                db.commit()?;
+            } else if pages > max_pages && free > 0 {
+                // Free pages are used again, so this matters only once the limit is lowered.
+                let mut vacuum = self.db.prepare("PRAGMA incremental_vacuum(256)")?;
+                let mut steps = vacuum.query([])?;
+                while steps.next()?.is_some() {}
+                return Ok(true);
+            }
+            Ok(last.is_some())
+        };
+        attempt().map_err(|error| self.failed("trim", error))
+    }
+
+    /// Deletes the names that neither a kept event nor the roster bears. It reads them all.
+    pub(crate) fn expire_aliases(&self) -> Result<()> {
+        let oldest: Option<i64> = self.value("SELECT min(time) FROM events", [])?;
+        let deleted = self.db.execute(
+            "DELETE FROM aliases WHERE day < ? AND (guid, lid, name) NOT IN
+             (SELECT guid, ifnull(json ->> 'lid', 0), ifnull(json ->> 'name', '') FROM ports)",
+            [oldest.map(|micros| day_of(super::from_micros(micros)))],
+        );
+        deleted
+            .map(drop)
+            .map_err(|error| self.failed("trim", error))
+    }
+}

@@ -1,0 +1,250 @@
+//! The metrics, in Prometheus's text format.
+
+mod http;
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
+
+use ibwatch_client::sa_core::Stats;
+use ibwatch_client::{Origin, State, Status};
+
+pub(crate) use http::Endpoint;
+
+use crate::lock;
+use crate::roster::{Views, merged};
+use crate::service::Shared;
+
+/// A page under construction.
+#[derive(Default)]
+struct Page {
+    text: String,
+    family: &'static str,
+}
+
+impl Page {
+    /// Begins a family. One whose name ends in `_total` is a counter.
+    fn family(&mut self, name: &'static str, help: &str) -> &mut Self {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let _ = writeln!(
+            self.text,
+            "# HELP ibwatch_{name} {help}\n# TYPE ibwatch_{name} {kind}"
+        );
+        self.family = name;
+        self
+    }
+
+    fn sample(&mut self, labels: &[(&str, &dyn Display)], value: impl Display) {
+        let _ = write!(self.text, "ibwatch_{}", self.family);
+        for (index, (name, text)) in labels.iter().enumerate() {
+            let text = text
+                .to_string()
+                .replace('\\', r"\\")
+                .replace('"', "\\\"")
+                .replace('\n', r"\n");
+            let _ = write!(
+                self.text,
+                "{}{name}=\"{text}\"",
+                if index == 0 { '{' } else { ',' }
+            );
+        }
+        let _ = writeln!(
+            self.text,
+            "{} {value}",
+            if labels.is_empty() { "" } else { "}" }
+        );
+    }
+
+    fn of_port(&mut self, Origin { device, port }: &Origin, value: impl Display) {
+        self.sample(&[("device", device), ("port", port)], value);
+    }
+}
+
+fn render(shared: &Shared, per_port: bool) -> String {
+    let (views, counts, status) = {
+        let pipeline = lock(&shared.pipeline);
+        (
+            pipeline.roster.views.clone(),
+            pipeline.counts.clone(),
+            pipeline.status.clone(),
+        )
+    };
+    let mut page = Page::default();
+    let (version, simulated) = (env!("CARGO_PKG_VERSION"), shared.simulated);
+    (page.family(
+        "build_info",
+        "The daemon's version, and whether its fabric is simulated.",
+    ))
+    .sample(&[("version", &version), ("simulated", &simulated)], 1);
+    watch(&mut page, &views, shared.is_alive());
+    ports(&mut page, &views, per_port);
+    traffic(&mut page, &status);
+
+    page.family("events_total", "Events, by kind.");
+    // A counter that appears with its first event would hide that event from `increase`.
+    let known = ibwatch_client::Kind::NAMES
+        .iter()
+        .map(|name| (name.to_string(), 0));
+    let events: std::collections::BTreeMap<_, _> = known.chain(counts.events).collect();
+    for (kind, count) in &events {
+        page.sample(&[("event", kind)], count);
+    }
+    (page.family(
+        "events_not_stored_total",
+        "Events that were served though the journal refused them.",
+    ))
+    .sample(&[], counts.not_stored);
+    (page.family(
+        "journal_writable",
+        "Whether the journal took the last write.",
+    ))
+    .sample(&[], u8::from(!counts.journal_failing));
+    (page.family("clients", "Open connections to the socket."))
+        .sample(&[], shared.clients.load(Relaxed));
+    (page.family(
+        "client_refusals_total",
+        "Connections and requests that were refused.",
+    ))
+    .sample(&[], shared.refusals.load(Relaxed));
+    hooks(&mut page, shared);
+    page.text
+}
+
+fn watch(page: &mut Page, views: &Views, is_alive: bool) {
+    // With no view there would be no series, and so nothing to alert on.
+    let all = |test: fn(&crate::roster::View) -> bool| {
+        u8::from(is_alive && !views.is_empty() && views.values().all(test))
+    };
+    (page.family(
+        "subscribed",
+        "Whether the SA of every subnet has accepted our subscriptions.",
+    ))
+    .sample(&[], all(|view| view.subscribed.is_some()));
+    (page.family(
+        "synced",
+        "Whether the roster of every subnet agrees with its SA.",
+    ))
+    .sample(&[], all(|view| view.is_synced()));
+    page.family(
+        "local_port_synced",
+        "Whether the roster of one watching port agrees with its SA.",
+    );
+    for (origin, view) in views {
+        page.of_port(origin, u8::from(is_alive && view.is_synced()));
+    }
+    page.family(
+        "blind_seconds_total",
+        "Time in which events may have been missed.",
+    );
+    for (origin, view) in views {
+        let open = view.blind_since.and_then(|since| since.elapsed().ok());
+        let total = view.blind_total + open.unwrap_or_default();
+        page.of_port(origin, format_args!("{:.3}", total.as_secs_f64()));
+    }
+}
+
+fn ports(page: &mut Page, views: &Views, per_port: bool) {
+    let ports = merged(views);
+    page.family(
+        "ports",
+        "Remembered ports, by what can be said of them now.",
+    );
+    for wanted in [State::Up, State::Down, State::Unknown] {
+        let count = ports.values().filter(|(_, state)| *state == wanted).count();
+        page.sample(&[("state", &wanted)], count);
+    }
+    if !per_port {
+        return;
+    }
+    page.family(
+        "port_up",
+        "Whether a port was up when it could last be judged.",
+    );
+    for (guid, (port, _)) in &ports {
+        if let Some(up) = port.was_up {
+            page.sample(&[("guid", guid)], u8::from(up));
+        }
+    }
+    page.family("port_info", "A port's name, LID and type.");
+    for (guid, (port, _)) in &ports {
+        let node = &port.node;
+        let name = node.peer.name.as_deref().unwrap_or_default();
+        let lid = node.peer.lid.map(|lid| lid.to_string()).unwrap_or_default();
+        let node_type = node.node_type.as_ref().map_or("", |known| known.as_str());
+        page.sample(
+            &[
+                ("guid", guid),
+                ("name", &name),
+                ("lid", &lid),
+                ("type", &node_type),
+            ],
+            1,
+        );
+    }
+}
+
+fn traffic(page: &mut Page, status: &Status) {
+    let mut counter = |name, help, read: fn(&Stats) -> u64| {
+        page.family(name, help);
+        for local in &status.ports {
+            if let Some(port) = local.port {
+                let device = local.device.clone();
+                page.of_port(&Origin { device, port }, read(&local.stats));
+            }
+        }
+    };
+    counter(
+        "reports_total",
+        "Reports acknowledged, duplicates included.",
+        |stats| stats.reports,
+    );
+    counter(
+        "duplicate_reports_total",
+        "Reports that were retransmissions.",
+        |stats| stats.duplicates,
+    );
+    counter(
+        "requests_total",
+        "Requests sent to the SA, retries included.",
+        |stats| stats.requests,
+    );
+    counter(
+        "retries_total",
+        "Requests sent again for want of an answer.",
+        |stats| stats.retries,
+    );
+    counter(
+        "lost_events_total",
+        "Events dropped or merged because a queue was full.",
+        |stats| stats.lost,
+    );
+}
+
+fn hooks(page: &mut Page, shared: &Shared) {
+    page.family("hook_runs_total", "Runs of a hook, by how they ended.");
+    for hook in &shared.hooks {
+        for (outcome, count) in hook.runs() {
+            page.sample(&[("hook", &hook.name), ("outcome", &outcome)], count);
+        }
+    }
+    page.family(
+        "hook_dropped_events_total",
+        "Events that a hook was too far behind to be given.",
+    );
+    for hook in &shared.hooks {
+        page.sample(&[("hook", &hook.name)], hook.dropped.load(Relaxed));
+    }
+    page.family(
+        "hook_breaker_tripped",
+        "Whether a hook is stopped by its circuit breaker.",
+    );
+    for hook in &shared.hooks {
+        page.sample(
+            &[("hook", &hook.name)],
+            u8::from(hook.tripped.load(Relaxed)),
+        );
+    }
+}

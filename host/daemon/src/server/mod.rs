@@ -1,0 +1,171 @@
+//! The socket: who may connect, and how many. Each connection has a thread of its own.
+
+mod connection;
+mod rate;
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::net::Shutdown;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use ibwatch_client::socket::Refusal;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::error::{Error, Result};
+use crate::service::Shared;
+use crate::settings::Socket;
+use rate::Rates;
+
+/// How long clients have to take their last events when the daemon stops.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// The listening socket. Dropping it removes its file.
+#[derive(Debug)]
+pub(crate) struct Server {
+    listener: UnixListener,
+    path: PathBuf,
+    max_clients: usize,
+}
+
+struct Client {
+    stream: Arc<UnixStream>,
+    thread: JoinHandle<()>,
+}
+
+impl Server {
+    pub(crate) fn bind(settings: &Socket) -> Result<Self> {
+        let path = &settings.path;
+        if let Some(dir) = path.parent() {
+            fs::create_dir_all(dir).map_err(Error::on("create", dir))?;
+        }
+        clear(path)?;
+        let bind = || -> io::Result<UnixListener> {
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+            net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+            Ok(socket.into())
+        };
+        let server = Self {
+            listener: bind().map_err(Error::on("listen on", path))?,
+            path: path.clone(),
+            max_clients: settings.max_clients,
+        };
+        // Nobody can connect before `listen`, so nobody gets in under the umask's permissions.
+        chown(path, None, settings.group).map_err(Error::on("set the group of", path))?;
+        let mode = Permissions::from_mode(settings.mode);
+        fs::set_permissions(path, mode).map_err(Error::on("set the mode of", path))?;
+        net::listen(&server.listener, 4096).map_err(Error::on("listen on", path))?;
+        allow_descriptors(settings.max_clients);
+        Ok(server)
+    }
+
+    /// Takes connections until the daemon stops.
+    pub(crate) fn serve(self, shared: &Arc<Shared>) {
+        let rates = Arc::new(Rates::default());
+        let mut clients: Vec<Client> = Vec::new();
+        loop {
+            let mut sources = vec![
+                PollFd::new(&shared.stopped, PollFlags::IN),
+                PollFd::new(&self.listener, PollFlags::IN),
+            ];
+            // Asked for nothing, poll still tells when either end has hung up.
+            let streams = clients.iter().map(|client| &client.stream);
+            sources.extend(streams.map(|stream| PollFd::new(stream, PollFlags::empty())));
+            let _interrupted = poll(&mut sources, None);
+            let stirred: Vec<_> = sources.iter().map(|fd| !fd.revents().is_empty()).collect();
+            if stirred[0] {
+                break;
+            }
+            let mut gone = stirred[2..].iter();
+            clients.retain(|_| gone.next() == Some(&false));
+            match self.listener.accept() {
+                Ok((stream, _)) => {
+                    clients.extend(self.admit(stream, clients.len(), shared, &rates))
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                // Out of descriptors or memory: the connection waits in the backlog.
+                Err(_) => thread::sleep(Duration::from_millis(100)),
+            }
+            shared.clients.store(clients.len(), Relaxed);
+        }
+        drop(self);
+        see_off(&clients);
+    }
+
+    fn admit(
+        &self,
+        stream: UnixStream,
+        present: usize,
+        shared: &Arc<Shared>,
+        rates: &Arc<Rates>,
+    ) -> Option<Client> {
+        let stream = Arc::new(stream);
+        let started = if present < self.max_clients {
+            let (stream, shared, rates) = (stream.clone(), shared.clone(), rates.clone());
+            let builder = thread::Builder::new().name("client".into());
+            let started = builder.spawn(move || connection::serve(&stream, &shared, &rates));
+            started.map_err(|error| format!("the daemon cannot start a thread: {error}"))
+        } else {
+            Err(format!("the daemon has its limit of {present} clients"))
+        };
+        // A new socket has room for one line, so this does not block.
+        let refuse = |why| _ = connection::refuse(&stream, shared, Refusal::TooManyClients, why);
+        let thread = started.map_err(refuse).ok()?;
+        Some(Client { stream, thread })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Removes the socket of a daemon that has crashed, and nothing else.
+fn clear(path: &Path) -> Result<()> {
+    let refuse = Error::on("listen on", path);
+    match fs::symlink_metadata(path) {
+        Err(_) => Ok(()),
+        Ok(about) if !about.file_type().is_socket() => {
+            Err(refuse(io::Error::other("it exists, and is no socket")))
+        }
+        Ok(_) => match UnixStream::connect(path) {
+            Ok(_) => Err(Error::InUse(path.into())),
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                fs::remove_file(path).map_err(refuse)
+            }
+            Err(error) => Err(refuse(error)),
+        },
+    }
+}
+
+/// A client takes one descriptor, and two more while it reads from the journal.
+fn allow_descriptors(clients: usize) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = (3 * clients as u64 + 256).min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < wanted) {
+        let current = Some(wanted);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    }
+}
+
+fn see_off(clients: &[Client]) {
+    for client in clients {
+        let _ = client.stream.shutdown(Shutdown::Read);
+    }
+    let start = Instant::now();
+    while start.elapsed() < FAREWELL && clients.iter().any(|client| !client.thread.is_finished()) {
+        thread::sleep(Duration::from_millis(5));
+    }
+    for client in clients {
+        let _ = client.stream.shutdown(Shutdown::Both);
+    }
+}

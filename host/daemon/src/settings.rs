@@ -1,0 +1,142 @@
+//! What an operator can choose. The defaults need no configuration file.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ibwatch_client::{Target, socket};
+
+/// How the daemon runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The folder of the journal, which one daemon has to itself.
+    pub state_dir: PathBuf,
+    /// How much history is kept.
+    pub retention: Retention,
+    /// Where programs connect.
+    pub socket: Socket,
+    /// What Prometheus can scrape.
+    pub metrics: Metrics,
+    /// The programs to run for events.
+    pub hooks: Vec<Hook>,
+}
+
+impl Settings {
+    /// The state folder of the system's daemon.
+    pub const DEFAULT_STATE_DIR: &str = "/var/lib/ibwatch";
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            state_dir: Self::DEFAULT_STATE_DIR.into(),
+            retention: Retention {
+                max_age: Duration::from_secs(90 * 24 * 3600),
+                max_bytes: 1 << 30,
+            },
+            socket: Socket {
+                path: socket::DEFAULT_PATH.into(),
+                group: None,
+                mode: 0o660,
+                max_clients: 1024,
+            },
+            metrics: Metrics {
+                listen: None,
+                per_port: true,
+            },
+            hooks: Vec::new(),
+        }
+    }
+}
+
+/// The oldest events are deleted when either limit is passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    /// The age of an event.
+    pub max_age: Duration,
+    /// The size of the database.
+    pub max_bytes: u64,
+}
+
+/// The socket on which programs connect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Socket {
+    /// Its path.
+    pub path: PathBuf,
+    /// Its group, if not the daemon's own.
+    pub group: Option<u32>,
+    /// Its permissions. To connect takes write permission.
+    pub mode: u32,
+    /// How many connections may be open at once.
+    pub max_clients: usize,
+}
+
+/// The metrics endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Metrics {
+    /// Where to listen; `None` for nowhere.
+    pub listen: Option<SocketAddr>,
+    /// Whether each port of the fabric has series of its own.
+    pub per_port: bool,
+}
+
+/// A program that is run with events on its standard input, one JSON object to a line.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hook {
+    /// Names it in messages and metrics.
+    pub name: String,
+    /// The executable.
+    pub program: PathBuf,
+    /// Its arguments, which no shell reads.
+    pub arguments: Vec<String>,
+    /// The kinds of event that it is run for.
+    pub events: Vec<String>,
+    /// If there are any, only their port and group events count.
+    pub targets: Vec<Target>,
+    /// How long a port must stay in its new state.
+    pub hold: Duration,
+    /// How long to gather events for one run; zero gives each event its own.
+    pub batch: Duration,
+    /// How long a run may take before it is killed.
+    pub timeout: Duration,
+    /// How many runs may be under way at once.
+    pub concurrency: usize,
+    /// Whether to say what would be run, and run nothing.
+    pub dry_run: bool,
+    /// When to stop trusting that the deaths are real.
+    pub breaker: Breaker,
+}
+
+impl Hook {
+    /// A hook for `port_down`, with the default limits.
+    pub fn new(name: String, program: PathBuf) -> Self {
+        Self {
+            name,
+            program,
+            arguments: Vec::new(),
+            events: vec!["port_down".into()],
+            targets: Vec::new(),
+            hold: Duration::from_secs(10),
+            batch: Duration::ZERO,
+            timeout: Duration::from_secs(30),
+            concurrency: 1,
+            dry_run: false,
+            breaker: Breaker {
+                ports: 100,
+                percent: 30,
+                window: Duration::from_secs(60),
+            },
+        }
+    }
+}
+
+/// A hook is stopped when more ports than either limit die within the window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Breaker {
+    /// A number of ports; zero for no limit.
+    pub ports: usize,
+    /// A share of the known ports, which counts as 8 ports at least; zero for no limit.
+    pub percent: u8,
+    /// What "at once" means.
+    pub window: Duration,
+}
