@@ -30,6 +30,8 @@ fn write_pages(folder: &Path) -> io::Result<()> {
     program.build();
     for command in [&program].into_iter().chain(program.get_subcommands()) {
         let man = Man::new(command.clone())
+            // Left empty, the date would be dropped and the later fields would take its place.
+            .date(r#""""#)
             .source(concat!("ibwatch ", env!("CARGO_PKG_VERSION")))
             .manual("User Commands");
         fs::write(folder.join(man.get_filename()), page(&man, command)?)?;
