@@ -73,7 +73,8 @@ fn cargo_for(target: &str, rust_flags: &[String], arguments: &[&str]) -> Command
     cargo
 }
 
-fn target_dir() -> PathBuf {
+/// Cargo's target folder.
+pub(crate) fn target_dir() -> PathBuf {
     shell::root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 

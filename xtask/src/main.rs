@@ -3,6 +3,7 @@
 mod bench;
 mod cross;
 mod demo;
+mod dist;
 mod fuzz;
 mod lint;
 mod setup;
@@ -56,6 +57,11 @@ const TASKS: &[Task] = &[
         name: "cross",
         about: "Build for Arm and bare metal, and print the sizes; --test runs the builds too",
         run: cross::run,
+    },
+    Task {
+        name: "dist",
+        about: "Build the .deb files and tarballs; --help lists the options",
+        run: dist::run,
     },
     Task {
         name: "setup",

@@ -88,6 +88,15 @@ impl ArmLinux {
         cargo
     }
 
+    /// A command that runs an Arm executable under qemu-aarch64.
+    pub(crate) fn emulate(&self, executable: &Path) -> Command {
+        let mut qemu = Command::new("qemu-aarch64");
+        qemu.args(["-L", C_LIBRARY, "-E"])
+            .arg(format!("LD_LIBRARY_PATH={}", self.libraries().display()))
+            .arg(executable);
+        qemu
+    }
+
     /// The folder of the Arm libibverbs and its kin.
     pub(crate) fn libraries(&self) -> PathBuf {
         self.root.join("usr/lib/aarch64-linux-gnu")

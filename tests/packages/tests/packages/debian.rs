@@ -1,0 +1,85 @@
+//! This machine's .deb files, each installed in a clean root.
+
+use crate::root::Root;
+use crate::{C_OUTPUT, C_PROGRAM, VERSION};
+
+const NOTHING: [&str; 0] = [];
+
+/// Runs the daemon as its unit would: as its user, in its folders, with the installed configuration.
+const USE_THE_DAEMON: &str = "
+    install -d -o ibwatch -g ibwatch /run/ibwatch /var/lib/ibwatch
+    socket=/run/ibwatch/ibwatch.sock
+    setpriv --reuid=ibwatch --regid=ibwatch --init-groups ibwatch daemon --sim quiet \
+        --config /etc/ibwatch/ibwatch.toml --socket $socket --state-dir /var/lib/ibwatch >&2 &
+    daemon=$!
+    until [ -S $socket ]; do kill -0 $daemon; sleep 0.1; done
+    ibwatch nodes --from unix:$socket --timeout 50000
+    kill $daemon
+    wait $daemon
+";
+
+#[test]
+#[ignore = "slow: it builds the packages, and installs them with debootstrap"]
+fn ibwatch_runs_once_installed_and_purging_keeps_its_journal() {
+    let root = Root::new("ibwatch");
+    root.install(&["ibwatch"]);
+    assert_eq!(root.service_requests(), NOTHING);
+    assert_eq!(root.sh("find /etc -name '*ibwatch*.service'"), "");
+    assert_eq!(root.sh("dpkg --verify ibwatch"), "");
+    // libibverbs finds no device without its providers.
+    root.sh("test -f /etc/libibverbs.d/mlx5.driver");
+
+    let demo = root.sh("ibwatch demo --json");
+    for event in ["subscribed", "port_down", "port_up", "gap", "synced"] {
+        assert!(demo.contains(&format!(r#""event":"{event}""#)), "{demo}");
+    }
+    assert!(root.sh(USE_THE_DAEMON).contains("gpu002 mlx5_0"));
+    let journal = root.sh("md5sum /var/lib/ibwatch/*");
+
+    root.sh("echo '# mine' >>/etc/ibwatch/ibwatch.toml; dpkg --install /tmp/ibwatch.deb");
+    assert_eq!(
+        root.service_requests(),
+        ["policy ibwatch.service try-restart"]
+    );
+    root.sh("dpkg --remove ibwatch");
+    assert_eq!(root.service_requests(), ["policy ibwatch.service stop"]);
+    assert_eq!(root.sh("tail -n1 /etc/ibwatch/ibwatch.toml"), "# mine\n");
+
+    let said = root.sh("
+        mkdir -p /etc/systemd/system/multi-user.target.wants
+        ln -s /usr/lib/systemd/system/ibwatch.service /etc/systemd/system/multi-user.target.wants
+        dpkg --purge ibwatch");
+    assert!(said.contains("/var/lib/ibwatch is kept"), "{said}");
+    assert_eq!(root.sh("find /etc /usr -name '*ibwatch*'"), "");
+    assert_eq!(root.sh("md5sum /var/lib/ibwatch/*"), journal);
+    assert_eq!(root.sh("stat --format=%U /var/lib/ibwatch"), "ibwatch\n");
+}
+
+#[test]
+#[ignore = "slow: it builds the packages, and installs them with debootstrap"]
+fn a_c_program_builds_by_pkg_config_and_runs_without_the_header_package() {
+    let root = Root::new("library");
+    root.install(&["libibwatch1", "libibwatch-dev"]);
+    root.apt_install("gcc libc6-dev pkg-config");
+    assert_eq!(root.sh("pkg-config --modversion ibwatch").trim(), VERSION);
+    root.sh(&format!(
+        "cat >synced.c <<'END'\n{C_PROGRAM}END
+        gcc -Wall -Werror synced.c $(pkg-config --cflags --libs ibwatch) -o synced
+        dpkg --purge libibwatch-dev"
+    ));
+    assert_eq!(root.sh("./synced"), C_OUTPUT);
+}
+
+#[test]
+#[ignore = "slow: it builds the packages, and installs them with debootstrap"]
+fn the_agent_installs_alone_and_leaves_nothing_behind() {
+    let root = Root::new("agent");
+    root.install(&["ibwatch-dpu"]);
+    assert_eq!(root.service_requests(), NOTHING);
+    assert_eq!(
+        root.sh("ibwatch-dpu -V"),
+        format!("ibwatch-dpu {VERSION}\n")
+    );
+    root.sh("test -f /etc/default/ibwatch-dpu; dpkg --purge ibwatch-dpu");
+    assert_eq!(root.sh("find /etc /usr /var/lib -name '*ibwatch*'"), "");
+}

@@ -1,0 +1,77 @@
+//! What is released, as its users get it.
+//!
+//! The packages are made with the dev profile, whose builds the other suites share. To test
+//! finished ones, name their folder in `IBWATCH_DIST`.
+
+mod arm;
+mod crates;
+mod debian;
+mod root;
+mod tarball;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use ibwatch_lab::artifacts;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// It prints [`C_OUTPUT`] once it has watched a simulated fabric.
+const C_PROGRAM: &str = include_str!("synced.c");
+const C_OUTPUT: &str = "synced\n";
+
+/// The folder of this machine's packages.
+static NATIVE: LazyLock<PathBuf> = LazyLock::new(|| dist(env::consts::ARCH));
+
+fn dist(arch: &str) -> PathBuf {
+    if let Some(folder) = env::var_os("IBWATCH_DIST") {
+        return artifacts::workspace().join(folder);
+    }
+    let out = vacant(&format!("dist-{arch}"));
+    let mut xtask = Command::new(artifacts::executable("xtask", "xtask"));
+    xtask.args(["dist", "--profile=dev", "--arch", arch, "--out"]);
+    succeed(xtask.arg(&out));
+    out
+}
+
+/// A path under [`scratch`], cleared of what an earlier run left there.
+fn vacant(name: &str) -> PathBuf {
+    let path = scratch().join(name);
+    if path.exists() {
+        fs::remove_dir_all(&path).unwrap();
+    }
+    path
+}
+
+fn scratch() -> &'static Path {
+    Path::new(env!("CARGO_TARGET_TMPDIR"))
+}
+
+fn deb(folder: &Path, package: &str, debian_arch: &str) -> PathBuf {
+    let version = VERSION.replace('-', "~");
+    folder.join(format!("{package}_{version}_{debian_arch}.deb"))
+}
+
+/// Unpacks a tarball as the manual says to.
+fn untar(folder: &Path, name: &str, arch: &str, prefix: &Path) {
+    let archive = folder.join(format!("{name}-{VERSION}-{arch}-linux.tar.gz"));
+    let mut tar = Command::new("tar");
+    tar.args(["--strip-components=1", "--no-overwrite-dir", "-C"]);
+    succeed(tar.arg(prefix).arg("-xf").arg(archive));
+}
+
+/// Runs a command to its end, however long that takes, and returns its output.
+#[track_caller]
+fn succeed(command: &mut Command) -> String {
+    let output = command.stdin(Stdio::null()).output();
+    let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{stdout}{stderr}",
+        output.status
+    );
+    stdout.into()
+}
