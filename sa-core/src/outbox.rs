@@ -53,6 +53,10 @@ impl Outbox {
         self.total_lost += count;
     }
 
+    pub(crate) fn front(&self) -> Option<&Event> {
+        self.queue.front()
+    }
+
     pub(crate) fn pop(&mut self) -> Option<Event> {
         self.queue.pop_front()
     }

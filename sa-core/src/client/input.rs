@@ -2,7 +2,8 @@
 
 use super::{Client, Role};
 use crate::driver::Signal;
-use crate::event::{Event, EventKind, GapCause, LocalChange, LocalChanges, Port, State};
+use crate::event::{Event, EventKind, GapCause, LocalChange, LocalChanges, State};
+use crate::id::Gid;
 use crate::memory::Memory;
 use crate::port::{Address, PortState};
 use crate::srp::Srp;
@@ -142,7 +143,7 @@ impl<M: Memory> Client<M> {
                 ..*from
             },
             mad.header,
-            notice,
+            &notice,
         );
         self.stats.reports += 1;
         if self
@@ -155,18 +156,20 @@ impl<M: Memory> Client<M> {
             .wanted()
             .covers(notice.trap().map_or(Topic::Vendor, Topic::Trap))
         {
-            self.handle_notice(notice);
+            self.handle_notice(&notice);
         }
         Ok(())
     }
 
-    fn handle_notice(&mut self, notice: Notice) {
-        let mut event = Event::from_notice(notice);
+    fn handle_notice(&mut self, notice: &Notice) {
+        // These come in storms, and the roster makes their events.
+        match (notice.trap(), notice.subject_port()) {
+            (Some(64), Some(gid)) => return self.handle_port_report(gid, State::Up, notice),
+            (Some(65), Some(gid)) => return self.handle_port_report(gid, State::Down, notice),
+            _ => {}
+        }
+        let mut event = Event::from_notice(*notice);
         match &mut event.kind {
-            EventKind::PortUp(port) => return self.handle_port_report(*port, State::Up, notice),
-            EventKind::PortDown(port) => {
-                return self.handle_port_report(*port, State::Down, notice);
-            }
             EventKind::GroupCreated(_) | EventKind::GroupDeleted(_) => {
                 self.turn_soon();
                 let Self {
@@ -212,12 +215,12 @@ impl<M: Memory> Client<M> {
         self.outbox.push(event);
     }
 
-    fn handle_port_report(&mut self, port: Port, state: State, notice: Notice) {
+    fn handle_port_report(&mut self, gid: Gid, state: State, notice: &Notice) {
         let opposite = Topic::Trap(if state == State::Up { 65 } else { 64 });
         let hears_opposite = || self.subscriptions.may_hear(opposite);
         if !self.roster.handle_report(
             self.now,
-            (port, state),
+            (gid, state),
             notice,
             hears_opposite,
             &mut self.outbox,
@@ -228,7 +231,7 @@ impl<M: Memory> Client<M> {
         if state == State::Up {
             self.srp.rescan();
         } else {
-            self.prober.handle_death(port.gid.guid());
+            self.prober.handle_death(gid.guid());
         }
         if self.roster.doubts() > 0 {
             self.reconciler.handle_port_report(self.now);

@@ -52,13 +52,20 @@ impl<M: Memory> Client<M> {
     /// merges each port's changes, and counts what else it drops. It then tells `Lost`
     /// if anything was, and a gap like any other.
     pub fn poll_event(&mut self) -> Option<Event> {
-        self.poll_news().or_else(|| self.poll_state())
+        if self.has_news() {
+            self.outbox.pop()
+        } else {
+            self.poll_state()
+        }
     }
 
-    fn poll_news(&mut self) -> Option<Event> {
+    /// Whether the outbox has an event to tell, which is then at its front.
+    fn has_news(&mut self) -> bool {
         loop {
-            let Some(event) = self.outbox.pop() else {
-                let overflow = self.outbox.take_overflow()?;
+            let Some(event) = self.outbox.front() else {
+                let Some(overflow) = self.outbox.take_overflow() else {
+                    return false;
+                };
                 if overflow.lost > 0 {
                     self.outbox.push(EventKind::Lost {
                         count: overflow.lost,
@@ -70,6 +77,7 @@ impl<M: Memory> Client<M> {
             };
             if let EventKind::Gap(cause) = event.kind {
                 if !self.continuity.tell_gap(cause) {
+                    self.outbox.pop();
                     continue;
                 }
                 self.stats.gaps += 1;
@@ -78,7 +86,7 @@ impl<M: Memory> Client<M> {
                 self.reconciler.need_fresh(self.now);
                 self.turn_soon();
             }
-            return Some(event);
+            return true;
         }
     }
 

@@ -22,12 +22,7 @@ impl Event {
 
 fn classify(notice: &Notice) -> Option<EventKind> {
     let details = Details(notice.details());
-    let port = || {
-        notice
-            .subject()
-            .filter(|gid| gid.check_port().is_ok())
-            .map(Port::new)
-    };
+    let port = || notice.subject_port().map(Port::new);
     match (notice.trap()?, notice.dialect()) {
         (64, _) => port().map(EventKind::PortUp),
         (65, _) => port().map(EventKind::PortDown),

@@ -17,14 +17,14 @@ pub(crate) struct Replies(heapless::Deque<(Address, Header, Option<Notice>), 8>)
 
 impl Replies {
     /// Queues the ReportResp, which goes to where the Report came from.
-    pub(crate) fn acknowledge(&mut self, to: &Address, report: &Header, notice: Notice) {
+    pub(crate) fn acknowledge(&mut self, to: &Address, report: &Header, notice: &Notice) {
         let header = Header {
             method: Method::REPORT_RESP.0,
             status: 0.into(),
             sm_key: 0.into(),
             ..*report
         };
-        let _dropped_if_full = self.0.push_back((*to, header, Some(notice)));
+        let _dropped_if_full = self.0.push_back((*to, header, Some(*notice)));
     }
 
     /// Queues the acknowledgement of a table's segment, or its refusal.
@@ -33,8 +33,10 @@ impl Replies {
     }
 
     pub(crate) fn transmit(&mut self, buf: &mut MadBuf) -> Option<Address> {
-        let (to, header, notice) = self.0.pop_front()?;
-        buf.compose(&header, notice.as_ref().map_or(&[], Notice::padded));
+        let (to, header, notice) = self.0.front()?;
+        buf.compose(header, notice.as_ref().map_or(&[], Notice::padded));
+        let to = *to;
+        self.0.pop_front();
         Some(to)
     }
 }

@@ -40,6 +40,8 @@ pub(crate) struct Recent<T> {
     newest: u32,
     /// Reports up to this number are forgotten.
     forgotten: u32,
+    /// No Report that is remembered has a higher TID.
+    highest_tid: u64,
 }
 
 impl<T: Table<Seen>> Recent<T> {
@@ -48,6 +50,7 @@ impl<T: Table<Seen>> Recent<T> {
             table,
             newest: 0,
             forgotten: 0,
+            highest_tid: 0,
         }
     }
 
@@ -59,7 +62,7 @@ impl<T: Table<Seen>> Recent<T> {
     }
 
     pub(crate) fn forget_all(&mut self) {
-        self.forgotten = self.newest;
+        (self.forgotten, self.highest_tid) = (self.newest, 0);
     }
 
     /// Remembers a Report, and says whether it is a retransmission.
@@ -77,8 +80,11 @@ impl<T: Table<Seen>> Recent<T> {
         let fingerprint = fingerprint(tid, notice);
         let bucket = bucket(fingerprint, entries.len());
         let gone = self.forgotten.max(self.newest.saturating_sub(len));
+        // Managers count their TIDs up, so a new Report seldom needs the search.
+        let is_familiar = tid <= self.highest_tid;
+        self.highest_tid = self.highest_tid.max(tid);
         let mut number = entries[bucket].latest;
-        while number > gone && number <= self.newest {
+        while is_familiar && number > gone && number <= self.newest {
             let seen = &entries[(number % len) as usize];
             if seen.fingerprint == fingerprint && now < seen.expires {
                 return true;
@@ -156,6 +162,7 @@ mod tests {
             table: &mut table[..],
             newest: u32::MAX - 2,
             forgotten: 0,
+            highest_tid: 0,
         };
         for tid in 0..6 {
             assert!(!recent.is_repeat(Instant::ZERO, tid, &notice(0)));

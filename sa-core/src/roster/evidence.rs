@@ -9,7 +9,7 @@ use core::time::Duration;
 use super::slots::{Flags, Key, Queue};
 use super::{Roster, Slot};
 use crate::event::{Event, EventKind, Port, State};
-use crate::id::{Guid, Lid};
+use crate::id::{Gid, Guid, Lid};
 use crate::limits::MAX_LOOKUPS;
 use crate::memory::Table;
 use crate::outbox::Outbox;
@@ -49,8 +49,8 @@ impl<T: Table<Slot>> Roster<T> {
     pub(crate) fn handle_report(
         &mut self,
         now: Instant,
-        (reported, state): (Port, State),
-        notice: Notice,
+        (gid, state): (Gid, State),
+        notice: &Notice,
         hears_opposite: impl FnOnce() -> bool,
         outbox: &mut Outbox,
     ) -> bool {
@@ -60,11 +60,11 @@ impl<T: Table<Slot>> Roster<T> {
             } else {
                 EventKind::PortDown(port)
             },
-            notice: Some(notice),
+            notice: Some(*notice),
         };
-        let Some(key) = self.slot_for(reported.gid.guid()) else {
+        let Some(key) = self.slot_for(gid.guid()) else {
             if self.keeps_all {
-                outbox.push(event(reported));
+                outbox.push(event(Port::new(gid)));
             }
             return true;
         };
@@ -100,7 +100,7 @@ impl<T: Table<Slot>> Roster<T> {
         }
 
         if state == State::Up && node_guid == Guid(0) && self.slots[key].told != Some(state) {
-            self.last_arrival = Some(notice);
+            self.last_arrival = Some(*notice);
             self.slots[key]
                 .flags
                 .insert(Flags::NAMING | Flags::REPORTED);
@@ -108,7 +108,7 @@ impl<T: Table<Slot>> Roster<T> {
         } else if outbox.claim_room() {
             self.slots[key].told = Some(state);
             outbox.push(event(Port {
-                gid: reported.gid,
+                gid,
                 ..self.port(key)
             }));
         } else {

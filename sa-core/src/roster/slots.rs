@@ -85,7 +85,7 @@ enum By {
 /// Room for one port in the roster.
 // What a Report touches comes first, to share a cache line.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub struct Slot {
     /// The first slot of the bucket that has this slot's index, for each [`By`].
     first: [Option<Key>; 2],

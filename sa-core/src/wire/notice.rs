@@ -3,7 +3,7 @@
 use core::mem::offset_of;
 use core::ops::Range;
 
-use zerocopy::{FromBytes, transmute_ref};
+use zerocopy::{FromBytes, IntoBytes, transmute_ref};
 
 use super::{Dialect, Error, ib, opa, view};
 use crate::id::{Gid, Lid};
@@ -27,23 +27,32 @@ impl Notice {
     ///
     /// An Omni-Path notice may end anywhere in its details, as opa-fm's do.
     pub fn parse(dialect: Dialect, data: &[u8]) -> Result<Self, Error> {
-        let len = match dialect {
-            Dialect::InfiniBand => size_of_val(view::<ib::Notice>("a Notice", data)?),
+        Ok(match dialect {
+            Dialect::InfiniBand => Self::new(
+                Dialect::InfiniBand,
+                view::<ib::Notice>("a Notice", data)?.as_bytes(),
+            ),
             Dialect::OmniPath => {
                 view::<[u8; offset_of!(opa::Notice, details)]>("a Notice", data)?;
-                data.len().min(CAPACITY)
+                Self::new(Dialect::OmniPath, &data[..data.len().min(CAPACITY)])
             }
-        };
-        let mut notice = Self {
-            dialect,
-            len: len as u8,
-            bytes: [0; CAPACITY],
-        };
-        notice.bytes[..len].copy_from_slice(&data[..len]);
-        notice.scrub();
-        Ok(notice)
+        })
     }
 
+    // Inlined for each dialect, every range is a constant, and no copy needs a call.
+    #[inline(always)]
+    fn new(dialect: Dialect, bytes: &[u8]) -> Self {
+        let mut notice = Self {
+            dialect,
+            len: bytes.len() as u8,
+            bytes: [0; CAPACITY],
+        };
+        notice.bytes[..bytes.len()].copy_from_slice(bytes);
+        notice.scrub();
+        notice
+    }
+
+    #[inline(always)]
     fn scrub(&mut self) {
         let details = self.details_range();
         let (toggle_count, m_key) = match self.dialect {
@@ -125,6 +134,11 @@ impl Notice {
     /// The GID that one of traps 64 to 67 holds, if it arrived.
     pub(crate) fn subject(&self) -> Option<Gid> {
         Gid::read_from_bytes(self.as_bytes().get(self.subject_range())?).ok()
+    }
+
+    /// The [`subject`](Self::subject), if a port could have that GID.
+    pub(crate) fn subject_port(&self) -> Option<Gid> {
+        self.subject().filter(|gid| gid.check_port().is_ok())
     }
 
     /// This one of traps 64 to 67, about another GID. Scrubbing leaves no other difference.
