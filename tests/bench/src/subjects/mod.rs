@@ -1,6 +1,7 @@
 //! What is measured: one file for each subject.
 
 mod burst;
+mod core;
 mod idle;
 mod latency;
 mod nodes;
@@ -31,6 +32,11 @@ pub(crate) const ALL: &[Subject] = &[
         name: "latency",
         about: "From a Report to its answer",
         run: latency::run,
+    },
+    Subject {
+        name: "core",
+        about: "What a Report costs the core alone, by criterion",
+        run: core::run,
     },
     Subject {
         name: "idle",
