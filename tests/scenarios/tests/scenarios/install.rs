@@ -1,0 +1,55 @@
+//! Installing from a Git repository, as the README says.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+use ibwatch_lab::{Process, artifacts};
+
+#[track_caller]
+fn succeed(command: &mut Command) {
+    let output = command.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} failed: {stderr}");
+}
+
+/// Commits the working tree to a repository of its own, so that what is tested is what is here.
+fn commit_working_tree(repository: &Path) {
+    let git = |arguments: &[&str]| {
+        let mut git = Command::new("git");
+        git.env_clear()
+            .envs(env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("GIT_DIR", repository)
+            .args(["-c", "user.name=test", "-c", "user.email=test@localhost"]);
+        succeed(git.current_dir(artifacts::workspace()).args(arguments));
+    };
+    git(&["init", "--bare"]);
+    git(&["--work-tree=.", "add", "--all"]);
+    git(&["--work-tree=.", "commit", "--allow-empty", "--message=Test"]);
+}
+
+#[test]
+#[ignore = "slow: it builds the executable again"]
+fn cargo_install_gives_an_executable_whose_demo_runs_anywhere() {
+    let repository = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ibwatch.git");
+    commit_working_tree(&repository);
+    let [root, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    // With the tests' own profile and target folder, the dependencies are built already.
+    succeed(
+        Command::new(env!("CARGO"))
+            .args(["install", "--locked", "--debug", "ibwatch", "--git"])
+            .arg(format!("file://{}", repository.display()))
+            .arg("--root")
+            .arg(root.path())
+            .arg("--target-dir")
+            .arg(artifacts::target_dir()),
+    );
+
+    let mut demo = Command::new(root.path().join("bin/ibwatch"));
+    demo.args(["demo", "--json"]).env_clear();
+    let mut demo = Process::spawn(demo.current_dir(elsewhere.path()));
+    for event in ["subscribed", "port_down", "port_up", "gap", "synced"] {
+        demo.expect_event(event);
+    }
+    assert_eq!(demo.wait().code(), Some(0));
+}

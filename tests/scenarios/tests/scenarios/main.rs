@@ -1,0 +1,16 @@
+//! The unmodified `ibwatch` executable, on the real OpenSM or the verbs stand-in.
+
+mod devices;
+mod doctor;
+mod events;
+mod gaps;
+mod install;
+mod leaving;
+mod local_ports;
+mod omni_path;
+mod partitions;
+mod questions;
+mod slow_reader;
+mod support;
+mod targets;
+mod trouble;
