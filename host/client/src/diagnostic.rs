@@ -96,7 +96,7 @@ impl From<Stall> for Diagnostic {
                     waited.as_secs(),
                 ),
                 "the link is up, so the subnet manager may be stopped, starting or overloaded; \
-                 check it with `sminfo`",
+                 check it with `sminfo`, and check any SA key: OpenSM ignores a wrong one",
             ),
             Stall::AllRefused(status) => (
                 format!("the SA refuses every subscription (\"{status}\")"),

@@ -143,7 +143,7 @@ impl Watcher {
     /// Asks the SA whether it has a path from us to `target`, within the partition of `pkey` if
     /// one is given. It needs no registration. With no answer in time, the answer is unknown.
     ///
-    /// A name is reachable if any of its ports is, and unknown if it names none.
+    /// A name is reachable if any of its ports is. A name or extended LID that no port has is unknown.
     pub fn reachable(
         &self,
         target: &Target,
@@ -163,13 +163,18 @@ impl Watcher {
     ) -> Result<Vec<Reachability>, Error> {
         let start = Instant::now();
         targets.iter().try_for_each(Target::check_port)?;
-        let is_name = |target: &Target| matches!(target, Target::Name(_));
-        let nodes = match targets.iter().any(is_name).then(|| self.nodes(timeout)) {
+        // A PathRecord has room for neither a name nor an extended LID.
+        let needs_table = |target: &Target| match target {
+            Target::Name(_) => true,
+            Target::Lid(lid) => lid.is_extended(),
+            _ => false,
+        };
+        let nodes = match targets.iter().any(needs_table).then(|| self.nodes(timeout)) {
             None | Some(Err(Error::TimedOut(_))) => Vec::new(),
             Some(nodes) => nodes?,
         };
         let ports_of = |target: &Target| match target {
-            Target::Name(_) => (nodes.iter().filter(|node| target.matches(&node.peer)))
+            _ if needs_table(target) => (nodes.iter().filter(|node| target.matches(&node.peer)))
                 .map(|node| Target::Gid(node.peer.gid))
                 .collect(),
             port => vec![port.clone()],
