@@ -17,8 +17,6 @@ use super::{Adapters, Command, Found, PANICKED, now};
 use crate::source::{Feed, Update};
 use crate::{Error, Options, Status};
 
-/// How soon to try again when a caller was in the way of a flush.
-const FLUSH_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub(super) struct Engine<A: Adapters> {
@@ -136,17 +134,14 @@ impl<A: Adapters> Engine<A> {
     /// Wakes the callers, and sleeps until there is input or something is due.
     fn sleep(&mut self, deadlines: &[Option<Instant>]) -> io::Result<()> {
         self.tap.pass_on();
-        let longest = if self.outlet.flush() {
-            LONGEST_SLEEP
-        } else {
-            FLUSH_RETRY
-        };
+        let flush_at = self.outlet.flush_if_due(now());
         let stations = &mut self.crew.stations;
         let until = (stations.iter().map(Station::poll_at))
             .chain(deadlines.iter().flatten().copied())
             .chain(self.adapters.advance_at())
+            .chain(flush_at)
             .min();
-        let timeout = until.map_or(longest, |until| longest.min(until - now()));
+        let timeout = until.map_or(LONGEST_SLEEP, |until| LONGEST_SLEEP.min(until - now()));
         (self.poller).sleep(timeout, |index| stations[index].is_due = true)
     }
 

@@ -1,16 +1,20 @@
 //! From the core's events to the feed, after the acknowledgements have gone.
 
 use std::collections::HashMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use sa_core::event::{self as core, EventKind};
 use sa_core::id::Guid;
+use sa_core::time::Instant;
 
 use crate::source::{Feed, Update};
 use crate::{Event, Kind, Origin, Peer, Text};
 
 /// How many events are set aside, at no cost but a copy, before they are converted and sent.
 const BATCH: usize = 64;
+/// A lone event wakes the callers at once, and a stream of them only this often: each waking
+/// competes for a processor with the next acknowledgement.
+const FLUSH_PAUSE: Duration = Duration::from_millis(1);
 
 pub(crate) struct Outlet {
     feed: Feed,
@@ -21,6 +25,7 @@ pub(crate) struct Outlet {
     batch: Vec<core::Event>,
     /// Whether the feed holds updates that callers have not been woken for.
     unflushed: bool,
+    next_flush: Instant,
 }
 
 impl Outlet {
@@ -33,6 +38,7 @@ impl Outlet {
             simulated,
             batch: Vec::with_capacity(BATCH),
             unflushed: false,
+            next_flush: Instant::ZERO,
         }
     }
 
@@ -65,6 +71,15 @@ impl Outlet {
     pub(crate) fn send(&mut self, update: Update) {
         self.feed.send(update);
         self.unflushed = true;
+    }
+
+    /// Wakes the callers unless that was just done, and says when to try again, if need be.
+    pub(super) fn flush_if_due(&mut self, now: Instant) -> Option<Instant> {
+        if self.unflushed && self.next_flush <= now {
+            self.flush();
+            self.next_flush = now + FLUSH_PAUSE;
+        }
+        self.unflushed.then_some(self.next_flush)
     }
 
     /// Wakes the callers, and says whether nothing is left to flush.
