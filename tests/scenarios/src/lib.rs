@@ -1,11 +1,13 @@
 //! What the end-to-end scenarios and the benchmarks share, beyond the lab itself.
 
+mod leaves;
 mod wired;
 
 use std::process::Command;
 
 use ibwatch_lab::{Machine, Process, artifacts};
 
+pub use crate::leaves::Leaves;
 pub use crate::wired::WiredSim;
 
 /// The `ibwatch` executable on a machine, with arguments that are separated by spaces.

@@ -8,6 +8,7 @@ mod nodes;
 mod resync;
 mod snapshot;
 mod start;
+mod warning;
 
 use crate::bench::Bench;
 
@@ -57,5 +58,10 @@ pub(crate) const ALL: &[Subject] = &[
         name: "snapshot",
         about: "Time and memory up to the largest subnet",
         run: snapshot::run,
+    },
+    Subject {
+        name: "warning",
+        about: "From a cable's pull to `port_suspect`, against trap 65",
+        run: warning::run,
     },
 ];

@@ -2,6 +2,7 @@
 
 mod devices;
 mod doctor;
+mod early_warning;
 mod events;
 mod gaps;
 mod install;
