@@ -1,5 +1,6 @@
 //! The workspace's tests and, with `--all`, the slow suites.
 
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
@@ -16,19 +17,19 @@ const QUICK: &[Suite] = &[("tests", tests)];
 const SLOW: &[Suite] = &[("slow tests", slow_tests), ("fuzzers", fuzz::briefly)];
 
 fn tests() -> Result<()> {
-    shell::run(&mut cargo(&["test", "--workspace", "--no-fail-fast"]))
+    shell::run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;
+    shell::run(&mut cargo_test(&[]))
 }
 
 /// Those marked `#[ignore = "slow: ..."]`.
 fn slow_tests() -> Result<()> {
-    shell::run(&mut cargo(&[
-        "test",
-        "--workspace",
-        "--no-fail-fast",
-        "--tests",
-        "--",
-        "--ignored",
-    ]))
+    shell::run(&mut cargo_test(&["--tests", "--", "--ignored"]))
+}
+
+fn cargo_test(arguments: &[&str]) -> Command {
+    let mut command = cargo(&["test", "--workspace", "--no-fail-fast"]);
+    command.args(arguments).env("IBWATCH_ALL_BUILT", "1");
+    command
 }
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {

@@ -29,6 +29,11 @@ pub fn executable(package: &str, name: &str) -> PathBuf {
 
 /// Runs `cargo build` with these arguments, and returns the folder of the results.
 pub fn build(arguments: &[&str]) -> &'static Path {
+    // `cargo xtask test` has built everything. One package alone would get other features
+    // of its dependencies, and so build them all again.
+    if env::var_os("IBWATCH_ALL_BUILT").is_some() {
+        return profile_dir();
+    }
     static SUCCEEDED: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
     let mut succeeded = SUCCEEDED.lock().unwrap_or_else(PoisonError::into_inner);
     let key = arguments.join(" ");
