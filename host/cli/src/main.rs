@@ -2,6 +2,7 @@
 
 mod args;
 mod capture;
+mod causes;
 mod commands;
 mod describe;
 mod failure;

@@ -25,7 +25,7 @@ impl Scenario {
     /// The guided tour, and the only scenario that [ends](Fabric::has_ended).
     pub const TOUR: Self = Self {
         name: "tour",
-        description: "a host dies and returns, a group comes and goes, the SM fails over; ends after 12 s",
+        description: "a host dies and returns, a group comes and goes, the SM fails over, a leaf fails; ends after 17 s",
         configure: |_| {},
         script: tour,
     };
@@ -220,7 +220,10 @@ fn tour(script: &Script<'_>) {
     script.at(5000, Action::DeleteGroup(group));
     script.at(6000, Action::FailOver(Duration::from_millis(1500)));
     script.at(6500, Action::Kill(script.adapter(6, 1)));
-    script.0.end_after(Duration::from_secs(12));
+    script.at(10_000, Action::Revive(script.adapter(6, 1)));
+    script.at(12_000, Action::Kill(script.node("leaf02")));
+    script.at(14_500, Action::Revive(script.node("leaf02")));
+    script.0.end_after(Duration::from_secs(17));
 }
 
 fn storm(script: &Script<'_>) {

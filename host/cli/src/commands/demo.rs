@@ -11,5 +11,6 @@ pub(super) fn run(mut args: watch::Args) -> Result<Exit> {
         );
     }
     args.fabric.sim.get_or_insert_with(|| "tour".into());
+    args.probing.probe = true;
     watch::run(args)
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ibwatch_client::{Error, Interest, Kind, Message, State, Target};
 
 use crate::args::{FabricArgs, ProbeArgs, TargetArgs, TrapArgs, period};
+use crate::causes::Causes;
 use crate::describe::{local_zone, print_event};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::Output;
@@ -47,6 +48,11 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         interest = interest.with_srp_targets();
     }
     interest = args.probing.apply(interest, &targets)?;
+    // A daemon tells its own incidents, and an agent tells no cables.
+    let mut causes = None;
+    if interest.covers_fabric() && args.fabric.from.is_none() {
+        (interest, causes) = (interest.with_cables(), Some(Causes::new()));
+    }
     let mut plan = Plan::new(&args.fabric)?;
     plan.options.reconcile_every = args.reconcile;
     plan.options.after = args.after;
@@ -58,15 +64,24 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     };
     if !matches!(registered, Err(Error::Closed)) {
         registered?;
-        print_events(&session, targets, args.json)?;
+        print_events(&session, causes, targets, args.json)?;
     }
     Ok(Exit::Success)
 }
 
-fn print_events(session: &Session, mut unchecked: Vec<Target>, json: bool) -> Result<()> {
+fn print_events(
+    session: &Session,
+    mut causes: Option<Causes>,
+    mut unchecked: Vec<Target>,
+    json: bool,
+) -> Result<()> {
     let mut out = Output::new();
     let zone = LazyCell::new(local_zone);
-    while let Some(message) = session.next_message(&mut out)? {
+    let mut next = |out: &mut Output| match &mut causes {
+        Some(causes) => causes.next_message(session, out),
+        None => session.next_message(out),
+    };
+    while let Some(message) = next(&mut out)? {
         match message {
             Message::Event(event) => {
                 if json {

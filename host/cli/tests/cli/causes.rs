@@ -28,6 +28,28 @@ fn only_the_targets_are_asked_whether_named_by_host_or_by_lid() {
 }
 
 #[test]
+fn the_demo_confirms_a_suspect_and_tells_a_dead_leaf_as_one_incident() {
+    let demo = run("demo --json", 0);
+    let events = demo.events();
+    let about_gpu003 = events
+        .iter()
+        .filter(|event| event["name"] == "gpu003 mlx5_0");
+    let kinds: Vec<_> = about_gpu003.map(|event| &event["event"]).collect();
+    assert_eq!(kinds, ["port_suspect", "port_down", "port_up"]);
+    let incidents = demo.events_named("incident");
+    let mut summaries = column(&incidents, "summary");
+    summaries.retain(|summary| summary.contains("leaf02 down") || summary.starts_with("switch"));
+    assert_eq!(
+        summaries,
+        [
+            "switch leaf02 down: 8 hosts lost mlx5_1 (1 of 2 rails), 0 unreachable",
+            "switch leaf02: up again"
+        ]
+    );
+    assert_eq!(column(&demo.events_named("cable_state"), "event"), [""; 0]);
+}
+
+#[test]
 fn a_heartbeat_needs_targets_and_a_civil_interval() {
     let refusal = |args| run(&format!("watch --sim quiet {args}"), 2).stderr();
     assert!(refusal("--heartbeat 1s").contains("none is listed"));

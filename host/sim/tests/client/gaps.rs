@@ -263,13 +263,16 @@ fn the_tour_is_told_in_full_before_it_ends_whatever_the_seed() {
             let mut config = sa_core::Config::default();
             config.seed = seed;
             rig.add(0, config, Tables::default(), &Filter::EVERYTHING);
-            let story = rig.after(12.0).join(", ");
+            let story = rig.after(11.9).join(", ");
+            let leaf = rig.after(5.2);
+            let count = |word| leaf.iter().filter(|line| line.starts_with(word)).count();
+            assert_eq!((count("down "), count("up ")), (9, 9), "seed {seed}");
             assert!(rig.fabric.has_ended());
             assert_eq!(
                 story,
                 "subscribed, synced, down gpu003, down gpu003, up gpu003, up gpu003, \
                  created ff12:401b:ffff::f01:203, deleted ff12:401b:ffff::f01:203, \
-                 gap, subscribed, down gpu006 (asked), synced",
+                 gap, subscribed, down gpu006 (asked), synced, up gpu006",
                 "seed {seed}"
             );
         }

@@ -18,7 +18,7 @@ fn every_scenario_parses_builds_and_runs_in_both_dialects() {
         let origin = Instant::from_micros(777_000_000);
         fabric.advance(origin);
         assert!(fabric.poll_at() > origin && !fabric.has_ended());
-        fabric.advance(origin + Duration::from_secs(12));
+        fabric.advance(origin + Duration::from_secs(17));
         assert_eq!(fabric.has_ended(), *scenario == Scenario::TOUR);
     }
 }

@@ -1,0 +1,104 @@
+//! What counts against a cable.
+
+use std::time::SystemTime;
+
+use ibwatch_client::Kind;
+use ibwatch_client::event::Cable;
+use ibwatch_insight::Survey;
+use serde_json::json;
+
+use crate::Rig;
+
+fn bounce(rig: &mut Rig, cable: &Cable, count: u8, at_least: bool, counter: u8) {
+    let mut kind =
+        json!({"event": "cable_bounced", "count": count, "at_least": at_least, "counter": counter});
+    let fields = json!(cable).as_object().unwrap().clone();
+    kind.as_object_mut().unwrap().extend(fields);
+    rig.tell_json(kind);
+}
+
+fn ranking(rig: &Rig) -> Vec<String> {
+    let flaps = (rig.flaps).rank(&Survey::of(&rig.roster), SystemTime::UNIX_EPOCH, rig.time());
+    let line = |flap: ibwatch_insight::Flap| {
+        let (switch, peer) = (
+            flap.cable.switch_name.unwrap(),
+            flap.cable.peer_name.unwrap(),
+        );
+        format!("{} {switch} {peer} {:?}", flap.count, flap.doubts)
+    };
+    flaps.into_iter().map(line).collect()
+}
+
+#[test]
+fn a_failure_that_three_witnesses_saw_counts_once() {
+    let mut rig = Rig::new(4, 2);
+    let (port, cable) = ([rig.guid("gpu1 mlx5_0")], rig.cable("leaf0", "gpu1 mlx5_0"));
+    for counter in 1..=2 {
+        rig.kill(&port);
+        bounce(&mut rig, &cable, 1, false, counter);
+        rig.pass(2000);
+        rig.revive(&port);
+        rig.pass(100_000);
+    }
+    let trunk = rig.cable("leaf1", "spine0");
+    rig.tell(Kind::CableDown(trunk.clone()));
+    bounce(&mut rig, &trunk, 3, false, 3);
+    assert_eq!(
+        ranking(&rig),
+        ["3 leaf1 spine0 {}", "2 leaf0 gpu1 mlx5_0 {}"]
+    );
+}
+
+#[test]
+fn a_reboot_or_a_dead_switch_is_no_bad_cable() {
+    let mut rig = Rig::new(4, 2);
+    let lone = rig.attach("login1 HCA-1", rig.guid("leaf0"), 9);
+    let host = vec![rig.guid("gpu1 mlx5_0"), rig.guid("gpu1 mlx5_1")];
+    for (dead, millis, peer) in [
+        (host, 3000, "gpu1 mlx5_0"),
+        (vec![lone], 90_000, "login1 HCA-1"),
+        (rig.with_ports("leaf0"), 3000, "spine0"),
+    ] {
+        rig.kill(&dead);
+        rig.pass(millis);
+        rig.revive(&dead);
+        let cable = rig.cable("leaf0", peer);
+        bounce(&mut rig, &cable, 3, false, 3);
+        rig.pass(100_000);
+    }
+    assert_eq!(ranking(&rig), [""; 0]);
+    rig.kill(&[lone]);
+    rig.pass(2000);
+    rig.revive(&[lone]);
+    assert_eq!(ranking(&rig), ["1 leaf0 login1 HCA-1 {}"]);
+}
+
+#[test]
+fn a_stuck_or_reset_counter_and_a_gap_give_lower_bounds() {
+    let mut rig = Rig::new(1, 2);
+    let (stuck, reset) = (rig.cable("leaf0", "spine0"), rig.cable("leaf1", "spine0"));
+    bounce(&mut rig, &stuck, 0, true, 255);
+    bounce(&mut rig, &reset, 2, true, 2);
+    assert_eq!(
+        ranking(&rig),
+        [
+            "2 leaf1 spine0 {CounterReset}",
+            "0 leaf0 spine0 {CounterStuck}"
+        ]
+    );
+    rig.gap();
+    assert_eq!(ranking(&rig)[0], "2 leaf1 spine0 {CounterReset, Gap}");
+}
+
+#[test]
+fn flapping_is_told_once_each_time_that_the_threshold_is_crossed() {
+    let mut rig = Rig::new(1, 2);
+    let cable = rig.cable("leaf0", "spine0");
+    for _ in 0..2 {
+        for (count, told) in [(4, 0), (1, 1), (9, 0)] {
+            bounce(&mut rig, &cable, count, false, 9);
+            assert_eq!(rig.told(), vec!["flapping"; told]);
+        }
+        rig.pass(3_600_000);
+    }
+}
