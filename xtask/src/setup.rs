@@ -18,7 +18,13 @@ pub(crate) const BUILD: &[&str] = &[
 ];
 
 /// What the tests need besides. The lab unpacks OpenSM and the like for itself.
-pub(crate) const TEST: &[&str] = &["debootstrap", "libibumad-dev", "tshark", "valgrind"];
+pub(crate) const TEST: &[&str] = &[
+    "debootstrap",
+    "libibumad-dev",
+    "python3",
+    "tshark",
+    "valgrind",
+];
 
 /// Packages that start a service when installed. OpenSM's would take over a real fabric.
 const SERVICES: &[&str] = &[

@@ -5,10 +5,18 @@ groups:
       - alert: IbwatchPortDown
         # One alert however many daemons see the port, and none on the word of a blind one.
         expr: >
-          max by (guid, name) (
-            (ibwatch_port_up * on (instance, guid) group_left (name) ibwatch_port_info)
-            and on (instance) ibwatch_synced == 1
-          ) == 0
+          (
+            max by (guid, name) (
+              (ibwatch_port_up * on (instance, guid) group_left (name) ibwatch_port_info)
+              and on (instance) ibwatch_synced == 1
+            ) == 0
+          ) * on (guid) group_left (host, rail, switch_guid) topk by (guid) (1, ibwatch_rail_info)
+          or on (guid) (
+            max by (guid, name) (
+              (ibwatch_port_up * on (instance, guid) group_left (name) ibwatch_port_info)
+              and on (instance) ibwatch_synced == 1
+            ) == 0
+          )
         for: 1m
         # A gap, or a restart of the daemon, must not resolve it.
         keep_firing_for: 2m
@@ -17,6 +25,49 @@ groups:
         annotations:
           summary: "Fabric port {{ $labels.name }} ({{ $labels.guid }}) is down"
           description: "See `ibwatch log {{ $labels.guid }}`. If it is gone for good, `ibwatch forget {{ $labels.guid }}`."
+
+      # These two come sooner than IbwatchPortDown, so that inhibit.yml can silence it in time.
+      - alert: IbwatchSwitchDown
+        expr: max by (switch_guid, switch) (ibwatch_switch_up and on (instance) ibwatch_synced == 1) == 0
+        for: 15s
+        keep_firing_for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Fabric switch {{ $labels.switch }} is down"
+          description: "`ibwatch incidents --open` says what it has cut off."
+
+      - alert: IbwatchHostDown
+        # It carries the GUID of a dead switch that the host hangs from, if there is one.
+        expr: >
+          (min by (host) ((ibwatch_host_rails_down == bool ibwatch_host_rails) and on (instance) ibwatch_synced == 1) == 1)
+          * on (host) group_left (switch_guid)
+            topk by (host) (1, ibwatch_rail_info and on (instance, switch_guid) ibwatch_switch_up == 0)
+          or on (host)
+          (min by (host) ((ibwatch_host_rails_down == bool ibwatch_host_rails) and on (instance) ibwatch_synced == 1) == 1)
+        for: 45s
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Host {{ $labels.host }} has lost all of its fabric ports"
+
+      - alert: IbwatchCableDown
+        expr: ibwatch_incidents_open{kind="cable"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} cables between switches are down"
+          description: "`ibwatch incidents --open` on {{ $labels.instance }} names both ends."
+
+      - alert: IbwatchCableFlapping
+        expr: increase(ibwatch_events_total{event="flapping"}[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A cable is flapping"
+          description: "`ibwatch flaps --since 2h` on {{ $labels.instance }} names it."
 
       - alert: IbwatchBlind
         expr: ibwatch_synced == 0

@@ -8,6 +8,7 @@ mod describe;
 mod failure;
 mod files;
 mod output;
+mod review;
 mod session;
 mod shutdown;
 

@@ -42,6 +42,8 @@ pub struct Options {
     /// The rosters of an earlier watcher, by its local ports. If all ports are registered, what has
     /// changed since is told as changes. A roster goes to the local port that it lists.
     pub remembered: BTreeMap<Origin, Vec<Node>>,
+    /// The cables between those ports, and whether each was up.
+    pub remembered_cables: Vec<(crate::event::Cable, crate::State)>,
     /// The queue pairs of an earlier watcher that did not close. On Omni-Path, their subscriptions
     /// to the traps that are registered now are cancelled. OpenSM does not allow that.
     pub stranded: Vec<Subscriber>,

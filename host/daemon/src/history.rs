@@ -54,7 +54,7 @@ impl Query {
 /// A journal, opened to be read while its daemon runs or after it has died.
 #[derive(Debug)]
 pub struct History {
-    journal: Journal,
+    pub(crate) journal: Journal,
     dir: PathBuf,
 }
 
@@ -172,6 +172,11 @@ impl History {
         let mut gaps: Vec<_> = open.into_values().collect();
         gaps.sort_by_key(|gap| gap.seq);
         Ok(gaps)
+    }
+
+    /// Whether the journal is of a simulated fabric.
+    pub fn is_simulated(&self) -> Result<bool> {
+        Ok(self.journal.note(note::SIMULATED)?.unwrap_or(false))
     }
 
     /// If no daemon is running, when the last one is known to have been.

@@ -21,17 +21,20 @@ mod hooks;
 mod journal;
 mod metrics;
 mod pipeline;
+mod review;
 mod roster;
 mod server;
 mod service;
 mod settings;
 mod state_dir;
+mod topology;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use error::Error;
 pub use feed::{Feed, Follower, Line, Step};
 pub use history::{History, Query};
+pub use review::Episode;
 pub use service::{Daemon, Remark, forget};
 pub use settings::{Breaker, Hook, Metrics, Retention, Settings, Socket};
 

@@ -118,12 +118,13 @@ impl Daemon {
             let nodes = view.ports.values().map(|port| port.node.clone());
             options.remembered.insert(origin.clone(), nodes.collect());
         }
+        options.remembered_cables = self.pipeline.topology.cables().collect();
         options.stranded = (self.pipeline.journal.note(note::SUBSCRIBERS)?).unwrap_or_default();
         Ok(())
     }
 
     /// Registers `interest`, and serves until `watcher` is closed or fails.
-    pub fn run(self, watcher: Arc<Watcher>, interest: Interest) -> Result<()> {
+    pub fn run(self, watcher: Arc<Watcher>, mut interest: Interest) -> Result<()> {
         let Self {
             settings,
             mut pipeline,
@@ -133,6 +134,10 @@ impl Daemon {
         } = self;
         let simulated = watcher.status()?.simulated;
         pipeline.bind(simulated, &settings.socket.path)?;
+        if let Some(threshold) = settings.causes.filter(|_| interest.covers_fabric()) {
+            pipeline.seek_causes(&settings.state_dir, threshold)?;
+            interest = interest.with_cables();
+        }
         let shared = Arc::new(Shared {
             journal_id: pipeline.journal.note(note::ID)?.unwrap_or_default(),
             feed: pipeline.feed.clone(),
@@ -148,6 +153,9 @@ impl Daemon {
         });
         lock(&shared.pipeline).begin()?;
         shared.watcher.register_relay(interest)?;
+        if let Some(probing) = settings.probing.clone() {
+            shared.watcher.register(probing)?;
+        }
 
         let outcome = thread::scope(|scope| {
             let (shared, _stop) = (&shared, Stop(&shared));
@@ -208,9 +216,12 @@ fn pump(shared: &Shared, settings: &Settings) -> Result<()> {
     let mut since_expiry = 0;
     let mut summary = String::new();
     loop {
+        let wake_at = lock(&shared.pipeline)
+            .conclude_at()
+            .map_or(tick_at, |at| at.min(tick_at));
         let mut patience = match is_expiring {
             true => Duration::ZERO,
-            false => tick_at.saturating_duration_since(Instant::now()),
+            false => wake_at.saturating_duration_since(Instant::now()),
         };
         // A lone event goes through at once, and a storm in few transactions.
         let (mut batch, mut end) = (Vec::new(), None);
@@ -237,6 +248,7 @@ fn pump(shared: &Shared, settings: &Settings) -> Result<()> {
         if let Some(outcome) = end {
             return outcome;
         }
+        lock(&shared.pipeline).conclude();
         // The source's own thread answers this, so the watchdog is fed only while that one turns.
         if is_due && let Ok(status) = shared.watcher.status() {
             notify(NotifyState::Watchdog);

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ibwatch_client::{Target, socket};
+use ibwatch_client::{Interest, Target, socket};
+use ibwatch_insight::Threshold;
 
 /// How the daemon runs.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +20,10 @@ pub struct Settings {
     pub metrics: Metrics,
     /// The programs to run for events.
     pub hooks: Vec<Hook>,
+    /// When a cable is flapping; `None` to add neither `flapping` nor `incident`.
+    pub causes: Option<Threshold>,
+    /// The ports to ask directly, and when.
+    pub probing: Option<Interest>,
 }
 
 impl Settings {
@@ -45,6 +50,8 @@ impl Default for Settings {
                 per_port: true,
             },
             hooks: Vec::new(),
+            causes: Some(Threshold::default()),
+            probing: None,
         }
     }
 }

@@ -11,6 +11,20 @@ use super::duration;
 use crate::failure::{Failure, Result};
 use crate::files::Config;
 
+/// Which part of the journal to sum up, and how to print it.
+#[derive(Debug, clap::Args)]
+pub(crate) struct ReviewArgs {
+    #[command(flatten)]
+    pub(crate) targets: super::TargetArgs,
+    #[command(flatten)]
+    pub(crate) period: PeriodArgs,
+    /// Print one JSON object to a line
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) state: StateArgs,
+}
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct StateArgs {
     /// The daemon's state folder [default: as configured, or /var/lib/ibwatch]

@@ -13,7 +13,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser};
 
 pub(crate) use fabric::{FabricArgs, FabricKind};
-pub(crate) use history::{PeriodArgs, StateArgs};
+pub(crate) use history::{PeriodArgs, ReviewArgs, StateArgs};
 pub(crate) use probing::ProbeArgs;
 pub(crate) use remote::Remote;
 pub(crate) use selection::{TargetArgs, TrapArgs};

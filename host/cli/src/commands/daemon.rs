@@ -6,10 +6,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ibwatch_client::{Error, Interest};
+use ibwatch_client::{Error, Interest, Target};
 use ibwatch_daemon::{Daemon, Remark, Settings};
 
-use crate::args::{FabricArgs, Remote, TrapArgs, listen_address, period};
+use crate::args::{FabricArgs, ProbeArgs, Remote, TrapArgs, listen_address, period};
 use crate::failure::{Exit, Failure, Result, note};
 use crate::files::Config;
 use crate::output::Output;
@@ -35,6 +35,11 @@ pub(crate) struct Args {
     metrics_listen: Option<SocketAddr>,
     #[command(flatten)]
     traps: TrapArgs,
+    #[command(flatten)]
+    probing: ProbeArgs,
+    /// Have --probe and --heartbeat ask only these ports
+    #[arg(long, value_name = "TARGET[,TARGET...]", value_delimiter = ',')]
+    probe_targets: Vec<Target>,
     /// Compare the roster with the SA this often [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     reconcile: Option<Duration>,
@@ -92,6 +97,30 @@ impl Args {
         fabric.fabric = fabric.fabric.or(file.kind);
         fabric.node_name_map = fabric.node_name_map.take().or(file.node_name_map.take());
 
+        self.probing.probe |= file.probe;
+        self.probing.heartbeat = self
+            .probing
+            .heartbeat
+            .or(file.heartbeat.take().map(|span| span.0));
+        if self.probe_targets.is_empty() {
+            self.probe_targets = file
+                .probe_targets
+                .drain(..)
+                .map(|target| target.0)
+                .collect();
+        }
+        if self.probing.probe || self.probing.heartbeat.is_some() {
+            let listed = Interest::all_ports().narrow(&self.probe_targets)?;
+            let probing = self.probing.apply(listed, &self.probe_targets);
+            config.settings.probing = Some(probing.map_err(|failure| {
+                failure.hint("list them with --probe-targets, or probe_targets")
+            })?);
+        }
+        if fabric.from.is_some() {
+            // Another daemon tells its own incidents, and an agent tells no cables.
+            config.settings.causes = None;
+        }
+
         let (settings, system) = (&mut config.settings, Settings::default());
         settings.metrics.listen = self.metrics_listen.or(settings.metrics.listen);
         if let Some(dir) = self.state_dir.take() {
@@ -136,6 +165,7 @@ fn show(config: &Config) -> Result<Exit> {
         socket,
         metrics,
         hooks,
+        ..
     } = &config.settings;
     let span = |span| {
         format!(

@@ -6,7 +6,9 @@ mod daemon;
 mod decode;
 mod demo;
 mod doctor;
+mod flaps;
 mod forget;
+mod incidents;
 mod log;
 mod manpages;
 mod nodes;
@@ -44,6 +46,10 @@ pub(crate) enum Command {
     Daemon(daemon::Args),
     /// Show what happened, from the daemon's journal
     Log(log::Args),
+    /// List what failed, one line for each cause, from the daemon's journal
+    Incidents(incidents::Args),
+    /// Rank the cables that go down most often, from the daemon's journal
+    Flaps(crate::args::ReviewArgs),
     /// Retire ports that will not come back from the daemon's roster and metrics
     Forget(forget::Args),
     /// Decode MADs from hex text or a packet capture
@@ -68,6 +74,8 @@ impl Command {
             Self::Doctor(args) => doctor::run(args),
             Self::Daemon(args) => daemon::run(args),
             Self::Log(args) => log::run(args),
+            Self::Incidents(args) => incidents::run(args),
+            Self::Flaps(args) => flaps::run(args),
             Self::Forget(args) => forget::run(args),
             Self::Decode(args) => decode::run(args),
             Self::Asyncwatch(args) => asyncwatch::run(args),

@@ -26,10 +26,10 @@ fn each_form_prints_its_own_share_of_the_tour() {
         ];
         // How often each of those four events should come.
         let forms = [
-            ("-s".into(), [1, 1, 2, 3]),
-            ("-G -M -s".into(), [1, 1, 2, 3]),
-            ("-G -s".into(), [0, 0, 2, 3]),
-            ("-s -G -p 1".into(), [0, 0, 2, 3]),
+            ("-s".into(), [1, 1, 12, 12]),
+            ("-G -M -s".into(), [1, 1, 12, 12]),
+            ("-G -s".into(), [0, 0, 12, 12]),
+            ("-s -G -p 1".into(), [0, 0, 12, 12]),
             ("-M -s".into(), [1, 1, 0, 0]),
             ("--sm --MCG --port 1".into(), [1, 1, 0, 0]),
             (format!("-G -s{list}"), [0, 0, 1, 1]),

@@ -8,11 +8,13 @@ use sa_core::time::Instant;
 
 use super::outlet::Outlet;
 use super::station::Station;
+use crate::event::Cable;
 use crate::source::{Demand, Update};
-use crate::{Node, Options, Origin, State, Subscriber};
+use crate::{Node, NodeType, Options, Origin, State, Subscriber};
 
 pub(super) struct Heritage {
     rosters: BTreeMap<Origin, Vec<Node>>,
+    cables: Vec<(Cable, State)>,
     stranded: Vec<Subscriber>,
 }
 
@@ -20,6 +22,7 @@ impl Heritage {
     pub(super) fn take_from(options: &mut Options) -> Self {
         Self {
             rosters: std::mem::take(&mut options.remembered),
+            cables: std::mem::take(&mut options.remembered_cables),
             stranded: std::mem::take(&mut options.stranded),
         }
     }
@@ -67,6 +70,9 @@ impl Heritage {
             // The name and type are left for the SA to tell again, and so come out as a row.
             let mut port = core::Port::new(peer.gid);
             port.lid = peer.lid;
+            // But a cable between two switches is kept otherwise than one to an end port.
+            port.node_type =
+                (node_type == Some(NodeType::Switch)).then_some(sa_core::wire::NodeType::SWITCH);
             // Only an alias GUID has no NodeRecord, and so no type.
             port.node_guid = node_type.map(|_| peer.guid);
             let state = match state {
@@ -79,6 +85,16 @@ impl Heritage {
                 .old_names
                 .extend(peer.name.map(|name| (peer.guid, name)));
         }
+        self.cables.retain(|(cable, state)| {
+            let is_ours = station.client.port(cable.switch_guid).is_some();
+            if is_ours {
+                station
+                    .client
+                    .remember_cable(cable.into(), *state == State::Up);
+            }
+            !is_ours
+        });
+        self.cables.shrink_to_fit();
     }
 
     fn rename(&mut self, from: &Origin, to: Origin, outlet: &mut Outlet) {

@@ -34,6 +34,10 @@ pub(crate) mod note {
     pub(crate) const ALIVE: &str = "alive";
     /// The queue pairs that hold its subscriptions.
     pub(crate) const SUBSCRIBERS: &str = "subscribers";
+    /// The topology, as text.
+    pub(crate) const CABLES: &str = "cables";
+    /// The last incident's id, and the incidents that are open.
+    pub(crate) const INCIDENTS: &str = "incidents";
     /// How far each consumer has got.
     pub(crate) const CURSORS: &str = "cursors";
     /// The last sequence number that retention has deleted.

@@ -39,7 +39,11 @@ fn subjects(event: &Event, roster: &Roster) -> Vec<Guid> {
     }
     let fields = serde_json::to_value(event).unwrap_or_default();
     let many = fields["guids"].as_array().into_iter().flatten();
-    let texts = many.chain([&fields["guid"], &fields["switch_guid"]]);
+    let texts = many.chain([
+        &fields["guid"],
+        &fields["switch_guid"],
+        &fields["peer_guid"],
+    ]);
     let mut guids: Vec<Guid> = texts
         .filter_map(|text| text.as_str()?.parse().ok())
         .collect();

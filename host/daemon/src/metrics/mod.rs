@@ -1,5 +1,6 @@
 //! The metrics, in Prometheus's text format.
 
+mod fabric;
 mod http;
 
 use std::fmt::{Display, Write};
@@ -81,6 +82,26 @@ fn render(shared: &Shared, per_port: bool) -> String {
     .sample(&[("version", &version), ("simulated", &simulated)], 1);
     watch(&mut page, &views, shared.is_alive());
     ports(&mut page, &views, per_port);
+    let (topology, open) = {
+        let pipeline = lock(&shared.pipeline);
+        let open = pipeline
+            .insight
+            .iter()
+            .flat_map(|insight| insight.open_incidents());
+        (
+            pipeline.topology.clone(),
+            open.map(|incident| incident.kind.clone())
+                .collect::<Vec<_>>(),
+        )
+    };
+    fabric::render(&mut page, &topology.last_survey(&views), per_port);
+    page.family("incidents_open", "Incidents that are open, by kind.");
+    for kind in ["switch", "host", "cable", "ports"] {
+        page.sample(
+            &[("kind", &kind)],
+            open.iter().filter(|open| open.as_str() == kind).count(),
+        );
+    }
     traffic(&mut page, &status);
 
     page.family("events_total", "Events, by kind.");

@@ -1,5 +1,6 @@
 //! From the source to the feed: number each event, update the roster, store, and then publish.
 
+mod causes;
 mod forget;
 mod leftovers;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ibwatch_client::event::{GapCause, PortChange};
 use ibwatch_client::{Event, Guid, Kind, Node, Origin, Peer, State, Status, Subscriber};
+use ibwatch_insight::Insight;
 use serde_json::json;
 
 use crate::error::{Error, Result};
@@ -19,6 +21,7 @@ use crate::roster::Roster;
 use crate::service::Voice;
 use crate::settings::Retention;
 use crate::state_dir::Lock;
+use crate::topology::Topology;
 
 /// How far before a crash the next daemon may date the start of its gap.
 const ALIVE_EVERY: Duration = Duration::from_secs(10);
@@ -47,6 +50,10 @@ struct Outage {
 #[derive(Debug)]
 pub(crate) struct Pipeline {
     pub(crate) roster: Roster,
+    /// Shared, so that a scrape can read it at leisure.
+    pub(crate) topology: Arc<Topology>,
+    topology_is_unsaved: bool,
+    pub(crate) insight: Option<Insight>,
     pub(crate) counts: Counts,
     /// The source's status, at most a second old.
     pub(crate) status: Status,
@@ -87,6 +94,12 @@ impl Pipeline {
         Ok(Self {
             unconfirmed: live.map(|node| node.peer.guid).collect(),
             roster: Roster::new(views),
+            topology: Topology::from_text(
+                &journal.note::<String>(note::CABLES)?.unwrap_or_default(),
+            )
+            .into(),
+            topology_is_unsaved: false,
+            insight: None,
             counts: Counts::default(),
             status: Status::default(),
             feed: Arc::new(Feed::new(dir.into(), stored, cursors)),
@@ -152,6 +165,7 @@ impl Pipeline {
         let view = self.roster.views.get(&event.origin);
         match &mut event.kind {
             Kind::NotStored { .. } => return,
+            Kind::CableState { .. } => return self.observe(&event),
             // A source that starts afresh may tell what an earlier daemon has told.
             Kind::PortUp(change) if self.is_known_as(&event.origin, &change.peer, State::Up) => {
                 return;
@@ -205,6 +219,7 @@ impl Pipeline {
             counts.insert(name.into(), 1);
         }
         self.roster.apply(&event);
+        self.observe(&event);
         self.batch.push(Entry::new(event, &self.roster));
     }
 
@@ -345,6 +360,7 @@ impl Pipeline {
 
     /// Saves what is left. Says whether the journal has everything.
     pub(crate) fn close(&mut self) -> bool {
+        self.save_topology();
         self.note(note::CURSORS, json!(self.feed.cursors()));
         if let Some(outage) = &mut self.outage {
             outage.last_try = Instant::now()

@@ -37,6 +37,7 @@ struct File {
     journal: Journal,
     socket: Socket,
     metrics: Metrics,
+    flaps: Flaps,
     hook: Vec<HookTable>,
 }
 
@@ -54,6 +55,9 @@ pub(crate) struct Fabric {
     pub(crate) smkey_file: Option<PathBuf>,
     pub(crate) node_name_map: Option<PathBuf>,
     pub(crate) reconcile: Option<Period>,
+    pub(crate) probe: bool,
+    pub(crate) heartbeat: Option<Span>,
+    pub(crate) probe_targets: Vec<Parsed<Target>>,
 }
 
 impl Fabric {
@@ -83,6 +87,13 @@ struct Socket {
 struct Metrics {
     listen: Option<values::Address>,
     per_port: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Flaps {
+    threshold: Option<Bounded<0, 10_000>>,
+    window: Option<Period>,
 }
 
 #[derive(Deserialize)]
@@ -157,6 +168,12 @@ impl Config {
         );
         settings.metrics.listen = file.metrics.listen.map(SocketAddr::from);
         set(&mut settings.metrics.per_port, file.metrics.per_port);
+        let flaps = settings.causes.get_or_insert_default();
+        set(
+            &mut flaps.count,
+            file.flaps.threshold.map(|count| count.0 as u32),
+        );
+        set(&mut flaps.window, file.flaps.window.map(|window| window.0));
         let mut names = HashSet::new();
         for table in file.hook {
             let name = &table.name.get_ref().0;

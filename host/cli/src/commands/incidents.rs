@@ -1,0 +1,68 @@
+//! `ibwatch incidents`: what failed, one line for each cause, from the daemon's journal.
+
+use std::time::SystemTime;
+
+use ibwatch_client::event::Incident;
+use ibwatch_daemon::Episode;
+use serde::Serialize;
+
+use crate::args::ReviewArgs;
+use crate::failure::{Exit, Result};
+use crate::output::{Output, Tone};
+use crate::review::{Review, stamp};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    review: ReviewArgs,
+    /// Only those that are still open
+    #[arg(long)]
+    open: bool,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    incident: &'a Incident,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    opened: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    closed: Option<String>,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    let review = Review::open(&args.review)?;
+    let mut episodes = review.history.incidents(&review.query)?;
+    episodes.retain(|episode| !args.open || episode.closed.is_none());
+    let mut out = Output::new();
+    if args.review.json {
+        for Episode {
+            incident,
+            opened,
+            closed,
+        } in &episodes
+        {
+            let row = Row {
+                incident,
+                opened: opened.map(stamp),
+                closed: closed.map(stamp),
+            };
+            out.json_row(&row, review.simulated)?;
+        }
+    } else {
+        let local = |time: Option<SystemTime>| Output::cell(time.map(|time| review.local(time)));
+        let row = |episode: &Episode| {
+            let tone = episode.closed.map_or(Tone::Bad, |_| Tone::Good);
+            [
+                Output::cell(Some(episode.incident.id)),
+                (tone, episode.incident.state.to_string()),
+                local(episode.opened),
+                local(episode.closed),
+                Output::cell(Some(&episode.incident.summary)),
+            ]
+        };
+        let rows: Vec<_> = episodes.iter().map(row).collect();
+        out.table(["ID", "STATE", "OPENED", "CLOSED", "SUMMARY"], &rows)?;
+    }
+    out.flush().map(|()| Exit::Success)
+}

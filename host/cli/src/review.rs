@@ -1,0 +1,87 @@
+//! What `incidents` and `flaps` share: a period of the journal, and a word on what it lacks.
+
+use std::time::SystemTime;
+
+use ibwatch_daemon::{History, Query};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+
+use crate::args::ReviewArgs;
+use crate::failure::{Failure, Result, note};
+
+pub(crate) struct Review {
+    pub(crate) history: History,
+    pub(crate) query: Query,
+    pub(crate) simulated: bool,
+    zone: TimeZone,
+}
+
+impl Review {
+    pub(crate) fn open(args: &ReviewArgs) -> Result<Self> {
+        let now = ZonedDateTime::now();
+        let (since, until) = args.period.load(&now)?;
+        let query = Query {
+            since,
+            until,
+            targets: args.targets.load()?,
+            kinds: Vec::new(),
+        };
+        let history = History::open(&args.state.dir())?;
+        let review = Self {
+            simulated: history.is_simulated()?,
+            history,
+            query,
+            zone: now.time_zone().clone(),
+        };
+        review.tell_limits()?;
+        Ok(review)
+    }
+
+    pub(crate) fn local(&self, time: SystemTime) -> String {
+        let time = self
+            .zone
+            .to_datetime(Timestamp::try_from(time).unwrap_or_default());
+        time.strftime("%F %T").to_string()
+    }
+
+    /// An empty list must not pass for a healthy fabric.
+    fn tell_limits(&self) -> Result<()> {
+        let Self { history, query, .. } = self;
+        if self.simulated {
+            note("this journal is of a simulated fabric");
+        }
+        if let Some(oldest) = history
+            .trimmed_before()?
+            .filter(|oldest| query.since < Some(*oldest))
+        {
+            note(format_args!(
+                "the journal no longer holds events from before {}",
+                self.local(oldest)
+            ));
+        }
+        if let Some(last) = history
+            .unwatched_since()?
+            .filter(|last| query.until.is_none_or(|until| *last < until))
+        {
+            note(format_args!(
+                "no daemon is running, and nothing is known of the time since {}",
+                self.local(last)
+            ));
+        }
+        for target in query
+            .targets
+            .iter()
+            .filter(|target| target.guid().is_none())
+        {
+            if history.guids(std::slice::from_ref(target))?.is_empty() {
+                Failure::cannot_tell(format!("no port in the journal matches '{target}'")).warn();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A time as events have it in JSON.
+pub(crate) fn stamp(time: SystemTime) -> String {
+    format!("{:.6}", Timestamp::try_from(time).unwrap_or_default())
+}

@@ -1,0 +1,127 @@
+//! Queries of the journal for `ibwatch incidents` and `ibwatch flaps`.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use ibwatch_client::event::{Incident, IncidentState};
+use ibwatch_client::{Kind, Target};
+use ibwatch_insight::{Flap, Flaps};
+
+use crate::error::{Error, Result};
+use crate::journal::note;
+use crate::topology::Topology;
+use crate::{History, Query};
+
+/// An incident from its opening to its end.
+#[derive(Clone, Debug)]
+pub struct Episode {
+    /// What was last said of it while it was open, with its state now.
+    pub incident: Incident,
+    /// When it opened, unless the journal no longer reaches back so far.
+    pub opened: Option<SystemTime>,
+    /// When it closed.
+    pub closed: Option<SystemTime>,
+}
+
+impl History {
+    /// The incidents that were open at some time of the query's period and concern its targets.
+    pub fn incidents(&self, query: &Query) -> Result<Vec<Episode>> {
+        let fresh = |incident: &Incident| Episode {
+            incident: incident.clone(),
+            opened: None,
+            closed: None,
+        };
+        let (_, open): (u64, Vec<Incident>) =
+            self.journal.note(note::INCIDENTS)?.unwrap_or_default();
+        let mut episodes: BTreeMap<_, _> = open.iter().map(|open| (open.id, fresh(open))).collect();
+        let all = Query {
+            kinds: vec!["incident".into()],
+            ..Query::default()
+        };
+        self.read(&all, 0, |event| {
+            if let Kind::Incident(incident) = event.kind {
+                let episode = episodes
+                    .entry(incident.id)
+                    .or_insert_with(|| fresh(&incident));
+                if incident.state == IncidentState::Open {
+                    episode.opened.get_or_insert(event.time);
+                    episode.incident = *incident;
+                } else {
+                    (episode.closed, episode.incident.state) = (Some(event.time), incident.state);
+                }
+            }
+            Ok::<_, Error>(())
+        })?;
+        let guids = self.guids(&query.targets)?;
+        let is_wanted = |episode: &Episode| {
+            (episode.closed.is_none() || episode.closed >= query.since)
+                && (query.until.is_none() || episode.opened <= query.until)
+                && (query.targets.is_empty()
+                    || episode
+                        .incident
+                        .guids
+                        .iter()
+                        .any(|guid| guids.contains(guid)))
+        };
+        Ok(episodes.into_values().filter(is_wanted).collect())
+    }
+
+    /// The cables that went down in the query's period and have a target at an end, worst first.
+    pub fn flaps(&self, query: &Query) -> Result<Vec<Flap>> {
+        let topology = Topology::from_text(
+            &self
+                .journal
+                .note::<String>(note::CABLES)?
+                .unwrap_or_default(),
+        );
+        let survey = topology.last_survey(&self.journal.views()?);
+        let since = query.since.unwrap_or(SystemTime::UNIX_EPOCH);
+        let end = query
+            .until
+            .into_iter()
+            .chain([SystemTime::now()])
+            .min()
+            .unwrap_or(since);
+        let mut flaps = self
+            .link_failures(query.since, query.until)?
+            .rank(&survey, since, end);
+        let (targets, guids): (&[Target], _) = (&query.targets, self.guids(&query.targets)?);
+        flaps.retain(|flap| {
+            targets.is_empty()
+                || flap
+                    .cable
+                    .ends()
+                    .iter()
+                    .any(|(guid, _)| guids.contains(guid))
+        });
+        Ok(flaps)
+    }
+
+    pub(crate) fn link_failures(
+        &self,
+        since: Option<SystemTime>,
+        until: Option<SystemTime>,
+    ) -> Result<Flaps> {
+        let mut flaps = Flaps::default();
+        let since = since.and_then(|since| since.checked_sub(Flaps::LOOK_BACK));
+        let kinds = Flaps::KINDS.map(String::from).into();
+        // That a counter is stuck is told once, which may be long before.
+        let earlier = since.map(|since| Query {
+            until: since.checked_sub(std::time::Duration::from_micros(1)),
+            kinds: vec!["cable_bounced".into()],
+            ..Query::default()
+        });
+        for query in earlier.into_iter().chain([Query {
+            since,
+            until,
+            kinds,
+            ..Query::default()
+        }]) {
+            self.read(&query, 0, |event| {
+                flaps.observe(&event);
+                Ok::<_, Error>(())
+            })?;
+        }
+        Ok(flaps)
+    }
+}

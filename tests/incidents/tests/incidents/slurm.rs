@@ -1,0 +1,95 @@
+//! The Slurm hook, against a `scontrol` that only writes down what it is told.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use ibwatch_lab::{Process, artifacts};
+
+use crate::site::{Site, expect_incident};
+
+const OURS: &str = "ibwatch: InfiniBand port down";
+const SCONTROL: &str = "#!/bin/sh\ncd \"${0%/*}\"\nif [ \"$1\" = update ]; then echo \"$@\" >>updates; else cat nodes; fi\n";
+
+/// Runs the hook on the events of one kind, and returns what it had `scontrol` do.
+fn run_hook(
+    site: &Site,
+    client: &Process,
+    kind: &str,
+    nodes: &[(&str, &str)],
+    options: &[&str],
+) -> String {
+    let file = |name| site.lab.folder().join(name);
+    let node = |(name, reason): &(&str, &str)| match *reason {
+        "" => format!("NodeName={name} Arch=x86_64 State=IDLE ThreadsPerCore=1\n"),
+        _ => format!(
+            "NodeName={name} Arch=x86_64 State=IDLE+DRAIN Reason={reason} [root@2026-01-01T00:00:00] Comment=(null)\n"
+        ),
+    };
+    let events = client
+        .events_named(kind)
+        .into_iter()
+        .map(|event| format!("{event}\n"));
+    fs::write(file("events"), events.collect::<String>()).unwrap();
+    fs::write(file("nodes"), nodes.iter().map(node).collect::<String>()).unwrap();
+    fs::write(file("updates"), "").unwrap();
+    fs::write(file("scontrol"), SCONTROL).unwrap();
+    fs::set_permissions(file("scontrol"), fs::Permissions::from_mode(0o755)).unwrap();
+
+    let mut hook = Command::new(artifacts::workspace().join("host/cli/packaging/slurm-hook"));
+    hook.args(options).arg("--scontrol").arg(file("scontrol"));
+    hook.arg("--ibwatch")
+        .arg(artifacts::ibwatch())
+        .arg("--socket")
+        .arg(site.socket());
+    assert!(
+        hook.stdin(fs::File::open(file("events")).unwrap())
+            .status()
+            .unwrap()
+            .success()
+    );
+    fs::read_to_string(file("updates")).unwrap()
+}
+
+#[test]
+fn it_drains_in_one_batch_and_resumes_only_what_it_drained() {
+    let site = Site::start();
+    let leaf = &site.leaves()[0];
+    let mut hosts = [0, 1, 2].map(|nth| site.host(leaf, nth));
+    hosts.sort();
+    let [a, b, by_hand] = hosts.each_ref().map(|(name, _)| name.as_str());
+    let (_daemon, mut client) = site.daemon("");
+
+    site.lab.unlink(leaf);
+    expect_incident(&mut client, "switch", "open");
+    let nodes = [(a, ""), (b, ""), (by_hand, "bad GPU")];
+    let drain = format!("update NodeName={a},{b} State=DRAIN Reason={OURS}\n");
+    assert_eq!(run_hook(&site, &client, "port_down", &nodes, &[]), "");
+    assert_eq!(
+        run_hook(&site, &client, "port_down", &nodes, &["--apply"]),
+        drain
+    );
+    let on_all_rails = run_hook(
+        &site,
+        &client,
+        "port_down",
+        &nodes,
+        &["--apply", "--rails=all"],
+    );
+    assert_eq!(
+        on_all_rails.is_empty(),
+        hosts[..2].iter().all(|(_, rails)| rails.len() > 1)
+    );
+
+    site.lab.relink(leaf);
+    expect_incident(&mut client, "switch", "closed");
+    let nodes = [
+        (a, OURS),
+        (b, "taken over by a person"),
+        (by_hand, "bad GPU"),
+    ];
+    assert_eq!(
+        run_hook(&site, &client, "port_up", &nodes, &["--apply"]),
+        format!("update NodeName={a} State=RESUME\n")
+    );
+}
