@@ -14,7 +14,12 @@ pub(super) const PACKAGING: &str = "host/cli/packaging";
 const SONAME: &str = "libibwatch.so.1";
 
 /// Files of [`PACKAGING`] that go to `share/ibwatch`, for the operator to put to use.
-const EXTRAS: &[(&str, u32)] = &[("ibwatch.toml", DATA), ("alerts.yml", DATA)];
+const EXTRAS: &[(&str, u32)] = &[
+    ("ibwatch.toml", DATA),
+    ("alerts.yml", DATA),
+    ("inhibit.yml", DATA),
+    ("slurm-hook", PROGRAM),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Part {
