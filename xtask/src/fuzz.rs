@@ -14,7 +14,12 @@ const MANIFEST: &str = "--manifest-path=sa-core/fuzz/Cargo.toml";
 const TARGET_DIR: &str = "target/fuzz";
 
 /// Each fuzzer, and the longest input worth giving it.
-const FUZZERS: &[(&str, u32)] = &[("wire", 2100), ("rmpp", 512), ("client", 512)];
+const FUZZERS: &[(&str, u32)] = &[
+    ("wire", 2100),
+    ("rmpp", 512),
+    ("client", 512),
+    ("frames", 1200),
+];
 
 /// The instrumentation that libFuzzer needs. The core has no `unsafe`, so no sanitizer is.
 const RUSTFLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module \
@@ -23,7 +28,7 @@ const RUSTFLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module \
     -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares";
 
-const USAGE: &str = "usage: cargo xtask fuzz [wire|rmpp|client]... [SECONDS]";
+const USAGE: &str = "usage: cargo xtask fuzz [wire|rmpp|client|frames]... [SECONDS]";
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     let (mut chosen, mut seconds) = (Vec::new(), 600);

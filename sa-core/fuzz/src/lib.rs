@@ -1,7 +1,8 @@
-//! The fuzzers of sa-core. Each module has a `run`, which panics if its input shows a bug,
-//! and the `seeds` to start from.
+//! The fuzzers of sa-core and of the DPU stream. Each module has a `run`, which panics if its
+//! input shows a bug, and the `seeds` to start from.
 
 pub mod client;
+pub mod frames;
 pub mod rmpp;
 pub mod wire;
 
