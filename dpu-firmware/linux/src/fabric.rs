@@ -26,11 +26,14 @@ impl Memory for Heap {
     type Table<T: Copy + Default + 'static> = Growing<Vec<T>>;
 }
 
+/// An agent is large, and each move of it would leave a copy resident on some stack.
+type BoxedAgent = Box<Agent<'static, Heap, EVENTS, PORTS>>;
+
 pub(crate) struct Fabric {
     settings: Settings,
     log: Log,
     started: time::Instant,
-    agent: Agent<'static, Heap, EVENTS, PORTS>,
+    agent: BoxedAgent,
     port: Port,
     /// `None` while the device is gone or will not open.
     link: Option<VerbsLink>,
@@ -178,12 +181,8 @@ fn best(ports: Vec<Port>) -> Port {
 }
 
 /// Starts a run of the journal, and an agent to fill it.
-fn begin(
-    now: Instant,
-    settings: &Settings,
-    port: &Port,
-    log: &Log,
-) -> Agent<'static, Heap, EVENTS, PORTS> {
+#[inline(never)]
+fn begin(now: Instant, settings: &Settings, port: &Port, log: &Log) -> BoxedAgent {
     log.say(format!(
         "using {} port {}",
         port.device.escape_debug(),
@@ -195,7 +194,13 @@ fn begin(
     JOURNAL.begin(&Identity::new(random(), &port.device, port.number, guid));
     let mut config = Config::default();
     (config.seed, config.sm_key) = (random(), settings.sm_key);
-    let mut agent = Agent::new(now, config, Tables::default(), &settings.traps, &JOURNAL);
+    let mut agent = Box::new(Agent::new(
+        now,
+        config,
+        Tables::default(),
+        &settings.traps,
+        &JOURNAL,
+    ));
     if settings.probe {
         agent.warn_early(now);
     }
