@@ -5,7 +5,7 @@ SECTIONS {
     . = 0x40200000;
     /* First, so that an overflow runs away from everything else. */
     .stack (NOLOAD) : ALIGN(16) { . += 128K; __stack_top = .; }
-    .text : { KEEP(*(.text.start)) *(.text .text.*) }
+    .text : ALIGN(2048) { KEEP(*(.text.start)) *(.text .text.*) }
     .rodata : ALIGN(16) { *(.rodata .rodata.*) }
     .data : ALIGN(16) { *(.data .data.*) }
     .bss (NOLOAD) : ALIGN(16) {

@@ -15,10 +15,16 @@ pub(crate) use arm_linux::ArmLinux;
 use crate::shell::{self, cargo};
 
 const IMAGE: &[&str] = &["--package=ibwatch-dpu-bare-metal", "--features=image"];
+const EMULATED: &[&str] = &[
+    "--package=ibwatch-dpu-emulated",
+    "--features=builds",
+    "--test=emulated",
+];
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     match arguments {
         [] => build(),
+        [flag] if flag == "--test" => test(),
         _ => bail!("usage: cargo xtask cross [--test]"),
     }
 }
@@ -26,14 +32,45 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
 fn build() -> Result<()> {
     let arm = ArmLinux::prepare()?;
     build_agents(&arm)?;
-    Ok(())
+    shell::run(&mut arm.cargo(&["build", "--release", "--package=ibwatch"]))?;
+    let size = budget::stripped_size(&ArmLinux::output("release").join("ibwatch"))?;
+    println!("ibwatch for aarch64: {} kB stripped", size.div_ceil(1000));
+    shell::run(emulated_tests()?.arg("memory::"))
+}
+
+/// Checks the budgets, and runs every build under emulation.
+pub(crate) fn test() -> Result<()> {
+    let arm = ArmLinux::prepare()?;
+    let image = build_agents(&arm)?;
+    // Optimising these would take minutes, and they have no budget.
+    shell::run(&mut arm.cargo(&["build", "-pibwatch", "-pibwatch-lab-verbs"]))?;
+    shell::run(&mut arm.cargo(&["test", "--package=sa-core", "--tests"]))?;
+    let (debug, release) = (ArmLinux::output("debug"), ArmLinux::output("release"));
+    shell::run(
+        emulated_tests()?
+            .env("BARE_METAL_IMAGE", image)
+            .env("ARM_AGENT", release.join("ibwatch-dpu"))
+            .env("ARM_IBWATCH", debug.join("ibwatch"))
+            .env("ARM_STAND_IN", debug.join("libibwatch_lab_verbs.so"))
+            .env("ARM_LIBRARIES", arm.libraries())
+            .env("ARM_C_LIBRARY", arm_linux::C_LIBRARY),
+    )
+}
+
+/// Builds the agent for this machine, where its memory is measured, and returns the tests' command.
+fn emulated_tests() -> Result<Command> {
+    shell::run(&mut cargo(&["build", "--release", "--package=ibwatch-dpu"]))?;
+    let mut tests = cargo(&["test"]);
+    tests.args(EMULATED).args(["--", "--nocapture"]);
+    tests.env("NATIVE_AGENT", target_dir().join("release/ibwatch-dpu"));
+    Ok(tests)
 }
 
 /// Builds the agent for every target, and checks its budgets. Returns the bare-metal image.
 fn build_agents(arm: &ArmLinux) -> Result<PathBuf> {
     let check = [
         "check",
-        "--release",
+        "--profile=firmware",
         "-psa-core",
         "-pdpu-firmware",
         "--features=sa-core/defmt",
@@ -44,7 +81,7 @@ fn build_agents(arm: &ArmLinux) -> Result<PathBuf> {
 
     let image = target_dir()
         .join(rust::BARE_METAL.triple)
-        .join("release/ibwatch-dpu-image");
+        .join("firmware/ibwatch-dpu-image");
     budget::check_image(&image)?;
     budget::check_agent(&ArmLinux::output("release").join("ibwatch-dpu"))?;
     Ok(image)
@@ -52,11 +89,16 @@ fn build_agents(arm: &ArmLinux) -> Result<PathBuf> {
 
 /// Runs clippy on what a build for this machine leaves out.
 pub(crate) fn lint() -> Result<()> {
-    shell::run(image("clippy")?.args(["--", "--deny=warnings"]))
+    shell::run(image("clippy")?.args(["--", "--deny=warnings"]))?;
+    shell::run(
+        cargo(&["clippy"])
+            .args(EMULATED)
+            .args(["--", "--deny=warnings"]),
+    )
 }
 
 fn image(subcommand: &str) -> Result<Command> {
-    let mut cargo = rust::BARE_METAL.cargo(&[subcommand, "--release"])?;
+    let mut cargo = rust::BARE_METAL.cargo(&[subcommand, "--profile=firmware"])?;
     // defmt leaves out every message below this level at compile time.
     cargo.args(IMAGE).env("DEFMT_LOG", "info");
     Ok(cargo)

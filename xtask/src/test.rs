@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 
 use crate::shell::{self, cargo};
-use crate::{fuzz, setup};
+use crate::{cross, fuzz, setup};
 
 type Suite = (&'static str, fn() -> Result<()>);
 
@@ -14,7 +14,11 @@ type Suite = (&'static str, fn() -> Result<()>);
 const QUICK: &[Suite] = &[("tests", tests)];
 
 /// What `--all` adds.
-const SLOW: &[Suite] = &[("slow tests", slow_tests), ("fuzzers", fuzz::briefly)];
+const SLOW: &[Suite] = &[
+    ("slow tests", slow_tests),
+    ("fuzzers", fuzz::briefly),
+    ("cross builds", cross::test),
+];
 
 fn tests() -> Result<()> {
     shell::run(&mut cargo(&["build", "--workspace", "--all-targets"]))?;

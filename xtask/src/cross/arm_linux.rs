@@ -29,6 +29,12 @@ const LIBRARIES: &[&str] = &[
     "librdmacm1",
 ];
 
+/// The variable that gives Cargo the cross compiler as its linker, and its value.
+pub(super) const LINKER: (&str, &str) = (
+    "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
+    "aarch64-linux-gnu-gcc",
+);
+
 /// Where Debian's cross compiler keeps the C library.
 pub(super) const C_LIBRARY: &str = "/usr/aarch64-linux-gnu";
 
@@ -67,10 +73,7 @@ impl ArmLinux {
         ]);
         let mut cargo = cargo_for(Self::TARGET, &flags, arguments);
         cargo
-            .env(
-                "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
-                "aarch64-linux-gnu-gcc",
-            )
+            .env(LINKER.0, LINKER.1)
             .env(
                 "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",
                 "qemu-aarch64",

@@ -20,12 +20,13 @@ pub(super) fn check_image(image: &Path) -> Result<()> {
             .map(|name| section(&sections, name))
             .sum::<Result<u64>>()
     };
-    let code = size(&[".text", ".rodata"])?;
+    let (code, constants) = (size(&[".text"])?, size(&[".rodata"])?);
     let (statics, stack) = (size(&[".data", ".bss"])?, size(&[".stack"])?);
     println!(
-        "bare-metal image: {} KiB of code and constants (at most {}); RAM {} KiB static and {} KiB of stack",
+        "bare-metal image: {} KiB of code (at most {}) and {} KiB of constants; RAM {} KiB static and {} KiB of stack",
         code.div_ceil(1024),
         MAX_IMAGE_CODE >> 10,
+        constants.div_ceil(1024),
         statics.div_ceil(1024),
         stack >> 10,
     );
@@ -46,7 +47,7 @@ pub(super) fn check_image(image: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Prints the size of `ibwatch-dpu`, and checks it.
+/// Prints the size of `ibwatch-dpu`, and checks that and its alignment.
 pub(super) fn check_agent(agent: &Path) -> Result<()> {
     let size = stripped_size(agent)?;
     println!(
@@ -55,6 +56,16 @@ pub(super) fn check_agent(agent: &Path) -> Result<()> {
         MAX_AGENT_FILE / 1000
     );
     ensure!(size <= MAX_AGENT_FILE, "ibwatch-dpu is over its budget");
+
+    let headers = output(binutil("readelf").args(["--wide", "--segments"]).arg(agent))?;
+    let mut segments = headers
+        .lines()
+        .filter(|line| line.trim_start().starts_with("LOAD"))
+        .peekable();
+    ensure!(
+        segments.peek().is_some() && segments.all(|segment| segment.ends_with(" 0x10000")),
+        "ibwatch-dpu would not load on a kernel with 64 KiB pages"
+    );
     Ok(())
 }
 

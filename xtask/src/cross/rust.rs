@@ -9,6 +9,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use super::arm_linux::LINKER;
 use super::{cargo_for, shelf};
 use crate::shell::{self, cargo, output};
 
@@ -91,6 +92,8 @@ impl Target {
                 .arg(&work)
                 // The library is written in unstable Rust. Nothing else is built this way.
                 .env("RUSTC_BOOTSTRAP", "1")
+                // std is also linked as a shared library, although that goes unused.
+                .env(LINKER.0, LINKER.1)
                 .env("CARGO_PROFILE_RELEASE_DEBUG", "false")
                 // As in Rust's own build: its dependencies are hidden, and it can take part in LTO.
                 .env_remove("CARGO_ENCODED_RUSTFLAGS")

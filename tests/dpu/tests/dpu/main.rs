@@ -1,0 +1,7 @@
+//! The DPU agent on real OpenSM, and the host's reader on agents that tests script.
+
+mod opensm;
+mod reader;
+mod relay;
+mod scripted;
+mod serving;

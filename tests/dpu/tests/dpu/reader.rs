@@ -1,0 +1,207 @@
+//! The library's reader.
+
+use std::net::SocketAddr;
+use std::time::{Duration, SystemTime};
+
+use ibwatch_client::{Error, Guid, Interest, Kind, Message, Options, State, Target, Watcher};
+use ibwatch_lab::PATIENCE;
+use sa_core::event::{EventKind, GapCause};
+
+use crate::relay::{Fault, Relay};
+use crate::scripted::{RING, Scripted, port};
+
+fn open(address: SocketAddr) -> Watcher {
+    Watcher::open_dpu(address.into(), Options::default()).unwrap()
+}
+
+fn synced(address: SocketAddr) -> Watcher {
+    let watcher = open(address);
+    watcher.register(Interest::everything()).unwrap();
+    assert_eq!(story(&watcher, "synced"), "subscribed, synced");
+    watcher
+}
+
+/// The events, in brief, up to the first that is `last`.
+fn story(watcher: &Watcher, last: &str) -> String {
+    let mut story = Vec::new();
+    while story.last().is_none_or(|event| event != last) {
+        let message = watcher.wait(Some(PATIENCE)).unwrap();
+        let Some(event) = message
+            .unwrap_or_else(|| panic!("only {story:?}"))
+            .into_event()
+        else {
+            continue;
+        };
+        story.push(match (&event.kind, event.kind.peer()) {
+            (Kind::Gap { cause, .. }, _) => format!("gap {cause}"),
+            (Kind::Lost { count, .. }, _) => format!("lost {count}"),
+            (kind, Some(peer)) => format!("{} {}", kind.name(), peer.guid.0),
+            (kind, None) => kind.name().to_owned(),
+        });
+    }
+    story.join(", ")
+}
+
+fn state(watcher: &Watcher, guid: u64) -> State {
+    watcher.state(&Target::Guid(Guid(guid)))
+}
+
+#[test]
+fn past_events_keep_their_time_and_go_to_the_first_registration_that_wants_events() {
+    let agent = Scripted::start(&[2, 3]);
+    agent.script().tell(EventKind::PortDown(port(2)));
+    let mut options = Options::default();
+    options.names.insert(Guid(2), "renamed".into());
+    let watcher = Watcher::open_dpu(agent.address.into(), options).unwrap();
+    assert_eq!(watcher.nodes(PATIENCE).unwrap().len(), 2);
+
+    watcher.register(Interest::all_ports()).unwrap();
+    assert_eq!(story(&watcher, "subscribed"), "subscribed");
+    let death = watcher
+        .wait(Some(PATIENCE))
+        .unwrap()
+        .and_then(Message::into_event)
+        .unwrap();
+    assert_eq!(
+        death.time,
+        SystemTime::UNIX_EPOCH + Duration::from_secs(1000)
+    );
+    assert_eq!(
+        death.kind.peer().unwrap().name.as_ref().unwrap().as_str(),
+        "renamed"
+    );
+    assert_eq!(story(&watcher, "synced"), "synced");
+}
+
+#[test]
+fn a_past_death_is_no_verdict_while_the_reader_has_not_caught_up() {
+    let agent = Scripted::start(&[2]);
+    agent.script().tell(EventKind::PortDown(port(2)));
+    agent.script().tell(EventKind::Gap(GapCause::SaSilent));
+    let relay = Relay::to(agent.address);
+    let watcher = open(relay.address);
+    relay.stay_cut(true);
+    // That is after the death, and before the gap.
+    relay.plan(&[(410, Fault::Cut)]);
+    watcher.register(Interest::everything()).unwrap();
+    assert_eq!(story(&watcher, "port_down 2"), "subscribed, port_down 2");
+    assert_eq!(state(&watcher, 2), State::Unknown);
+    assert_eq!(story(&watcher, "gap agent_lost"), "gap agent_lost");
+}
+
+#[test]
+fn cuts_and_corruption_are_mended_with_no_loss_no_repeat_and_no_gap() {
+    let agent = Scripted::start(&[2, 3, 4, 5, 6, 7]);
+    let relay = Relay::to(agent.address);
+    let watcher = synced(relay.address);
+    for (guids, fault) in [(2..5, Fault::Cut), (5..8, Fault::Flip)] {
+        let (before, last) = (relay.connections(), format!("port_down {}", guids.end - 1));
+        let script = agent.script();
+        relay.plan(&[(100, fault)]);
+        guids
+            .clone()
+            .for_each(|guid| script.tell(EventKind::PortDown(port(guid))));
+        drop(script);
+        let expected: Vec<_> = guids.map(|guid| format!("port_down {guid}")).collect();
+        assert_eq!(story(&watcher, &last), expected.join(", "));
+        assert_eq!(relay.connections(), before + 1);
+    }
+}
+
+#[test]
+fn an_overrun_is_told_and_the_missed_changes_are_found() {
+    let agent = Scripted::start(&[2, 3, 4]);
+    let watcher = synced(agent.address);
+    let script = agent.script();
+    script.tell(EventKind::PortDown(port(2)));
+    script.tell(EventKind::PortUp(port(9)));
+    (0..RING).for_each(|_| script.tell(EventKind::Lost { count: 7 }));
+    drop(script);
+    assert_eq!(
+        story(&watcher, "synced").replace("lost 7, ", ""),
+        "lost 2, gap overflow, subscribed, port_down 2, port_up 9, synced"
+    );
+    assert_eq!(
+        [2, 3, 9].map(|guid| state(&watcher, guid)),
+        [State::Down, State::Up, State::Up]
+    );
+}
+
+#[test]
+fn after_a_restart_a_port_that_is_gone_is_down_only_if_the_agent_sees_everything() {
+    for (sees_everything, verdict) in [(true, "port_down"), (false, "port_unknown")] {
+        let agent = Scripted::start(&[2, 3]);
+        let watcher = synced(agent.address);
+        let script = agent.script();
+        script.boot(2, "mlx5_0", &[3, 4]);
+        script.0.set_sees_everything(sees_everything);
+        drop(script);
+        assert_eq!(
+            story(&watcher, "synced"),
+            format!("gap agent_restarted, subscribed, {verdict} 2, port_up 4, synced")
+        );
+    }
+}
+
+#[test]
+fn a_restart_on_another_port_kills_nobody() {
+    let agent = Scripted::start(&[2, 3]);
+    let watcher = synced(agent.address);
+    agent.script().boot(2, "mlx5_1", &[4]);
+    assert_eq!(
+        story(&watcher, "synced"),
+        "gap agent_restarted, subscribed, synced"
+    );
+    assert_eq!(
+        [2, 4].map(|guid| state(&watcher, guid)),
+        [State::Unknown, State::Up]
+    );
+}
+
+#[test]
+fn a_dead_agent_makes_peers_unknown_and_says_why() {
+    let agent = Scripted::start(&[2]);
+    let watcher = synced(agent.address);
+    assert_eq!(state(&watcher, 2), State::Up);
+    drop(agent);
+    assert_eq!(story(&watcher, "gap agent_lost"), "gap agent_lost");
+    assert_eq!(state(&watcher, 2), State::Unknown);
+    let error = watcher.nodes(Duration::from_millis(50)).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .starts_with("cannot read the DPU agent at 127.0.0.1:"),
+        "{error}"
+    );
+    watcher.close();
+    assert!(matches!(watcher.wait(None), Err(Error::Closed)));
+}
+
+#[test]
+fn listed_ports_narrow_the_events_and_one_that_is_absent_is_down() {
+    let agent = Scripted::start(&[2, 3]);
+    agent.script().tell(EventKind::PortDown(port(3)));
+    let watcher = open(agent.address);
+    watcher
+        .register(Interest::ports(&[port(2).gid, port(8).gid]).unwrap())
+        .unwrap();
+    assert_eq!(story(&watcher, "synced"), "subscribed, port_down 8, synced");
+    watcher
+        .register_with_snapshot(Interest::ports(&[port(3).gid]).unwrap())
+        .unwrap();
+    assert_eq!(
+        story(&watcher, "synced"),
+        "port_down 3, port_state 3, synced"
+    );
+}
+
+#[test]
+fn a_trap_that_the_agent_lacks_is_warned_of() {
+    let agent = Scripted::start(&[2]);
+    let watcher = open(agent.address);
+    watcher.register(Interest::trap(256)).unwrap();
+    let Some(Message::Diagnostic(warning)) = watcher.wait(Some(PATIENCE)).unwrap() else {
+        panic!("no warning");
+    };
+    assert_eq!(warning.message, "the DPU agent does not tell of trap 256");
+}
