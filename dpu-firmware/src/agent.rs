@@ -15,6 +15,7 @@ use sa_core::wire::MadBuf;
 use sa_core::{Client, Config, Probing};
 
 use crate::Journal;
+use crate::status::Flags;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -56,6 +57,8 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize> Agent<'a, M, EVENTS
         let mut probing = Probing::default();
         probing.early_warning = true;
         self.client.set_probing(now, probing);
+        self.journal
+            .with(|books| books.heartbeat.set(Flags::WARNS_EARLY, true));
     }
 
     /// Does all that can be done now. Run it again when the link has input, or at

@@ -16,6 +16,7 @@ bitflags::bitflags! {
         const SUBSCRIBED = 1;
         const SYNCED = 1 << 1;
         const COMPLETE = 1 << 2;
+        const WARNS_EARLY = 1 << 3;
     }
 }
 
@@ -30,6 +31,8 @@ pub struct Status {
     /// Whether a port that has no row is down. It may not be if the roster is full, or if the
     /// agent is a limited member of the default partition, from which the SA hides live ports.
     pub complete: bool,
+    /// Whether the agent asks ports itself, to warn of a death before the SA does.
+    pub warns_early: bool,
     /// What the agent is waiting for.
     pub stall: Option<Stall>,
 }
@@ -64,6 +67,7 @@ impl Heartbeat {
             subscription: (flags.contains(Flags::SUBSCRIBED)).then(|| self.subscription.parts()),
             synced: flags.contains(Flags::SYNCED),
             complete: flags.contains(Flags::COMPLETE),
+            warns_early: flags.contains(Flags::WARNS_EARLY),
             stall: self.stall.stall(),
         }
     }

@@ -219,7 +219,8 @@ impl Follower {
             (self.view.as_ref()).and_then(|view| view.status.subscription.clone())
         {
             self.confirm(now, sm_lid, &held);
-            let shortfall = shortfall(&self.demand, &held);
+            let warns_early = (self.view.as_ref()).is_some_and(|view| view.status.warns_early);
+            let shortfall = shortfall(&self.demand, &held, warns_early);
             if shortfall != self.shortfall {
                 self.shortfall.clone_from(&shortfall);
                 shortfall
@@ -355,15 +356,25 @@ fn wants(demand: &Demand, port: Guid) -> bool {
 }
 
 /// A reader cannot make the agent subscribe, so it must say what it will never hear of.
-fn shortfall(demand: &Demand, held: &Traps) -> Option<Diagnostic> {
+fn shortfall(demand: &Demand, held: &Traps, warns_early: bool) -> Option<Diagnostic> {
     let missing = demand.traps.topics().filter(|topic| !held.covers(*topic));
     let mut missing: Vec<_> = missing.map(|topic| topic.to_string()).collect();
-    missing.extend(demand.srp_targets.then(|| "SRP targets".into()));
+    let others = [
+        (demand.early_warning && !warns_early, "early warnings"),
+        (demand.heartbeat.is_some(), "mute ports"),
+        (demand.srp_targets, "SRP targets"),
+    ];
+    missing.extend(
+        others
+            .iter()
+            .filter(|(lacks, _)| *lacks)
+            .map(|(_, what)| what.to_string()),
+    );
     (!missing.is_empty()).then(|| {
         Diagnostic::new(
             DiagnosticKind::Agent,
             format!("the DPU agent does not tell of {}", missing.join(", ")),
-            "choose its traps with `ibwatch-dpu --trap` and `--vendor`; SRP targets need a local port",
+            "start ibwatch-dpu with --trap, --vendor or --probe; the rest needs a local port",
         )
     })
 }
