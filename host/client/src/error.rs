@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use sa_core::id::{Gid, GidError};
 
 use crate::socket::Refusal;
-use crate::{Diagnostic, DiagnosticKind, Interest, Text};
+use crate::{Diagnostic, DiagnosticKind, Interest, Node, Text};
 
 /// Why a call failed. The message names the cause, and [`remedy`](Self::remedy) the way out.
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +45,15 @@ pub enum Error {
     /// The time ran out. Holds what the watcher is waiting for, if it has said so.
     #[error("{}", timed_out(.0.as_ref()))]
     TimedOut(Option<Diagnostic>),
+    /// Some of the host's subnets gave their ports in time, and some did not.
+    #[error("the list is incomplete: {}", timed_out(stall.as_deref()))]
+    #[non_exhaustive]
+    Incomplete {
+        /// The ports that are known.
+        nodes: Vec<Node>,
+        /// What the watcher is waiting for, if it has said so.
+        stall: Option<Box<Diagnostic>>,
+    },
     /// The roster cannot be brought up to date until the caller takes the queued events.
     #[error("the queue of events is full")]
     QueueFull,
@@ -81,7 +90,12 @@ impl Error {
         let remedy = match self {
             Self::NoUsablePort(reasons) => &most_telling(reasons)?.remedy,
             Self::TimedOut(Some(stall)) => &stall.remedy,
-            Self::TimedOut(None) => "allow more time, or check the subnet manager with `sminfo`",
+            Self::Incomplete {
+                stall: Some(stall), ..
+            } => &stall.remedy,
+            Self::TimedOut(None) | Self::Incomplete { .. } => {
+                "allow more time, or check the subnet manager with `sminfo`"
+            }
             Self::TooMany { .. } => "watch all of them instead",
             Self::NoDaemon { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => {
                 "join the socket's group, which `ls -l` shows"

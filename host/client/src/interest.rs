@@ -122,7 +122,8 @@ impl Interest {
     }
 
     /// The going and coming of these ports and groups. A LID or a name needs the SA's whole
-    /// table of ports, which a few GUIDs do not.
+    /// table of ports, which a few GUIDs do not. A live port that takes a listed name or LID
+    /// gives a `port_state`.
     pub fn targets(targets: &[Target]) -> Result<Self, Error> {
         let is_group = |target: &Target| matches!(target, Target::Group(_));
         let ports = targets.iter().any(|target| !is_group(target));
@@ -251,6 +252,10 @@ impl Interest {
         self.context
     }
 
+    pub(crate) fn listed_guids(&self) -> impl Iterator<Item = Guid> {
+        self.listed.iter().flat_map(|listed| &listed.guids).copied()
+    }
+
     pub(crate) fn has_port(&self, peer: &Peer) -> bool {
         let Some(listed) = &self.listed else {
             return true;
@@ -260,6 +265,11 @@ impl Interest {
             || peer.lid.is_some_and(|lid| listed.lids.contains(&lid))
             || (!listed.names.is_empty()
                 && (peer.name.as_ref()).is_some_and(|name| names_in(name).any(has_name)))
+    }
+
+    /// Whether a live port has just become one of this interest's, by a new name or LID.
+    pub(crate) fn gains(&self, before: &Peer, now: &Peer) -> bool {
+        self.traps.covers(Topic::Trap(PORT_UP)) && self.has_port(now) && !self.has_port(before)
     }
 
     fn has_cable(&self, cable: &Cable) -> bool {
@@ -282,7 +292,17 @@ impl Interest {
         let srp_traps = srp_traps.into_iter().filter(|_| self.srp_targets);
         let cables = self.cables || self.probes();
         let link_traps = LINK_TRAPS.into_iter().filter(|_| cables);
-        for topic in self.traps.topics().chain(srp_traps).chain(link_traps) {
+        // A host that boots comes up under its adapter's factory name, and is renamed later.
+        let has_names = (self.listed.as_ref()).is_some_and(|listed| !listed.names.is_empty());
+        let renames =
+            (has_names && wants_any(&[PORT_UP])).then_some(Topic::Trap(CAPABILITIES_CHANGED));
+        for topic in self
+            .traps
+            .topics()
+            .chain(srp_traps)
+            .chain(link_traps)
+            .chain(renames)
+        {
             if demand.traps.insert(topic).is_err() {
                 // The wildcard always fits, and `matches` sorts out what it brings.
                 let _ = demand.traps.insert(Topic::AllTraps);

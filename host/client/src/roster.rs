@@ -117,7 +117,14 @@ impl Roster {
     /// A target that names none is unknown.
     pub fn state(&self, target: &Target) -> State {
         if let Some(guid) = target.guid() {
-            return self.node(guid).map_or(State::Unknown, |node| node.state);
+            // A port that has never been seen may be on the subnet that is out of sight.
+            let is_judged = |node: &Node| {
+                node.state != State::Down || node.peer.lid.is_some() || !self.has_gap()
+            };
+            return self
+                .node(guid)
+                .filter(is_judged)
+                .map_or(State::Unknown, |node| node.state);
         }
         let states =
             (self.nodes().filter(|node| target.matches(&node.peer))).map(|node| node.state);
@@ -131,8 +138,13 @@ impl Roster {
 
     /// The port with this GUID.
     pub fn node(&self, guid: Guid) -> Option<Node> {
-        let view = self.best_view(guid)?;
-        Some(view.node(guid, view.rows.get(&guid)?))
+        self.sighting(guid).map(|(_, node)| node)
+    }
+
+    /// The port with this GUID, and the watching port on whose word that is.
+    pub(crate) fn sighting(&self, guid: Guid) -> Option<(&Origin, Node)> {
+        let (origin, view) = self.best_view(guid)?;
+        Some((origin, view.node(guid, view.rows.get(&guid)?)))
     }
 
     /// Every port once: each watching port's in turn, by GUID.
@@ -140,7 +152,7 @@ impl Roster {
         self.views.values().flat_map(move |view| {
             let is_best = move |guid| {
                 self.views.len() == 1
-                    || (self.best_view(guid)).is_some_and(|best| std::ptr::eq(best, view))
+                    || (self.best_view(guid)).is_some_and(|(_, best)| std::ptr::eq(best, view))
             };
             (view.rows.iter())
                 .filter(move |(guid, _)| is_best(**guid))
@@ -181,14 +193,14 @@ impl Roster {
     }
 
     /// A view that can see outweighs one in a gap.
-    fn best_view(&self, guid: Guid) -> Option<&View> {
+    fn best_view(&self, guid: Guid) -> Option<(&Origin, &View)> {
         let rank = |view: &View| match view.state(view.rows.get(&guid)?) {
             State::Up => Some(0),
             State::Down => Some(1),
             State::Unknown => Some(2),
         };
-        let ranked = (self.views.values()).filter_map(|view| Some((rank(view)?, view)));
-        ranked.min_by_key(|(rank, _)| *rank).map(|(_, view)| view)
+        let ranked = (self.views.iter()).filter_map(|entry| Some((rank(entry.1)?, entry)));
+        ranked.min_by_key(|(rank, _)| *rank).map(|(_, entry)| entry)
     }
 }
 
@@ -230,7 +242,7 @@ mod tests {
 
     fn row(guid: u64, name: &str, state: State) -> Kind {
         let mut peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, Guid(guid)));
-        peer.name = Some(name.into());
+        (peer.lid, peer.name) = (Some(Lid(guid as u32)), Some(name.into()));
         Kind::PortState(Node::new(peer, state))
     }
 

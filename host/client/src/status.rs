@@ -83,6 +83,12 @@ impl LocalPort {
 }
 
 impl Status {
+    /// Whether several ports watch, and the roster of some agrees with its SA.
+    pub(crate) fn is_partly_synced(&self) -> bool {
+        let watchers = self.ports.iter().filter(|port| port.role == Role::Watching);
+        watchers.clone().count() > 1 && watchers.clone().any(|port| port.synced)
+    }
+
     /// What best explains why the watcher is not synced.
     pub fn into_stall(mut self) -> Option<Diagnostic> {
         self.ports.sort_by_key(|port| port.role != Role::Watching);

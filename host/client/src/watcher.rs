@@ -133,9 +133,21 @@ impl Watcher {
     /// Every port that the SA knows, and every registered one that is remembered.
     ///
     /// Unless all ports are registered already, this fetches the SA's table. It subscribes to nothing.
+    /// If only some of the host's subnets answer, their ports are in [`Error::Incomplete`].
     pub fn nodes(&self, timeout: Duration) -> Result<Vec<Node>, Error> {
         let registration = self.add(Interest::roster(), Audience::Nobody)?;
-        let nodes = self.when_synced(timeout, |stream| stream.roster().nodes().collect());
+        let list = |stream: &Stream| stream.roster().nodes().collect();
+        let nodes = match self.when_synced(timeout, list) {
+            Err(Error::TimedOut(stall))
+                if self.status().is_ok_and(|status| status.is_partly_synced()) =>
+            {
+                Err(Error::Incomplete {
+                    nodes: self.hub.with(|stream| list(stream)),
+                    stall: stall.map(Box::new),
+                })
+            }
+            nodes => nodes,
+        };
         self.unregister(registration)?;
         nodes
     }
@@ -170,7 +182,7 @@ impl Watcher {
             _ => false,
         };
         let nodes = match targets.iter().any(needs_table).then(|| self.nodes(timeout)) {
-            None | Some(Err(Error::TimedOut(_))) => Vec::new(),
+            None | Some(Err(Error::TimedOut(_) | Error::Incomplete { .. })) => Vec::new(),
             Some(nodes) => nodes?,
         };
         let ports_of = |target: &Target| match target {

@@ -1,6 +1,6 @@
 //! `ibwatch nodes`: the ports that the SA knows.
 
-use ibwatch_client::{Node, Target};
+use ibwatch_client::{Error, Node, Target};
 
 use crate::args::{FabricArgs, TargetArgs};
 use crate::describe::tone_of;
@@ -24,7 +24,13 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let targets = args.targets.load()?;
     let session = Session::open(&args.fabric, &shutdown)?;
-    let mut nodes = session.nodes(session.timeout)?;
+    let (mut nodes, lack) = match session.nodes(session.timeout) {
+        Ok(nodes) => (nodes, None),
+        Err(mut error) => match &mut error {
+            Error::Incomplete { nodes, .. } => (std::mem::take(nodes), Some(error)),
+            _ => return Err(error.into()),
+        },
+    };
     let mut unmatched = Vec::new();
     if !targets.is_empty() {
         nodes.retain(|node| targets.iter().any(|target| target.matches(&node.peer)));
@@ -43,6 +49,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         out.table(["LID", "GUID", "GID", "TYPE", "STATE", "NAME"], &rows)?;
     }
     out.flush()?;
+    if let Some(lack) = lack {
+        return Err(lack.into());
+    }
     for target in &unmatched {
         Failure::cannot_tell(format!("no port matches '{target}'")).warn();
     }

@@ -30,7 +30,6 @@ impl Kind {
             EventKind::GroupCreated(mgid) => Self::GroupCreated(GroupChange::new(*mgid, trap)),
             EventKind::GroupDeleted(mgid) => Self::GroupDeleted(GroupChange::new(*mgid, trap)),
             EventKind::SrpTarget { port, pkeys } => Self::SrpTarget {
-                trap,
                 peer: port.into(),
                 pkeys: pkeys.to_vec(),
             },

@@ -182,9 +182,6 @@ pub enum Kind {
     /// A port offers device management, as SRP storage does.
     #[non_exhaustive]
     SrpTarget {
-        /// The trap that announced it; `None` if it was found by asking the SA.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        trap: Option<u16>,
         /// The port.
         #[serde(flatten)]
         peer: Peer,
@@ -429,8 +426,7 @@ impl Kind {
             | Self::PortDown(PortChange { trap, .. })
             | Self::GroupCreated(GroupChange { trap, .. })
             | Self::GroupDeleted(GroupChange { trap, .. })
-            | Self::Notice { trap, .. }
-            | Self::SrpTarget { trap, .. } => *trap,
+            | Self::Notice { trap, .. } => *trap,
             Self::LinkChanged { trap, .. }
             | Self::LinkError { trap, .. }
             | Self::CapabilitiesChanged { trap, .. }

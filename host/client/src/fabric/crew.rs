@@ -1,14 +1,17 @@
 //! A host's ports together: what each is to do, and what is to be told of that.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use sa_core::Config;
 use sa_core::driver::Link;
 use sa_core::election::{self, Change, Policy, Role as Seated, Seat};
 use sa_core::time::Instant;
 
+use super::absence;
 use super::heritage::Heritage;
 use super::outlet::Outlet;
 use super::station::Station;
@@ -110,6 +113,7 @@ impl<L: Link> Crew<L> {
         self.elect(now, outlet);
         (self.heritage).cancel_stranded(now, &mut self.stations, &self.demand);
         self.tell_stalls(outlet);
+        self.tell_absences(now, outlet);
         let caught_up = |station: &Station<L>| station.client.is_caught_up();
         if self.owes_settled && (self.demand.is_empty() || self.all_watchers(now, caught_up)) {
             self.owes_settled = false;
@@ -154,6 +158,31 @@ impl<L: Link> Crew<L> {
                 Change::Follow { .. } | Change::Leave(_) => {}
             }
             change.apply(&mut self.seats);
+        }
+    }
+
+    /// Tells, once each, of the listed ports that no subnet has. That waits until every
+    /// subnet that the host is on has answered.
+    fn tell_absences(&mut self, now: Instant, outlet: &mut Outlet) {
+        let is_unplaced = |seat: &Seat| seat.role() == Seated::Waiting && seat.is_usable();
+        let has_unplaced = self.seats.iter().any(is_unplaced);
+        let has_rivals = has_unplaced || self.watchers().count() > 1;
+        for station in &mut self.stations {
+            station.absences.has_rivals = has_rivals;
+        }
+        if has_unplaced || !self.all_watchers(now, |station| station.client.is_caught_up()) {
+            return;
+        }
+        let mut told = BTreeSet::new();
+        for index in 0..self.stations.len() {
+            for (guid, verdict) in self.stations[index].absences.take() {
+                let watchers = self
+                    .watchers()
+                    .map(|watcher| &self.stations[watcher].client);
+                if absence::stands(guid, &verdict, watchers) && told.insert(guid) {
+                    outlet.tell(&self.stations[index].origin, SystemTime::now(), &verdict);
+                }
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! One thread, the [`Engine`], does all of it. Callers reach it by [`Command`]s.
 
+mod absence;
 mod crew;
 mod engine;
 mod heritage;
@@ -12,6 +13,8 @@ mod poller;
 mod simulated;
 mod station;
 mod tap;
+#[cfg(test)]
+mod tests;
 #[cfg(feature = "verbs")]
 mod verbs;
 

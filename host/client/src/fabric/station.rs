@@ -10,6 +10,7 @@ use sa_core::time::Instant;
 use sa_core::wire::MadBuf;
 use sa_core::{Client, Config};
 
+use super::absence::Absences;
 use super::listing::Listing;
 use super::outlet::Outlet;
 use super::tap::Tap;
@@ -28,6 +29,7 @@ pub(super) struct Station<L> {
     pub(super) client: Client<Heap>,
     /// Whether it has input, or has been changed, since it was last served.
     pub(super) is_due: bool,
+    pub(super) absences: Absences,
     pump: Pump,
     link: Option<L>,
     /// As last read, for the tap, which cannot ask the client while that is being served.
@@ -53,6 +55,7 @@ impl<L: Link> Station<L> {
             origin,
             client,
             is_due: true,
+            absences: Absences::default(),
             pump: Pump::new(),
             link: None,
             port: PortState::default(),
@@ -100,6 +103,7 @@ impl<L: Link> Station<L> {
             origin: &self.origin,
             notes: &mut self.notes,
             listing: &mut self.listing,
+            absences: &mut self.absences,
             outlet,
         };
         let result = self.pump.run(now, &mut self.client, &mut wire, &mut sink);
@@ -132,12 +136,14 @@ impl<L: Link> Station<L> {
     pub(super) fn take_over(&mut self, now: Instant, other: &mut Self) {
         self.client.take_over(now, &mut other.client);
         std::mem::swap(&mut self.listing, &mut other.listing);
+        std::mem::swap(&mut self.absences, &mut other.absences);
         (self.is_due, other.is_due, other.notes.subscribed) = (true, true, false);
     }
 
     /// Stops watching, and forgets the roster, which may be of no subnet that the port sees again.
     pub(super) fn retire(&mut self, now: Instant, demand: &Arc<Demand>, outlet: &Outlet) {
         self.client.stand_by(now);
+        self.absences = Absences::default();
         self.want(now, &Arc::default(), outlet);
         self.want(now, demand, outlet);
     }
@@ -208,6 +214,7 @@ struct Listener<'a> {
     origin: &'a Origin,
     notes: &'a mut Notes,
     listing: &'a mut Listing,
+    absences: &'a mut Absences,
     outlet: &'a mut Outlet,
 }
 
@@ -228,6 +235,8 @@ impl Sink for Listener<'_> {
             }
             _ => {}
         }
-        self.outlet.push(self.origin, event);
+        if let Some(event) = self.absences.screen(event) {
+            self.outlet.push(self.origin, event);
+        }
     }
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use sa_core::id::Guid;
+
 use super::queue::Queue;
+use crate::event::PortChange;
 use crate::source::{Demand, Update};
 use crate::{
     Error, Event, Interest, Kind, Message, Node, Origin, Peer, Registration, Roster, State,
@@ -30,6 +33,8 @@ struct Entry {
     audience: Audience,
     /// The first demand that held it.
     generation: u64,
+    /// Its listed ports that were judged before it came, and of which it has yet to hear.
+    untold: BTreeSet<Guid>,
 }
 
 #[derive(Debug, Default)]
@@ -69,6 +74,7 @@ impl Stream {
             interest,
             audience,
             generation: demand.generation,
+            untold: BTreeSet::new(),
         });
         Ok((id, demand.into()))
     }
@@ -98,6 +104,7 @@ impl Stream {
             Update::Event(event) => self.apply_event(event),
             Update::Diagnostic(diagnostic) => self.queue.push_diagnostic(diagnostic),
             Update::Applied(demand) => {
+                self.note_known_ports(demand.generation);
                 self.applied = demand.generation;
                 if !demand.cables {
                     self.roster.forget_cables();
@@ -111,6 +118,7 @@ impl Stream {
             }
             Update::Settled => {
                 self.settled = self.applied;
+                self.tell_known_deaths();
                 for origin in self.roster.origins().cloned().collect::<Vec<_>>() {
                     self.give_snapshots(&origin);
                 }
@@ -155,6 +163,12 @@ impl Stream {
 
     fn apply_event(&mut self, mut event: Event) {
         self.simulated = event.simulated;
+        let before = match &event.kind {
+            Kind::PortState(row) if row.state == State::Up => self.roster.node(row.peer.guid),
+            _ => None,
+        };
+        // A port that was down has a `port_up` to come.
+        let before = before.filter(|before| before.state != State::Down);
         self.roster.apply(&event);
         (event.kind).name_ends(|guid| self.roster.node(guid)?.peer.name);
         if let Kind::Synced { .. } = event.kind {
@@ -170,16 +184,53 @@ impl Stream {
                 | Kind::Lost { .. }
         );
         let mut wanted = false;
-        for entry in &self.entries {
+        for entry in &mut self.entries {
             if entry.generation > self.applied || entry.audience == Audience::Nobody {
                 continue;
             }
-            let matches = entry.interest.matches(&event.kind);
+            let matches = match (&before, event.kind.peer()) {
+                (Some(before), Some(now)) => entry.interest.gains(&before.peer, now),
+                _ => entry.interest.matches(&event.kind),
+            };
+            if let Kind::PortDown(change) = &event.kind {
+                entry.untold.remove(&change.peer.guid);
+            }
             (event.contexts).extend(entry.interest.context().filter(|_| matches));
             wanted |= matches || about_us || entry.audience == Audience::Relay;
         }
         if wanted {
             self.queue.push_event(event);
+        }
+    }
+
+    /// The source tells each death once, so a registration that comes later would not hear of it.
+    fn note_known_ports(&mut self, applying: u64) {
+        for entry in &mut self.entries {
+            let is_new = (self.applied + 1..=applying).contains(&entry.generation);
+            if is_new && entry.audience == Audience::Changes {
+                let listed = entry.interest.listed_guids();
+                entry.untold = listed
+                    .filter(|&guid| self.roster.node(guid).is_some())
+                    .collect();
+            }
+        }
+    }
+
+    fn tell_known_deaths(&mut self) {
+        for entry in &mut self.entries {
+            for guid in std::mem::take(&mut entry.untold) {
+                let Some((origin, node)) = self.roster.sighting(guid) else {
+                    continue;
+                };
+                let death = Kind::PortDown(PortChange::new(node.peer, None));
+                if node.state == State::Down && entry.interest.matches(&death) {
+                    self.queue.push_event(Event {
+                        simulated: self.simulated,
+                        contexts: entry.interest.context().into_iter().collect(),
+                        ..Event::new(origin.clone(), death)
+                    });
+                }
+            }
         }
     }
 

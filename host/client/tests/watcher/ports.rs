@@ -3,7 +3,7 @@
 use ibwatch_client::Reachability::Reachable;
 use ibwatch_client::event::{GapCause, LocalChange};
 use ibwatch_client::sa_core::event::Stall;
-use ibwatch_client::{DiagnosticKind, Pkey, Role};
+use ibwatch_client::{DiagnosticKind, Error, Pkey, Role};
 
 use super::*;
 
@@ -84,6 +84,52 @@ in_both_dialects! {
         assert_eq!(rig.expect("gap").origin.device, "sim0");
         assert_eq!(states(), [State::Unknown, State::Up]);
         assert!(!rig.watcher.status().unwrap().synced);
+    }
+
+    fn a_listed_port_is_not_dead_for_being_on_another_subnet(dialect) {
+        let rig = Rig::on(fabric(dialect, |config| config.subnets = 2), |_| {});
+        let second = rig.fabric.subnet(1).unwrap();
+        let live = [&rig.fabric, &second].map(|subnet| subnet.port_named("gpu003").unwrap().guid);
+        let listed = [live[0], live[1], Guid(0x77)].map(Target::Guid);
+        let states = || listed.each_ref().map(|port| rig.watcher.state(port));
+        rig.watcher.register(Interest::targets(&listed).unwrap()).unwrap();
+        eventually("both watch", || roles(&rig) == [Role::Watching, Role::Watching]);
+        eventually("all are judged", || states() == [State::Up, State::Up, State::Down]);
+        assert_eq!(deaths(&rig.settle()), [Guid(0x77)]);
+
+        rig.apply(Action::Unplug(rig.fabric.local_ports()[0].guid, 1));
+        assert_eq!(deaths(&rig.until("gap")), []);
+        assert_eq!(states(), [State::Unknown, State::Up, State::Unknown]);
+        second.apply(Action::Kill(live[1])).unwrap();
+        assert_eq!(deaths(&rig.until("port_down")), [live[1]]);
+    }
+
+    fn a_listed_port_is_unknown_while_a_subnet_that_may_have_it_is_silent(dialect) {
+        let rig = Rig::on(fabric(dialect, |config| config.subnets = 2), |_| {});
+        let listed = [rig.port("gpu003").guid, Guid(0x77)].map(Target::Guid);
+        rig.apply(Action::PauseSm);
+        rig.watcher.register(Interest::targets(&listed).unwrap()).unwrap();
+        assert_eq!(deaths(&rig.until("synced")), []);
+        assert_eq!(listed.each_ref().map(|port| rig.watcher.state(port)), [State::Unknown; 2]);
+
+        rig.apply(Action::ResumeSm);
+        assert_eq!(deaths(&rig.until("port_down")), [Guid(0x77)]);
+        assert_eq!(rig.watcher.state(&listed[0]), State::Up);
+    }
+
+    fn nodes_gives_the_subnets_that_answer_and_says_that_one_did_not(dialect) {
+        let rig = Rig::on(fabric(dialect, |config| config.subnets = 2), |_| {});
+        let rig = rig.watching(Interest::all_ports());
+        eventually("both watch", || roles(&rig) == [Role::Watching, Role::Watching]);
+        rig.settle();
+        rig.apply(Action::Unplug(rig.fabric.local_ports()[0].guid, 1));
+        rig.diagnostic();
+
+        let error = rig.watcher.nodes(Duration::ZERO).unwrap_err();
+        assert_eq!(error.to_string(), "the list is incomplete: sim0 port 1: the port is down");
+        let Error::Incomplete { nodes, .. } = error else { unreachable!() };
+        let up = nodes.iter().filter(|node| node.state == State::Up).count();
+        assert_eq!(up, rig.fabric.subnet(1).unwrap().ports().len());
     }
 
     fn a_port_that_is_down_at_the_start_is_waited_for(dialect) {

@@ -4,9 +4,40 @@ use ibwatch_client::Error;
 use ibwatch_client::sa_core::wire::Status;
 use ibwatch_client::sim::Faults;
 
+use ibwatch_client::sa_core::id::Description;
+
 use super::*;
 
 in_both_dialects! {
+    fn a_later_registration_hears_of_a_listed_port_that_has_died_already(dialect) {
+        let rig = Rig::new(dialect).watching(Interest::all_ports());
+        let (live, dead) = (rig.port("gpu002"), rig.kill("gpu003"));
+        rig.expect("port_down");
+        let interest = Interest::ports(&[live.gid, dead.gid]).unwrap();
+        rig.watcher.register(interest.with_context(7)).unwrap();
+        let events = rig.settle();
+        assert_eq!(deaths(&events), [dead.guid]);
+        assert_eq!(events.last().unwrap().contexts, [7]);
+
+        rig.watcher.register(Interest::all_groups()).unwrap();
+        assert_eq!(deaths(&rig.settle()), []);
+    }
+
+    fn a_host_that_is_named_after_it_came_up_is_told(dialect) {
+        let rig = Rig::new(dialect).watching(Interest::targets(&[target("late")]).unwrap());
+        let rename = |host, name: &str| {
+            let port = rig.port(host).guid;
+            rig.apply(Action::Rename(port, Description::new(name.as_bytes())));
+            port
+        };
+        rename("gpu002", "other mlx5_0");
+        let port = rename("gpu003", "late mlx5_0");
+        let events = rig.until("port_state");
+        assert_eq!(names(&events), ["port_state"]);
+        assert_eq!(events[0].kind.peer().unwrap().guid, port);
+        assert_eq!(rig.state("late"), State::Up);
+    }
+
     fn start_up_is_subscribed_then_synced_and_a_death_comes_with_its_name(dialect) {
         let rig = Rig::new(dialect);
         rig.watcher.register(Interest::all_ports()).unwrap();

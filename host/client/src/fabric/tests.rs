@@ -1,0 +1,61 @@
+//! What no caller can bring about.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::*;
+use crate::Interest;
+
+/// Simulated ports whose discovery has a bug, once the flag is set.
+struct Buggy(Simulated, Arc<AtomicBool>);
+
+impl Adapters for Buggy {
+    type Link = sim::SimLink;
+    const SIMULATED: bool = true;
+
+    fn discover(
+        &mut self,
+        now: Instant,
+        is_open: &dyn Fn(&Origin) -> bool,
+    ) -> Vec<Found<Self::Link>> {
+        assert!(!self.1.load(Relaxed), "a bug");
+        self.0.discover(now, is_open)
+    }
+
+    fn discover_at(&self) -> Option<Instant> {
+        self.0.discover_at()
+    }
+
+    fn lose(&mut self, origin: &Origin, error: sim::Error) -> (LocalChange, Diagnostic) {
+        self.0.lose(origin, error)
+    }
+
+    fn fds(link: &Self::Link) -> impl IntoIterator<Item = BorrowedFd<'_>> {
+        Simulated::fds(link)
+    }
+
+    fn advance(&mut self, now: Instant) -> bool {
+        self.0.advance(now)
+    }
+
+    fn advance_at(&self) -> Option<Instant> {
+        self.0.advance_at()
+    }
+}
+
+#[test]
+fn a_panic_on_the_fabric_thread_unsubscribes_and_is_told() {
+    const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
+    let fabric = sim::Fabric::new(&sim::Config::default()).unwrap();
+    let has_bug = Arc::new(AtomicBool::new(false));
+    let (ports, flag) = (fabric.clone(), has_bug.clone());
+    let adapters = |options: &Options, waker| Buggy(Simulated::new(ports, options, waker), flag);
+    let watcher = Watcher::with_source(|feed| start(feed, Options::default(), adapters)).unwrap();
+    watcher.register(Interest::all_ports()).unwrap();
+    watcher.wait_synced(PATIENCE.unwrap()).unwrap();
+    assert_eq!(fabric.subscriptions().len(), 2);
+
+    has_bug.store(true, Relaxed);
+    let end = std::iter::from_fn(|| watcher.wait(PATIENCE).transpose()).find_map(Result::err);
+    assert!(matches!(end, Some(Error::Failed(reason)) if reason == PANICKED));
+    assert_eq!(fabric.subscriptions().len(), 0);
+}
