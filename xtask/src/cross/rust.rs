@@ -99,7 +99,7 @@ impl Target {
                 .env_remove("CARGO_ENCODED_RUSTFLAGS")
                 .env(
                     "RUSTFLAGS",
-                    "-Zforce-unstable-if-unmarked -Cembed-bitcode=yes -Cmetadata=sysroot --cap-lints=allow",
+                    "-Zforce-unstable-if-unmarked -Cembed-bitcode=yes -Cmetadata=sysroot",
                 ),
         )?;
 
