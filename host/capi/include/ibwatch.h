@@ -376,6 +376,10 @@ typedef struct ibwatch_event {
    * How many there are.
    */
   size_t context_count;
+  /**
+   * Its number in the journal of the daemon that passed it on, for `ibwatch_options.after`.
+   */
+  uint64_t journal_seq;
 } ibwatch_event;
 
 /**
@@ -428,6 +432,14 @@ typedef struct ibwatch_options {
    * Must be zero.
    */
   uint32_t reserved;
+  /**
+   * Share the subscription of the daemon on this socket, and use no device.
+   */
+  const char *socket;
+  /**
+   * From a daemon, first take the events after this `journal_seq`.
+   */
+  uint64_t after;
 } ibwatch_options;
 
 #ifdef __cplusplus
@@ -474,7 +486,10 @@ int ibwatch_gid_parse(const char *text, struct ibwatch_gid *gid);
 int ibwatch_gid_format(const struct ibwatch_gid *gid, char *text, size_t size);
 
 /**
- * Opens this host's ports, or a simulated fabric. `options` may be NULL.
+ * Opens this host's ports, a daemon's socket or a simulated fabric. `options` may be NULL.
+ *
+ * Unless they choose a port or a key, this host's daemon is used if it is running. The variable
+ * IBWATCH_SOCKET names another socket for that, or none if it is empty.
  *
  * Gives -ENODEV or -EPERM if no port can be used and waiting would not help; a port that is
  * only down is waited for. On failure `*watcher` is NULL.

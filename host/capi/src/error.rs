@@ -58,7 +58,9 @@ impl From<Error> for Failure {
             Error::QueueFull => libc::ENOBUFS,
             Error::Closed => libc::ESHUTDOWN,
             Error::System(cause) => cause.raw_os_error().unwrap_or(libc::EIO),
+            Error::NoDaemon { cause, .. } => cause.raw_os_error().unwrap_or(libc::ECONNREFUSED),
             _ if error.is_usage() => libc::EINVAL,
+            Error::Refused { .. } => libc::EAGAIN,
             _ => libc::EIO,
         };
         Self {

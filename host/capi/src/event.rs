@@ -113,6 +113,8 @@ pub struct ibwatch_event {
     pub contexts: *const *mut c_void,
     /// How many there are.
     pub context_count: usize,
+    /// Its number in the journal of the daemon that passed it on, for `ibwatch_options.after`.
+    pub journal_seq: u64,
 }
 
 /// An event with the memory that it points to. C gets the address of its first field.
@@ -176,6 +178,7 @@ impl Owned {
         self.event.kind = kind_number(kind);
         self.event.trap = kind.trap().map_or(-1, i32::from);
         self.event.seq = event.seq;
+        self.event.journal_seq = event.journal_seq.unwrap_or(0);
         self.event.time_us = since_1970.as_micros() as u64;
         self.event.port = event.origin.port.into();
         self.event.device = self.keep_text(&event.origin.device);

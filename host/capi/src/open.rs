@@ -55,6 +55,10 @@ pub struct ibwatch_options {
     pub sa_lid: u32,
     /// Must be zero.
     pub reserved: u32,
+    /// Share the subscription of the daemon on this socket, and use no device.
+    pub socket: *const c_char,
+    /// From a daemon, first take the events after this `journal_seq`.
+    pub after: u64,
 }
 
 impl ibwatch_options {
@@ -109,6 +113,7 @@ impl ibwatch_options {
                 ));
             }
         };
+        options.after = Some(self.after).filter(|&after| after != 0);
         options.sm_key = SmKey::new(self.sm_key);
         options.reconcile_every = Some(Duration::from_secs(self.reconcile_seconds.into()))
             .filter(|interval| !interval.is_zero());
@@ -145,17 +150,23 @@ impl Drop for SignalsBlocked {
     }
 }
 
-fn open(scenario: Option<String>, options: Options) -> Result<ibwatch, Failure> {
+fn open(
+    scenario: Option<String>,
+    socket: Option<String>,
+    options: Options,
+) -> Result<ibwatch, Failure> {
     let _blocked = SignalsBlocked::new();
     let scenario = scenario.map(|name| name.parse::<Scenario>()).transpose();
     let simulated = (scenario.map_err(Error::from)?)
         .map(|scenario| scenario.build(options.dialect.unwrap_or_default(), 0));
-    let watcher = match &simulated {
-        Some(fabric) => Watcher::open_simulated(fabric, options)?,
+    let watcher = match (&simulated, socket) {
+        (Some(_), Some(_)) => return Err(Failure::invalid("options has both scenario and socket")),
+        (Some(fabric), None) => Watcher::open_simulated(fabric, options)?,
+        (None, Some(path)) => Watcher::open_socket(path, options)?,
         #[cfg(feature = "verbs")]
-        None => Watcher::open(options)?,
+        (None, None) => Watcher::open(options)?,
         #[cfg(not(feature = "verbs"))]
-        None => {
+        (None, None) => {
             return Err(Failure::new(
                 libc::ENOTSUP,
                 "this libibwatch was built without verbs",
@@ -165,7 +176,10 @@ fn open(scenario: Option<String>, options: Options) -> Result<ibwatch, Failure> 
     Ok(ibwatch { watcher, simulated })
 }
 
-/// Opens this host's ports, or a simulated fabric. `options` may be NULL.
+/// Opens this host's ports, a daemon's socket or a simulated fabric. `options` may be NULL.
+///
+/// Unless they choose a port or a key, this host's daemon is used if it is running. The variable
+/// IBWATCH_SOCKET names another socket for that, or none if it is empty.
 ///
 /// Gives -ENODEV or -EPERM if no port can be used and waiting would not help; a port that is
 /// only down is waited for. On failure `*watcher` is NULL.
@@ -176,7 +190,7 @@ pub unsafe extern "C" fn ibwatch_open(
 ) -> c_int {
     guard(|| {
         // SAFETY: the header asks for room for a pointer, and for options with C strings in them.
-        let (watcher, options, device, scenario) = unsafe {
+        let (watcher, options, device, scenario, socket) = unsafe {
             let watcher = output("watcher", watcher)?.write(ptr::null_mut());
             let options = ibwatch_options::read(options)?;
             (
@@ -184,9 +198,10 @@ pub unsafe extern "C" fn ibwatch_open(
                 options,
                 text(options.device),
                 text(options.scenario),
+                text(options.socket),
             )
         };
-        *watcher = Box::into_raw(Box::new(open(scenario, options.convert(device)?)?));
+        *watcher = Box::into_raw(Box::new(open(scenario, socket, options.convert(device)?)?));
         Ok(0)
     })
 }

@@ -66,6 +66,8 @@ impl Machine {
     /// it, it dies with the thread that does.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = process::command(program);
+        // This host's own daemon is no part of the machine.
+        command.env("IBWATCH_SOCKET", "");
         command.env(
             "LD_PRELOAD",
             tools::preloads(self.folder(), &[artifacts::preload("verbs")]),

@@ -256,6 +256,10 @@ static void options_of_a_later_version_work_unless_they_are_used(void)
 
     CHECK(ibwatch_open(&later.known, &watcher) == 0);
     ibwatch_close(watcher);
+    later.known.socket = "/nonexistent/ibwatch.sock";
+    FAILS(ibwatch_open(&later.known, &watcher), EINVAL, "both");
+    later.known.scenario = NULL;
+    FAILS(ibwatch_open(&later.known, &watcher), ENOENT, "cannot reach the daemon");
     later.newer = 1;
     FAILS(ibwatch_open(&later.known, &watcher), ENOTSUP, "lacks");
     CHECK(watcher == NULL);
