@@ -4,6 +4,7 @@
 //! protocol, which `docs/socket.md` describes.
 
 mod connection;
+mod handle;
 mod mirror;
 mod protocol;
 mod reader;

@@ -1,118 +1,25 @@
 //! The thread that reads a daemon's stream, and connects again when that ends.
 
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
-use std::thread::{self, JoinHandle};
+use std::path::Path;
+use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use super::connection::{Connection, accepted};
+use super::handle::{Command, Handle, Shared, lock};
 use super::mirror::Mirror;
-use super::{MAX_TARGETS, MAX_TIMEOUT, Refusal, Reply, Request, SILENCE, Trouble};
+use super::{Reply, Request, SILENCE, Trouble};
 use crate::event::{GapCause, UnknownCause};
-use crate::source::{Demand, Feed, Source, Update};
-use crate::{
-    Diagnostic, DiagnosticKind, Error, Guid, Options, Pkey, Reachability, State, Status, Target,
-    Text,
-};
+use crate::source::{Feed, Update};
+use crate::{Diagnostic, DiagnosticKind, Error, Options, Reachability, State, Target, Text};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How long the SA has to speak of listed ports that the daemon does not know.
 const LOOKUP_TIME: Duration = Duration::from_secs(30);
-
-enum Command {
-    Demand(Arc<Demand>),
-    Verdicts(Vec<Guid>, Answers),
-    Stop,
-}
-
-/// What the SA said of each port, and whether it hides none from the daemon.
-type Answers = (Vec<Reachability>, bool);
-
-/// What the callers, the reader and its lookups share.
-struct Shared {
-    path: PathBuf,
-    commands: mpsc::Sender<Command>,
-    bell: OwnedFd,
-    status: Mutex<Status>,
-    /// The connections on which questions are waiting; `None` once the watcher is closed.
-    asking: Mutex<Option<Vec<Weak<UnixStream>>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Shared {
-    fn send(&self, command: Command) {
-        let _ = self.commands.send(command);
-        self.ring();
-    }
-
-    fn ring(&self) {
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
-    }
-
-    fn is_open(&self) -> bool {
-        lock(&self.asking).is_some()
-    }
-
-    /// Asks on a connection of its own. What the daemon does not answer in time is unknown.
-    fn reachable(&self, ports: &[Target], pkey: Option<Pkey>, timeout: Duration) -> Answers {
-        let start = Instant::now();
-        let (mut answers, mut sees_all) = (Vec::new(), false);
-        let mut connection = None;
-        while answers.len() < ports.len() && self.is_open() && start.elapsed() <= timeout {
-            let left = timeout.saturating_sub(start.elapsed()).min(MAX_TIMEOUT);
-            let asked = ports[answers.len()..].iter().take(MAX_TARGETS);
-            let count = asked.len();
-            let request = Request::Reachable {
-                targets: asked.map(Target::to_string).collect(),
-                pkey: pkey.map(|pkey| pkey.to_string()),
-                timeout_ms: Some(left.as_millis() as u64),
-            };
-            connection = connection.or_else(|| self.connect());
-            match (connection.as_mut()).map(|open| open.ask(&request, left + LONGEST_PAUSE)) {
-                Some(Ok(Reply::Reachable {
-                    states,
-                    full_member,
-                })) if states.len() == count => {
-                    answers.extend(states);
-                    sees_all = full_member;
-                    continue;
-                }
-                Some(Err(Error::Refused {
-                    code: Refusal::Rate,
-                    ..
-                })) => {}
-                _ => connection = None,
-            }
-            thread::sleep(left.min(2 * FIRST_PAUSE));
-        }
-        answers.resize(ports.len(), Reachability::Unknown);
-        (answers, sees_all)
-    }
-
-    fn connect(&self) -> Option<Connection> {
-        let connection = Connection::open(&self.path).ok()?;
-        let mut asking = lock(&self.asking);
-        let asking = asking.as_mut()?;
-        asking.retain(|stream| stream.strong_count() > 0);
-        asking.push(Arc::downgrade(&connection.stream));
-        Some(connection)
-    }
-}
-
-/// The callers' end of a reader.
-pub(super) struct Handle {
-    shared: Arc<Shared>,
-    thread: Mutex<Option<JoinHandle<()>>>,
-}
 
 pub(super) fn start(path: &Path, options: Options, feed: Feed) -> Result<Handle, Error> {
     let mut connection = Connection::open(path)?;
@@ -150,42 +57,6 @@ pub(super) fn start(path: &Path, options: Options, feed: Feed) -> Result<Handle,
     let thread = thread::Builder::new().name("ibwatch-socket".into());
     let thread = Mutex::new(Some(thread.spawn(move || reader.run())?));
     Ok(Handle { shared, thread })
-}
-
-impl Source for Handle {
-    fn demand(&self, demand: Arc<Demand>) {
-        self.shared.send(Command::Demand(demand));
-    }
-
-    fn reachable(
-        &self,
-        ports: &[Target],
-        pkey: Option<Pkey>,
-        timeout: Duration,
-    ) -> Option<Vec<Reachability>> {
-        let (answers, _) = self.shared.reachable(ports, pkey, timeout);
-        self.shared.is_open().then_some(answers)
-    }
-
-    fn status(&self) -> Option<Status> {
-        self.shared
-            .is_open()
-            .then(|| lock(&self.shared.status).clone())
-    }
-
-    fn resume(&self) {
-        self.shared.ring();
-    }
-
-    fn close(&self) {
-        self.shared.send(Command::Stop);
-        // The lock makes a second caller wait for the end too.
-        let mut thread = lock(&self.thread);
-        if let Some(thread) = thread.take() {
-            // A panic has been told through the feed.
-            let _ = thread.join();
-        }
-    }
 }
 
 struct Reader {

@@ -4,17 +4,19 @@
 //! daemon's roster, turns what differs in each new state into changes, and keeps `synced` back
 //! until nothing is left to tell.
 
+mod settle;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use sa_core::traps::Topic;
 
-use crate::event::{GapCause, PortChange, UnknownCause};
+use crate::event::{GapCause, PortChange};
 use crate::source::{Demand, Update};
 use crate::{
-    Diagnostic, DiagnosticKind, Event, Gid, Guid, Kind, LocalPort, Node, Origin, Peer, Role,
-    Roster, State, Status,
+    Diagnostic, DiagnosticKind, Event, Guid, Kind, LocalPort, Node, Origin, Role, Roster, State,
+    Status,
 };
 
 /// Which part of its stream the daemon is sending.
@@ -215,131 +217,6 @@ impl Mirror {
             (Some(State::Up | State::Unknown), State::Down) => Some(Kind::PortDown(change())),
             _ => None,
         }
-    }
-
-    /// Tells what has become complete, or else gives the listed ports that the SA must first be
-    /// asked about, for [`judge`](Self::judge).
-    pub(super) fn settle(&mut self) -> Vec<Guid> {
-        let is_due = |view: &View| view.synced.is_some() && view.owes_synced;
-        let is_synced = self.is_synced();
-        if self.phase == Phase::Live
-            && (self.views.values().any(is_due) || is_synced && self.owes_settled)
-        {
-            self.drop_unconfirmed();
-            let unknown = |guid: &Guid| {
-                self.roster.node(*guid).is_none() && !self.verdicts.contains_key(guid)
-            };
-            let doubts: Vec<_> = self.demand.ports.iter().copied().filter(unknown).collect();
-            if !doubts.is_empty() {
-                return doubts;
-            }
-            self.tell_listed_deaths();
-            for origin in self.views.keys().cloned().collect::<Vec<_>>() {
-                if is_due(&self.views[&origin]) {
-                    self.tell_synced(&origin);
-                }
-            }
-        }
-        if self.owes_settled && (self.is_synced() || self.demand.is_empty()) {
-            self.owes_settled = false;
-            self.updates.push(Update::Settled);
-        }
-        Vec::new()
-    }
-
-    /// Takes what the SA has said of a port that [`settle`](Self::settle) gave.
-    pub(super) fn judge(&mut self, guid: Guid, state: State, cause: UnknownCause) {
-        if self.roster.node(guid).is_some() || !self.demand.ports.contains(&guid) {
-            return;
-        }
-        let prefix = self
-            .roster
-            .nodes()
-            .next()
-            .map(|node| node.peer.gid.prefix());
-        let peer = Peer::new(Gid::new(prefix.unwrap_or(Gid::DEFAULT_PREFIX), guid));
-        let kind = match state {
-            State::Up => Kind::PortState(Node::new(peer, state)),
-            State::Down => Kind::PortDown(PortChange::new(peer, None)),
-            State::Unknown => Kind::PortUnknown { peer, cause },
-        };
-        self.verdicts.insert(guid, state);
-        self.updates
-            .push(Update::Event(self.event(&self.first_origin(), kind)));
-    }
-
-    /// What a synced daemon has not spoken of, it does not know.
-    fn drop_unconfirmed(&mut self) {
-        for (origin, guids) in std::mem::take(&mut self.unconfirmed) {
-            match self.views.get(&origin) {
-                Some(View {
-                    synced: Some(_), ..
-                }) => {
-                    let rows = self.roster.nodes_of(&origin);
-                    let gone: Vec<_> = rows
-                        .filter(|node| guids.contains(&node.peer.guid))
-                        .collect();
-                    for node in gone {
-                        self.tell(self.event(&origin, Kind::PortForgotten(node.peer)));
-                    }
-                }
-                _ if guids.len() == self.roster.nodes_of(&origin).count() => self.retire(origin),
-                _ => _ = self.unconfirmed.insert(origin, guids),
-            }
-        }
-    }
-
-    fn tell_listed_deaths(&mut self) {
-        for guid in std::mem::take(&mut self.newly_listed) {
-            if let Some(node) = self
-                .roster
-                .node(guid)
-                .filter(|node| node.state == State::Down)
-            {
-                let sees = |origin: &&Origin| self.roster.nodes_of(origin).any(|row| row == node);
-                let origin = match self.views.len() {
-                    1 => None,
-                    _ => self.views.keys().find(sees).cloned(),
-                };
-                let origin = origin.unwrap_or_else(|| self.first_origin());
-                self.tell(self.event(&origin, Kind::PortDown(PortChange::new(node.peer, None))));
-            }
-        }
-    }
-
-    fn tell_synced(&mut self, origin: &Origin) {
-        let up = (self.roster.nodes_of(origin)).filter(|node| node.state == State::Up);
-        let ports = up.count() as u32;
-        self.has_baseline = true;
-        let view = self.view(origin);
-        view.owes_synced = false;
-        let ours = view
-            .blind_since
-            .take()
-            .and_then(|since| since.elapsed().ok());
-        let changes = std::mem::take(&mut view.changes);
-        let blind = match (ours, view.synced.as_ref()) {
-            // The daemon may know that the trouble began before it was noticed.
-            (
-                Some(ours),
-                Some(Event {
-                    kind: Kind::Synced { blind, .. },
-                    journal_seq: Some(_),
-                    ..
-                }),
-            ) => ours.max(*blind),
-            _ => ours.unwrap_or_default(),
-        };
-        let mut synced = self.event(
-            origin,
-            Kind::Synced {
-                ports,
-                changes,
-                blind,
-            },
-        );
-        synced.journal_seq = self.seq;
-        self.updates.push(Update::Event(synced));
     }
 
     fn tell_subscribed(&mut self, event: Event) {
