@@ -8,7 +8,7 @@ use ibwatch_client::{Event, Guid, Kind, Target};
 
 use crate::error::{Error, Result};
 use crate::feed::Line;
-use crate::journal::{Journal, Page, from_micros, note, to_micros};
+use crate::journal::{Journal, Page, from_micros, note, subject_of, to_micros};
 use crate::state_dir::Lock;
 
 /// The kinds that say when the history is incomplete.
@@ -136,7 +136,7 @@ impl History {
         let (mut guids, mut others) = (BTreeSet::new(), Vec::new());
         for target in targets {
             match (target, target.guid()) {
-                (Target::Group(mgid), _) => _ = guids.insert(mgid.guid()),
+                (Target::Group(mgid), _) => _ = guids.insert(subject_of(*mgid)),
                 (_, Some(guid)) => _ = guids.insert(guid),
                 (_, None) => others.push(target),
             }

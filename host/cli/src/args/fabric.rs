@@ -89,8 +89,7 @@ impl FabricArgs {
     }
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum FabricKind {
     Ib,
     Opa,

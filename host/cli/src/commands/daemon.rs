@@ -94,7 +94,7 @@ impl Args {
             }
             fabric.smkey_file = fabric.smkey_file.take().or(file.smkey_file.take());
         }
-        fabric.fabric = fabric.fabric.or(file.kind);
+        fabric.fabric = fabric.fabric.or(file.kind.take().map(|kind| kind.0));
         fabric.node_name_map = fabric.node_name_map.take().or(file.node_name_map.take());
 
         self.probing.probe |= file.probe;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
+use ibwatch_client::{Gid, Guid};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
@@ -17,7 +18,7 @@ pub(crate) use write::{Entry, Notes};
 use crate::error::{Error, Result};
 
 /// What takes the schema from each version to the next. A released step never changes, and
-/// each version has a fixture in `tests/fixtures`.
+/// each version has a fixture in the workspace's `tests/daemon/fixtures`.
 const MIGRATIONS: &[&str] = &[include_str!("v1.sql")];
 const VERSION: u32 = MIGRATIONS.len() as u32;
 /// "IBWJ".
@@ -191,6 +192,12 @@ pub(crate) fn to_micros(time: SystemTime) -> i64 {
 
 pub(crate) fn from_micros(micros: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_micros(micros.try_into().unwrap_or(0))
+}
+
+/// What stands for a group among the subjects. The low half of an MGID may well equal a port's
+/// GUID, so it is inverted.
+pub(crate) fn subject_of(mgid: Gid) -> Guid {
+    Guid(!mgid.guid().0)
 }
 
 fn day_of(time: SystemTime) -> i64 {

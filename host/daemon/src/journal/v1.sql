@@ -10,7 +10,7 @@ CREATE TABLE events (
 CREATE INDEX events_by_time ON events (time);
 CREATE INDEX events_by_kind ON events (event);
 
--- The ports that each event is about. A group stands here by the low half of its MGID.
+-- The ports that each event is about. A group stands here by the low half of its MGID, inverted.
 CREATE TABLE subjects (
     seq  INTEGER NOT NULL,
     guid INTEGER NOT NULL,

@@ -7,7 +7,7 @@ use ibwatch_client::{Event, Guid, Origin, Peer};
 use rusqlite::{Connection, params};
 use serde_json::Value;
 
-use super::{Journal, day_of, to_micros};
+use super::{Journal, day_of, subject_of, to_micros};
 use crate::error::Result;
 use crate::roster::Roster;
 
@@ -47,7 +47,7 @@ fn subjects(event: &Event, roster: &Roster) -> Vec<Guid> {
     let mut guids: Vec<Guid> = texts
         .filter_map(|text| text.as_str()?.parse().ok())
         .collect();
-    guids.extend(event.kind.mgid().map(|mgid| mgid.guid()));
+    guids.extend(event.kind.mgid().map(subject_of));
     if guids.is_empty() {
         let lids = ["lid", "lid1", "lid2"].into_iter();
         let lids = lids.filter_map(|name| u32::try_from(fields[name].as_u64()?).ok());

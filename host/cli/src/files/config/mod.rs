@@ -14,7 +14,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::read_text;
-use crate::args::{FabricKind, Remote};
+use crate::args::Remote;
 use crate::failure::{Failure, Result};
 use values::{Bounded, EventName, Group, HookName, Mode, Parsed, Period, Size, Span, Trap};
 
@@ -49,7 +49,7 @@ pub(crate) struct Fabric {
     pub(crate) ca: Option<String>,
     pub(crate) port: Option<Bounded<1, 255>>,
     pub(crate) all_ports: bool,
-    pub(crate) kind: Option<FabricKind>,
+    pub(crate) kind: Option<values::Kind>,
     traps: Vec<Trap>,
     pub(crate) vendor: bool,
     pub(crate) smkey_file: Option<PathBuf>,

@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use ibwatch_client::Topic;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
-use crate::args::{duration, event_name, listen_address, period, topic};
+use crate::args::{FabricKind, duration, event_name, listen_address, period, topic};
 
 /// Declares types that are made from a string, or from a number as it would be typed.
 macro_rules! textual {
@@ -33,6 +34,7 @@ textual! {
     Period(Duration) = period;
     Trap(Topic) = topic;
     Address(SocketAddr) = listen_address;
+    Kind(FabricKind) = |text| FabricKind::from_str(text, true).or(Err("it is ib or opa"));
     Size(u64) = size;
     Group(u32) = group;
     HookName(String) = hook_name;
@@ -160,10 +162,9 @@ fn group(text: &str) -> Result<u32, &'static str> {
 }
 
 fn hook_name(text: &str) -> Result<String, &'static str> {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_. ".contains(c);
-    match (1..=64).contains(&text.len()) && text.chars().all(is_plain) {
+    match (1..=64).contains(&text.chars().count()) && !text.contains(char::is_control) {
         true => Ok(text.into()),
-        false => Err("a hook's name is up to 64 letters, digits, blanks and -_."),
+        false => Err("a hook's name is one line of up to 64 characters"),
     }
 }
 
