@@ -2,6 +2,7 @@
 
 mod burst;
 mod core;
+mod daemon;
 mod idle;
 mod latency;
 mod nodes;
@@ -63,5 +64,10 @@ pub(crate) const ALL: &[Subject] = &[
         name: "warning",
         about: "From a cable's pull to `port_suspect`, against trap 65",
         run: warning::run,
+    },
+    Subject {
+        name: "daemon",
+        about: "From a Report to the daemon's clients, and a journal of a million events",
+        run: daemon::run,
     },
 ];
