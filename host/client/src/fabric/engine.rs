@@ -17,6 +17,7 @@ use super::{Adapters, Command, Found, PANICKED, now};
 use crate::source::{Feed, Update};
 use crate::{Error, Options, Status};
 
+const SIMULATED_STEP: Duration = Duration::from_micros(500);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub(super) struct Engine<A: Adapters> {
@@ -26,6 +27,9 @@ pub(super) struct Engine<A: Adapters> {
     poller: Poller,
     inbox: mpsc::Receiver<Command>,
     tap: Tap,
+    /// The time of the last pass, and when the next was due.
+    time: Instant,
+    due: Option<Instant>,
     /// Last, so that the stream ends only when all else has been let go of.
     outlet: Outlet,
 }
@@ -55,10 +59,12 @@ impl<A: Adapters> Engine<A> {
             inquiries: Inquiries::default(),
             poller,
             inbox,
+            time: now(),
+            due: None,
             tap: Tap::new(options.tap),
             outlet: Outlet::new(feed, options.names, A::SIMULATED),
         };
-        engine.admit(now(), found)?;
+        engine.admit(engine.time, found)?;
         Ok(engine)
     }
 
@@ -72,9 +78,19 @@ impl<A: Adapters> Engine<A> {
         self.leave();
     }
 
+    /// Reads the clock. A simulation that has been kept waiting catches up step by step:
+    /// one leap would have its SM finish a sweep before we had seen the trap that began it.
+    fn tick(&mut self) -> Instant {
+        self.time = match self.due.filter(|_| A::SIMULATED) {
+            Some(due) => now().min(due.max(self.time) + SIMULATED_STEP),
+            None => now(),
+        };
+        self.time
+    }
+
     fn watch(&mut self) -> io::Result<()> {
         loop {
-            let now = now();
+            let now = self.tick();
             let goes_on = self.adapters.advance(now);
             self.serve(now);
             self.crew.review(now, &mut self.outlet);
@@ -97,11 +113,11 @@ impl<A: Adapters> Engine<A> {
         self.inquiries = Inquiries::default();
         self.inbox = mpsc::channel().1;
         for station in &mut self.crew.stations {
-            station.client.shut_down(now());
+            station.client.shut_down(self.time);
             station.is_due = true;
         }
         loop {
-            let now = now();
+            let now = self.tick();
             self.adapters.advance(now);
             self.serve(now);
             let closed = (self.crew.stations.iter()).all(|station| station.client.is_closed());
@@ -141,6 +157,7 @@ impl<A: Adapters> Engine<A> {
             .chain(self.adapters.advance_at())
             .chain(flush_at)
             .min();
+        self.due = until;
         let timeout = until.map_or(LONGEST_SLEEP, |until| LONGEST_SLEEP.min(until - now()));
         (self.poller).sleep(timeout, |index| stations[index].is_due = true)
     }
