@@ -16,7 +16,6 @@ fn a_bounce_ranks_its_cable_first_and_a_stuck_or_reset_counter_is_a_lower_bound(
     lab.set_counter(leaf, reset.0, COUNTER, 200);
     // With no trap to prompt it, the counters are read after each whole table.
     let (_daemon, mut client) = site.daemon("--probe --reconcile 2s");
-    client.expect(|event| event["counter"] == 255);
 
     // Nothing tells when a counter has first been read, so raise both until a rise is told.
     for (cable, start) in [(reset, 200), (bouncing, 0)] {

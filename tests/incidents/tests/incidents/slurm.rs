@@ -9,7 +9,7 @@ use ibwatch_lab::{Process, artifacts};
 use crate::site::{Site, expect_incident};
 
 const OURS: &str = "ibwatch: InfiniBand port down";
-const SCONTROL: &str = "#!/bin/sh\ncd \"${0%/*}\"\nif [ \"$1\" = update ]; then echo \"$@\" >>updates; else cat nodes; fi\n";
+const SCONTROL: &str = "#!/bin/sh\ncd \"${0%/*}\"\nif [ \"$1\" = update ]; then echo \"$@\" >>updates; else cat slurm-nodes; fi\n";
 
 /// Runs the hook on the events of one kind, and returns what it had `scontrol` do.
 fn run_hook(
@@ -30,8 +30,12 @@ fn run_hook(
         .events_named(kind)
         .into_iter()
         .map(|event| format!("{event}\n"));
-    fs::write(file("events"), events.collect::<String>()).unwrap();
-    fs::write(file("nodes"), nodes.iter().map(node).collect::<String>()).unwrap();
+    fs::write(file("slurm-events"), events.collect::<String>()).unwrap();
+    fs::write(
+        file("slurm-nodes"),
+        nodes.iter().map(node).collect::<String>(),
+    )
+    .unwrap();
     fs::write(file("updates"), "").unwrap();
     fs::write(file("scontrol"), SCONTROL).unwrap();
     fs::set_permissions(file("scontrol"), fs::Permissions::from_mode(0o755)).unwrap();
@@ -43,7 +47,7 @@ fn run_hook(
         .arg("--socket")
         .arg(site.socket());
     assert!(
-        hook.stdin(fs::File::open(file("events")).unwrap())
+        hook.stdin(fs::File::open(file("slurm-events")).unwrap())
             .status()
             .unwrap()
             .success()
