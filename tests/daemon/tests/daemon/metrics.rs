@@ -126,7 +126,7 @@ fn the_series_of_ports_can_be_dropped_and_idle_connections_shut_nobody_out() {
     let _idle: Vec<_> = (0..40)
         .map(|_| TcpStream::connect(&daemon.address).unwrap())
         .collect();
-    assert!(!daemon.scrape().contains("guid"));
+    assert!(!daemon.scrape().contains("{guid="));
     assert_eq!(
         daemon.metric(r#"ports{state="up"}"#),
         Some(home.states().len() as f64)

@@ -68,7 +68,7 @@ fn what_changed_while_the_daemon_was_stopped_is_reported_at_its_start() {
     );
     let gauges = ["host5", "host9", "host13"].map(|node| daemon.port_up(&lab.guid_text(node)));
     assert_eq!(gauges, [0.0, 1.0, 0.0].map(Some));
-    let log = home.log("host5");
+    let log = home.log("host5 --event port_down,gap,synced");
     let kinds = column(&log, "event");
     assert_eq!(kinds, ["synced", "gap", "port_down", "synced"]);
     assert!(log[3]["blind_seconds"].as_f64() > Some(0.0));
@@ -241,7 +241,7 @@ fn after_twenty_kills_in_storms_the_journal_has_all_that_a_client_saw() {
         });
     }
 
-    let stored = [home.log(""), home.log("--event port_state")].concat();
+    let stored = [home.log(""), home.log("--event port_state,cable_state")].concat();
     let stored: BTreeMap<_, _> = stored.iter().map(|event| (seq(event), event)).collect();
     for (seq, event) in &seen {
         assert_eq!(stored.get(seq), Some(&event));

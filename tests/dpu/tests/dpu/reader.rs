@@ -199,9 +199,14 @@ fn listed_ports_narrow_the_events_and_one_that_is_absent_is_down() {
 fn what_the_agent_lacks_is_warned_of() {
     let agent = Scripted::start(&[2]);
     let watcher = open(agent.address);
-    watcher.register(Interest::trap(256).with_early_warning()).unwrap();
+    watcher
+        .register(Interest::trap(256).with_early_warning())
+        .unwrap();
     let Some(Message::Diagnostic(warning)) = watcher.wait(Some(PATIENCE)).unwrap() else {
         panic!("no warning");
     };
-    assert_eq!(warning.message, "the DPU agent does not tell of trap 256, early warnings");
+    assert_eq!(
+        warning.message,
+        "the DPU agent does not tell of trap 256, early warnings"
+    );
 }
