@@ -1,6 +1,6 @@
 //! One incident for each cause.
 
-use ibwatch_lab::Topology;
+use ibwatch_lab::{Topology, eventually};
 
 use crate::site::{Site, expect_incident};
 
@@ -54,8 +54,14 @@ fn a_leaf_that_dies_with_no_daemon_is_one_incident_that_outlives_the_next() {
     let leaf = &site.leaves()[0];
     assert!(site.daemon("").0.terminate().success());
     site.lab.unlink(leaf);
-    let (mut daemon, mut client) = site.daemon("");
-    let opened = expect_incident(&mut client, "switch", "open");
+    site.lab.sweep();
+    let (mut daemon, _) = site.daemon("");
+    // The incident follows `synced` by a second, which may be before any client has connected.
+    eventually("the incident is stored", || {
+        !site.history("incidents --open").is_empty()
+    });
+    let opened = site.history("incidents --open").remove(0);
+    assert_eq!(opened["kind"], "switch");
     assert!(opened["guids"].as_array().unwrap().len() > 3);
     daemon.kill();
 
