@@ -21,6 +21,7 @@ pub(crate) const BUILD: &[&str] = &[
 pub(crate) const TEST: &[&str] = &[
     "debootstrap",
     "libibumad-dev",
+    "openssl",
     "python3",
     "tshark",
     "valgrind",

@@ -400,6 +400,8 @@ fn gap_cause(cause: &GapCause) -> &'static str {
         GapCause::AgentLost => "the DPU agent cannot be reached",
         GapCause::AgentRestarted => "the DPU agent restarted",
         GapCause::Handover => "another local port takes over",
+        GapCause::WatchersLost => "no watcher is both alive and synced",
+        GapCause::NatsLost => "we have lost touch with NATS",
         GapCause::DaemonStopped => "the daemon was stopped",
         GapCause::DaemonCrashed => "the daemon crashed",
         GapCause::DaemonLost => "we have lost touch with the daemon",

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ibwatch_client::{Diagnostic, Error, Message, Options, Watcher};
 
-use crate::args::{FabricArgs, Remote};
+use crate::args::{FabricArgs, Opener, Remote};
 use crate::capture::Recorder;
 use crate::failure::{Exit, Failure, Result, note};
 use crate::files::{Defaults, read_key, read_names};
@@ -20,7 +20,7 @@ pub(crate) struct Plan {
     pub(crate) options: Options,
     pub(crate) timeout: Duration,
     scenario: Option<String>,
-    remote: Option<Remote>,
+    remote: Option<Opener>,
     recorder: Option<Recorder>,
 }
 
@@ -31,6 +31,11 @@ impl Plan {
             None if args.sim.is_some() || args.from.is_some() => Defaults::default(),
             path => Defaults::load(path.as_deref())?,
         };
+        if !matches!(args.from, Some(Remote::Nats(_))) {
+            args.nats.refuse_if_given()?;
+        }
+        let remote = args.from.clone().map(|from| from.opener(&args.nats));
+        let remote = remote.transpose()?;
         let key_in_file = args.smkey_file.as_deref().map(read_key).transpose()?;
 
         let mut options = Options::default();
@@ -71,7 +76,7 @@ impl Plan {
             options,
             timeout: timeout.or(defaults.timeout).unwrap_or(DEFAULT_TIMEOUT),
             scenario: args.sim.clone(),
-            remote: args.from.clone(),
+            remote,
             recorder,
         })
     }
@@ -80,7 +85,7 @@ impl Plan {
         let is_remote = self.remote.is_some();
         let watcher = Arc::new(match (&self.scenario, self.remote) {
             (Some(name), _) => Watcher::open_scenario(name, self.options)?,
-            (None, Some(remote)) => remote.open(self.options)?,
+            (None, Some(open)) => open(self.options)?,
             (None, None) => Watcher::open_ports(self.options)?,
         });
         let simulated = self.scenario.is_some() || is_remote && watcher.status()?.simulated;

@@ -44,6 +44,8 @@ pub enum DiagnosticKind {
     Agent,
     /// The daemon cannot be reached, or cannot see the fabric. It is waited for.
     Daemon,
+    /// Something is amiss with NATS, or with the watchers that publish through it.
+    Nats,
 }
 
 impl Diagnostic {

@@ -79,6 +79,14 @@ pub enum Error {
         /// The daemon's words.
         message: Text,
     },
+    /// A source from outside this library cannot be opened.
+    #[error("{reason}")]
+    Source {
+        /// Why not, with the remedy.
+        reason: Diagnostic,
+        /// Whether the caller asked for something wrong.
+        is_usage: bool,
+    },
     /// The system refused a thread or a descriptor.
     #[error("cannot start the watcher: {0}")]
     System(#[from] io::Error),
@@ -90,6 +98,7 @@ impl Error {
         let remedy = match self {
             Self::NoUsablePort(reasons) => &most_telling(reasons)?.remedy,
             Self::TimedOut(Some(stall)) => &stall.remedy,
+            Self::Source { reason, .. } => &reason.remedy,
             Self::Incomplete {
                 stall: Some(stall), ..
             } => &stall.remedy,
@@ -122,6 +131,7 @@ impl Error {
                 | Self::EmptyList
                 | Self::TooMany { .. }
                 | Self::UnknownRegistration
+                | Self::Source { is_usage: true, .. }
                 | Self::Refused {
                     code: Refusal::BadRequest,
                     ..

@@ -22,6 +22,8 @@ pub struct Status {
     pub simulated: bool,
     /// How many packets the [tap](crate::Options::tap) had no room for.
     pub tap_dropped: u64,
+    /// How many messages from NATS were skipped as malformed.
+    pub malformed: u64,
 }
 
 /// One port of this host.

@@ -3,7 +3,7 @@
 //! ```text
 //! Watcher ──> pipeline ──> journal ──> feed ─┬─> socket clients
 //!             (roster)                       ├─> hooks
-//!                │                           └─> any other Follower
+//!                │                           └─> NATS
 //!                └─> metrics
 //! ```
 //!
@@ -20,6 +20,8 @@ mod history;
 mod hooks;
 mod journal;
 mod metrics;
+#[cfg(feature = "nats")]
+mod nats;
 mod pipeline;
 mod review;
 mod roster;
@@ -34,6 +36,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use error::Error;
 pub use feed::{Feed, Follower, Line, Step};
 pub use history::{History, Query};
+#[cfg(feature = "nats")]
+pub use nats::Publishing;
 pub use review::Episode;
 pub use service::{Daemon, Remark, forget};
 pub use settings::{Breaker, Hook, Metrics, Retention, Settings, Socket};

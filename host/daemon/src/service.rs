@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
@@ -76,6 +76,8 @@ pub(crate) struct Shared {
     pub(crate) hooks: Vec<hooks::Tally>,
     pub(crate) clients: AtomicUsize,
     pub(crate) refusals: AtomicU64,
+    /// Whether readers are being served through NATS, if they should be.
+    pub(crate) publishing: Option<AtomicBool>,
     /// Readable once the daemon is stopping.
     pub(crate) stopped: OwnedFd,
     ticked: Mutex<Instant>,
@@ -95,6 +97,8 @@ pub struct Daemon {
     pipeline: Pipeline,
     server: Server,
     endpoint: Option<metrics::Endpoint>,
+    #[cfg(feature = "nats")]
+    publishing: Option<crate::Publishing>,
     voice: Voice,
 }
 
@@ -106,9 +110,20 @@ impl Daemon {
             pipeline: Pipeline::open(&settings.state_dir, voice.clone())?,
             server: Server::bind(&settings.socket)?,
             endpoint: metrics::Endpoint::bind(settings.metrics)?,
+            #[cfg(feature = "nats")]
+            publishing: None,
             settings,
             voice,
         })
+    }
+
+    /// Makes it publish its events and state while it runs, if `to` says where.
+    #[cfg(feature = "nats")]
+    pub fn publish(self, to: Option<crate::Publishing>) -> Self {
+        Self {
+            publishing: to,
+            ..self
+        }
     }
 
     /// Puts what the last daemon knew into the options of the watcher that is to be our source,
@@ -130,8 +145,12 @@ impl Daemon {
             mut pipeline,
             server,
             endpoint,
+            #[cfg(feature = "nats")]
+            publishing,
             voice,
         } = self;
+        #[cfg(not(feature = "nats"))]
+        let publishing = None::<()>;
         let simulated = watcher.status()?.simulated;
         pipeline.bind(simulated, &settings.socket.path)?;
         if let Some(threshold) = settings.causes.filter(|_| interest.covers_fabric()) {
@@ -147,6 +166,7 @@ impl Daemon {
             pipeline: Mutex::new(pipeline),
             clients: AtomicUsize::new(0),
             refusals: AtomicU64::new(0),
+            publishing: publishing.is_some().then(AtomicBool::default),
             watcher,
             simulated,
             voice,
@@ -163,6 +183,11 @@ impl Daemon {
             if let Some(endpoint) = endpoint {
                 (shared.voice).note(format_args!("metrics are at http://{endpoint}/metrics"));
                 spawn(scope, "metrics", move || endpoint.serve(shared))?;
+            }
+            #[cfg(feature = "nats")]
+            if let Some(publishing) = publishing {
+                let after = shared.feed.head();
+                spawn(scope, "nats", move || publishing.run(shared, after))?;
             }
             for (hook, tally) in settings.hooks.iter().zip(&shared.hooks) {
                 spawn(scope, "hook", move || hooks::run(hook, tally, shared))?;

@@ -8,7 +8,7 @@ use ibwatch_scenarios::watch;
 use crate::bench::{machine, seat};
 
 /// The GID of a port that no fabric has, to which a number can be added.
-const STRANGER: u128 = 0xfe80 << 112 | 0x0bad_0000_0000;
+pub(crate) const STRANGER: u128 = 0xfe80 << 112 | 0x0bad_0000_0000;
 
 pub(crate) struct Contender<'a> {
     lab: &'a Lab,

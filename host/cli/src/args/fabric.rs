@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use ibwatch_client::{Dialect, SaAddress, SmKey};
 
-use super::Remote;
 use super::values::{KeyParser, sa_address};
+use super::{NatsArgs, Remote};
 use crate::failure::{Failure, Result};
 
 #[derive(Debug, clap::Args)]
@@ -47,9 +47,11 @@ pub(crate) struct FabricArgs {
     /// Use a simulated fabric, such as `tour` or `quiet`; an unknown name lists them all
     #[arg(long, value_name = "SCENARIO")]
     pub(crate) sim: Option<String>,
-    /// Take events from elsewhere, with no RDMA device: unix:PATH (a daemon) or dpu:HOST:PORT
+    /// Take events from elsewhere, with no RDMA device: unix:PATH, dpu:HOST:PORT or nats://HOST:PORT
     #[arg(long, value_name = "SOURCE", conflicts_with_all = LOCAL_ONLY)]
     pub(crate) from: Option<Remote>,
+    #[command(flatten)]
+    pub(crate) nats: NatsArgs,
 }
 
 /// The options that mean something only on this host's own ports.

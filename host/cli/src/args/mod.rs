@@ -2,6 +2,7 @@
 
 mod fabric;
 mod history;
+mod nats;
 mod probing;
 mod remote;
 mod selection;
@@ -14,8 +15,9 @@ use clap::{CommandFactory, Parser};
 
 pub(crate) use fabric::{FabricArgs, FabricKind};
 pub(crate) use history::{PeriodArgs, ReviewArgs, StateArgs};
+pub(crate) use nats::{NatsArgs, NatsUrl};
 pub(crate) use probing::ProbeArgs;
-pub(crate) use remote::Remote;
+pub(crate) use remote::{Opener, Remote};
 pub(crate) use selection::{TargetArgs, TrapArgs};
 pub(crate) use values::{duration, event_name, listen_address, period, topic};
 

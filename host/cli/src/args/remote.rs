@@ -5,24 +5,38 @@ use std::str::FromStr;
 
 use ibwatch_client::{DpuAddress, Error, Options, Watcher, socket};
 
+use super::{NatsArgs, NatsUrl};
+use crate::failure::Result;
+
+/// Opens a source whose options have been checked.
+pub(crate) type Opener = Box<dyn FnOnce(Options) -> Result<Watcher, Error>>;
+
 #[derive(Clone, Debug)]
 pub(crate) enum Remote {
     /// A daemon's socket.
     Unix(PathBuf),
     Dpu(DpuAddress),
+    Nats(NatsUrl),
 }
 
 impl Remote {
-    pub(crate) fn open(self, options: Options) -> Result<Watcher, Error> {
-        match self {
-            Self::Unix(path) => Watcher::open_socket(path, options),
-            Self::Dpu(address) => Watcher::open_dpu(address, options),
-        }
+    pub(crate) fn opener(self, nats: &NatsArgs) -> Result<Opener> {
+        Ok(match self {
+            Self::Unix(path) => Box::new(|options| Watcher::open_socket(path, options)),
+            Self::Dpu(address) => Box::new(|options| Watcher::open_dpu(address, options)),
+            #[cfg(feature = "nats")]
+            Self::Nats(url) => {
+                let (access, subnet) = nats.load(&url)?;
+                Box::new(|options| Ok(ibwatch_nats::open(access, subnet, options)?))
+            }
+            #[cfg(not(feature = "nats"))]
+            Self::Nats(url) => match nats.load(&url)? {},
+        })
     }
 
     /// Whether it only tells events, and takes no questions.
     pub(crate) fn only_streams(&self) -> bool {
-        matches!(self, Self::Dpu(_))
+        matches!(self, Self::Dpu(_) | Self::Nats(_))
     }
 }
 
@@ -39,8 +53,13 @@ impl FromStr for Remote {
                 .parse()
                 .map(Self::Dpu)
                 .map_err(|error| error.to_string()),
+            // What may hold a password is not left for clap to quote.
+            scheme if matches!(scheme, "nats" | "tls") || text.contains('@') => {
+                let Ok(url) = text.parse();
+                Ok(Self::Nats(url))
+            }
             _ => Err(
-                "a source is written dpu:HOST:PORT or unix:PATH; unix: alone is this host's daemon"
+                "a source is written dpu:HOST:PORT, nats://HOST:PORT or unix:PATH; unix: alone is this host's daemon"
                     .into(),
             ),
         }

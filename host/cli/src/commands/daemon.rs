@@ -1,20 +1,26 @@
 //! `ibwatch daemon`: the service.
 
 use std::fs::{self, DirBuilder};
+use std::mem::take;
 use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use ibwatch_client::{Error, Interest, Target};
+#[cfg(feature = "nats")]
+use ibwatch_daemon::Publishing;
 use ibwatch_daemon::{Daemon, Remark, Settings};
 
-use crate::args::{FabricArgs, ProbeArgs, Remote, TrapArgs, listen_address, period};
+use crate::args::{FabricArgs, NatsUrl, ProbeArgs, Remote, TrapArgs, listen_address, period};
 use crate::failure::{Exit, Failure, Result, note};
 use crate::files::Config;
 use crate::output::Output;
 use crate::session::Plan;
 use crate::shutdown::{Purpose, Shutdown};
+
+#[cfg(not(feature = "nats"))]
+type Publishing = std::convert::Infallible;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -33,6 +39,9 @@ pub(crate) struct Args {
     /// Serve Prometheus's metrics on this address, such as 127.0.0.1:9765
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     metrics_listen: Option<SocketAddr>,
+    /// Publish the subnet that --subnet names to these NATS servers, such as nats://admin1:4222
+    #[arg(long = "nats", value_name = "URL", conflicts_with = "all_ports")]
+    nats_url: Option<NatsUrl>,
     #[command(flatten)]
     traps: TrapArgs,
     #[command(flatten)]
@@ -55,6 +64,7 @@ pub(super) fn run(mut args: Args) -> Result<Exit> {
         (path, _) => Config::load(path.as_deref())?,
     };
     args.complete_from(&mut config)?;
+    let publishing = args.take_publishing()?;
     let interest = Interest::traps(args.traps.load()?);
     if args.check {
         args.fabric.pcap = None;
@@ -62,13 +72,15 @@ pub(super) fn run(mut args: Args) -> Result<Exit> {
     let mut plan = Plan::new(&args.fabric)?;
     plan.options.reconcile_every = args.reconcile;
     if args.check {
-        return show(&config);
+        return show(&config, publishing.as_ref().map(describe));
     }
 
     let daemon = Daemon::open(config.settings, |remark| match remark {
         Remark::Note(message) => note(message),
         Remark::Warning { message, remedy } => Failure::cannot_tell(message).hint(remedy).warn(),
     })?;
+    #[cfg(feature = "nats")]
+    let daemon = daemon.publish(publishing);
     daemon.restore(&mut plan.options)?;
     let session = plan.open(&shutdown)?;
     match daemon.run(session.share(), interest) {
@@ -96,6 +108,10 @@ impl Args {
         }
         fabric.fabric = fabric.fabric.or(file.kind.take().map(|kind| kind.0));
         fabric.node_name_map = fabric.node_name_map.take().or(file.node_name_map.take());
+        self.nats_url = self.nats_url.take().or(config.nats_url.take());
+        if self.nats_url.is_some() || matches!(fabric.from, Some(Remote::Nats(_))) {
+            fabric.nats = take(&mut fabric.nats).or(take(&mut config.nats));
+        }
 
         self.probing.probe |= file.probe;
         self.probing.heartbeat = self
@@ -142,6 +158,36 @@ impl Args {
         }
         Ok(())
     }
+
+    /// Where to publish, if anywhere. The NATS options are then not the source's.
+    fn take_publishing(&mut self) -> Result<Option<Publishing>> {
+        let Some(url) = &self.nats_url else {
+            return Ok(None);
+        };
+        if let Some(Remote::Nats(_)) = self.fabric.from {
+            return Err(Failure::bad_input(
+                "a daemon cannot both read from NATS and publish to it",
+            )
+            .hint("it would pass for a watcher; give --nats only to those that have a port"));
+        }
+        match take(&mut self.fabric.nats).load(url)? {
+            #[cfg(feature = "nats")]
+            (access, Some(subnet)) => Ok(Some(Publishing { access, subnet })),
+            #[cfg(feature = "nats")]
+            (_, None) => Err(Failure::bad_input("to publish, the subnet needs a name")
+                .hint("give each of its watchers the same --subnet NAME")),
+        }
+    }
+}
+
+#[cfg(feature = "nats")]
+fn describe(Publishing { access, subnet }: &Publishing) -> String {
+    format!("publishes the subnet {subnet} to {}", access.servers)
+}
+
+#[cfg(not(feature = "nats"))]
+fn describe(never: &Publishing) -> String {
+    match *never {}
 }
 
 /// A folder for a simulated daemon that is this user's alone.
@@ -158,7 +204,7 @@ fn scratch_folder() -> Result<PathBuf> {
     }
 }
 
-fn show(config: &Config) -> Result<Exit> {
+fn show(config: &Config, publishing: Option<String>) -> Result<Exit> {
     let Settings {
         state_dir,
         retention,
@@ -194,6 +240,9 @@ fn show(config: &Config) -> Result<Exit> {
         (None, _) => out.line("metrics: off")?,
         (Some(address), true) => out.line(format_args!("metrics: on {address}"))?,
         (Some(address), false) => out.line(format_args!("metrics: on {address}, without ports"))?,
+    }
+    if let Some(publishing) = publishing {
+        out.line(format_args!("nats: {publishing}"))?;
     }
     for hook in hooks {
         let (name, events, hold) = (&hook.name, hook.events.join(", "), span(hook.hold));

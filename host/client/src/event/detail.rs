@@ -199,5 +199,9 @@ words! {
         DaemonCrashed = "daemon_crashed",
         /// The connection to the daemon ended, or fell silent.
         DaemonLost = "daemon_lost",
+        /// No watcher that publishes through NATS is both alive and synced.
+        WatchersLost = "watchers_lost",
+        /// NATS cannot be reached.
+        NatsLost = "nats_lost",
     }
 }

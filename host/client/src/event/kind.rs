@@ -334,6 +334,25 @@ impl Kind {
         Self::Gap { cause }
     }
 
+    /// A [`Synced`](Self::Synced), for a source to tell.
+    pub fn synced(ports: u32, changes: u32, blind: Duration) -> Self {
+        Self::Synced {
+            ports,
+            changes,
+            blind,
+        }
+    }
+
+    /// A [`PortUnknown`](Self::PortUnknown), for a source to tell.
+    pub fn port_unknown(peer: Peer, cause: UnknownCause) -> Self {
+        Self::PortUnknown { peer, cause }
+    }
+
+    /// A [`Lost`](Self::Lost), for a source to tell.
+    pub fn lost(count: u64) -> Self {
+        Self::Lost { count }
+    }
+
     /// A [`Retired`](Self::Retired), for a daemon to tell.
     pub fn retired() -> Self {
         Self::Retired {}
@@ -396,7 +415,7 @@ impl Kind {
     }
 
     /// Puts `name` in place of the name of the port or switch that this is about.
-    pub(crate) fn rename(&mut self, name: Text) {
+    pub fn rename(&mut self, name: Text) {
         match self {
             Self::PortUp(PortChange { peer, .. })
             | Self::PortDown(PortChange { peer, .. })

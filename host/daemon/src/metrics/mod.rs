@@ -130,6 +130,18 @@ fn render(shared: &Shared, per_port: bool) -> String {
         "Connections and requests that were refused.",
     ))
     .sample(&[], shared.refusals.load(Relaxed));
+    if let Some(publishing) = &shared.publishing {
+        (page.family(
+            "nats_publishing",
+            "Whether readers are being served through NATS.",
+        ))
+        .sample(&[], u8::from(publishing.load(Relaxed)));
+    }
+    (page.family(
+        "nats_malformed_messages_total",
+        "Messages from NATS that were skipped.",
+    ))
+    .sample(&[], status.malformed);
     hooks(&mut page, shared);
     page.text
 }

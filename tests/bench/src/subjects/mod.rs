@@ -1,6 +1,7 @@
 //! What is measured: one file for each subject.
 
 mod burst;
+mod cluster;
 mod core;
 mod daemon;
 mod idle;
@@ -69,5 +70,10 @@ pub(crate) const ALL: &[Subject] = &[
         name: "daemon",
         about: "From a Report to the daemon's clients, and a journal of a million events",
         run: daemon::run,
+    },
+    Subject {
+        name: "cluster",
+        about: "Two watchers and 500 readers, through NATS",
+        run: cluster::run,
     },
 ];

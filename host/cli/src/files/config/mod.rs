@@ -14,7 +14,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::read_text;
-use crate::args::Remote;
+use crate::args::{NatsArgs, NatsUrl, Remote};
 use crate::failure::{Failure, Result};
 use values::{Bounded, EventName, Group, HookName, Mode, Parsed, Period, Size, Span, Trap};
 
@@ -27,6 +27,9 @@ pub(crate) struct Config {
     pub(crate) path: Option<PathBuf>,
     pub(crate) settings: Settings,
     pub(crate) fabric: Fabric,
+    /// Where to publish.
+    pub(crate) nats_url: Option<NatsUrl>,
+    pub(crate) nats: NatsArgs,
 }
 
 #[derive(Default, Deserialize)]
@@ -38,6 +41,7 @@ struct File {
     socket: Socket,
     metrics: Metrics,
     flaps: Flaps,
+    nats: Nats,
     hook: Vec<HookTable>,
 }
 
@@ -94,6 +98,17 @@ struct Metrics {
 struct Flaps {
     threshold: Option<Bounded<0, 10_000>>,
     window: Option<Period>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Nats {
+    url: Option<Parsed<NatsUrl>>,
+    subnet: Option<String>,
+    creds: Option<PathBuf>,
+    ca: Option<PathBuf>,
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -195,6 +210,14 @@ impl Config {
             path,
             settings,
             fabric,
+            nats_url: file.nats.url.map(|url| url.0),
+            nats: NatsArgs {
+                subnet: file.nats.subnet,
+                nats_creds: beside(file.nats.creds),
+                nats_ca: beside(file.nats.ca),
+                nats_cert: beside(file.nats.cert),
+                nats_key: beside(file.nats.key),
+            },
         })
     }
 }

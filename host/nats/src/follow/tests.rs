@@ -1,0 +1,209 @@
+//! Readers of a model cluster, whose watchers lag, die and go blind.
+
+mod model;
+
+use std::collections::HashMap;
+
+use ibwatch_client::{Event, Kind, State};
+
+use self::model::{Cluster, Health, PORTS, STEP, port_of};
+use super::*;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// The reader follows watcher 0, and watcher 1 has caught up.
+fn settled() -> Cluster {
+    let mut cluster = Cluster::new(2, 0);
+    cluster.run(5 * SECOND);
+    assert_eq!(cluster.news(), ["subscribed", "synced"]);
+    cluster
+}
+
+#[test]
+fn a_dead_watchers_successor_tells_only_the_difference_after_the_timeout() {
+    let mut cluster = settled();
+    cluster.toggle(1);
+    cluster.run(SECOND);
+    cluster.set(0, Health::Dead);
+    cluster.toggle(2);
+    cluster.run(TIMEOUT - 2 * SECOND);
+    assert_eq!(cluster.news(), ["port_down 1"]);
+    cluster.run(2 * SECOND + STEP);
+    assert_eq!(cluster.news(), ["port_down 2"]);
+}
+
+#[test]
+fn a_watcher_that_is_behind_is_not_taken_until_it_has_caught_up() {
+    let mut cluster = settled();
+    cluster.toggle(1);
+    cluster.run(SECOND);
+    cluster.set(1, Health::Lagging);
+    cluster.toggle(1);
+    cluster.run(SECOND);
+    cluster.set(0, Health::Blind);
+    cluster.run(SECOND);
+    cluster.set(1, Health::Well);
+    cluster.run(10 * SECOND);
+    assert_eq!(cluster.news(), ["port_down 1", "port_up 1"]);
+    cluster.toggle(1);
+    cluster.run(SECOND);
+    assert_eq!(cluster.news(), ["port_down 1"]);
+}
+
+#[test]
+fn a_blind_watcher_gives_way_at_once_and_does_not_take_over_again() {
+    let mut cluster = settled();
+    cluster.set(0, Health::Blind);
+    cluster.toggle(3);
+    cluster.run(SECOND);
+    assert_eq!(cluster.news(), ["port_down 3"]);
+    cluster.set(0, Health::Well);
+    cluster.run(10 * SECOND);
+    assert_eq!(cluster.news(), [""; 0]);
+    assert_eq!(cluster.follower.source.as_deref(), Some("w1"));
+}
+
+#[test]
+fn when_the_last_watcher_goes_there_is_one_gap_with_its_cause() {
+    for (health, cause) in [
+        (Health::Dead, "watchers_lost"),
+        (Health::Blind, "sa_silent"),
+    ] {
+        let mut cluster = settled();
+        cluster.set(0, health);
+        cluster.set(1, health);
+        cluster.toggle(1);
+        cluster.run(20 * SECOND);
+        assert_eq!(cluster.news(), [format!("gap {cause}")]);
+        cluster.set(1, Health::Well);
+        cluster.run(10 * SECOND);
+        assert_eq!(cluster.news(), ["subscribed", "port_down 1", "synced"]);
+    }
+}
+
+#[test]
+fn a_sole_watchers_backlog_is_told_whole() {
+    let mut cluster = settled();
+    cluster.set(1, Health::Dead);
+    cluster.set(0, Health::Lagging);
+    cluster.toggle(1);
+    cluster.toggle(1);
+    cluster.link_changed();
+    cluster.run(10 * SECOND);
+    cluster.set(0, Health::Well);
+    cluster.run(5 * SECOND);
+    let mut news = cluster.news();
+    news.retain(|news| news != "subscribed" && news != "synced");
+    assert_eq!(
+        news,
+        [
+            "gap watchers_lost",
+            "port_down 1",
+            "port_up 1",
+            "link_changed"
+        ]
+    );
+    assert_eq!(cluster.state(1), State::Up);
+}
+
+#[test]
+fn events_that_the_stream_has_lost_are_counted_and_made_good() {
+    let mut cluster = settled();
+    cluster.set(1, Health::Dead);
+    cluster.run(10 * SECOND);
+    cluster.drops_events = true;
+    cluster.toggle(1);
+    cluster.run(3 * SECOND);
+    assert_eq!(cluster.news(), ["lost", "port_down 1"]);
+}
+
+#[test]
+fn a_port_that_the_successor_never_knew_is_down_only_if_nothing_is_hidden_from_it() {
+    for (full_member, expected) in [(true, "port_down 2"), (false, "port_unknown 2")] {
+        let mut cluster = Cluster::new(2, 0);
+        cluster.set(1, Health::Dead);
+        cluster.run(2 * SECOND);
+        cluster.toggle(1);
+        cluster.run(SECOND);
+        cluster.set(0, Health::Dead);
+        cluster.toggle(2);
+        cluster.start_afresh(1, full_member);
+        cluster.run(10 * SECOND);
+        assert_eq!(
+            cluster.news(),
+            ["subscribed", "synced", "port_down 1", expected]
+        );
+    }
+}
+
+/// Every change has a number, which its event carries as a LID.
+fn check_order(events: &[Event]) {
+    let mut last = HashMap::new();
+    for event in events {
+        let (subject, number, is_down) = match &event.kind {
+            Kind::PortDown(change) => (port_of(&change.peer), change.peer.lid.unwrap(), Some(true)),
+            Kind::PortUp(change) => (port_of(&change.peer), change.peer.lid.unwrap(), Some(false)),
+            Kind::LinkChanged { lid, .. } => (0, *lid, None),
+            _ => continue,
+        };
+        let (before, was_down) = last
+            .insert(subject, (number.0, is_down))
+            .unwrap_or((0, Some(false)));
+        assert!(number.0 > before, "a replay: {event:?}");
+        assert!(
+            is_down.is_none() || is_down != was_down,
+            "no change: {event:?}"
+        );
+    }
+}
+
+#[test]
+fn whatever_befalls_the_watchers_no_change_is_told_twice_and_the_reader_ends_right() {
+    const HEALTHS: [Health; 5] = {
+        use Health::*;
+        [Well, Well, Lagging, Blind, Dead]
+    };
+    let (mut gaps, mut switches) = (0, 0);
+    for seed in 0..200 {
+        println!("seed {seed}");
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let count = rng.usize(1..=3);
+        let mut cluster = Cluster::new(count, seed);
+        cluster.run(2 * SECOND);
+        for _ in 0..1500 {
+            match rng.u8(..100) {
+                0..8 => cluster.toggle(rng.u64(1..=PORTS)),
+                8..10 => cluster.link_changed(),
+                10..14 => cluster.set(rng.usize(..count), HEALTHS[rng.usize(..HEALTHS.len())]),
+                _ => {}
+            }
+            let source = cluster.follower.source.clone();
+            cluster.run(STEP);
+            switches += usize::from(cluster.follower.source != source);
+            // While a watcher that can see is catching up, an open gap stays open.
+            assert!(cluster.follower.story.is_in_gap() || cluster.someone_can_see());
+            assert!(!(cluster.follower.story.is_in_gap() && cluster.someone_was_always_well()));
+        }
+        cluster.set(rng.usize(..count), Health::Well);
+        cluster.run(30 * SECOND);
+
+        check_order(&cluster.told);
+        gaps += cluster
+            .news()
+            .iter()
+            .filter(|news| news.starts_with("gap"))
+            .count();
+        for port in 1..=PORTS {
+            let truth = if cluster.is_down(port) {
+                State::Down
+            } else {
+                State::Up
+            };
+            assert_eq!(cluster.state(port), truth, "port {port}");
+        }
+    }
+    assert!(
+        gaps > 200 && switches > 200,
+        "{gaps} gaps, {switches} switches"
+    );
+}

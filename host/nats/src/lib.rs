@@ -1,0 +1,28 @@
+//! Serves a whole cluster from a few watchers, through NATS with JetStream.
+//!
+//! ```text
+//! daemon ── publish ─┐                        ┌─ open ──> Watcher
+//!                    ├─> one stream a subnet ─┤
+//! daemon ── publish ─┘                        └─ open ──> Watcher
+//! ```
+//!
+//! Watchers know nothing of each other: each [publishes](publish) its journal and its state. Each
+//! [reader](open) keeps a copy of every watcher's state and chooses for itself which to follow.
+//!
+//! This crate is a part of the `ibwatch` executable. The subjects and messages are stable; its
+//! Rust interface is not.
+
+mod access;
+mod connection;
+mod error;
+mod follow;
+mod message;
+mod publisher;
+mod reader;
+mod subject;
+
+pub use access::{Access, Servers};
+pub use error::Error;
+pub use publisher::{Journal, Outlook, Step, View, publish};
+pub use reader::open;
+pub use subject::Subnet;
