@@ -192,21 +192,19 @@ impl<'a> Causes<'a> {
         }
     }
 
+    /// In mid-sweep the SA can lack a dead switch's cables and still list the switch. So a
+    /// switch with no cable to another left is about to be told down, and no cable is blamed.
     fn find_cables(&mut self) {
-        for link in self
-            .survey
-            .links
-            .iter()
-            .filter(|link| link.state != State::Up)
-        {
-            let ends = link.nodes();
-            if self.survey.ports[ends[1]].is_switch {
-                if link.state == State::Down && ends.iter().all(|&at| self.states[at] == State::Up)
-                {
-                    self.found.insert(self.cable(link), ends.into());
-                }
-                self.broken.insert(self.cable(link));
+        let survey = self.survey;
+        let trunks = (survey.links.iter()).filter(|link| survey.ports[link.nodes()[1]].is_switch);
+        let live = trunks.clone().filter(|link| link.state == State::Up);
+        let joined: BTreeSet<_> = live.flat_map(Link::nodes).collect();
+        for link in trunks.filter(|link| link.state != State::Up) {
+            let is_sound = |at: &usize| self.states[*at] == State::Up && joined.contains(at);
+            if link.state == State::Down && link.nodes().iter().all(is_sound) {
+                self.found.insert(self.cable(link), link.nodes().into());
             }
+            self.broken.insert(self.cable(link));
         }
     }
 

@@ -232,3 +232,18 @@ fn a_storm_of_25000_ports_behind_one_switch_is_one_short_event() {
         ]
     );
 }
+
+#[test]
+fn uplinks_that_are_told_down_long_before_their_switch_are_no_cable_incidents() {
+    let mut rig = Rig::new(4, 2);
+    for spine in ["spine0", "spine1"] {
+        rig.tell(Kind::CableDown(rig.cable("leaf1", spine)));
+    }
+    assert_eq!(rig.told(), NOTHING);
+    rig.kill(&rig.with_ports("leaf1"));
+    let told = rig.told();
+    assert!(
+        told.len() == 1 && told[0].starts_with("1 switch open"),
+        "{told:?}"
+    );
+}
