@@ -32,11 +32,13 @@ impl Client {
     /// The subject and body of every message that the stream of `subnet` holds now.
     pub fn stored(&mut self, subnet: &str) -> Vec<(String, Value)> {
         let stream = format!("ibwatch-{subnet}");
-        let consumer = json!({"stream_name": stream, "config": {"deliver_subject": "all", "ack_policy": "none"}});
+        // An earlier client's consumer lingers, and would deliver to a subject that it shared.
+        let inbox = format!("all{}", self.0.get_ref().local_addr().unwrap().port());
+        let consumer = json!({"stream_name": stream, "config": {"deliver_subject": inbox, "ack_policy": "none"}});
         let subject = format!("$JS.API.CONSUMER.CREATE.{stream}");
         let made = self.request(&subject, consumer.to_string().as_bytes());
         let count = made["num_pending"].as_u64();
-        self.write(b"SUB all 2\r\n");
+        self.write(format!("SUB {inbox} 2\r\n").as_bytes());
         (0..count.unwrap_or_else(|| panic!("{made}")))
             .map(|_| self.next())
             .collect()

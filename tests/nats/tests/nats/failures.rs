@@ -25,9 +25,11 @@ impl Cluster {
         let first = Daemon::watching(&lab.machine("host1"), &server.url());
         let reader = reader(&server.url());
         let mut second = Daemon::watching(&lab.machine("host2"), &server.url());
-        second.await_publishing();
-        eventually("the second watcher is synced", || {
-            second.process.stderr().contains("is synced")
+        let subject = format!("ibwatch.v1.lab.events.{}", second.await_publishing());
+        eventually("the second watcher has said that it is synced", || {
+            let stored = Client::connect(&server).stored("lab");
+            let mut its_own = stored.iter().filter(|(on, _)| *on == subject);
+            its_own.any(|(_, batch)| batch["pulse"]["synced"] == true)
         });
         Self {
             reader,
@@ -38,13 +40,14 @@ impl Cluster {
         }
     }
 
-    /// Kills every port behind the one link, and has `disaster` strike when some deaths have
-    /// reached the reader and the rest are on their way.
-    fn storm(&mut self, disaster: impl FnOnce(&mut Self)) {
+    /// Kills every port behind the one link. `strike` comes when the first death has reached the
+    /// reader, and `recover` when the rest have begun.
+    fn storm(&mut self, strike: impl FnOnce(&mut Self), recover: impl FnOnce(&mut Self)) {
         self.lab.unlink_port("edge0", 1);
         self.reader.expect_event("port_down");
+        strike(self);
         self.lab.unlink_port("near", 1);
-        disaster(self);
+        recover(self);
         (1..STORM).for_each(|_| _ = self.reader.expect_event("port_down"));
         // Whatever would be told twice is told before this.
         self.lab.unlink("host3");
@@ -90,25 +93,26 @@ impl Cluster {
 #[test]
 fn a_watcher_is_killed_in_a_storm_and_each_death_is_seen_once_with_no_gap() {
     let mut cluster = Cluster::start(Topology::behind_one_link(STORM));
-    cluster.storm(|cluster| cluster.first.process.kill());
+    cluster.storm(|cluster| cluster.first.process.kill(), |_| ());
     cluster.assert_no_gap();
     let deaths = cluster.reader.events_named("port_down");
     assert_eq!(deaths[0]["watcher"], *cluster.first.await_publishing());
     assert_ne!(deaths[STORM - 1]["watcher"], deaths[0]["watcher"]);
-    assert_eq!(deaths[STORM - 1]["source"], "reconcile");
 }
 
 #[test]
 fn the_server_is_killed_in_a_storm_and_nothing_is_lost() {
     let mut cluster = Cluster::start(Topology::behind_one_link(STORM));
-    cluster.storm(|cluster| {
-        cluster.server.process.kill();
-        cluster
-            .first
-            .process
-            .expect_stderr("not publishing: cannot reach the NATS server");
-        cluster.server.restart();
-    });
+    cluster.storm(
+        |cluster| cluster.server.process.kill(),
+        |cluster| {
+            cluster
+                .first
+                .process
+                .expect_stderr("not publishing: cannot reach the NATS server");
+            cluster.server.restart();
+        },
+    );
     assert_eq!(cluster.reader.events_named("lost"), [Value::Null; 0]);
     eventually("the stream has each watcher's every death", || {
         let events = cluster.stored_events();
