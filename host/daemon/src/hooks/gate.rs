@@ -86,7 +86,11 @@ impl<'a> Gate<'a> {
             }
             Kind::Gap { .. } | Kind::Retired { .. } => _ = self.synced.remove(origin),
             Kind::Handover { from, .. } => {
-                self.synced.remove(from);
+                // A change of NATS watcher opens no gap, so no `synced` follows it.
+                self.synced.remove(origin);
+                if self.synced.remove(from) {
+                    self.synced.insert(origin.clone());
+                }
                 let theirs = self.held.values_mut().filter(|held| held.origin == *from);
                 theirs.for_each(|held| held.origin = origin.clone());
             }

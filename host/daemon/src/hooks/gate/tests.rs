@@ -136,6 +136,15 @@ fn a_death_follows_its_subnet_to_another_local_port() {
 }
 
 #[test]
+fn a_handover_without_a_gap_does_not_stop_the_hook() {
+    let hook = hook();
+    let mut story = Story::new(&hook);
+    story.port("port_down", 1);
+    story.tell(json!({"event": "handover", "port": 2, "from": {"device": "d", "port": 1}}));
+    assert_eq!(story.after(10), ["port_down 1"]);
+}
+
+#[test]
 fn nothing_fires_on_the_way_into_or_out_of_unknown() {
     let hook = hook();
     let mut story = Story::new(&hook);
