@@ -126,7 +126,11 @@ impl Roster {
                 view.sight = Some(event.clone());
             }
             Kind::Handover { from, .. } => {
-                let view = self.remove(from);
+                let mut view = self.remove(from);
+                // A new client is given these with the rows, and must take them for one port's.
+                for told in view.subscribed.iter_mut().chain(&mut view.sight) {
+                    told.origin = origin.clone();
+                }
                 self.remove(origin);
                 self.mark_unsaved(origin, &view);
                 self.views.insert(origin.clone(), view);
@@ -186,5 +190,28 @@ impl Roster {
                     .extend(lid.map(|lid| ((origin.clone(), lid), *guid)));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_view_was_last_told_moves_with_it_to_another_port() {
+        let envelope = r#""v":1,"seq":1,"time":"2026-01-01T00:00:00Z","device":"d""#;
+        let mut roster = Roster::default();
+        for fields in [
+            r#""port":1,"event":"subscribed","sm_lid":1,"traps":[65]"#,
+            r#""port":1,"event":"synced","ports":0,"changes":0,"blind_seconds":0.0"#,
+            r#""port":2,"event":"handover","from":{"device":"d","port":1}"#,
+        ] {
+            let event: Event = serde_json::from_str(&format!("{{{envelope},{fields}}}")).unwrap();
+            roster.apply(&event);
+        }
+        let views = roster.views.values();
+        let told = views.flat_map(|view| view.subscribed.iter().chain(&view.sight));
+        let ports: Vec<_> = told.map(|event| event.origin.port).collect();
+        assert_eq!(ports, [2, 2]);
     }
 }
