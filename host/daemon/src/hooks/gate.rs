@@ -84,7 +84,13 @@ impl<'a> Gate<'a> {
             Kind::Synced { .. } if line.seq > self.history => {
                 _ = self.synced.insert(origin.clone())
             }
-            Kind::Gap { .. } | Kind::Retired { .. } => _ = self.synced.remove(origin),
+            Kind::Gap { .. } => _ = self.synced.remove(origin),
+            Kind::Retired { .. } => {
+                self.synced.remove(origin);
+                // Nothing will confirm these, and every restart would go back to the first.
+                self.held.retain(|_, held| held.origin != *origin);
+                self.held_at.retain(|_, seq| self.held.contains_key(seq));
+            }
             Kind::Handover { from, .. } => {
                 // A change of NATS watcher opens no gap, so no `synced` follows it.
                 self.synced.remove(origin);

@@ -145,6 +145,16 @@ fn a_handover_without_a_gap_does_not_stop_the_hook() {
 }
 
 #[test]
+fn what_a_retired_port_saw_is_not_held_for_ever() {
+    let hook = hook();
+    let mut story = Story::new(&hook);
+    story.port("port_down", 1);
+    story.tell(json!({"event": "retired"}));
+    assert_eq!(story.after(100), NOTHING);
+    assert_eq!(story.gate.oldest(), None);
+}
+
+#[test]
 fn nothing_fires_on_the_way_into_or_out_of_unknown() {
     let hook = hook();
     let mut story = Story::new(&hook);
