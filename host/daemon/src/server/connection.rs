@@ -145,7 +145,13 @@ impl Connection<'_> {
         let sees_all = |port: &ibwatch_client::LocalPort| {
             (port.state.as_ref()).is_some_and(|state| state.partitions.sees_everything())
         };
-        let full_member = watching().next().is_some() && watching().all(sees_all);
+        // A subnet that only an earlier daemon saw may be alive, though no SA of ours knows it.
+        let is_out_of_sight = targets.iter().filter_map(Target::guid).any(|guid| {
+            let mut views = pipeline.roster.views.values();
+            views.any(|view| view.dormant && view.ports.contains_key(&guid))
+        });
+        let full_member =
+            !is_out_of_sight && watching().next().is_some() && watching().all(sees_all);
         Ok(Reply::Reachable {
             states,
             full_member,

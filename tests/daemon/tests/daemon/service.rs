@@ -140,6 +140,8 @@ fn the_roster_of_another_subnet_gives_no_deaths() {
         Some(former.len() as f64)
     );
     let guids: Vec<_> = former.iter().map(|port| port.guid.to_string()).collect();
+    let listed = home.watch(&guids[0]);
+    assert_eq!(listed.events_named("port_down").len(), 0);
     home.run(&format!("forget --state-dir state {}", guids.join(",")), 0);
     assert_eq!(daemon.metric("synced"), Some(1.0));
 }
