@@ -71,6 +71,8 @@ impl Server {
     pub(crate) fn serve(self, shared: &Arc<Shared>) {
         let rates = Arc::new(Rates::default());
         let mut clients: Vec<Client> = Vec::new();
+        // Those that have hung up, but whose thread has yet to notice, as it waits for the SA.
+        let mut departed: Vec<Client> = Vec::new();
         loop {
             let mut sources = vec![
                 PollFd::new(&shared.stopped, PollFlags::IN),
@@ -85,11 +87,15 @@ impl Server {
                 break;
             }
             let mut gone = stirred[2..].iter();
-            clients.retain(|_| gone.next() == Some(&false));
+            let (staying, leaving): (Vec<Client>, Vec<Client>) =
+                (clients.into_iter()).partition(|_| gone.next() == Some(&false));
+            clients = staying;
+            departed.extend(leaving);
+            departed.retain(|client| !client.thread.is_finished());
+            // Or a client that asks and hangs up in a loop would take every descriptor.
+            let present = clients.len() + departed.len().saturating_sub(self.max_clients);
             match self.listener.accept() {
-                Ok((stream, _)) => {
-                    clients.extend(self.admit(stream, clients.len(), shared, &rates))
-                }
+                Ok((stream, _)) => clients.extend(self.admit(stream, present, shared, &rates)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 // Out of descriptors or memory: the connection waits in the backlog.
                 Err(_) => thread::sleep(Duration::from_millis(100)),
