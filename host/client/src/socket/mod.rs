@@ -1,6 +1,6 @@
 //! The daemon's socket: the protocol, and a source that reads it.
 //!
-//! [`Watcher::open_socket`] is all that most programs need. The types here are the lines of the
+//! [`Watcher::open_socket`] is all that most programs need. The constants here are those of the
 //! protocol, which `docs/socket.md` describes.
 
 mod connection;
@@ -15,8 +15,11 @@ use std::time::Duration;
 use connection::Connection;
 pub use protocol::{
     ALIVE_EVERY, DEFAULT_PATH, MAX_REQUEST_BYTES, MAX_TARGETS, MAX_TIMEOUT, QUERIES_PER_SECOND,
-    QUERY_BURST, Refusal, Reply, Request, Trouble, VERSION,
+    QUERY_BURST, Refusal, VERSION,
 };
+// For the daemon alone: they gain a field whenever the protocol does.
+#[doc(hidden)]
+pub use protocol::{Reply, Request, Trouble};
 
 use crate::{Error, Options, Peer, Target, Watcher};
 

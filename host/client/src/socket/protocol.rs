@@ -21,7 +21,7 @@ pub const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 pub const QUERIES_PER_SECOND: u32 = 2000;
 /// How many queries a user may make at once, after a pause.
 pub const QUERY_BURST: u32 = 4096;
-/// How often a quiet stream carries [`Reply::Alive`].
+/// How often a quiet stream carries the reply `alive`.
 pub const ALIVE_EVERY: Duration = Duration::from_secs(5);
 
 /// What a client asks. On the wire it also has `"v":1`.
