@@ -152,10 +152,10 @@ impl Follower {
         self.decide(now);
     }
 
-    /// Whether any watcher has been heard, and if so whether its fabric is simulated.
+    /// Whether any watcher has been heard, and if so whether only simulated ones have.
     pub(crate) fn is_simulated(&self) -> Option<bool> {
         let heard = self.watchers.values().filter(|one| one.heard.is_some());
-        heard.map(|one| one.pulse.simulated).max()
+        heard.map(|one| one.pulse.simulated).min()
     }
 
     /// Why there may be no watcher to follow.
@@ -218,15 +218,18 @@ impl Follower {
 
     /// Follows the source, takes another, waits for one to catch up, or tells of a gap.
     fn decide(&mut self, now: Duration) {
+        // A simulation that is published under a real subnet's name must not speak for it.
+        let is_real = self.is_simulated() == Some(false);
+        let can_see = |one: &Watcher| one.can_see(now) && !(is_real && one.pulse.simulated);
         let source = (self.source.as_ref()).and_then(|name| self.watchers.get_key_value(name));
         self.in_step &= source.is_some_and(|(_, one)| one.is_synced());
         // When NATS has been away, the source is given time to return, so that no event is lost.
         let is_new_connection = (self.connection.as_ref()).is_ok_and(|at| now < *at + TIMEOUT);
         let is_awaited = self.in_step && is_new_connection;
         let has_caught_up = |(_, one): &(_, &Watcher)| {
-            !is_awaited && one.can_see(now) && one.told_before[0] == self.told
+            !is_awaited && can_see(one) && one.told_before[0] == self.told
         };
-        let chosen = source.filter(|(_, one)| one.can_see(now));
+        let chosen = source.filter(|(_, one)| can_see(one));
         let chosen = chosen.or_else(|| self.watchers.iter().find(has_caught_up));
 
         if let Some((name, watcher)) = chosen
@@ -238,7 +241,7 @@ impl Follower {
             self.story
                 .follow(now, name, mirror, &watcher.pulse, self.in_step);
             self.told += u64::from(!std::mem::replace(&mut self.in_step, true));
-        } else if !self.watchers.values().any(|one| one.can_see(now))
+        } else if !self.watchers.values().any(can_see)
             && !self.story.is_in_gap()
             && (source.is_some() || now >= TIMEOUT)
         {
