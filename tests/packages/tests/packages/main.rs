@@ -6,6 +6,7 @@
 mod arm;
 mod crates;
 mod debian;
+mod install;
 mod root;
 mod tarball;
 

@@ -5,7 +5,6 @@ mod doctor;
 mod early_warning;
 mod events;
 mod gaps;
-mod install;
 mod leaving;
 mod local_ports;
 mod omni_path;

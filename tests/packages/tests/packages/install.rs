@@ -1,4 +1,4 @@
-//! Installing from a Git repository, as the README says.
+//! Installing from a Git repository, as the manual says.
 
 use std::env;
 use std::path::Path;
@@ -6,12 +6,7 @@ use std::process::Command;
 
 use ibwatch_lab::{Process, artifacts};
 
-#[track_caller]
-fn succeed(command: &mut Command) {
-    let output = command.output().unwrap();
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{command:?} failed: {stderr}");
-}
+use crate::succeed;
 
 /// Commits the working tree to a repository of its own, so that what is tested is what is here.
 fn commit_working_tree(repository: &Path) {
