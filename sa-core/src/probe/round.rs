@@ -13,6 +13,9 @@ use crate::time::Instant;
 
 /// How many witnessed waves a port must miss.
 const WAVES: u32 = 3;
+/// Several ports that fall silent together more likely share a broken route. These longer
+/// waves leave time for the trap from the far end of an uplink, which a busy SM sends late.
+const WAVES_FOR_SEVERAL: u32 = 6;
 /// How long a wave waits for its witness, before it is sent again.
 const WITNESS_PATIENCE: Duration = Duration::from_millis(50);
 /// After this long the SM will be there first, and the round ends with no verdict.
@@ -147,7 +150,7 @@ impl Round {
             }
         }
         if matches!(self.stage, Stage::AwaitingWitness(awaited, _) if awaited == tid) {
-            // Past the last wave we only wait for slow switches, and need not hurry them.
+            // Later waves only wait for slow switches or a late trap, and need not hurry.
             let wait = self
                 .floor
                 .max(self.slowest)
@@ -172,7 +175,9 @@ impl Round {
             .peers
             .iter()
             .all(|peer| peer.has_answered || !peer.is_switch);
-        if self.witnessed >= WAVES && route_is_sound && self.stage == Stage::Waiting(until) {
+        let several = self.silent().count() > 1;
+        let waves = if several { WAVES_FOR_SEVERAL } else { WAVES };
+        if self.witnessed >= waves && route_is_sound && self.stage == Stage::Waiting(until) {
             let is_alone = self.needs_neighbour && self.witness.0 == self.switch;
             return Some(if is_alone {
                 Verdict::NothingToTell

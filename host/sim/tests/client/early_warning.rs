@@ -164,12 +164,7 @@ fn one_adapter_that_never_answers_is_suspected_only_once() {
     pull(&rig, 3);
     assert_eq!(
         warnings(&mut rig, 60.0),
-        [
-            "suspect leaf02[8]",
-            "suspect leaf02[3]",
-            "down",
-            "cleared (Expired)"
-        ]
+        ["down", "suspect leaf02[8]", "cleared (Expired)"]
     );
     pull(&rig, 4);
     assert_eq!(warnings(&mut rig, 60.0), ["suspect leaf02[4]", "down"]);
