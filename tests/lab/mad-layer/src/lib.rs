@@ -132,8 +132,10 @@ unsafe extern "C-unwind" fn umad_recv(
             return agent;
         }
         // SAFETY: the caller's buffer holds a header and `room` bytes.
-        let bytes = unsafe { slice::from_raw_parts(buffer, umad::header_size() + room as usize) };
-        let (header, mad) = bytes.split_at(umad::header_size());
+        let bytes =
+            unsafe { slice::from_raw_parts_mut(buffer, umad::header_size() + room as usize) };
+        let (header, mad) = bytes.split_at_mut(umad::header_size());
+        umad::clear_unwritten(header);
         if reaches_the_program(header, mad) {
             count(Counter::Received);
             return agent;

@@ -7,6 +7,7 @@ use ibwatch_lab_wire::{hidden, mad};
 const STATUS: usize = 4;
 const QPN: usize = 20;
 const LID: usize = 28;
+const GRH_PRESENT: usize = 32;
 
 /// The other end of an exchange.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,6 +26,12 @@ pub(crate) fn peer(header: &[u8]) -> Peer {
 /// Whether this is the program's own MAD, which ibsim could not deliver.
 pub(crate) fn bounced(header: &[u8]) -> bool {
     mad::be32(header, STATUS) != 0
+}
+
+/// umad2sim leaves whatever the heap held in the end of a received header, where the P_Key index
+/// is. OpenSM counts that index in a subscriber's identity, and would refuse its unsubscribes.
+pub(crate) fn clear_unwritten(header: &mut [u8]) {
+    header[GRH_PRESENT + 1..].fill(0);
 }
 
 pub(crate) fn header_size() -> usize {
