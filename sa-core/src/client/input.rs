@@ -216,6 +216,13 @@ impl<M: Memory> Client<M> {
     }
 
     fn handle_port_report(&mut self, gid: Gid, state: State, notice: &Notice) {
+        let ours = self.port.state();
+        if state == State::Down && gid.guid() == ours.gid.guid() {
+            // It has just arrived on the port that it calls dead, so it is a late retransmission.
+            self.roster.doubt_lid(ours.lid);
+            self.stats.repeats += 1;
+            return self.turn_soon();
+        }
         let opposite = Topic::Trap(if state == State::Up { 65 } else { 64 });
         let hears_opposite = || self.subscriptions.may_hear(opposite);
         if !self.roster.handle_report(

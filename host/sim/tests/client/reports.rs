@@ -272,3 +272,17 @@ fn extended_lids_and_ports_that_need_a_grh_work_from_start_to_exit() {
         );
     });
 }
+
+#[test]
+fn a_late_report_of_our_own_death_is_not_believed() {
+    in_both(|dialect| {
+        let mut rig = Rig::synced(dialect);
+        let [victim, ours] = ["gpu003", "gpu001"].map(|name| rig.guid(name).0.to_be_bytes());
+        let (from, mut report) = intercepted_death(&mut rig, "gpu003");
+        let at = report.windows(8).position(|guid| guid == victim).unwrap();
+        report[at..at + 8].copy_from_slice(&ours);
+        rig.tap.forge(from, &report);
+        assert_eq!(rig.after(1.0), NOTHING);
+        assert_eq!(rig.client.stats().repeats, 1);
+    });
+}

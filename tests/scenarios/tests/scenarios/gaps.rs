@@ -122,6 +122,8 @@ fn pull_our_own_cable(opensm_conf: &str) {
     assert_eq!(watch.expect_event("gap")["cause"], "local_port_down");
     lab.unlink("host5");
     lab.sweep();
+    // Else a retransmission could bring the news, and leave nothing to reconcile.
+    std::thread::sleep(std::time::Duration::from_millis(1500));
     assert_eq!(changes(&watch), NONE);
 
     lab.relink("host1");
