@@ -260,6 +260,8 @@ static void options_of_a_later_version_work_unless_they_are_used(void)
     FAILS(ibwatch_open(&later.known, &watcher), EINVAL, "both");
     later.known.scenario = NULL;
     FAILS(ibwatch_open(&later.known, &watcher), ENOENT, "cannot reach the daemon");
+    later.known.socket = NULL;
+    later.known.scenario = "quiet";
     later.newer = 1;
     FAILS(ibwatch_open(&later.known, &watcher), ENOTSUP, "lacks");
     CHECK(watcher == NULL);

@@ -202,8 +202,11 @@ fn what_the_agent_lacks_is_warned_of() {
     watcher
         .register(Interest::trap(256).with_early_warning())
         .unwrap();
-    let Some(Message::Diagnostic(warning)) = watcher.wait(Some(PATIENCE)).unwrap() else {
-        panic!("no warning");
+    let warning = loop {
+        let message = watcher.wait(Some(PATIENCE)).unwrap().expect("no warning");
+        if let Message::Diagnostic(warning) = message {
+            break warning;
+        }
     };
     assert_eq!(
         warning.message,
