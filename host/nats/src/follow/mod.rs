@@ -25,7 +25,7 @@ pub(crate) use self::mirror::{Loader, Mirror};
 pub(crate) use self::story::Story;
 use crate::message::{Batch, Pulse};
 
-/// A watcher that has sent no pulse for this long is dead.
+/// A watcher that has sent nothing for this long is dead.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
 const PROOF: usize = 3;
 /// How many watchers of a subnet are kept track of.
@@ -35,7 +35,7 @@ const MAX_WATCHERS: usize = 16;
 struct Watcher {
     mirror: Option<Mirror>,
     pulse: Pulse,
-    /// When its last pulse came, not counting those that were stored before we connected.
+    /// When it last showed life, not counting what was stored before we connected.
     heard: Option<Duration>,
     /// How many events had been told when each of its last pulses came, oldest first.
     told_before: [u64; PROOF],
@@ -108,6 +108,12 @@ impl Follower {
     ) -> Option<u64> {
         self.admit(now, name)?;
         self.check_chain(name, &batch);
+        // In a storm the pulses queue behind the events, which show life as well. Only a
+        // pulse revives a watcher, since its events may be an old backlog.
+        let watcher = self.watchers.get_mut(name)?;
+        if is_live && watcher.is_alive(now) {
+            watcher.heard = Some(now);
+        }
         for event in batch.events {
             let is_source = self.source.as_deref() == Some(name);
             let Some(mirror) = self.mirror(name) else {
