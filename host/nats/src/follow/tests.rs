@@ -84,9 +84,10 @@ fn when_the_last_watcher_goes_there_is_one_gap_with_its_cause() {
 #[test]
 fn a_storm_that_holds_up_the_pulses_is_no_gap() {
     let mut cluster = settled();
-    let changes = 2 * TIMEOUT.div_duration_f64(STEP) as usize;
+    // About four leave in each step, so these take twice the timeout.
+    let changes = 8 * TIMEOUT.div_duration_f64(STEP) as usize;
     (0..changes).for_each(|_| cluster.link_changed());
-    cluster.run(3 * TIMEOUT);
+    cluster.run(5 * TIMEOUT);
     assert_eq!(cluster.news(), vec!["link_changed"; changes]);
 }
 

@@ -44,7 +44,7 @@ struct Daemon {
     published: u64,
     in_flight: Option<Batch>,
     pulse_at: Duration,
-    /// When its last pulse was stored, and whether it is synced as far as the stream shows.
+    /// When it last showed life, and whether it is synced as far as the stream shows.
     shown: (Duration, bool),
 }
 
@@ -286,6 +286,9 @@ impl Cluster {
                 Some(Kind::Gap { .. }) => daemon.shown.1 = false,
                 Some(Kind::Synced { .. }) => daemon.shown.1 = true,
                 _ => {}
+            }
+            if now < daemon.shown.0 + TIMEOUT {
+                daemon.shown.0 = now;
             }
             let seq = batch.seq;
             if (self.follower.handle_batch(now, &daemon.name, batch, true)).is_some() {
