@@ -44,12 +44,10 @@ impl Counters {
         cables: &mut Cables<impl Table<CableSlot>>,
     ) {
         cables.update(switch, |slot| slot.flags.insert(Flags::TO_READ));
-        // One switch goes ahead of the rest of a pass over all.
-        self.cursor = Some(
-            switch
-                .and_then(|switch| cables.of(switch).map(|(at, _)| at).min())
-                .unwrap_or(0),
-        );
+        // One switch goes ahead of the rest. A pass over all goes on where it is, or frequent
+        // requests would keep it from ever reaching the end.
+        let first = switch.and_then(|switch| cables.of(switch).map(|(at, _)| at).min());
+        self.cursor = first.or(self.cursor).or(Some(0));
     }
 
     pub(super) fn advance(

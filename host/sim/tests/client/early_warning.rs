@@ -291,6 +291,20 @@ fn a_bounce_between_sweeps_is_counted_once_from_the_switches_counters() {
     assert_eq!(bounces(&mut rig), [(4, 2, true)]);
 }
 
+#[test]
+fn frequent_tables_do_not_keep_the_last_counters_from_being_read() {
+    let mut rig = Rig::new(Dialect::InfiniBand, |config| config.hosts = 700);
+    let (mut config, mut probing) = (sa_core::Config::default(), Probing::default());
+    (config.reconcile_every, probing.early_warning) = (seconds(1.0), true);
+    rig.add(0, config, Default::default(), &CABLES);
+    rig.call(|client, now| client.set_probing(now, probing));
+    rig.wait(4.0);
+    rig.apply(Action::SetLinkDowned(rig.guid("spine02"), 1, 7));
+    rig.wait(4.0);
+    let is_told = |event: &Event| matches!(event.kind, EventKind::CableBounced { count: 7, .. });
+    assert!(rig.take().iter().any(is_told));
+}
+
 /// The fault simulation of suspects.
 #[test]
 fn under_faults_every_suspect_is_confirmed_or_cleared_in_time() {

@@ -39,8 +39,11 @@ fn a_pulled_cable_is_suspected_with_its_switch_port_and_then_confirmed() {
 fn twenty_pulled_uplinks_on_our_own_paths_too_give_no_suspect() {
     let lab = large_lab();
     let leaves = Leaves::of(&lab);
-    let (_, far_adapter) = leaves.one_adapter_each().next().unwrap();
-    // One seat beside the SM on leaf 0, and one on leaf 1.
+    let (_, far_adapter) = leaves
+        .one_adapter_each()
+        .find(|(_, cable)| cable.peer_port == 1)
+        .unwrap();
+    // One seat beside the SM on leaf 0, and one on another leaf.
     let beside_sm = &lab.topology().adapters().nth(1).unwrap().name;
     let machines = [lab.machine(beside_sm), lab.machine(&far_adapter.peer)];
     let first_four = |nth| leaves.uplinks(nth).take(4);
