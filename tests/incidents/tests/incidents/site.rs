@@ -1,5 +1,6 @@
 //! A fabric with a daemon on it, and the parts of it that a test may break.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -104,13 +105,12 @@ impl Site {
             .cables
             .iter()
             .map(|cable| fabric.node(&cable.peer));
-        let host = host_of(
-            &peers
-                .filter(|node| !node.is_switch)
-                .nth(nth)
-                .unwrap()
-                .description,
-        );
+        // A host may have several ports on one leaf.
+        let hosts: BTreeSet<_> = peers
+            .filter(|node| !node.is_switch)
+            .map(|node| host_of(&node.description))
+            .collect();
+        let host = hosts.into_iter().nth(nth).unwrap();
         let adapters = fabric
             .adapters()
             .filter(|node| host_of(&node.description) == host);

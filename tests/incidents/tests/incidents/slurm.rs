@@ -59,8 +59,7 @@ fn run_hook(
 fn it_drains_in_one_batch_and_resumes_only_what_it_drained() {
     let site = Site::start();
     let leaf = &site.leaves()[0];
-    // A host may have two ports on one leaf, but those are neighbours.
-    let mut hosts = [0, 2, 4].map(|nth| site.host(leaf, nth));
+    let mut hosts = [0, 1, 2].map(|nth| site.host(leaf, nth));
     hosts.sort();
     let [a, b, by_hand] = hosts.each_ref().map(|(name, _)| name.as_str());
     let (_daemon, mut client) = site.daemon("");
