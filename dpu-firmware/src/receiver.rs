@@ -71,18 +71,32 @@ pub enum StreamError {
 
 impl Default for Receiver {
     fn default() -> Self {
+        Self::at(0, 0)
+    }
+}
+
+impl Receiver {
+    /// A receiver that goes on from the [`position`](Self::position) of an earlier one.
+    pub fn at(boot: u64, next: u64) -> Self {
         Self {
             decoder: Decoder::default(),
             place: Place {
-                position: Position::ZERO,
+                position: Position {
+                    boot: boot.into(),
+                    next: next.into(),
+                },
                 asked: Position::ZERO,
                 sequence: None,
             },
         }
     }
-}
 
-impl Receiver {
+    /// The agent's boot id, and the number of the next event. Both are zero before its first answer.
+    pub fn position(&self) -> (u64, u64) {
+        let Position { boot, next } = self.place.position;
+        (boot.get(), next.get())
+    }
+
     /// The frame that asks the agent to resume. Whatever comes before its answer is skipped.
     pub fn request(&mut self) -> Encoded {
         self.decoder = Decoder::default();

@@ -67,7 +67,7 @@ pub use sa_core::traps::{Topic, Traps};
 pub use sa_core::wire::{Dialect, Notice};
 
 pub use diagnostic::{Diagnostic, DiagnosticKind};
-pub use dpu::{DpuAddress, DpuAddressError};
+pub use dpu::{Bookmark, DpuAddress, DpuAddressError};
 pub use error::Error;
 pub use event::{Event, Kind, Origin};
 pub use interest::Interest;

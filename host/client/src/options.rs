@@ -9,7 +9,7 @@ use sa_core::port::{Address, SaAddress};
 use sa_core::wire::Dialect;
 use serde::{Deserialize, Serialize};
 
-use crate::{Node, Origin, Status, json};
+use crate::{Bookmark, Node, Origin, Status, json};
 
 /// How to open a [`Watcher`](crate::Watcher). The default uses one port on each subnet.
 ///
@@ -49,6 +49,8 @@ pub struct Options {
     pub stranded: Vec<Subscriber>,
     /// From a daemon, first take the events after this [`journal_seq`](crate::Event::journal_seq).
     pub after: Option<u64>,
+    /// From a DPU agent, take only the events after this [`bookmark`](crate::Event::bookmark).
+    pub bookmark: Option<Bookmark>,
 }
 
 /// A queue pair that holds subscriptions. Save it as JSON, for [`Options::stranded`].

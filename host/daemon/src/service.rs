@@ -135,6 +135,7 @@ impl Daemon {
         }
         options.remembered_cables = self.pipeline.topology.cables().collect();
         options.stranded = (self.pipeline.journal.note(note::SUBSCRIBERS)?).unwrap_or_default();
+        options.bookmark = self.pipeline.journal.note(note::BOOKMARK)?;
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! The source that reads a DPU agent's stream over TCP, and connects again when it breaks.
 
 mod address;
+mod bookmark;
 mod follower;
 mod ports;
 
@@ -14,6 +15,7 @@ use dpu_firmware::{News, Receiver};
 use sa_core::id::Pkey;
 
 pub use address::{DpuAddress, DpuAddressError};
+pub use bookmark::Bookmark;
 use follower::Follower;
 
 use crate::fabric::Outlet;
@@ -28,9 +30,11 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl Watcher {
-    /// Takes events from `ibwatch-dpu`, and needs no RDMA device. Of `options`, only `names` counts.
+    /// Takes events from `ibwatch-dpu`, and needs no RDMA device. Of `options`, only `names` and
+    /// `bookmark` count.
     ///
-    /// The first registration is given the events that the agent still holds, and then `synced`.
+    /// The first registration is given the events that the agent still holds, or only those after
+    /// the bookmark, and then `synced`.
     /// Until then every port is unknown, so states are never judged by the past. A broken
     /// connection is resumed with no loss and no repeat. While the agent cannot be reached, as
     /// it need not be yet, there is a gap and a [`Diagnostic`].
@@ -41,6 +45,7 @@ impl Watcher {
             let reader = Reader {
                 follower: Follower::new(Outlet::new(feed, options.names, false)),
                 receiver: Receiver::default(),
+                bookmark: options.bookmark,
                 line: Line::Unwanted,
                 has_audience: false,
             };
@@ -74,6 +79,8 @@ struct Shared {
 struct Reader {
     follower: Follower,
     receiver: Receiver,
+    /// Where the first registration that wants events is to begin.
+    bookmark: Option<Bookmark>,
     line: Line,
     /// Whether any registration has ever wanted events, as against only the roster.
     has_audience: bool,
@@ -228,9 +235,13 @@ fn read<'a>(
 impl Reader {
     /// Sets `is_alive` if there is more among the bytes than a greeting.
     fn take(&mut self, bytes: &[u8], is_alive: &mut bool) -> io::Result<()> {
-        for news in bytes.iter().filter_map(|&byte| self.receiver.push(byte)) {
+        for &byte in bytes {
+            let Some(news) = self.receiver.push(byte) else {
+                continue;
+            };
             let news = news.map_err(io::Error::other)?;
             *is_alive |= !matches!(news, News::Hello { .. });
+            self.follower.outlet.bookmark = Some(Bookmark::of(&self.receiver));
             self.follower.handle(news);
         }
         Ok(())
@@ -240,7 +251,8 @@ impl Reader {
         if !self.has_audience && !demand.traps.is_empty() {
             // The agent's past events may have gone by while only the roster was wanted.
             self.has_audience = true;
-            self.receiver = Receiver::default();
+            self.receiver = self.bookmark.map(Bookmark::open).unwrap_or_default();
+            self.follower.outlet.bookmark = None;
             self.follower.forget();
             self.hang_up();
         }

@@ -21,7 +21,7 @@ pub use detail::{
 pub use incident::{Incident, IncidentKind, IncidentState};
 pub use kind::Kind;
 
-use crate::{Text, json};
+use crate::{Bookmark, Text, json};
 
 /// One piece of news. Its JSON is a line of `ibwatch watch --json`.
 ///
@@ -67,6 +67,9 @@ pub struct Event {
     /// The context of each registration that has one and matches, oldest first. Not in JSON.
     #[serde(skip)]
     pub contexts: Vec<u64>,
+    /// From a DPU agent, the place to [resume](crate::Options::bookmark) from. Not in JSON.
+    #[serde(skip)]
+    pub bookmark: Option<Bookmark>,
 }
 
 impl Event {
@@ -86,6 +89,7 @@ impl Event {
             extra: Map::new(),
             notice: None,
             contexts: Vec::new(),
+            bookmark: None,
         }
     }
 }

@@ -8,7 +8,7 @@ use sa_core::id::Guid;
 use sa_core::time::Instant;
 
 use crate::source::{Feed, Update};
-use crate::{Event, Kind, Origin, Peer, Text};
+use crate::{Bookmark, Event, Kind, Origin, Peer, Text};
 
 /// How many events are set aside, at no cost but a copy, before they are converted and sent.
 const BATCH: usize = 64;
@@ -21,6 +21,8 @@ pub(crate) struct Outlet {
     names: HashMap<Guid, Text>,
     /// By port GUID, for a port that died before the SA could tell us its name.
     pub(super) old_names: HashMap<Guid, Text>,
+    /// How far a DPU agent's stream has been read.
+    pub(crate) bookmark: Option<Bookmark>,
     simulated: bool,
     batch: Vec<core::Event>,
     /// Whether the feed holds updates that callers have not been woken for.
@@ -35,6 +37,7 @@ impl Outlet {
             feed,
             names: names.into_iter().map(escape).collect(),
             old_names: HashMap::new(),
+            bookmark: None,
             simulated,
             batch: Vec::with_capacity(BATCH),
             unflushed: false,
@@ -100,6 +103,7 @@ impl Outlet {
             time,
             simulated: self.simulated,
             notice: event.notice.map(Box::new),
+            bookmark: self.bookmark,
             ..Event::new(origin.clone(), kind)
         }));
         // A new port's `port_up` has no field for its node's type, so a row brings that. It comes

@@ -35,6 +35,8 @@ pub(crate) mod note {
     pub(crate) const ALIVE: &str = "alive";
     /// The queue pairs that hold its subscriptions.
     pub(crate) const SUBSCRIBERS: &str = "subscribers";
+    /// How far a DPU agent's stream has been stored.
+    pub(crate) const BOOKMARK: &str = "bookmark";
     /// The topology, as text.
     pub(crate) const CABLES: &str = "cables";
     /// The last incident's id, and the incidents that are open.

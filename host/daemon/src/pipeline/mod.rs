@@ -159,6 +159,9 @@ impl Pipeline {
         // What another daemon said of its journal is not true of ours.
         (event.journal_seq, event.simulated) = (None, self.simulated);
         event.extra.remove("stored");
+        if let Some(bookmark) = event.bookmark {
+            self.note(note::BOOKMARK, json!(bookmark));
+        }
         if let Some(peer) = event.kind.peer() {
             self.unconfirmed.remove(&peer.guid);
         }

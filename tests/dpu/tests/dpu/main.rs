@@ -1,5 +1,6 @@
 //! The DPU agent on real OpenSM, and the host's reader on agents that tests script.
 
+mod daemon;
 mod opensm;
 mod reader;
 mod relay;
