@@ -3,18 +3,18 @@ groups:
   - name: ibwatch
     rules:
       - alert: IbwatchPortDown
-        # One alert however many daemons see the port, and none on the word of a blind one.
+        # One alert however many daemons see the port, and none on the word of one that cannot.
         expr: >
           (
             max by (guid, name) (
               (ibwatch_port_up * on (instance, guid) group_left (name) ibwatch_port_info)
-              and on (instance) ibwatch_synced == 1
+              unless on (instance, guid) ibwatch_port_unknown
             ) == 0
           ) * on (guid) group_left (host, rail, switch_guid) topk by (guid) (1, ibwatch_rail_info)
           or on (guid) (
             max by (guid, name) (
               (ibwatch_port_up * on (instance, guid) group_left (name) ibwatch_port_info)
-              and on (instance) ibwatch_synced == 1
+              unless on (instance, guid) ibwatch_port_unknown
             ) == 0
           )
         for: 1m
@@ -28,7 +28,11 @@ groups:
 
       # These two come sooner than IbwatchPortDown, so that inhibit.yml can silence it in time.
       - alert: IbwatchSwitchDown
-        expr: max by (switch_guid, switch) (ibwatch_switch_up and on (instance) ibwatch_synced == 1) == 0
+        expr: >
+          max by (switch_guid, switch) (
+            ibwatch_switch_up
+            unless on (instance, switch_guid) label_replace(ibwatch_port_unknown, "switch_guid", "$1", "guid", "(.*)")
+          ) == 0
         for: 15s
         keep_firing_for: 3m
         labels:

@@ -7,7 +7,7 @@ use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use ibwatch_client::sa_core::Stats;
-use ibwatch_client::{Origin, State, Status};
+use ibwatch_client::{NodeType, Origin, State, Status};
 
 pub(crate) use http::Endpoint;
 
@@ -80,8 +80,9 @@ fn render(shared: &Shared, per_port: bool) -> String {
         "The daemon's version, and whether its fabric is simulated.",
     ))
     .sample(&[("version", &version), ("simulated", &simulated)], 1);
-    watch(&mut page, &views, shared.is_alive());
-    ports(&mut page, &views, per_port);
+    let is_alive = shared.is_alive();
+    watch(&mut page, &views, is_alive);
+    ports(&mut page, &views, is_alive, per_port);
     let (topology, open) = {
         let pipeline = lock(&shared.pipeline);
         let open = pipeline
@@ -179,7 +180,7 @@ fn watch(page: &mut Page, views: &Views, is_alive: bool) {
     }
 }
 
-fn ports(page: &mut Page, views: &Views, per_port: bool) {
+fn ports(page: &mut Page, views: &Views, is_alive: bool, per_port: bool) {
     let ports = merged(views);
     page.family(
         "ports",
@@ -188,6 +189,16 @@ fn ports(page: &mut Page, views: &Views, per_port: bool) {
     for wanted in [State::Up, State::Down, State::Unknown] {
         let count = ports.values().filter(|(_, state)| *state == wanted).count();
         page.sample(&[("state", &wanted)], count);
+    }
+    page.family(
+        "port_unknown",
+        "A port or switch that cannot be judged now, and whose other series are of the past.",
+    );
+    for (guid, (port, state)) in &ports {
+        let has_series = per_port || port.node.node_type == Some(NodeType::Switch);
+        if has_series && (*state == State::Unknown || !is_alive) {
+            page.sample(&[("guid", guid)], 1);
+        }
     }
     if !per_port {
         return;

@@ -133,3 +133,17 @@ fn the_series_of_ports_can_be_dropped_and_idle_connections_shut_nobody_out() {
     );
     assert_eq!(get(&daemon.address, "/"), None);
 }
+
+#[test]
+fn in_a_gap_a_port_keeps_its_value_and_is_marked_as_unknown() {
+    let home = Home::default();
+    let (mut upstream, daemon) = Upstream::start(&home, 3);
+    let dead = Upstream::guid(2);
+    let mark = || daemon.metric(&format!("port_unknown{{guid=\"{dead}\"}}"));
+    upstream.change("port_down", [2]);
+    eventually("it dies", || daemon.port_up(&dead) == Some(0.0));
+    assert_eq!(mark(), None);
+    upstream.tell([r#""event":"gap","cause":"sa_silent""#]);
+    eventually("it is marked", || mark() == Some(1.0));
+    assert_eq!(daemon.port_up(&dead), Some(0.0));
+}
