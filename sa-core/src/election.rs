@@ -24,6 +24,7 @@ const DISAGREEMENT: Duration = Duration::from_secs(45);
 /// How many ports are to watch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub enum Policy {
     /// One on each subnet, a full member of the default partition if there is one.
     #[default]

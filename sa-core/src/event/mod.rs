@@ -37,6 +37,9 @@ impl From<EventKind> for Event {
 }
 
 /// The kinds of [`Event`].
+///
+/// Drivers rebuild these from their own wire formats, so the fields of a kind never change.
+/// What is new comes as another kind, or as a field of [`Event`] or [`Port`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]

@@ -202,6 +202,7 @@ pub enum Kind {
         cause: ClearedCause,
     },
     /// A row of the topology. It is not a change, and only updates a [`Roster`](crate::Roster).
+    #[non_exhaustive]
     CableState {
         /// The cable.
         #[serde(flatten)]
@@ -361,6 +362,11 @@ impl Kind {
     /// A [`NotStored`](Self::NotStored), for a daemon to tell.
     pub fn not_stored(count: u64, since: SystemTime) -> Self {
         Self::NotStored { count, since }
+    }
+
+    /// A [`CableState`](Self::CableState), for a source to tell.
+    pub fn cable_state(cable: Cable, state: State) -> Self {
+        Self::CableState { cable, state }
     }
 
     /// A [`Flapping`](Self::Flapping).

@@ -68,7 +68,7 @@ impl Rig {
     fn connect(&mut self, switch: (Guid, u8), peer: (Guid, u8)) {
         let (cable, state) = (Cable::new(switch, peer), State::Up);
         self.cables.push(cable.clone());
-        self.tell(Kind::CableState { cable, state });
+        self.tell(Kind::cable_state(cable, state));
     }
 
     fn guid(&self, name: &str) -> Guid {
