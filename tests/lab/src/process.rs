@@ -29,6 +29,20 @@ fn die_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
 }
 
+/// The tests may be running under `nohup` or in the background, and a child would inherit that.
+#[allow(unsafe_code)]
+fn heed_signals(command: &mut Command) {
+    let reset = || {
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+            // SAFETY: the default action is no handler, so no code of ours is run by it.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` is async-signal-safe, and the closure touches no memory of the parent.
+    unsafe { command.pre_exec(reset) };
+}
+
 /// A child that is killed when this is dropped, or when the test process dies.
 #[derive(Debug)]
 pub(crate) struct Guarded(Child);
@@ -48,6 +62,7 @@ impl Guarded {
             sender
         });
         die_with_parent(command);
+        heed_signals(command);
         let (reply, result) = mpsc::channel();
         SPAWNER
             .send((mem::replace(command, Command::new("")), reply))

@@ -55,15 +55,9 @@ fn every_signal_unsubscribes_and_exits_0() {
         for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT] {
             let scratch = Scratch::new();
             let capture = scratch.path("pcap");
-            // The tests themselves may be running under nohup.
-            let watch = ibwatch(&format!(
+            let mut watch = Process::spawn(&mut ibwatch(&format!(
                 "--json --sim quiet --fabric {fabric} --pcap {capture}"
-            ));
-            let mut watch = Process::spawn(
-                Command::new("env")
-                    .args(["--default-signal", IBWATCH])
-                    .args(watch.get_args()),
-            );
+            )));
             watch.expect_event("subscribed");
             watch.signal(signal);
             assert_eq!(watch.wait().code(), Some(0));
