@@ -140,6 +140,14 @@ fn parse(text: &str) -> Result<Target, Cause> {
     if let Some(lid) = strip_prefix(text, "lid:") {
         return Ok(Target::Lid(lid.trim_start().parse()?));
     }
+    // Neither padded nor unpadded: it has lost a digit, and would be called down.
+    if strip_prefix(text, "0x0").is_some_and(|rest| rest.len() == 14) {
+        return Err(ParseError::Guid.into());
+    }
+    // As at the end of an IPoIB address. It would pass for a GID.
+    if text.split(':').map(str::len).eq([2; 8]) {
+        return Ok(Target::Guid(text.replace(':', "").parse()?));
+    }
     if let Ok(guid) = text.parse() {
         return Ok(Target::Guid(guid));
     }
@@ -216,6 +224,7 @@ mod tests {
             ("0XC42A1030079989C", Target::Guid(GUID)),
             (" 0c42a1030079989c\r", Target::Guid(GUID)),
             ("0c42:a103:0079:989c", Target::Guid(GUID)),
+            ("0c:42:a1:03:00:79:98:9c", Target::Guid(GUID)),
             ("FE80::C42:A103:79:989C", Target::Gid(GID)),
             ("0xfe800000000000000c42a1030079989c", Target::Gid(GID)),
             ("0xff12:4001:ffff::c:2238", Target::Group(mgid)),
@@ -234,6 +243,7 @@ mod tests {
             ("0xZZ", "a GUID is"),
             ("0x0", "a GUID is"),
             ("c42a1030079989c", "a GUID is"),
+            ("0x0c42a1030079989", "a GUID is"),
             ("0c42a1030079989g", "a GUID is"),
             ("0c42:a103:0079", "a GUID is"),
             ("0c42:a1o3:0079:989c", "a GUID is"),

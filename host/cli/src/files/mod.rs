@@ -1,6 +1,7 @@
 //! The files that users write.
 
 mod config;
+mod host_list;
 mod ibdiag;
 mod key;
 mod lines;

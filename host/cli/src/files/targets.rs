@@ -4,8 +4,11 @@ use std::path::Path;
 
 use ibwatch_client::Target;
 
-use super::{for_each_line, unquoted, without_comment};
+use super::{for_each_line, host_list, unquoted, without_comment};
 use crate::failure::{Failure, Result};
+
+/// A few ranges could otherwise fill the memory. It is four times the largest subnet.
+const MAX_TARGETS: usize = 200_000;
 
 /// Targets between commas, of which there must be one: an empty list would mean every port.
 pub(crate) fn parse_targets(list: &str) -> Result<Vec<Target>> {
@@ -22,7 +25,7 @@ pub(crate) fn read_targets(path: &Path) -> Result<Vec<Target>> {
     let mut targets = Vec::new();
     for_each_line(path, |line| {
         targets.extend(split(without_comment(line))?);
-        Ok(())
+        check_count(&targets)
     })?;
     if targets.is_empty() {
         return Err(Failure::bad_input(format!(
@@ -35,10 +38,11 @@ pub(crate) fn read_targets(path: &Path) -> Result<Vec<Target>> {
 
 fn split(list: &str) -> Result<Vec<Target>> {
     let mut targets = Vec::new();
-    let mut quoted = false;
-    let separates = |c| {
+    let (mut quoted, mut in_range) = (false, false);
+    let separates = |c: char| {
         quoted ^= c == '"';
-        !quoted && matches!(c, ',' | '\t')
+        in_range = c == '[' || (in_range && (c.is_ascii_digit() || matches!(c, ',' | '-')));
+        !quoted && !in_range && matches!(c, ',' | '\t' | '\r' | '\n')
     };
     for item in list.split(separates).map(|item| unquoted(item.trim())) {
         // Blanks belong to a description, but they do separate identifiers.
@@ -53,10 +57,24 @@ fn split(list: &str) -> Result<Vec<Target>> {
             .collect::<Option<Vec<_>>>()
         {
             Some(identifiers) => targets.extend(identifiers),
-            None => targets.push(item.parse().map_err(Failure::bad_input)?),
+            None => {
+                for name in host_list::expand(item)? {
+                    targets.push(name.parse().map_err(Failure::bad_input)?);
+                }
+            }
         }
+        check_count(&targets)?;
     }
     Ok(targets)
+}
+
+fn check_count(targets: &[Target]) -> Result<()> {
+    if targets.len() > MAX_TARGETS {
+        return Err(Failure::bad_input(format!(
+            "there are more than {MAX_TARGETS} targets"
+        )));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -79,6 +97,16 @@ mod tests {
                 "MF0;leaf12:MQM8700/U1"
             ]
         );
+    }
+
+    #[test]
+    fn a_schedulers_lists_of_hosts_are_read() {
+        for list in ["gpu[1-2,4],login1", "gpu1\ngpu2\r\ngpu4\nlogin1\n"] {
+            let targets = parse_targets(list).unwrap();
+            let shown: Vec<_> = targets.iter().map(Target::to_string).collect();
+            assert_eq!(shown, ["gpu1", "gpu2", "gpu4", "login1"]);
+        }
+        assert!(parse_targets(&"n[1-16000],".repeat(13)).is_err());
     }
 
     #[test]
