@@ -264,7 +264,7 @@ impl Interest {
         listed.guids.contains(&peer.guid)
             || peer.lid.is_some_and(|lid| listed.lids.contains(&lid))
             || (!listed.names.is_empty()
-                && (peer.name.as_ref()).is_some_and(|name| names_in(name).any(has_name)))
+                && peer.names().flat_map(|name| names_in(name)).any(has_name))
     }
 
     /// Whether a live port has just become one of this interest's, by a new name or LID.

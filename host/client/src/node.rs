@@ -25,6 +25,9 @@ pub struct Peer {
     /// Its node's description, or the name that the caller gave that node. Names repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Text>,
+    /// Its node's own description, if `name` is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<Text>,
 }
 
 impl Peer {
@@ -35,7 +38,27 @@ impl Peer {
             guid: gid.guid(),
             lid: None,
             name: None,
+            description: None,
         }
+    }
+
+    /// Its name, and then its description if that is another. A target may be either.
+    pub fn names(&self) -> impl Iterator<Item = &Text> {
+        self.name.iter().chain(&self.description)
+    }
+
+    /// Takes in newer news of the same port, and keeps what that leaves out.
+    pub fn update(&mut self, newer: &Self) {
+        (self.gid, self.lid) = (newer.gid, newer.lid.or(self.lid));
+        if newer.description.is_some() || (newer.name.is_some() && newer.name != self.name) {
+            (self.name, self.description) = (newer.name.clone(), newer.description.clone());
+        }
+    }
+
+    /// Gives it a name in place of its description.
+    pub(crate) fn rename(&mut self, name: Text) {
+        let own = self.description.take().or(self.name.take());
+        (self.description, self.name) = (own.filter(|own| *own != name), Some(name));
     }
 }
 

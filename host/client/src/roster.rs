@@ -21,6 +21,8 @@ pub struct Roster {
 struct View {
     in_gap: bool,
     rows: BTreeMap<Guid, Row>,
+    /// Of the few ports whose name is another.
+    descriptions: BTreeMap<Guid, Text>,
     cables: Cabling,
 }
 
@@ -70,17 +72,22 @@ impl Roster {
                 return self.view(&event.origin).cables.set(cable, false);
             }
             Kind::PortForgotten(peer) => {
-                self.view(&event.origin).rows.remove(&peer.guid);
+                let view = self.view(&event.origin);
+                view.rows.remove(&peer.guid);
+                view.descriptions.remove(&peer.guid);
                 return;
             }
             Kind::Handover { from } => return self.hand_over(from, &event.origin),
             Kind::Retired {} => return self.retire(&event.origin),
             _ => return,
         };
-        let row = self.view(&event.origin).rows.entry(peer.guid).or_default();
-        (row.prefix, row.state) = (peer.gid.prefix(), state);
-        row.lid = peer.lid.unwrap_or(row.lid);
-        row.name = peer.name.clone().or(row.name.take());
+        let view = self.view(&event.origin);
+        let row = view.rows.entry(peer.guid).or_default();
+        let mut known = row.peer(peer.guid, view.descriptions.remove(&peer.guid));
+        known.update(peer);
+        (view.descriptions).extend(known.description.map(|own| (peer.guid, own)));
+        (row.prefix, row.state) = (known.gid.prefix(), state);
+        (row.lid, row.name) = (known.lid.unwrap_or_default(), known.name);
         let node_type = (0..)
             .zip(&NODE_TYPES)
             .find(|(_, known)| Some(*known) == node_type);
@@ -102,6 +109,7 @@ impl Roster {
     pub fn retain(&mut self, keep: impl Fn(Guid) -> bool) {
         for view in self.views.values_mut() {
             view.rows.retain(|guid, _| keep(*guid));
+            view.descriptions.retain(|guid, _| keep(*guid));
             view.cables.retain(&keep);
         }
     }
@@ -204,6 +212,17 @@ impl Roster {
     }
 }
 
+impl Row {
+    fn peer(&self, guid: Guid, description: Option<Text>) -> Peer {
+        Peer {
+            lid: self.lid.assigned(),
+            name: self.name.clone(),
+            description,
+            ..Peer::new(Gid::new(self.prefix, guid))
+        }
+    }
+}
+
 impl View {
     fn state(&self, row: &Row) -> State {
         if self.in_gap {
@@ -215,11 +234,7 @@ impl View {
 
     fn node(&self, guid: Guid, row: &Row) -> Node {
         Node {
-            peer: Peer {
-                lid: row.lid.assigned(),
-                name: row.name.clone(),
-                ..Peer::new(Gid::new(row.prefix, guid))
-            },
+            peer: row.peer(guid, self.descriptions.get(&guid).cloned()),
             node_type: (row.node_type).map(|index| NODE_TYPES[usize::from(index)].clone()),
             state: self.state(row),
         }

@@ -93,7 +93,7 @@ impl Target {
             Self::Group(_) => false,
             Self::Lid(lid) => peer.lid == Some(*lid),
             Self::Name(wanted) => {
-                let mut names = peer.name.iter().flat_map(|name| names_in(name));
+                let mut names = peer.names().flat_map(|name| names_in(name));
                 names.any(|name| fold(name).eq(fold(wanted)))
             }
         }

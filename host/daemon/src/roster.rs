@@ -156,9 +156,8 @@ impl Roster {
             port.was_up = Some(state == State::Up);
         }
         let known = &mut port.node;
-        (known.state, known.peer.gid) = (state, peer.gid);
-        known.peer.lid = peer.lid.or(known.peer.lid);
-        known.peer.name = peer.name.clone().or(known.peer.name.take());
+        known.state = state;
+        known.peer.update(peer);
         known
     }
 

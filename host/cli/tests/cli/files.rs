@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{ABSENT, Scratch, ask, column, from_windows, run, start, text};
+use crate::{ABSENT, Scratch, adapters, ask, column, from_windows, run, start, text};
 
 const OPTIONS: [&str; 4] = [
     "--targets-file",
@@ -52,6 +52,22 @@ fn a_name_map_renames_nodes_and_its_names_are_targets() {
     .events();
     assert_eq!(column(&rows, "name"), [r"töp \x1b of rack"]);
     assert_eq!(column(&rows, "guid"), [guid]);
+}
+
+#[test]
+fn a_renamed_port_still_belongs_to_its_host() {
+    let survivor = &adapters("ib", "gpu006")[0];
+    let scratch = Scratch::new();
+    let map = scratch.write("map", format!("{} other", text(&survivor["guid"])));
+    let options = format!("--node-name-map {map} --sim standby");
+    let rows = ask(&format!("nodes gpu006 --json {options}"), 0).events();
+    assert_eq!(column(&rows, "name"), ["other", "gpu006 mlx5_1"]);
+    assert_eq!(rows[0]["description"], survivor["name"]);
+    assert!(rows[1].get("description").is_none());
+
+    // Only its other port dies.
+    let waited = run(&format!("wait gpu006 --down --for 8s {options}"), 1);
+    assert_eq!(waited.stdout(), "gpu006: up\n");
 }
 
 #[test]

@@ -427,9 +427,9 @@ impl Kind {
             | Self::PortDown(PortChange { peer, .. })
             | Self::PortUnknown { peer, .. }
             | Self::PortState(Node { peer, .. })
-            | Self::SrpTarget { peer, .. } => peer.name = Some(name),
+            | Self::SrpTarget { peer, .. } => peer.rename(name),
             Self::PortSuspect(suspect) | Self::PortCleared { suspect, .. } => {
-                suspect.peer.name = Some(name)
+                suspect.peer.rename(name);
             }
             Self::LinkChanged { name: old, .. } => *old = Some(name),
             _ => {}

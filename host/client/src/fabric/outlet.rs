@@ -135,7 +135,9 @@ impl Outlet {
     /// A port as callers know it.
     pub(super) fn peer(&self, port: &core::Port) -> Peer {
         let mut peer = Peer::from(port);
-        peer.name = self.name_of(port).or(peer.name);
+        if let Some(name) = self.name_of(port) {
+            peer.rename(name);
+        }
         peer
     }
 

@@ -102,11 +102,13 @@ fn insert_event(db: &Connection, entry: &Entry) -> rusqlite::Result<()> {
 fn save_alias(db: &Connection, peer: &Peer, time: SystemTime) -> rusqlite::Result<()> {
     let lid = peer.lid.unwrap_or_default().0;
     let name = peer.name.as_deref().unwrap_or_default();
-    db.prepare_cached(
-        "INSERT INTO aliases VALUES (?, ?, ?, ?)
-         ON CONFLICT DO UPDATE SET day = excluded.day WHERE day < excluded.day",
-    )?
-    .execute((peer.guid.0 as i64, lid, name, day_of(time)))?;
+    for name in [name].into_iter().chain(peer.description.as_deref()) {
+        db.prepare_cached(
+            "INSERT INTO aliases VALUES (?, ?, ?, ?)
+             ON CONFLICT DO UPDATE SET day = excluded.day WHERE day < excluded.day",
+        )?
+        .execute((peer.guid.0 as i64, lid, name, day_of(time)))?;
+    }
     Ok(())
 }
 

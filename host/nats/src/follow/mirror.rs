@@ -29,10 +29,9 @@ impl Ports {
             _ => return,
         };
         let node = (self.0.entry(peer.guid)).or_insert_with(|| Node::new(peer.clone(), state));
-        (node.state, node.peer.gid) = (state, peer.gid);
+        node.state = state;
         node.node_type = node_type.or(node.node_type.take());
-        node.peer.lid = peer.lid.or(node.peer.lid);
-        node.peer.name = peer.name.clone().or(node.peer.name.take());
+        node.peer.update(peer);
     }
 }
 

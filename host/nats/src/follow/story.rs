@@ -203,11 +203,9 @@ impl Story {
                 }
                 (None, State::Up) if self.has_baseline => news.push(Kind::PortUp(change())),
                 (Some(State::Up | State::Unknown), State::Down) => {
-                    let known = &ours[guid].peer;
-                    let mut change = change();
-                    change.peer.lid = change.peer.lid.or(known.lid);
-                    change.peer.name = change.peer.name.or_else(|| known.name.clone());
-                    news.push(Kind::PortDown(change));
+                    let mut peer = ours[guid].peer.clone();
+                    peer.update(&row.peer);
+                    news.push(Kind::PortDown(PortChange::new(peer, None)));
                 }
                 (Some(State::Up), State::Unknown) => news.push(unknown(row.peer.clone())),
                 _ => {}
