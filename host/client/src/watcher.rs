@@ -181,22 +181,34 @@ impl Watcher {
             Target::Lid(lid) => lid.is_extended(),
             _ => false,
         };
-        let nodes = match targets.iter().any(needs_table).then(|| self.nodes(timeout)) {
-            None | Some(Err(Error::TimedOut(_) | Error::Incomplete { .. })) => Vec::new(),
-            Some(nodes) => nodes?,
+        let ask = |ports: &[Target]| {
+            let left = timeout.saturating_sub(start.elapsed());
+            let answers = self.source.reachable(ports, pkey, left);
+            answers.map(Vec::into_iter).ok_or_else(|| self.why_stopped())
         };
-        let ports_of = |target: &Target| match target {
-            _ if needs_table(target) => (nodes.iter().filter(|node| target.matches(&node.peer)))
-                .map(|node| Target::Gid(node.peer.gid))
-                .collect(),
-            port => vec![port.clone()],
+        // These go first, so that a slow table does not use up their time.
+        let (named, direct): (Vec<_>, Vec<_>) = targets.iter().cloned().partition(needs_table);
+        let mut direct = ask(&direct)?;
+        if named.is_empty() {
+            return Ok(direct.collect());
+        }
+        let nodes = match self.nodes(timeout.saturating_sub(start.elapsed())) {
+            Err(Error::TimedOut(_) | Error::Incomplete { .. }) => Vec::new(),
+            nodes => nodes?,
         };
-        let ports: Vec<Vec<_>> = targets.iter().map(ports_of).collect();
-        let left = timeout.saturating_sub(start.elapsed());
-        let answers = self.source.reachable(&ports.concat(), pkey, left);
-        let mut answers = answers.ok_or_else(|| self.why_stopped())?.into_iter();
-        let of_target = |ports: &Vec<_>| Reachability::of_any(answers.by_ref().take(ports.len()));
-        Ok(ports.iter().map(of_target).collect())
+        let ports_of = |target: &Target| {
+            let ports = nodes.iter().filter(|node| target.matches(&node.peer));
+            ports.map(|node| Target::Gid(node.peer.gid)).collect()
+        };
+        let ports: Vec<Vec<_>> = named.iter().map(ports_of).collect();
+        let mut answers = ask(&ports.concat())?;
+        let mut named =
+            (ports.iter()).map(|ports| Reachability::of_any(answers.by_ref().take(ports.len())));
+        let answer = |target| match needs_table(target) {
+            true => named.next().unwrap_or_default(),
+            false => direct.next().unwrap_or_default(),
+        };
+        Ok(targets.iter().map(answer).collect())
     }
 
     /// The local ports, their roles and their counters.
