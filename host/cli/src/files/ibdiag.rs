@@ -10,6 +10,8 @@ use super::{for_each_line, unquoted, without_comment};
 use crate::failure::{Failure, Result};
 
 const SYSTEM_FILE: &str = "/etc/infiniband-diags/ibdiag.conf";
+/// To infiniband-diags the timeout is that of one datagram, and may be 50 ms. Ours is a command's.
+const LEAST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The settings that concern us. The file's others are passed over.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -50,7 +52,7 @@ impl Defaults {
             "timeout" => {
                 let millis: u32 = number(value)
                     .ok_or_else(|| Failure::bad_input("timeout is a number of milliseconds"))?;
-                self.timeout = (millis != 0).then(|| Duration::from_millis(millis.into()));
+                self.timeout = (millis != 0).then(|| Duration::from_millis(millis.into()).max(LEAST_TIMEOUT));
             }
             "sa_key" => self.key = Some(value.parse().map_err(Failure::bad_input)?),
             _ => {}
@@ -77,7 +79,7 @@ mod tests {
         for line in [
             "ca = \"mlx5_1\"",
             "PORT=0x2 # upper",
-            "timeout\t=\t50",
+            "timeout\t=\t5000",
             "MLX_EPI=false",
             "m_key=?",
             "sa_key=0X1F",
@@ -87,7 +89,7 @@ mod tests {
         let expected = Defaults {
             device: Some("mlx5_1".into()),
             port: Some(2),
-            timeout: Some(Duration::from_millis(50)),
+            timeout: Some(Duration::from_secs(5)),
             key: Some(SmKey::new(31)),
         };
         assert_eq!(defaults, expected);

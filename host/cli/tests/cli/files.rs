@@ -101,7 +101,7 @@ fn ibdiag_conf_gives_defaults_that_options_override() {
             3
         )
         .stderr()
-        .contains("within 77 ms")
+        .contains("within 2000 ms")
     );
 }
 
