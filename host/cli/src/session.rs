@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ibwatch_client::{Diagnostic, Error, Message, Options, Watcher};
+use ibwatch_client::{Diagnostic, Error, Message, Options, State, Target, Watcher};
 
 use crate::args::{FabricArgs, Opener, Remote};
 use crate::capture::Recorder;
@@ -133,6 +133,23 @@ impl Session {
                 self.timeout.as_millis()
             ))
             .hint("allow longer with --timeout, or look for the cause with `ibwatch doctor`"),
+        }
+    }
+
+    /// Once every subnet is synced, empties `unchecked` and warns of those that name no port.
+    /// A mistyped name would otherwise look like a host that never fails.
+    pub(crate) fn warn_of_unmatched(&self, unchecked: &mut Vec<Target>) {
+        if !self.status().is_ok_and(|status| status.synced) {
+            return;
+        }
+        for target in unchecked.drain(..) {
+            if matches!(target, Target::Name(_) | Target::Lid(_))
+                && self.state(&target) == State::Unknown
+            {
+                Failure::cannot_tell(format!("no port matches '{target}' at present"))
+                    .hint("it is watched for in case it comes up; `ibwatch nodes` lists what there is")
+                    .warn();
+            }
         }
     }
 

@@ -36,11 +36,17 @@ impl TargetArgs {
 
     /// For a question about ports: at least one target, and no group.
     pub(crate) fn load_ports(&self) -> Result<Vec<Target>> {
-        let targets = self.load()?;
+        let targets = self.load_any_ports()?;
         if targets.is_empty() {
             return Err(Failure::bad_input("no target was given")
                 .hint("name a port by GUID, GID, lid:N or host name, or use --targets-file"));
         }
+        Ok(targets)
+    }
+
+    /// Any number of targets, but no group.
+    pub(crate) fn load_any_ports(&self) -> Result<Vec<Target>> {
+        let targets = self.load()?;
         match targets
             .iter()
             .find(|target| matches!(target, Target::Group(_)))

@@ -58,6 +58,8 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         plan.options.device = Some(events.device().to_owned());
         note(format_args!("watching {}", events.device()));
         device = Some(events);
+    } else {
+        plan.options.device.get_or_insert("sim0".into());
     }
     let session = (interest.is_some() || device.is_none())
         .then(|| plan.open(&shutdown))

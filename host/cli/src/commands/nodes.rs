@@ -22,7 +22,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Answer)?;
-    let targets = args.targets.load()?;
+    let targets = args.targets.load_any_ports()?;
     let session = Session::open(&args.fabric, &shutdown)?;
     let (mut nodes, lack) = match session.nodes(session.timeout) {
         Ok(nodes) => (nodes, None),

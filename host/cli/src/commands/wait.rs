@@ -61,12 +61,18 @@ fn await_states(
 ) -> Result<Vec<State>> {
     let start = Instant::now();
     let mut left = Some(Duration::ZERO);
+    // A host that is waited for to come up has no name yet.
+    let mut unchecked = match wanted {
+        State::Down => targets.to_vec(),
+        _ => Vec::new(),
+    };
     loop {
         let message = session.wait(left)?;
         match &message {
             Some(Message::Diagnostic(diagnostic)) => Failure::from(diagnostic).warn(),
             Some(Message::Event(event)) if matches!(event.kind, Kind::Synced { .. }) => {
-                first_answer = None
+                first_answer = None;
+                session.warn_of_unmatched(&mut unchecked);
             }
             _ => {}
         }

@@ -3,9 +3,9 @@
 use std::cell::LazyCell;
 use std::time::Duration;
 
-use ibwatch_client::{Error, Interest, Kind, Message, State, Target};
+use ibwatch_client::{Error, Interest, Kind, Message, Target, Topic, Traps};
 
-use crate::args::{FabricArgs, ProbeArgs, TargetArgs, TrapArgs, period};
+use crate::args::{FabricArgs, ProbeArgs, Remote, TargetArgs, TrapArgs, period};
 use crate::causes::Causes;
 use crate::describe::{local_zone, print_event};
 use crate::failure::{Exit, Failure, Result};
@@ -23,8 +23,8 @@ pub(crate) struct Args {
     /// Begin with the state of each known port
     #[arg(long)]
     snapshot: bool,
-    /// With --from, begin with the events after this journal_seq
-    #[arg(long, value_name = "SEQ", requires = "from")]
+    /// With --from unix:, begin with the events after this journal_seq
+    #[arg(long, value_name = "SEQ")]
     after: Option<u64>,
     #[command(flatten)]
     traps: TrapArgs,
@@ -42,8 +42,25 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Stream)?;
-    let targets = args.targets.load()?;
-    let mut interest = Interest::traps(args.traps.load()?).narrow(&targets)?;
+    if args.after.is_some() && !matches!(args.fabric.from, Some(Remote::Unix(_))) {
+        return Err(Failure::bad_input("--after needs a daemon's journal")
+            .hint("add --from unix:PATH"));
+    }
+    let (targets, traps) = (args.targets.load()?, args.traps.load()?);
+    let mut interest = Interest::traps(traps.clone()).narrow(&targets)?;
+    let asks_more =
+        args.snapshot || args.srp || args.probing.probe || args.probing.heartbeat.is_some();
+    let is_heard = |target: &&Target| match target {
+        Target::Group(_) => has_any(&traps, [66, 67]),
+        _ => asks_more || has_any(&traps, [64, 65]),
+    };
+    let (heard, unheard): (Vec<_>, Vec<_>) = targets.iter().partition(is_heard);
+    if let Some(target) = unheard.first() {
+        Failure::cannot_tell(format!("none of these traps tells of '{target}'"))
+            .hint("ports come with traps 64 and 65, and groups with 66 and 67")
+            .warn();
+    }
+    let unchecked = heard.into_iter().cloned().collect();
     if args.srp {
         interest = interest.with_srp_targets();
     }
@@ -64,7 +81,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     };
     if !matches!(registered, Err(Error::Closed)) {
         registered?;
-        print_events(&session, causes, targets, args.json)?;
+        print_events(&session, causes, unchecked, args.json)?;
     }
     Ok(Exit::Success)
 }
@@ -91,7 +108,7 @@ fn print_events(
                 }
                 if matches!(event.kind, Kind::Synced { .. }) && !unchecked.is_empty() {
                     out.flush()?;
-                    warn_of_unmatched(session, &mut unchecked);
+                    session.warn_of_unmatched(&mut unchecked);
                 }
             }
             Message::Diagnostic(diagnostic) => {
@@ -104,18 +121,6 @@ fn print_events(
     Ok(())
 }
 
-/// A mistyped name would otherwise look like a host that never fails.
-fn warn_of_unmatched(session: &Session, unchecked: &mut Vec<Target>) {
-    if !session.status().is_ok_and(|status| status.synced) {
-        return;
-    }
-    for target in unchecked.drain(..) {
-        if matches!(target, Target::Name(_) | Target::Lid(_))
-            && session.state(&target) == State::Unknown
-        {
-            Failure::cannot_tell(format!("no port matches '{target}' at present"))
-                .hint("it is watched for in case it comes up; `ibwatch nodes` lists what there is")
-                .warn();
-        }
-    }
+fn has_any(traps: &Traps, numbers: [u16; 2]) -> bool {
+    (numbers.into_iter()).any(|number| traps.covers(Topic::Trap(number)))
 }

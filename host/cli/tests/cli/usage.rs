@@ -1,6 +1,6 @@
 //! Help, and the refusal of bad arguments.
 
-use crate::{ask, column, run};
+use crate::{ask, column, run, start};
 
 #[test]
 fn help_names_every_command_and_each_has_its_own() {
@@ -66,6 +66,9 @@ fn bad_usage_exits_2_and_names_the_culprit() {
         ("watch --sim quiet 0x\x1b[2J", r"'0x\x1b[2J'"),
         ("reachable --sim quiet", "no target was given"),
         ("reachable --sim quiet ff12::1", "multicast group"),
+        ("nodes --sim quiet ff12::1", "multicast group"),
+        ("watch --sim quiet --after 4", "--after needs"),
+        ("watch --from dpu:127.0.0.1:1 --after 4", "--after needs"),
         ("reachable --sim quiet 0x1 --pkey 0x8000", "P_Key"),
         ("wait --sim quiet 0x1", "--up"),
         ("wait --sim quiet 0x1 --up --down", "--down"),
@@ -79,5 +82,16 @@ fn bad_usage_exits_2_and_names_the_culprit() {
             "{line}"
         );
         assert_eq!(refused.stdout(), "");
+    }
+}
+
+#[test]
+fn a_target_that_would_never_be_told_of_gets_a_warning() {
+    for (line, warning) in [
+        ("watch --trap 66 gpu003", "traps tells of 'gpu003'"),
+        ("watch --trap 65 ff12::1", "traps tells of 'ff12::1'"),
+        ("wait gpu999 --down", "no port matches 'gpu999'"),
+    ] {
+        start(&format!("{line} --sim quiet")).expect_stderr(warning);
     }
 }

@@ -20,6 +20,9 @@ use crate::files::{Input, Lines, unreadable};
 use crate::output::Output;
 use crate::shutdown::{Purpose, Shutdown};
 
+/// A line of no more bytes than this is probably a piece of a wrapped dump.
+const WRAPPED: usize = 32;
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// Hex text with one MAD to a line, or a pcap or pcapng file; `-` is standard input
@@ -87,8 +90,13 @@ impl Decoder {
             let bytes = line
                 .map_err(Failure::from)
                 .and_then(|line| hex::parse(&line));
-            let decoded =
-                bytes.and_then(|bytes| self.mad(Fields::default().number("line", number), &bytes));
+            let decoded = bytes.and_then(|bytes| {
+                let decoded = self.mad(Fields::default().number("line", number), &bytes);
+                decoded.map_err(|failure| match bytes.len() <= WRAPPED {
+                    true => failure.hint("put each MAD on one line, as `xxd -p -c 2048` does"),
+                    false => failure,
+                })
+            });
             self.outlive(decoded.map_err(|failure| failure.at_line(name, number)))?;
         }
         Ok(())
