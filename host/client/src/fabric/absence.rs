@@ -14,21 +14,27 @@ pub(super) struct Absences {
     /// Whether another of the host's ports is, or may be, on another subnet.
     pub(super) has_rivals: bool,
     held: BTreeMap<Guid, Event>,
+    /// How many have been held since the last `Synced`, which would count them as told.
+    uncounted: u32,
 }
 
 impl Absences {
     /// Gives `event` back, unless it has to wait.
-    pub(super) fn screen(&mut self, event: Event) -> Option<Event> {
+    pub(super) fn screen(&mut self, mut event: Event) -> Option<Event> {
         match event.kind {
             EventKind::PortDown(port) | EventKind::PortUnknown(port, _)
                 if self.has_rivals && event.notice.is_none() && port.lid.is_none() =>
             {
                 self.held.insert(port.gid.guid(), event);
+                self.uncounted += 1;
                 return None;
             }
             EventKind::PortUp(port)
             | EventKind::PortDown(port)
             | EventKind::PortUnknown(port, _) => _ = self.held.remove(&port.gid.guid()),
+            EventKind::Synced {
+                ref mut changes, ..
+            } => *changes = changes.saturating_sub(std::mem::take(&mut self.uncounted)),
             _ => {}
         }
         Some(event)

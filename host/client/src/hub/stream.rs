@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use sa_core::id::Guid;
 
@@ -120,7 +121,7 @@ impl Stream {
                 self.settled = self.applied;
                 self.tell_known_deaths();
                 for origin in self.roster.origins().cloned().collect::<Vec<_>>() {
-                    self.give_snapshots(&origin);
+                    self.give_snapshots(&origin, SystemTime::now());
                 }
             }
             Update::HandOver { from, to } => {
@@ -172,7 +173,7 @@ impl Stream {
         self.roster.apply(&event);
         (event.kind).name_ends(|guid| self.roster.node(guid)?.peer.name);
         if let Kind::Synced { .. } = event.kind {
-            self.give_snapshots(&event.origin);
+            self.give_snapshots(&event.origin, event.time);
         }
         let about_us = matches!(
             event.kind,
@@ -235,7 +236,7 @@ impl Stream {
     }
 
     /// Queues the rows of `origin` for each registration that still waits for them.
-    fn give_snapshots(&mut self, origin: &Origin) {
+    fn give_snapshots(&mut self, origin: &Origin, time: SystemTime) {
         for entry in &mut self.entries {
             if let Audience::Snapshot(given) = &mut entry.audience
                 && entry.generation <= self.applied
@@ -243,6 +244,7 @@ impl Stream {
             {
                 let blank = Node::new(Peer::new(Default::default()), Default::default());
                 let pattern = Event {
+                    time,
                     simulated: self.simulated,
                     contexts: entry.interest.context().into_iter().collect(),
                     ..Event::new(origin.clone(), Kind::PortState(blank))
