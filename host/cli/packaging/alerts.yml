@@ -4,13 +4,15 @@ groups:
     rules:
       - alert: IbwatchPortDown
         # One alert however many daemons see the port, and none on the word of one that cannot.
+        # Its switch comes from a watcher, since a daemon that reads from another knows no cables.
         expr: >
           (
             max by (guid, name) (
               (ibwatch_port_up * on (instance, guid) group_left (name) ibwatch_port_info)
               unless on (instance, guid) ibwatch_port_unknown
             ) == 0
-          ) * on (guid) group_left (host, rail, switch_guid) topk by (guid) (1, ibwatch_rail_info)
+          ) * on (guid) group_left (host, rail, switch_guid)
+            topk by (guid) (1, ibwatch_rail_info{switch_guid!=""} or on (guid) ibwatch_rail_info)
           or on (guid) (
             max by (guid, name) (
               (ibwatch_port_up * on (instance, guid) group_left (name) ibwatch_port_info)

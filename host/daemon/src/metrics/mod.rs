@@ -85,10 +85,7 @@ fn render(shared: &Shared, per_port: bool) -> String {
     ports(&mut page, &views, is_alive, per_port);
     let (topology, open) = {
         let pipeline = lock(&shared.pipeline);
-        let open = pipeline
-            .insight
-            .iter()
-            .flat_map(|insight| insight.open_incidents());
+        let open = pipeline.open_incidents().into_iter();
         (
             pipeline.topology.clone(),
             open.map(|incident| incident.kind.clone())

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use ibwatch_client::event::Incident;
 use ibwatch_client::{Event, Kind};
 use ibwatch_insight::{Insight, Threshold};
 use serde_json::json;
@@ -36,6 +37,13 @@ impl Pipeline {
         }
         if matches!(event.kind, Kind::Synced { .. }) {
             self.save_topology();
+        }
+    }
+
+    pub(crate) fn open_incidents(&self) -> Vec<&Incident> {
+        match &self.insight {
+            Some(insight) => insight.open_incidents().collect(),
+            None => self.relayed.open().collect(),
         }
     }
 

@@ -3,6 +3,7 @@
 mod causes;
 mod forget;
 mod leftovers;
+mod relayed;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -22,6 +23,7 @@ use crate::service::Voice;
 use crate::settings::Retention;
 use crate::state_dir::Lock;
 use crate::topology::Topology;
+use relayed::Relayed;
 
 /// How far before a crash the next daemon may date the start of its gap.
 const ALIVE_EVERY: Duration = Duration::from_secs(10);
@@ -53,7 +55,10 @@ pub(crate) struct Pipeline {
     /// Shared, so that a scrape can read it at leisure.
     pub(crate) topology: Arc<Topology>,
     topology_is_unsaved: bool,
-    pub(crate) insight: Option<Insight>,
+    /// Without one, the incidents are the source's.
+    insight: Option<Insight>,
+    relayed: Relayed,
+    relayed_is_unsaved: bool,
     pub(crate) counts: Counts,
     /// The source's status, at most a second old.
     pub(crate) status: Status,
@@ -100,6 +105,8 @@ impl Pipeline {
             .into(),
             topology_is_unsaved: false,
             insight: None,
+            relayed: Relayed::load(&journal)?,
+            relayed_is_unsaved: false,
             counts: Counts::default(),
             status: Status::default(),
             feed: Arc::new(Feed::new(dir.into(), stored, cursors)),
@@ -164,6 +171,11 @@ impl Pipeline {
         }
         if let Some(peer) = event.kind.peer() {
             self.unconfirmed.remove(&peer.guid);
+        }
+        if let Kind::Incident(incident) = &mut event.kind
+            && !self.relay(incident)
+        {
+            return;
         }
         let view = self.roster.views.get(&event.origin);
         match &mut event.kind {
@@ -257,6 +269,7 @@ impl Pipeline {
     }
 
     fn store(&mut self) -> bool {
+        self.note_relayed();
         if let Some(newest) = self.batch.last() {
             // So that the gap after a crash is never dated before an event that was seen.
             let time = newest.event.time.max(SystemTime::now());
@@ -312,12 +325,15 @@ impl Pipeline {
             self.note(note::SUBSCRIBERS, json!(subscribers));
         }
         self.status = status;
+        if self.insight.is_none() {
+            self.close_bygones();
+        }
         self.note(note::CURSORS, json!(self.feed.cursors()));
         if self.alive_at.is_none_or(|at| at.elapsed() >= ALIVE_EVERY) {
             self.alive_at = Some(Instant::now());
             self.note(note::ALIVE, json!(to_micros(SystemTime::now())));
         }
-        if !self.notes.is_empty() || self.outage.is_some() {
+        if !self.batch.is_empty() || !self.notes.is_empty() || self.outage.is_some() {
             self.flush();
         }
     }

@@ -2,6 +2,7 @@
 
 mod configuration;
 mod hooks;
+mod incidents;
 mod journal;
 mod metrics;
 mod opensm;

@@ -5,6 +5,7 @@ tests:
       - {series: 'ibwatch_switch_up{instance="a",switch_guid="0x9",switch="leaf"}', values: '0x9'}
       - {series: 'ibwatch_port_up{instance="a",guid="0x1"}', values: '0x9'}
       - {series: 'ibwatch_port_info{instance="a",guid="0x1",name="n1 HCA-1"}', values: '1x9'}
+      - {series: 'ibwatch_rail_info{instance="0",guid="0x1",host="n1",rail="HCA-1"}', values: '1x9'}
       - {series: 'ibwatch_rail_info{instance="a",guid="0x1",host="n1",rail="HCA-1",switch_guid="0x9"}', values: '1x9'}
       - {series: 'ibwatch_host_rails{instance="a",host="n1"}', values: '1x9'}
       - {series: 'ibwatch_host_rails_down{instance="a",host="n1"}', values: '1x9'}
