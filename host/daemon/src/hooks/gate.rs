@@ -47,6 +47,8 @@ pub(super) struct Gate<'a> {
     deaths: VecDeque<(Instant, Guid)>,
     lately_dead: HashMap<Guid, Instant>,
     breaker: Breaker,
+    /// How many events the breaker has dropped.
+    pub(super) dropped: u64,
 }
 
 impl<'a> Gate<'a> {
@@ -62,6 +64,7 @@ impl<'a> Gate<'a> {
             deaths: VecDeque::new(),
             lately_dead: HashMap::new(),
             breaker: Breaker::Closed,
+            dropped: 0,
         }
     }
 
@@ -181,6 +184,7 @@ impl<'a> Gate<'a> {
         }
         let mut due = std::mem::take(&mut self.passing);
         if self.is_tripped() {
+            self.dropped += due.len() as u64;
             due.clear();
         }
         due.sort_by_key(|line| line.seq);
@@ -227,6 +231,11 @@ impl<'a> Gate<'a> {
         }
         let next = self.held.values().find(|held| self.may_fire(&held.origin));
         next.map(|held| held.since + self.hook.hold)
+    }
+
+    /// Whether no subnet is in sight.
+    pub(super) fn is_blind(&self) -> bool {
+        self.synced.is_empty()
     }
 
     pub(super) fn is_tripped(&self) -> bool {

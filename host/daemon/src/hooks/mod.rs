@@ -109,12 +109,14 @@ pub(crate) fn run(hook: &Hook, tally: &Tally, shared: &Shared) {
             Step::Idle => {}
             Step::End => runner.finish(now + GRACE),
         }
+        runner.is_blind = gate.is_blind();
         let size = {
             let pipeline = lock(&shared.pipeline);
             (follower.position() >= feed.head()).then(|| pipeline.roster.size())
         };
         if let (Some(size), false) = (size, step == Step::End) {
             runner.push(now, gate.poll(now, size));
+            tally.count_dropped(std::mem::take(&mut gate.dropped));
             announce_breaker(hook, tally, &gate, shared);
             if gate.is_tripped() {
                 runner.cancel();

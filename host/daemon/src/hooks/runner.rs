@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use ibwatch_client::{Event, Kind};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
@@ -29,11 +30,20 @@ struct Run {
 }
 
 #[derive(Debug)]
+struct Waiting {
+    since: Instant,
+    line: Line,
+    /// Whether it is a port's change, which no run is given in a gap.
+    is_change: bool,
+}
+
+#[derive(Debug)]
 pub(super) struct Runner<'a> {
     hook: &'a Hook,
     tally: &'a Tally,
     voice: &'a Voice,
-    waiting: VecDeque<(Instant, Line)>,
+    waiting: VecDeque<Waiting>,
+    pub(super) is_blind: bool,
     running: Vec<Run>,
 }
 
@@ -44,13 +54,20 @@ impl<'a> Runner<'a> {
             tally,
             voice,
             waiting: VecDeque::new(),
+            is_blind: true,
             running: Vec::new(),
         }
     }
 
     pub(super) fn push(&mut self, now: Instant, lines: Vec<Line>) {
-        self.waiting
-            .extend(lines.into_iter().map(|line| (now, line)));
+        self.waiting.extend(lines.into_iter().map(|line| {
+            let kind = serde_json::from_str(&line.json).map(|event: Event| event.kind);
+            Waiting {
+                since: now,
+                is_change: matches!(kind, Ok(Kind::PortUp(_) | Kind::PortDown(_))),
+                line,
+            }
+        }));
         self.drop_oldest(self.waiting.len().saturating_sub(MAX_WAITING));
     }
 
@@ -67,12 +84,7 @@ impl<'a> Runner<'a> {
     /// Starts the runs that are due and have room.
     pub(super) fn start_due(&mut self, now: Instant) {
         while self.next_start().is_some_and(|at| at <= now) {
-            let count = if self.hook.batch.is_zero() {
-                1
-            } else {
-                self.waiting.len()
-            };
-            let lines: Vec<_> = self.waiting.drain(..count).map(|(_, line)| line).collect();
+            let lines = self.take_batch();
             let (name, program) = (&self.hook.name, self.hook.program.display());
             if self.hook.dry_run {
                 for Line { json, .. } in &lines {
@@ -93,6 +105,22 @@ impl<'a> Runner<'a> {
                 Err(error) => self.fail(Outcome::Failed, format!("cannot be run: {error}")),
             }
         }
+    }
+
+    fn take_batch(&mut self) -> Vec<Line> {
+        let mut lines = Vec::new();
+        let mut at = 0;
+        while at < self.waiting.len() && (lines.is_empty() || !self.hook.batch.is_zero()) {
+            match self.may_start(&self.waiting[at]) {
+                true => lines.extend(self.waiting.remove(at).map(|waiting| waiting.line)),
+                false => at += 1,
+            }
+        }
+        lines
+    }
+
+    fn may_start(&self, waiting: &Waiting) -> bool {
+        !(self.is_blind && waiting.is_change)
     }
 
     fn spawn(&self, lines: &[Line]) -> io::Result<Child> {
@@ -152,15 +180,15 @@ impl<'a> Runner<'a> {
 
     /// The oldest event that no run has finished with.
     pub(super) fn oldest(&self) -> Option<u64> {
-        let waiting = self.waiting.iter().map(|(_, line)| line.seq);
+        let waiting = self.waiting.iter().map(|waiting| waiting.line.seq);
         waiting
             .chain(self.running.iter().map(|run| run.first_seq))
             .min()
     }
 
     fn next_start(&self) -> Option<Instant> {
-        let (since, _) = self.waiting.front()?;
-        (self.running.len() < self.hook.concurrency).then(|| *since + self.hook.batch)
+        let first = (self.waiting.iter()).find(|waiting| self.may_start(waiting))?;
+        (self.running.len() < self.hook.concurrency).then(|| first.since + self.hook.batch)
     }
 
     fn fail(&self, outcome: Outcome, what: String) {

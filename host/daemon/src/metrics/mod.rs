@@ -273,7 +273,7 @@ fn hooks(page: &mut Page, shared: &Shared) {
     }
     page.family(
         "hook_dropped_events_total",
-        "Events that a hook was too far behind to be given.",
+        "Events that a hook was not given, being too far behind or stopped by its breaker.",
     );
     for hook in &shared.hooks {
         page.sample(&[("hook", &hook.name)], hook.dropped.load(Relaxed));

@@ -85,3 +85,19 @@ fn a_late_run_is_killed_with_its_children_and_a_failure_is_told() {
         said.contains("was killed after 3s") && said.contains("failed (exit status: 1)")
     });
 }
+
+#[test]
+fn a_death_that_waits_for_its_batch_waits_out_a_gap_too() {
+    let home = Home::configured(&format!(
+        "{RECORDER}hold = 0\nbatch = '2s'\nevents = ['port_down', 'gap']"
+    ));
+    let (mut upstream, _daemon) = Upstream::start(&home, 2);
+    upstream.change("port_down", [1]);
+    upstream.tell([r#""event":"gap","cause":"sa_silent""#]);
+    eventually("it has run", || !home.read("runs").is_empty());
+    assert_eq!(column(&fired(&home), "event"), ["gap"]);
+    upstream.tell([r#""event":"synced","ports":1,"changes":0,"blind_seconds":1.0"#]);
+    eventually("it has the death", || {
+        column(&fired(&home), "event") == ["gap", "port_down"]
+    });
+}

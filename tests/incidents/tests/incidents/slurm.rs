@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use ibwatch_lab::{Process, artifacts};
+use ibwatch_lab::{Process, Topology, artifacts};
 
 use crate::site::{Site, expect_incident};
 
@@ -95,5 +95,22 @@ fn it_drains_in_one_batch_and_resumes_only_what_it_drained() {
     assert_eq!(
         run_hook(&site, &client, "port_up", &nodes, &["--apply"]),
         format!("update NodeName={a} State=RESUME\n")
+    );
+}
+
+#[test]
+fn forgetting_a_replaced_adapter_resumes_its_node() {
+    let site = Site::on(Topology::eight_rails(4));
+    let (host, adapters) = site.host(&site.leaves()[0], 1);
+    let (_daemon, mut client) = site.daemon("");
+    site.lab.unlink(&adapters[0]);
+    client.expect_event("port_down");
+    let mut forget = Command::new(artifacts::ibwatch());
+    forget.args(["forget", &host, "--socket"]).arg(site.socket());
+    assert!(Process::spawn(&mut forget).wait().success());
+    client.expect_event("port_forgotten");
+    assert_eq!(
+        run_hook(&site, &client, "port_forgotten", &[(&host, OURS)], &["--apply"]),
+        format!("update NodeName={host} State=RESUME\n")
     );
 }
