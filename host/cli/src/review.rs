@@ -67,6 +67,8 @@ impl Review {
                 "no daemon is running, and nothing is known of the time since {}",
                 self.local(last)
             ));
+        } else if history.has_holes(query)? {
+            note("events of this period may be missing; `ibwatch log --event gap` shows when");
         }
         for target in query
             .targets

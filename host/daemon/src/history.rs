@@ -174,6 +174,30 @@ impl History {
         Ok(gaps)
     }
 
+    /// Whether events of the query's period may be missing: nobody was watching, or they were lost.
+    pub fn has_holes(&self, query: &Query) -> Result<bool> {
+        let is_before_end = |time| query.until.is_none_or(|until| time < until);
+        let mut found = self.unwatched_since()?.is_some_and(is_before_end);
+        if let Some(since) = query.since {
+            found |= !self.gaps_open_at(since)?.is_empty();
+        }
+        // A hole is marked at its end, which may be after the period's.
+        let marks = Query {
+            since: query.since,
+            kinds: vec!["gap".into()],
+            ..Query::default()
+        };
+        self.read(&marks, 0, |event| {
+            found |= match event.kind {
+                Kind::Gap { .. } | Kind::Lost { .. } => is_before_end(event.time),
+                Kind::NotStored { since, .. } => is_before_end(since),
+                _ => false,
+            };
+            Ok::<_, Error>(())
+        })?;
+        Ok(found)
+    }
+
     /// Whether the journal is of a simulated fabric.
     pub fn is_simulated(&self) -> Result<bool> {
         Ok(self.journal.note(note::SIMULATED)?.unwrap_or(false))

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use ibwatch_client::event::{Incident, IncidentState};
 use ibwatch_client::{Kind, Target};
-use ibwatch_insight::{Flap, Flaps};
+use ibwatch_insight::{Doubt, Flap, Flaps};
 
 use crate::error::{Error, Result};
 use crate::journal::note;
@@ -94,6 +94,9 @@ impl History {
                     .iter()
                     .any(|(guid, _)| guids.contains(guid))
         });
+        if self.has_holes(query)? {
+            (flaps.iter_mut()).for_each(|flap| _ = flap.doubts.insert(Doubt::Gap));
+        }
         Ok(flaps)
     }
 
