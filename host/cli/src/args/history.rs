@@ -113,7 +113,10 @@ fn time(text: &str, now: &ZonedDateTime, not_before: Option<Timestamp>) -> Optio
     if let Ok(span) = duration(lower.trim_start_matches('-').trim_end_matches("ago").trim()) {
         return Some((now.timestamp().checked_sub(span)).unwrap_or(Timestamp::UNIX_EPOCH));
     }
-    text.parse().ok().or_else(|| local(text.parse().ok()?))
+    let on_date = || on(word.parse().ok()?);
+    (text.parse().ok())
+        .or_else(|| local(text.parse().ok()?))
+        .or_else(on_date)
 }
 
 /// `22:00`, `6:30` or `22:00:15`.
@@ -156,6 +159,7 @@ mod tests {
             ("today", "24 22:00:00"),
             ("2026-12-20", "19 22:00:00"),
             ("2026-12-20 08:15", "20 06:15:00"),
+            ("2026-12-20 8:15", "20 06:15:00"),
             ("2026-12-20T08:15:00Z", "20 08:15:00"),
             ("2026-12-20 08:15:00.5-01:00", "20 09:15:00"),
             ("@86400", "02 00:00:00"),

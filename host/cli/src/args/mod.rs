@@ -19,7 +19,7 @@ pub(crate) use nats::{NatsArgs, NatsUrl};
 pub(crate) use probing::ProbeArgs;
 pub(crate) use remote::{Opener, Remote};
 pub(crate) use selection::{TargetArgs, TrapArgs};
-pub(crate) use values::{duration, event_name, listen_address, period, topic};
+pub(crate) use values::{duration, event_name, interval, listen_address, period, topic};
 
 use crate::commands::{Command, watch};
 use crate::failure::{Failure, Result};

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use ibwatch_client::{Interest, Target};
-use sa_core::limits::MIN_HEARTBEAT;
 
-use super::duration;
+use super::interval;
 use crate::failure::{Failure, Result};
 
 #[derive(Debug, clap::Args)]
@@ -35,10 +34,4 @@ impl ProbeArgs {
         }
         Ok(interest.with_heartbeat(interval))
     }
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|interval| *interval >= MIN_HEARTBEAT)
-        .ok_or_else(|| format!("the interval is at least {MIN_HEARTBEAT:?}"))
 }

@@ -8,12 +8,16 @@ use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use ibwatch_client::{Kind, SaAddress, SmKey, Target, Topic};
 use jiff::{Span, SpanRelativeTo};
+use sa_core::limits::MIN_HEARTBEAT;
 
 /// Longer than anyone waits, and short enough to add to any clock.
 const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// Seconds, or numbers with units: `90`, `1.5s`, `250ms`, `1h30m`, `2d`.
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    if (text.strip_suffix('M')).is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+        return Err("M could mean months; write minutes as m, and longer times in d");
+    }
     let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => (text.to_ascii_lowercase().parse().ok())
@@ -32,6 +36,13 @@ pub(crate) fn period(text: &str) -> Result<Duration, &'static str> {
         .ok_or("the period is at least 1s")
 }
 
+/// The time between two heartbeats.
+pub(crate) fn interval(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|interval| *interval >= MIN_HEARTBEAT)
+        .ok_or_else(|| format!("the interval is at least {MIN_HEARTBEAT:?}"))
+}
+
 pub(crate) fn topic(text: &str) -> Result<Topic, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     let number = match text.strip_prefix("0x") {
@@ -47,9 +58,12 @@ pub(crate) fn topic(text: &str) -> Result<Topic, &'static str> {
 /// The name of a kind of event. A mistyped one would silently match nothing.
 pub(crate) fn event_name(text: &str) -> Result<String, String> {
     let name = text.trim().to_ascii_lowercase().replace('-', "_");
-    match Kind::NAMES.contains(&name.as_str()) {
+    // The rows of the topology never leave the daemon.
+    let mut kinds = Kind::NAMES.to_vec();
+    kinds.retain(|kind| *kind != "cable_state");
+    match kinds.contains(&name.as_str()) {
         true => Ok(name),
-        false => Err(format!("the kinds of event are {}", Kind::NAMES.join(", "))),
+        false => Err(format!("the kinds of event are {}", kinds.join(", "))),
     }
 }
 
@@ -106,7 +120,7 @@ mod tests {
         ] {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "-1", "-1s", "soon", "nan", "inf", "1e18", "3651d"] {
+        for text in ["", "-1", "-1s", "soon", "nan", "inf", "1e18", "3651d", "3M"] {
             assert!(duration(text).is_err(), "{text}");
         }
     }

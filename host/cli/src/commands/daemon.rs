@@ -93,7 +93,7 @@ impl Args {
     /// Gives the options what only the file says, and the settings what the options say.
     fn complete_from(&mut self, config: &mut Config) -> Result<()> {
         let (fabric, file) = (&mut self.fabric, &mut config.fabric);
-        self.traps.default_to(file.traps(), file.vendor);
+        self.traps.default_to(take(&mut file.traps.0), file.vendor);
         self.reconcile = self
             .reconcile
             .or(file.reconcile.take().map(|period| period.0));

@@ -19,6 +19,11 @@ fn a_mistake_is_named_with_its_line() {
             "bad value 'long'",
         ),
         ("[journal]\nmax_size = 500".into(), 2, "like 500MB"),
+        ("[journal]\nmax_age = 90".into(), 2, "needs its unit"),
+        ("[journal]\nmax_age = '3M'".into(), 2, "could mean months"),
+        ("[fabric]\nheartbeat = '1ms'".into(), 2, "at least 100ms"),
+        ("[fabric]\ntraps = [64, 'x']".into(), 2, "a trap is"),
+        ("[fabric]\ntraps = 'all,x'".into(), 2, "a trap is"),
         ("[socket]\nmode = 660".into(), 2, "in quotes"),
         (
             "[socket]\ngroup = 'no such group'".into(),

@@ -7,7 +7,7 @@ use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use ibwatch_client::{Target, Topic};
+use ibwatch_client::Target;
 use ibwatch_daemon::{Hook, Settings};
 use rustix::fs::{Access, access};
 use serde::Deserialize;
@@ -16,7 +16,7 @@ use toml::Spanned;
 use super::read_text;
 use crate::args::{NatsArgs, NatsUrl, Remote};
 use crate::failure::{Failure, Result};
-use values::{Bounded, EventName, Group, HookName, Mode, Parsed, Period, Size, Span, Trap};
+use values::{Age, Bounded, EventName, Group, HookName, Interval, Mode, Parsed, Period, Size, Span, Traps};
 
 const DEFAULT_PATH: &str = "/etc/ibwatch/ibwatch.toml";
 
@@ -54,26 +54,20 @@ pub(crate) struct Fabric {
     pub(crate) port: Option<Bounded<1, 255>>,
     pub(crate) all_ports: bool,
     pub(crate) kind: Option<values::Kind>,
-    traps: Vec<Trap>,
+    pub(crate) traps: Traps,
     pub(crate) vendor: bool,
     pub(crate) smkey_file: Option<PathBuf>,
     pub(crate) node_name_map: Option<PathBuf>,
     pub(crate) reconcile: Option<Period>,
     pub(crate) probe: bool,
-    pub(crate) heartbeat: Option<Span>,
+    pub(crate) heartbeat: Option<Interval>,
     pub(crate) probe_targets: Vec<Parsed<Target>>,
-}
-
-impl Fabric {
-    pub(crate) fn traps(&self) -> Vec<Topic> {
-        self.traps.iter().map(|trap| trap.0).collect()
-    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Journal {
-    max_age: Option<Period>,
+    max_age: Option<Age>,
     max_size: Option<Size>,
 }
 

@@ -11,7 +11,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
-use crate::args::{FabricKind, duration, event_name, listen_address, period, topic};
+use crate::args::{FabricKind, duration, event_name, interval, listen_address, period, topic};
 
 /// Declares types that are made from a string, or from a number as it would be typed.
 macro_rules! textual {
@@ -32,7 +32,8 @@ textual! {
     Span(Duration) = duration;
     /// A second at least.
     Period(Duration) = period;
-    Trap(Topic) = topic;
+    Age(Duration) = age;
+    Interval(Duration) = interval;
     Address(SocketAddr) = listen_address;
     Kind(FabricKind) = |text| FabricKind::from_str(text, true).or(Err("it is ib or opa"));
     Size(u64) = size;
@@ -96,6 +97,21 @@ impl<'de, const MIN: usize, const MAX: usize> Deserialize<'de> for Bounded<MIN, 
     }
 }
 
+/// A list of traps, or one string of them as `--trap` takes it.
+#[derive(Debug, Default)]
+pub(crate) struct Traps(pub(crate) Vec<Topic>);
+
+impl<'de> Deserialize<'de> for Traps {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match Value::deserialize(from)? {
+            Value::Array(list) => list.into_iter().map(|trap| parse(trap, topic)).collect(),
+            text => parse(text, |text| text.split(',').map(topic).collect()),
+        }
+        .map(Self)
+        .map_err(|error| D::Error::custom(error.message()))
+    }
+}
+
 /// Permissions. They must be quoted, as TOML would read 440 as a decimal number.
 #[derive(Debug)]
 pub(crate) struct Mode(pub(crate) u32);
@@ -129,6 +145,14 @@ impl<'de> Deserialize<'de> for Command {
             },
         )?;
         Ok(Self(program.clone(), arguments.into()))
+    }
+}
+
+/// A bare 90 would be seconds, and delete the history of whoever meant days.
+fn age(text: &str) -> Result<Duration, &'static str> {
+    match text.parse::<f64>() {
+        Ok(_) => Err("an age needs its unit, as in \"90d\""),
+        Err(_) => period(text),
     }
 }
 
