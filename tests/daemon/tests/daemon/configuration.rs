@@ -106,3 +106,22 @@ fn the_sample_shows_the_defaults_however_it_is_saved() {
             .contains("socket: elsewhere,")
     );
 }
+
+#[test]
+fn check_shows_what_it_understood() {
+    let home = Home::configured(
+        "[fabric]\nca = 'mlx5_1'\ntraps = '64, 65'\nheartbeat = '2s'\nprobe_targets = ['gpu1']\n\
+         [[hook]]\nname = 'a'\ncommand = 'true'\nevents = ['gap']\nbreaker_percent = 0",
+    );
+    let shown = home.run(CHECK, 0).stdout();
+    for words in [
+        "up to 90d",
+        "of mlx5_1\n",
+        "trap 64, trap 65\n",
+        "a heartbeat every 2s, for 1 target\n",
+        "on gap\n",
+        "more than 100 ports die within 1m\n",
+    ] {
+        assert!(shown.contains(words), "{words:?} is not in {shown}");
+    }
+}

@@ -1,5 +1,7 @@
 //! `ibwatch daemon`: the service.
 
+mod check;
+
 use std::fs::{self, DirBuilder};
 use std::mem::take;
 use std::net::SocketAddr;
@@ -15,7 +17,6 @@ use ibwatch_daemon::{Daemon, Remark, Settings};
 use crate::args::{FabricArgs, NatsUrl, ProbeArgs, Remote, TrapArgs, listen_address, period};
 use crate::failure::{Exit, Failure, Result, note};
 use crate::files::Config;
-use crate::output::Output;
 use crate::session::Plan;
 use crate::shutdown::{Purpose, Shutdown};
 
@@ -72,7 +73,7 @@ pub(super) fn run(mut args: Args) -> Result<Exit> {
     let mut plan = Plan::new(&args.fabric)?;
     plan.options.reconcile_every = args.reconcile;
     if args.check {
-        return show(&config, publishing.as_ref().map(describe));
+        return check::show(&args, &config, publishing.as_ref().map(describe));
     }
 
     let daemon = Daemon::open(config.settings, |remark| match remark {
@@ -202,57 +203,6 @@ fn scratch_folder() -> Result<PathBuf> {
                 .hint("name a folder with --state-dir"),
         ),
     }
-}
-
-fn show(config: &Config, publishing: Option<String>) -> Result<Exit> {
-    let Settings {
-        state_dir,
-        retention,
-        socket,
-        metrics,
-        hooks,
-        ..
-    } = &config.settings;
-    let span = |span| {
-        format!(
-            "{:#}",
-            jiff::SignedDuration::try_from(span).unwrap_or_default()
-        )
-    };
-    let mut out = Output::new();
-    match &config.path {
-        Some(path) => out.line(format_args!("{} is valid", path.display()))?,
-        None => out.line("there is no configuration file; the defaults hold")?,
-    }
-    let (age, bytes) = (span(retention.max_age), retention.max_bytes);
-    out.line(format_args!(
-        "journal: in {}, up to {age} and {bytes} bytes",
-        state_dir.display()
-    ))?;
-    let group = socket
-        .group
-        .map_or("the daemon's".into(), |group| group.to_string());
-    let (path, mode, clients) = (socket.path.display(), socket.mode, socket.max_clients);
-    out.line(format_args!(
-        "socket: {path}, group {group}, mode {mode:04o}, up to {clients} clients"
-    ))?;
-    match (metrics.listen, metrics.per_port) {
-        (None, _) => out.line("metrics: off")?,
-        (Some(address), true) => out.line(format_args!("metrics: on {address}"))?,
-        (Some(address), false) => out.line(format_args!("metrics: on {address}, without ports"))?,
-    }
-    if let Some(publishing) = publishing {
-        out.line(format_args!("nats: {publishing}"))?;
-    }
-    for hook in hooks {
-        let (name, events, hold) = (&hook.name, hook.events.join(", "), span(hook.hold));
-        let verb = if hook.dry_run { "would run" } else { "runs" };
-        let (program, arguments) = (hook.program.display(), &hook.arguments);
-        out.line(format_args!(
-            "hook {name}: {verb} {program} {arguments:?} on {events}, held for {hold}"
-        ))?;
-    }
-    out.flush().map(|()| Exit::Success)
 }
 
 impl From<ibwatch_daemon::Error> for Failure {
