@@ -40,6 +40,8 @@ pub enum DiagnosticKind {
     Unusable,
     /// A port works with few receive buffers, as under a low memlock limit.
     FewReceives,
+    /// A port is to ask its peers directly, but is a limited member of the default partition.
+    CannotProbe,
     /// A DPU agent cannot be reached, and is tried again; or it does not tell all that is wanted.
     Agent,
     /// The daemon cannot be reached, or cannot see the fabric. It is waited for.

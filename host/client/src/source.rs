@@ -103,6 +103,11 @@ pub struct Demand {
 }
 
 impl Demand {
+    /// Whether any ports are to be asked directly.
+    pub fn probes(&self) -> bool {
+        self.early_warning || self.heartbeat.is_some()
+    }
+
     /// Whether nothing at all is wanted.
     pub fn is_empty(&self) -> bool {
         self.traps.is_empty() && !self.all_ports && self.ports.is_empty()

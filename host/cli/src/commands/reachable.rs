@@ -43,6 +43,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     {
         Some(at) => Err(if timed_out {
             session.silence()
+        } else if args.fabric.from.is_some() {
+            Failure::cannot_tell(format!("the daemon cannot say whether '{}' is reachable", targets[at]))
+                .hint("it knows no such name, or reads from NATS or a DPU and cannot ask the SA; try `nodes` or `wait`")
         } else {
             why_unknown(&targets[at])
         }),

@@ -55,3 +55,8 @@ fn a_heartbeat_needs_targets_and_a_civil_interval() {
     assert!(refusal("--heartbeat 1s").contains("none is listed"));
     assert!(refusal("--heartbeat 1ms gpu003").contains("at least 100ms"));
 }
+
+#[test]
+fn a_limited_member_says_that_it_does_not_probe() {
+    start("watch --probe --sim limited").expect_stderr("gives no early warning");
+}

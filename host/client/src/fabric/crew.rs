@@ -198,6 +198,9 @@ impl<L: Link> Crew<L> {
             if matters && let Some(stall) = station.take_stall() {
                 outlet.send(Update::Diagnostic(stall));
             }
+            if let Some(trouble) = station.take_probing_trouble(&self.demand) {
+                outlet.send(Update::Diagnostic(trouble));
+            }
         }
     }
 

@@ -15,7 +15,7 @@ use super::listing::Listing;
 use super::outlet::Outlet;
 use super::tap::Tap;
 use crate::source::Demand;
-use crate::{Diagnostic, LocalPort, Origin, Role};
+use crate::{Diagnostic, DiagnosticKind, LocalPort, Origin, Role};
 
 /// Lets the core's tables grow with the fabric.
 pub(super) struct Heap;
@@ -44,6 +44,7 @@ struct Notes {
     subscribed: bool,
     stall: Option<Stall>,
     stall_is_news: bool,
+    cannot_probe: bool,
 }
 
 impl<L: Link> Station<L> {
@@ -155,6 +156,23 @@ impl<L: Link> Station<L> {
     /// The stall that has not been told, if it still holds.
     pub(super) fn take_stall(&mut self) -> Option<Diagnostic> {
         std::mem::take(&mut self.notes.stall_is_news).then(|| self.stall())?
+    }
+
+    /// The warning that it will not probe as `demand` asks, once each time that this comes about.
+    pub(super) fn take_probing_trouble(&mut self, demand: &Demand) -> Option<Diagnostic> {
+        if !self.client.is_synced() {
+            return None;
+        }
+        let cannot = demand.probes() && !self.client.local_port().partitions.sees_everything();
+        let was_told = std::mem::replace(&mut self.notes.cannot_probe, cannot);
+        (cannot && !was_told).then(|| {
+            Diagnostic::new(
+                DiagnosticKind::CannotProbe,
+                "a limited member of the default partition gives no early warning or heartbeat",
+                "make this port a full member, or probe from another host",
+            )
+            .at(self.origin.device.clone(), Some(self.origin.port))
+        })
     }
 
     /// Without a link, the reason for that says more than "the port is down" would.

@@ -93,6 +93,11 @@ impl Story {
             let remedy = "open a local port for that";
             self.warn(Diagnostic::new(DiagnosticKind::Nats, message, remedy));
         }
+        if demand.probes() && !old.probes() {
+            let message = "a reader cannot have the watchers ask ports";
+            let remedy = "give them --probe or --heartbeat, and their suspects are passed on";
+            self.warn(Diagnostic::new(DiagnosticKind::Nats, message, remedy));
+        }
         let gains = demand.traps.topics().any(|topic| !old.traps.covers(topic))
             || (demand.all_ports && !old.all_ports)
             || !self.newly_listed.is_empty();

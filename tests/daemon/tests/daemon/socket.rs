@@ -184,3 +184,10 @@ fn the_default_open_of_the_library_uses_the_daemon() {
     upstream.change("port_down", [2]);
     program.expect_line("fe80::2");
 }
+
+#[test]
+fn a_client_that_would_probe_is_told_that_the_daemon_decides() {
+    let home = Home::default();
+    let _daemon = home.start("--sim quiet");
+    home.watch("--probe").expect_stderr("on a client's behalf");
+}

@@ -97,6 +97,12 @@ impl Mirror {
                 "open the ports themselves for that",
             );
         }
+        if demand.probes() && !old.probes() {
+            self.lacks(
+                "ask ports on a client's behalf".into(),
+                "set probe or heartbeat in its configuration, and its suspects are passed on",
+            );
+        }
         let gains_traps = demand.traps.topics().any(|topic| !old.traps.covers(topic));
         let gains_ports =
             !old.all_ports && (demand.all_ports || !demand.ports.is_subset(&old.ports));
