@@ -184,7 +184,9 @@ impl Watcher {
         let ask = |ports: &[Target]| {
             let left = timeout.saturating_sub(start.elapsed());
             let answers = self.source.reachable(ports, pkey, left);
-            answers.map(Vec::into_iter).ok_or_else(|| self.why_stopped())
+            answers
+                .map(Vec::into_iter)
+                .ok_or_else(|| self.why_stopped())
         };
         // These go first, so that a slow table does not use up their time.
         let (named, direct): (Vec<_>, Vec<_>) = targets.iter().cloned().partition(needs_table);

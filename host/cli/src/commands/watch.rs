@@ -43,8 +43,9 @@ pub(crate) struct Args {
 pub(super) fn run(args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Stream)?;
     if args.after.is_some() && !matches!(args.fabric.from, Some(Remote::Unix(_))) {
-        return Err(Failure::bad_input("--after needs a daemon's journal")
-            .hint("add --from unix:PATH"));
+        return Err(
+            Failure::bad_input("--after needs a daemon's journal").hint("add --from unix:PATH")
+        );
     }
     let (targets, traps) = (args.targets.load()?, args.traps.load()?);
     let mut interest = Interest::traps(traps.clone()).narrow(&targets)?;

@@ -19,7 +19,10 @@ pub(super) fn expand(pattern: &str) -> Result<Vec<String>> {
             };
             let count = (numbers.len() + (to - from) as usize + 1).saturating_mul(names.len());
             if count > Interest::MAX_PORTS {
-                return Err(bad(&format!("at most {} can be listed", Interest::MAX_PORTS)));
+                return Err(bad(&format!(
+                    "at most {} can be listed",
+                    Interest::MAX_PORTS
+                )));
             }
             let width = first.len();
             numbers.extend((from..=to).map(|number| format!("{before}{number:0width$}")));

@@ -52,7 +52,8 @@ impl Defaults {
             "timeout" => {
                 let millis: u32 = number(value)
                     .ok_or_else(|| Failure::bad_input("timeout is a number of milliseconds"))?;
-                self.timeout = (millis != 0).then(|| Duration::from_millis(millis.into()).max(LEAST_TIMEOUT));
+                self.timeout =
+                    (millis != 0).then(|| Duration::from_millis(millis.into()).max(LEAST_TIMEOUT));
             }
             "sa_key" => self.key = Some(value.parse().map_err(Failure::bad_input)?),
             _ => {}

@@ -65,5 +65,7 @@ fn a_count_of_flaps_is_a_lower_bound_if_its_period_begins_in_a_gap() {
     let (whole, holed) = (flaps("2100-01-04"), flaps("2100-01-02"));
     assert_eq!(whole.events()[0]["at_least"], false);
     assert_eq!(holed.events()[0]["doubts"][0], "gap");
-    assert!(holed.stderr().contains("may be missing") && !whole.stderr().contains("may be missing"));
+    assert!(
+        holed.stderr().contains("may be missing") && !whole.stderr().contains("may be missing")
+    );
 }

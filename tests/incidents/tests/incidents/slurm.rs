@@ -106,11 +106,19 @@ fn forgetting_a_replaced_adapter_resumes_its_node() {
     site.lab.unlink(&adapters[0]);
     client.expect_event("port_down");
     let mut forget = Command::new(artifacts::ibwatch());
-    forget.args(["forget", &host, "--socket"]).arg(site.socket());
+    forget
+        .args(["forget", &host, "--socket"])
+        .arg(site.socket());
     assert!(Process::spawn(&mut forget).wait().success());
     client.expect_event("port_forgotten");
     assert_eq!(
-        run_hook(&site, &client, "port_forgotten", &[(&host, OURS)], &["--apply"]),
+        run_hook(
+            &site,
+            &client,
+            "port_forgotten",
+            &[(&host, OURS)],
+            &["--apply"]
+        ),
         format!("update NodeName={host} State=RESUME\n")
     );
 }

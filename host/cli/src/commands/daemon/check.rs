@@ -43,7 +43,10 @@ fn service(settings: &Settings) -> [String; 3] {
     let (path, mode, clients) = (socket.path.display(), socket.mode, socket.max_clients);
     let group = (socket.group).map_or("the daemon's".into(), |group| group.to_string());
     [
-        format!("journal: in {dir}, up to {age} and {} bytes", retention.max_bytes),
+        format!(
+            "journal: in {dir}, up to {age} and {} bytes",
+            retention.max_bytes
+        ),
         format!("socket: {path}, group {group}, mode {mode:04o}, up to {clients} clients"),
         match (metrics.listen, metrics.per_port) {
             (None, _) => "metrics: off".into(),
@@ -75,10 +78,17 @@ fn fabric(args: &Args) -> Result<[String; 3]> {
     let probing: Vec<String> = early.into_iter().chain(beat).collect();
     Ok([
         format!("source: {source}"),
-        format!("subscribes to: {}", joined(args.traps.load()?.topics(), ", ")),
+        format!(
+            "subscribes to: {}",
+            joined(args.traps.load()?.topics(), ", ")
+        ),
         match probing.is_empty() {
             true => "probing: off".into(),
-            false => format!("probing: {}, for {}", probing.join(" and "), ports(&args.probe_targets)),
+            false => format!(
+                "probing: {}, for {}",
+                probing.join(" and "),
+                ports(&args.probe_targets)
+            ),
         },
     ])
 }
@@ -92,11 +102,17 @@ fn hook(hook: &Hook) -> [String; 2] {
         true => format!(", held for {}", span(hook.hold)),
         false => String::new(),
     };
-    let limits = [(hook.breaker.ports, " ports"), (hook.breaker.percent.into(), "%")];
+    let limits = [
+        (hook.breaker.ports, " ports"),
+        (hook.breaker.percent.into(), "%"),
+    ];
     let limits = limits.iter().filter(|(most, _)| *most > 0);
     let breaker = match joined(limits.map(|(most, unit)| format!("{most}{unit}")), " or ") {
         limits if limits.is_empty() => "no breaker".into(),
-        limits => format!("stopped when more than {limits} die within {}", span(hook.breaker.window)),
+        limits => format!(
+            "stopped when more than {limits} die within {}",
+            span(hook.breaker.window)
+        ),
     };
     [
         format!("hook {name}: {verb} {program} {arguments:?} on {events}{hold}"),
@@ -121,6 +137,9 @@ fn span(span: Duration) -> String {
     const DAY: u64 = 24 * 3600;
     match span.as_secs() {
         seconds @ DAY.. if seconds % DAY == 0 => format!("{}d", seconds / DAY),
-        _ => format!("{:#}", jiff::SignedDuration::try_from(span).unwrap_or_default()),
+        _ => format!(
+            "{:#}",
+            jiff::SignedDuration::try_from(span).unwrap_or_default()
+        ),
     }
 }

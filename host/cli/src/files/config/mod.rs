@@ -16,7 +16,9 @@ use toml::Spanned;
 use super::read_text;
 use crate::args::{NatsArgs, NatsUrl, Remote};
 use crate::failure::{Failure, Result};
-use values::{Age, Bounded, EventName, Group, HookName, Interval, Mode, Parsed, Period, Size, Span, Traps};
+use values::{
+    Age, Bounded, EventName, Group, HookName, Interval, Mode, Parsed, Period, Size, Span, Traps,
+};
 
 const DEFAULT_PATH: &str = "/etc/ibwatch/ibwatch.toml";
 
