@@ -79,8 +79,8 @@ fn encode_bytes(kind: u8, sequence: u16, body: &[u8]) -> Encoded {
     plain[end..][..size_of::<U32>()].copy_from_slice(checksum.as_bytes());
 
     let mut encoded = Encoded::from([0; MAX_STUFFED + 2]);
-    let len = cobs::encode(&plain[..end + size_of::<U32>()], &mut encoded[1..]);
-    encoded.truncate(len + 2);
+    let len = cobs::encode_including_sentinels(&plain[..end + size_of::<U32>()], &mut encoded);
+    encoded.truncate(len);
     encoded
 }
 

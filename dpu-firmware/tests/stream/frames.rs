@@ -41,6 +41,15 @@ fn any_flipped_bit_costs_only_its_own_frame_and_is_noticed() {
 }
 
 #[test]
+fn a_body_of_any_length_with_no_zero_in_it_makes_a_whole_frame() {
+    for len in 0..=MAX_BODY {
+        let mut body = [0u8; MAX_BODY];
+        body[..len].fill(0xff);
+        assert_eq!(decode(&frame::encode(3, 7, &body)), [Ok(7)], "{len} bytes");
+    }
+}
+
+#[test]
 fn an_endless_frame_is_one_error() {
     let stream = [&[0xff; 10_000][..], &frames(1)[0]].concat();
     assert_eq!(decode(&stream), [Err(Error::Damaged), Ok(0)]);
