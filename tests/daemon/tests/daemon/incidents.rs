@@ -52,20 +52,19 @@ fn a_count_of_flaps_is_a_lower_bound_if_its_period_begins_in_a_gap() {
     let home = Home::default();
     let (mut upstream, _daemon) = Upstream::start(&home, 2);
     let [switch, peer] = [1, 2].map(Upstream::guid);
-    upstream.time = "2100-01-01T00:00:00Z".into();
-    upstream.tell([r#""event":"gap","cause":"sa_silent""#]);
+    let flaps = || home.run("flaps --json --state-dir state --since 2100-01-02", 0);
     upstream.time = "2100-01-03T00:00:00Z".into();
-    upstream.tell([r#""event":"synced","ports":2,"changes":0,"blind_seconds":1.0"#]);
-    upstream.time = "2100-01-05T00:00:00Z".into();
     upstream.tell([format!(
         r#""event":"cable_down","switch_guid":"{switch}","switch_port":1,"peer_guid":"{peer}","peer_port":1"#
     )]);
-    let flaps = |day| home.run(&format!("flaps --json --state-dir state --since {day}"), 0);
-    eventually("it is stored", || !flaps("2100-01-04").events().is_empty());
-    let (whole, holed) = (flaps("2100-01-04"), flaps("2100-01-02"));
-    assert_eq!(whole.events()[0]["at_least"], false);
-    assert_eq!(holed.events()[0]["doubts"][0], "gap");
-    assert!(
-        holed.stderr().contains("may be missing") && !whole.stderr().contains("may be missing")
-    );
+    eventually("it is stored", || !flaps().events().is_empty());
+    assert_eq!(flaps().events()[0]["at_least"], false);
+    assert_eq!(flaps().stderr(), "");
+
+    upstream.time = "2100-01-01T00:00:00Z".into();
+    upstream.tell([r#""event":"gap","cause":"sa_silent""#]);
+    eventually("it is in doubt", || {
+        flaps().events()[0]["doubts"][0] == "gap"
+    });
+    assert!(flaps().stderr().contains("may be missing"));
 }
