@@ -1,7 +1,7 @@
 //! What one Report costs the core: taking it, composing its answer, and giving its event.
 //!
-//! The client has synced with the simulated SA. The Reports then kill every port in a random
-//! order, revive every port, and so on: each is news, and none finds its port in the cache.
+//! The client has synced with the simulated SA. The Reports then kill every other port in a
+//! random order, revive them all, and so on: each is news, and none finds its port in the cache.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -73,6 +73,8 @@ impl Storm {
         }
 
         let mut victims: Vec<_> = client.ports().map(|(port, _)| port.gid).collect();
+        // The client does not believe a Report of its own port's death.
+        victims.retain(|gid| *gid != client.local_port().gid);
         fastrand::Rng::with_seed(1).shuffle(&mut victims);
         let notice = Notice::about(65, 0);
         Self {
@@ -121,7 +123,7 @@ fn report(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("report");
     for hosts in HOSTS {
         let mut storm = Storm::new(hosts);
-        let ports = BenchmarkId::from_parameter(storm.victims.len());
+        let ports = BenchmarkId::from_parameter(storm.client.ports().count());
         group.bench_function(ports, |bencher| bencher.iter(|| storm.one_report()));
     }
     group.finish();
