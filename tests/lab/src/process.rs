@@ -321,9 +321,18 @@ impl Process {
 
     /// Its resident memory in bytes, preloaded libraries included.
     pub fn resident_bytes(&self) -> u64 {
+        self.statm(1)
+    }
+
+    /// The part of that which is its own, and no pages of its executable or libraries.
+    pub fn private_bytes(&self) -> u64 {
+        self.statm(1).saturating_sub(self.statm(2))
+    }
+
+    fn statm(&self, column: usize) -> u64 {
         let statm =
             fs::read_to_string(format!("/proc/{}/statm", self.id())).expect("it is running");
-        number(&statm, 1) * rustix::param::page_size() as u64
+        number(&statm, column) * rustix::param::page_size() as u64
     }
 
     /// The processor time that its present threads have used.

@@ -21,19 +21,21 @@ const ABOUT_LINEAR: f64 = 1.5;
 struct Snapshot {
     time: Duration,
     memory: u64,
+    private: u64,
     ports: u32,
 }
 
 impl Snapshot {
     fn take(sim: &WiredSim) -> Self {
         let (time, mut watch) = time_to_event(&mut ibwatch(&sim.machine, "watch --json"), "synced");
-        let memory = watch.resident_bytes();
+        let (memory, private) = (watch.resident_bytes(), watch.private_bytes());
         let ports = sim.fabric.ports().len() as u32;
         assert_eq!(watch.events_named("synced")[0]["ports"], ports);
         watch.terminate();
         Self {
             time,
             memory,
+            private,
             ports,
         }
     }
@@ -43,7 +45,7 @@ impl Snapshot {
         let ports = self.ports - base.ports;
         [
             Figure::Time(self.time.saturating_sub(base.time) / ports),
-            Figure::Bytes(self.memory.saturating_sub(base.memory) / u64::from(ports)),
+            Figure::Bytes(self.private.saturating_sub(base.private) / u64::from(ports)),
         ]
     }
 }
@@ -66,6 +68,8 @@ pub(super) fn run(bench: &mut Bench) {
         Figure::Bytes(full.memory),
     );
     bench.report(memory.at_most(Figure::Bytes(24_000_000)));
+    let own = format!("Of that, not pages of files, {all}");
+    bench.report(Row::new(own, Figure::Bytes(full.private)));
     let costs = full.per_port(tiny).into_iter().zip(quarter.per_port(tiny));
     for (what, (large, small)) in ["time", "memory"].into_iter().zip(costs) {
         let row = Row::new(format!("Snapshot, {all}: {what} for each"), large);
