@@ -80,9 +80,19 @@ fn it_drains_in_one_batch_and_resumes_only_what_it_drained() {
         &nodes,
         &["--apply", "--rails=all"],
     );
+    let fabric = site.lab.topology();
+    let is_elsewhere = |rail: &String| {
+        fabric
+            .node(rail)
+            .cables
+            .iter()
+            .any(|cable| cable.peer != *leaf)
+    };
     assert_eq!(
         on_all_rails.is_empty(),
-        hosts[..2].iter().all(|(_, rails)| rails.len() > 1)
+        hosts[..2]
+            .iter()
+            .all(|(_, rails)| rails.iter().any(is_elsewhere))
     );
 
     site.lab.relink(leaf);
