@@ -1,6 +1,8 @@
 //! Early warning on the real OpenSM. `IBWATCH_TOPOLOGY=FILE` replaces the generated fabric.
 
-use std::env;
+use std::collections::HashMap;
+use std::time::Duration;
+use std::{env, thread};
 
 use ibwatch_lab::{Lab, Topology};
 use ibwatch_scenarios::{Leaves, watch};
@@ -50,7 +52,17 @@ fn twenty_pulled_uplinks_on_our_own_paths_too_give_no_suspect() {
     let uplinks: Vec<_> = (0..leaves.count()).flat_map(first_four).take(20).collect();
     assert_eq!(uplinks.len(), 20);
 
+    let mut pulls = HashMap::<_, u32>::new();
     for (leaf, cable) in uplinks {
+        // OpenSM ignores a switch from its tenth trap until it has been quiet for 10 s.
+        let ends = [leaf, &cable.peer];
+        if ends.iter().any(|end| pulls.get(end) == Some(&4)) {
+            thread::sleep(Duration::from_secs(11));
+            pulls.clear();
+        }
+        ends.iter()
+            .for_each(|end| *pulls.entry(*end).or_default() += 1);
+
         // New watchers each time, since old ones would still be wary after the last pull.
         let mut watches = machines.each_ref().map(|machine| watch(machine, "--probe"));
         lab.unlink_port(leaf, cable.port);
