@@ -1,5 +1,6 @@
 //! The fabric at one moment: its ports, their hosts, and the cables between them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use ibwatch_client::event::Cable;
@@ -89,19 +90,21 @@ impl Survey {
         nodes: impl Iterator<Item = Node>,
         cables: impl Iterator<Item = (Cable, State)>,
     ) -> Self {
-        let port = |node: Node| Port {
-            guid: node.peer.guid,
-            name: node.peer.name,
-            state: node.state,
-            is_switch: node.node_type == Some(NodeType::Switch),
-            is_replaced: false,
-            link: None,
-            host: 0..0,
-        };
-        let mut survey = Self {
-            ports: nodes.map(port).collect(),
-            ..Self::default()
-        };
+        let mut survey = Self::default();
+        let mut renamed = BTreeMap::new();
+        for node in nodes {
+            renamed.extend(node.peer.description.map(|own| (survey.ports.len(), own)));
+            survey.ports.push(Port {
+                guid: node.peer.guid,
+                name: node.peer.name,
+                state: node.state,
+                is_switch: node.node_type == Some(NodeType::Switch),
+                is_replaced: false,
+                link: None,
+                host: 0..0,
+            });
+        }
+        survey.keep_hosts_whole(renamed);
         survey.ports.sort_unstable_by_key(|port| port.guid);
         let link = |(cable, state): (Cable, State)| {
             let [switch, peer] = cable.ends().map(|(guid, _)| survey.find(guid));
@@ -148,6 +151,29 @@ impl Survey {
         let mut cable = Cable::new((switch.guid, link.sockets[0]), (peer.guid, link.sockets[1]));
         (cable.switch_name, cable.peer_name) = (switch.name.clone(), peer.name.clone());
         cable
+    }
+
+    /// Gives a renamed port its description back if its host has other adapters that go by theirs.
+    /// Without it, the death of those would pass for the host's.
+    fn keep_hosts_whole(&mut self, mut renamed: BTreeMap<usize, Text>) {
+        if renamed.is_empty() {
+            return;
+        }
+        let others = self.ports.iter().enumerate();
+        let names: BTreeSet<&str> = others
+            .filter(|(at, _)| !renamed.contains_key(at))
+            .filter_map(|(_, port)| port.name.as_deref())
+            .collect();
+        let host_of = |name| Rail::of(name).map(|rail| rail.host.to_owned());
+        let hosts: BTreeSet<_> = names.iter().copied().filter_map(host_of).collect();
+        // A description that another port has too is an image's, and the map is there to mend it.
+        renamed.retain(|_, own| {
+            !names.contains(own.as_str())
+                && Rail::of(own).is_some_and(|rail| hosts.contains(rail.host))
+        });
+        for (at, own) in renamed {
+            self.ports[at].name = Some(own);
+        }
     }
 
     /// Keeps one link for each cable, and none for a cable whose socket now holds another.

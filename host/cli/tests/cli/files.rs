@@ -66,8 +66,11 @@ fn a_renamed_port_still_belongs_to_its_host() {
     assert!(rows[1].get("description").is_none());
 
     // Only its other port dies.
+    let mut watch = start(&format!("watch --json {options}"));
     let waited = run(&format!("wait gpu006 --down --for 8s {options}"), 1);
     assert_eq!(waited.stdout(), "gpu006: up\n");
+    let incident = watch.expect(|event| event["hosts"] == json!(["gpu006"]));
+    assert!(text(&incident["summary"]).contains("1 of 2 rails"));
 }
 
 #[test]
