@@ -57,15 +57,19 @@ fn split(list: &str) -> Result<Vec<Target>> {
             .collect::<Option<Vec<_>>>()
         {
             Some(identifiers) => targets.extend(identifiers),
-            None => {
-                for name in host_list::expand(item)? {
-                    targets.push(name.parse().map_err(Failure::bad_input)?);
-                }
-            }
+            None => targets.extend(parse_target(item)?),
         }
         check_count(&targets)?;
     }
     Ok(targets)
+}
+
+/// One target, or those of one host list.
+pub(super) fn parse_target(text: &str) -> Result<Vec<Target>> {
+    let names = host_list::expand(text)?.into_iter();
+    names
+        .map(|name| name.parse().map_err(Failure::bad_input))
+        .collect()
 }
 
 fn check_count(targets: &[Target]) -> Result<()> {

@@ -110,7 +110,7 @@ fn the_sample_shows_the_defaults_however_it_is_saved() {
 #[test]
 fn check_shows_what_it_understood() {
     let home = Home::configured(
-        "[fabric]\nca = 'mlx5_1'\ntraps = '64, 65'\nheartbeat = '2s'\nprobe_targets = ['gpu1']\n\
+        "[fabric]\nca = 'mlx5_1'\ntraps = '64, 65'\nheartbeat = '2s'\nprobe_targets = ['gpu[1-3]']\n\
          [[hook]]\nname = 'a'\ncommand = 'true'\nevents = ['gap']\nbreaker_percent = 0",
     );
     let shown = home.run(CHECK, 0).stdout();
@@ -118,10 +118,12 @@ fn check_shows_what_it_understood() {
         "up to 90d",
         "of mlx5_1\n",
         "trap 64, trap 65\n",
-        "a heartbeat every 2s, for 1 target\n",
+        "a heartbeat every 2s, for 3 targets\n",
         "on gap\n",
         "more than 100 ports die within 1m\n",
     ] {
         assert!(shown.contains(words), "{words:?} is not in {shown}");
     }
+    let overridden = home.run(&format!("{CHECK} --probe-targets gpu[1-4,6]"), 0);
+    assert!(overridden.stdout().contains("for 5 targets\n"));
 }

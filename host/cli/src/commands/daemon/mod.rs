@@ -16,7 +16,7 @@ use ibwatch_daemon::{Daemon, Remark, Settings};
 
 use crate::args::{FabricArgs, NatsUrl, ProbeArgs, Remote, TrapArgs, listen_address, period};
 use crate::failure::{Exit, Failure, Result, note};
-use crate::files::Config;
+use crate::files::{Config, parse_targets};
 use crate::session::Plan;
 use crate::shutdown::{Purpose, Shutdown};
 
@@ -48,7 +48,10 @@ pub(crate) struct Args {
     #[command(flatten)]
     probing: ProbeArgs,
     /// Have --probe and --heartbeat ask only these ports
-    #[arg(long, value_name = "TARGET[,TARGET...]", value_delimiter = ',')]
+    #[arg(long = "probe-targets", value_name = "TARGET[,TARGET...]")]
+    probe_lists: Vec<String>,
+    /// Those of the option, or else of the file.
+    #[arg(skip)]
     probe_targets: Vec<Target>,
     /// Compare the roster with the SA this often [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = period)]
@@ -119,12 +122,11 @@ impl Args {
             .probing
             .heartbeat
             .or(file.heartbeat.take().map(|span| span.0));
+        for list in &self.probe_lists {
+            self.probe_targets.extend(parse_targets(list)?);
+        }
         if self.probe_targets.is_empty() {
-            self.probe_targets = file
-                .probe_targets
-                .drain(..)
-                .map(|target| target.0)
-                .collect();
+            self.probe_targets = take(&mut file.probe_targets.0);
         }
         if self.probing.probe || self.probing.heartbeat.is_some() {
             let listed = Interest::all_ports().narrow(&self.probe_targets)?;

@@ -7,7 +7,6 @@ use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use ibwatch_client::Target;
 use ibwatch_daemon::{Hook, Settings};
 use rustix::fs::{Access, access};
 use serde::Deserialize;
@@ -17,7 +16,8 @@ use super::read_text;
 use crate::args::{NatsArgs, NatsUrl, Remote};
 use crate::failure::{Failure, Result};
 use values::{
-    Age, Bounded, EventName, Group, HookName, Interval, Mode, Parsed, Period, Size, Span, Traps,
+    Age, Bounded, EventName, Group, HookName, Interval, Mode, Parsed, Period, Size, Span, Targets,
+    Traps,
 };
 
 const DEFAULT_PATH: &str = "/etc/ibwatch/ibwatch.toml";
@@ -63,7 +63,7 @@ pub(crate) struct Fabric {
     pub(crate) reconcile: Option<Period>,
     pub(crate) probe: bool,
     pub(crate) heartbeat: Option<Interval>,
-    pub(crate) probe_targets: Vec<Parsed<Target>>,
+    pub(crate) probe_targets: Targets,
 }
 
 #[derive(Default, Deserialize)]
@@ -114,7 +114,7 @@ struct HookTable {
     command: Spanned<values::Command>,
     events: Option<Spanned<Vec<EventName>>>,
     #[serde(default)]
-    targets: Vec<Parsed<Target>>,
+    targets: Targets,
     hold: Option<Span>,
     batch: Option<Span>,
     timeout: Option<Period>,
@@ -235,7 +235,7 @@ impl HookTable {
             hook.events = events.into_inner().into_iter().map(|name| name.0).collect();
         }
         (hook.arguments, hook.dry_run) = (arguments, self.dry_run);
-        hook.targets = self.targets.into_iter().map(|target| target.0).collect();
+        hook.targets = self.targets.0;
         set(&mut hook.hold, self.hold.map(|span| span.0));
         set(&mut hook.batch, self.batch.map(|span| span.0));
         set(&mut hook.timeout, self.timeout.map(|span| span.0));

@@ -6,12 +6,13 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use ibwatch_client::Topic;
+use ibwatch_client::{Target, Topic};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
 use crate::args::{FabricKind, duration, event_name, interval, listen_address, period, topic};
+use crate::files::targets::parse_target;
 
 /// Declares types that are made from a string, or from a number as it would be typed.
 macro_rules! textual {
@@ -109,6 +110,21 @@ impl<'de> Deserialize<'de> for Traps {
         }
         .map(Self)
         .map_err(|error| D::Error::custom(error.message()))
+    }
+}
+
+/// A list of targets, with its host lists written out.
+#[derive(Debug, Default)]
+pub(crate) struct Targets(pub(crate) Vec<Target>);
+
+impl<'de> Deserialize<'de> for Targets {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut targets = Vec::new();
+        for text in Vec::<String>::deserialize(from)? {
+            let more = parse_target(text.trim());
+            targets.extend(more.map_err(|failure| D::Error::custom(failure.message))?);
+        }
+        Ok(Self(targets))
     }
 }
 
