@@ -116,6 +116,8 @@ impl Follower {
 
     fn greet(&mut self, agent: Identity, restarted: bool) {
         if restarted {
+            // A reader that began at a bookmark has no view yet, and has missed the old run's end.
+            self.view.get_or_insert_with(|| View::new(agent));
             self.open_gap(GapCause::AgentRestarted, Instant::now());
         }
         // Another port may be on another subnet, where every port that we know would seem dead.

@@ -144,6 +144,25 @@ fn after_a_restart_a_port_that_is_gone_is_down_only_if_the_agent_sees_everything
 }
 
 #[test]
+fn a_reader_goes_on_from_a_bookmark_and_knows_when_that_is_of_an_earlier_run() {
+    let agent = Scripted::start(&[2, 3]);
+    let first = synced(agent.address);
+    agent.script().tell(EventKind::PortDown(port(2)));
+    let death = first.wait(Some(PATIENCE)).unwrap().unwrap().into_event();
+    let mut options = Options::default();
+    options.bookmark = death.unwrap().bookmark;
+    let resumed = || {
+        let watcher = Watcher::open_dpu(agent.address.into(), options.clone()).unwrap();
+        watcher.register(Interest::everything()).unwrap();
+        story(&watcher, "synced")
+    };
+    agent.script().tell(EventKind::PortDown(port(3)));
+    assert_eq!(resumed(), "port_down 3, subscribed, synced");
+    agent.script().boot(2, "mlx5_0", &[2, 3]);
+    assert_eq!(resumed(), "gap agent_restarted, subscribed, synced");
+}
+
+#[test]
 fn a_restart_on_another_port_kills_nobody() {
     let agent = Scripted::start(&[2, 3]);
     let watcher = synced(agent.address);
