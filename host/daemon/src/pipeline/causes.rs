@@ -43,7 +43,8 @@ impl Pipeline {
     pub(crate) fn open_incidents(&self) -> Vec<&Incident> {
         match &self.insight {
             Some(insight) => insight.open_incidents().collect(),
-            None => self.relayed.open().collect(),
+            // Only a watcher can vouch for a cable.
+            None => (self.relayed.open().filter(|open| open.cable.is_none())).collect(),
         }
     }
 

@@ -12,6 +12,7 @@ use serde_json::json;
 use super::Pipeline;
 use crate::error::Result;
 use crate::journal::{Journal, note};
+use crate::roster::View;
 
 /// How long the source has to close an incident whose ports are back, in words of its own.
 const GRACE: Duration = Duration::from_secs(3);
@@ -68,10 +69,11 @@ impl Pipeline {
         let Some((origin, _)) = views.clone().next().filter(|_| sees_all) else {
             return;
         };
-        // One that has been forgotten counts as back.
+        // One that has been forgotten counts as back, but not one of a subnet that is out of sight.
         let is_back = |guid: &Guid| {
-            let mut ports = views.clone().filter_map(|(_, view)| view.ports.get(guid));
-            ports.all(|port| port.node.state == State::Up)
+            let state = |view: &View| Some(view.state(view.ports.get(guid)?));
+            let mut states = self.roster.views.values().filter_map(state);
+            states.all(|state| state == State::Up)
         };
         let mut over = Vec::new();
         for (incident, since) in &mut self.relayed.open {
