@@ -15,6 +15,7 @@ pub(super) struct Queue {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are messages")]
 enum Entry {
     Message(Message),
     /// Rows that become copies of this event one by one. There is at least one.
