@@ -37,6 +37,18 @@ pub(crate) struct Failure {
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
 impl Failure {
+    /// One of our libraries' errors, each of which knows whether the user is at fault.
+    pub(crate) fn of_library(error: impl Display, is_usage: bool, hint: Option<String>) -> Self {
+        let exit = match is_usage {
+            true => Exit::BadInput,
+            false => Exit::CannotTell,
+        };
+        Self {
+            hint,
+            ..Self::new(exit, error)
+        }
+    }
+
     pub(crate) fn new(exit: Exit, message: impl Display) -> Self {
         Self {
             exit,

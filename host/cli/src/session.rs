@@ -193,15 +193,7 @@ impl From<Error> for Failure {
             Error::UnknownScenario(_) => return Self::listing(Exit::BadInput, &error.to_string()),
             _ => {}
         }
-        let exit = if error.is_usage() {
-            Exit::BadInput
-        } else {
-            Exit::CannotTell
-        };
-        Self {
-            hint: error.remedy(),
-            ..Self::new(exit, error)
-        }
+        Self::of_library(&error, error.is_usage(), error.remedy())
     }
 }
 

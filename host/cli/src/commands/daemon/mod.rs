@@ -209,14 +209,6 @@ fn scratch_folder() -> Result<PathBuf> {
 
 impl From<ibwatch_daemon::Error> for Failure {
     fn from(error: ibwatch_daemon::Error) -> Self {
-        let exit = if error.is_usage() {
-            Exit::BadInput
-        } else {
-            Exit::CannotTell
-        };
-        Self {
-            hint: error.remedy(),
-            ..Self::new(exit, error)
-        }
+        Self::of_library(&error, error.is_usage(), error.remedy())
     }
 }
