@@ -40,23 +40,11 @@
 //!   that happened meanwhile, and then [`Synced`](Kind::Synced).
 //! - A slow caller delays no acknowledgement, and closing cancels every subscription.
 
-mod cabling;
-mod diagnostic;
-mod dpu;
 mod error;
-pub mod event;
-mod fabric;
 mod hub;
-mod interest;
-mod json;
-mod node;
+mod model;
 mod options;
-mod roster;
-pub mod socket;
 pub mod source;
-mod status;
-mod target;
-mod text;
 mod watcher;
 
 pub use ibwatch_sim as sim;
@@ -66,15 +54,21 @@ pub use sa_core::port::SaAddress;
 pub use sa_core::traps::{Topic, Traps};
 pub use sa_core::wire::{Dialect, Notice};
 
-pub use diagnostic::{Diagnostic, DiagnosticKind};
-pub use dpu::{Bookmark, DpuAddress, DpuAddressError};
 pub use error::Error;
-pub use event::{Event, Kind, Origin};
-pub use interest::Interest;
-pub use node::{Node, NodeType, Peer, Reachability, State};
+pub use model::diagnostic::{Diagnostic, DiagnosticKind};
+#[doc(inline)]
+pub use model::event;
+pub use model::event::{Event, Kind, Origin};
+pub use model::interest::Interest;
+pub use model::node::{Node, NodeType, Peer, Reachability, State};
+pub use model::roster::Roster;
+pub use model::status::{LocalPort, Role, Status};
+pub use model::target::{Target, TargetError};
+pub use model::text::Text;
 pub use options::{Options, Packet, Subscriber};
-pub use roster::Roster;
-pub use status::{LocalPort, Role, Status};
-pub use target::{Target, TargetError};
-pub use text::Text;
+pub use source::dpu::{Bookmark, DpuAddress, DpuAddressError};
+#[doc(inline)]
+pub use source::socket;
 pub use watcher::{Message, Registration, Watcher};
+
+use model::json;

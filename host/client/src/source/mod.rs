@@ -37,6 +37,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod dpu;
+pub(crate) mod local;
+pub mod socket;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,10 +1,12 @@
 //! A copy of the roster, kept from events alone.
 
+mod cabling;
+
 use std::collections::BTreeMap;
 
 use sa_core::id::{Gid, Guid, Lid};
 
-use crate::cabling::Cabling;
+use self::cabling::Cabling;
 use crate::event::Cable;
 use crate::{Event, Kind, Node, NodeType, Origin, Peer, State, Target, Text};
 

@@ -14,7 +14,7 @@ use sa_core::traps::Traps;
 
 use super::ports::Ports;
 use crate::event::GapCause;
-use crate::fabric::Outlet;
+use crate::source::local::Outlet;
 use crate::source::{Demand, Update};
 use crate::{Diagnostic, DiagnosticKind, Event, Kind, LocalPort, Origin, Role, Status, Text};
 

@@ -7,7 +7,7 @@ use sa_core::{event as core, wire};
 use serde::{Deserialize, Serialize};
 
 use crate::json;
-use crate::text::{Text, words};
+use crate::model::text::{Text, words};
 
 /// A port somewhere on the fabric, with what is known or remembered of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use sa_core::id::Guid;
 use serde::{Deserialize, Serialize};
 
 use super::Cable;
-use crate::text::words;
+use crate::model::text::words;
 use crate::{Text, json};
 
 /// One cause for a group of events. It is told when it opens, when it spreads, and when it closes.

@@ -3,7 +3,7 @@
 use sa_core::id::{Gid, Lid};
 use serde::{Deserialize, Serialize};
 
-use crate::text::words;
+use crate::model::text::words;
 use crate::{Peer, json};
 
 /// A port's change of state.

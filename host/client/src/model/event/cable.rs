@@ -6,7 +6,7 @@ use sa_core::event as core;
 use sa_core::id::Guid;
 use serde::{Deserialize, Serialize};
 
-use crate::text::words;
+use crate::model::text::words;
 use crate::{Peer, Text, json};
 
 /// A cable of a switch. One between two switches is always told from the same end.

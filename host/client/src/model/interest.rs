@@ -9,8 +9,8 @@ use sa_core::id::{Gid, Guid, Lid};
 use sa_core::traps::{Topic, Traps};
 
 use crate::event::Cable;
+use crate::model::target::{fold, names_in};
 use crate::source::Demand;
-use crate::target::{fold, names_in};
 use crate::{Error, Kind, Peer, Target};
 
 const PORT_UP: u16 = 64;

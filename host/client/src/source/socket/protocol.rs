@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::words;
+use crate::model::text::words;
 use crate::{Peer, Reachability};
 
 /// The version of the protocol, which every request names in `v`.

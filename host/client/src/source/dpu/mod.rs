@@ -18,7 +18,7 @@ pub use address::{DpuAddress, DpuAddressError};
 pub use bookmark::Bookmark;
 use follower::Follower;
 
-use crate::fabric::Outlet;
+use crate::source::local::Outlet;
 use crate::source::{Demand, Source};
 use crate::{Diagnostic, DiagnosticKind, Error, Options, Reachability, Status, Target, Watcher};
 

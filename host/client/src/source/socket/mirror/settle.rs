@@ -8,7 +8,7 @@ use crate::{Event, Gid, Guid, Kind, Node, Origin, Peer, State};
 impl Mirror {
     /// Tells what has become complete, or else gives the listed ports that the SA must first be
     /// asked about, for [`judge`](Self::judge).
-    pub(in crate::socket) fn settle(&mut self) -> Vec<Guid> {
+    pub(in crate::source::socket) fn settle(&mut self) -> Vec<Guid> {
         let is_due = |view: &View| view.synced.is_some() && view.owes_synced;
         let is_synced = self.is_synced();
         if self.phase == Phase::Live
@@ -37,7 +37,12 @@ impl Mirror {
     }
 
     /// Takes what the SA has said of a port that [`settle`](Self::settle) gave.
-    pub(in crate::socket) fn judge(&mut self, guid: Guid, state: State, cause: UnknownCause) {
+    pub(in crate::source::socket) fn judge(
+        &mut self,
+        guid: Guid,
+        state: State,
+        cause: UnknownCause,
+    ) {
         if self.roster.node(guid).is_some() || !self.demand.ports.contains(&guid) {
             return;
         }

@@ -1,0 +1,12 @@
+//! The data that every other part works with: events, ports, cables, targets and the roster.
+//! Nothing here has a thread or does I/O.
+
+pub(crate) mod diagnostic;
+pub mod event;
+pub(crate) mod interest;
+pub(crate) mod json;
+pub(crate) mod node;
+pub(crate) mod roster;
+pub(crate) mod status;
+pub(crate) mod target;
+pub(crate) mod text;
