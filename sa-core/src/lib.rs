@@ -59,6 +59,7 @@ pub mod id;
 pub mod limits;
 pub mod memory;
 pub mod port;
+pub mod subnet;
 pub mod table;
 pub mod time;
 pub mod traps;

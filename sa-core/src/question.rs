@@ -1,5 +1,6 @@
 //! The caller's own questions: can that port be reached from here?
 
+use crate::event::State;
 use crate::id::{Gid, Guid, Lid, Pkey};
 use crate::limits::MAX_QUESTIONS;
 use crate::schedule::Turn;
@@ -31,6 +32,21 @@ pub enum Reachability {
     Unreachable,
     /// The SA did not say in time.
     Unknown,
+}
+
+impl Reachability {
+    /// The state of a port or cable with this answer; `None` if the SA gave none.
+    ///
+    /// A denial proves a death only if the asker `sees_everything`: the SA also denies live
+    /// ports to a limited member of the default partition, and knows none of another subnet.
+    pub fn verdict(self, sees_everything: bool) -> Option<State> {
+        match self {
+            Self::Reachable => Some(State::Up),
+            Self::Unreachable if sees_everything => Some(State::Down),
+            Self::Unreachable => Some(State::Unknown),
+            Self::Unknown => None,
+        }
+    }
 }
 
 /// Names one question, to match it with its answer.

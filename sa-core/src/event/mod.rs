@@ -214,6 +214,8 @@ pub struct Port {
     pub node_guid: Option<Guid>,
     /// Its node's kind.
     pub node_type: Option<NodeType>,
+    /// Whether it is known to be an alias GUID: the SA has a path to it, but no NodeRecord.
+    pub is_alias: bool,
 }
 
 impl Port {
@@ -225,6 +227,7 @@ impl Port {
             name: None,
             node_guid: None,
             node_type: None,
+            is_alias: false,
         }
     }
 }

@@ -171,6 +171,7 @@ impl<T: Table<Slot>> Roster<T> {
             name: slot.name.non_empty(),
             node_guid: has_record.then_some(slot.node_guid),
             node_type: has_record.then_some(slot.node_type),
+            is_alias: slot.flags.contains(Flags::ALIAS),
         }
     }
 
