@@ -62,6 +62,8 @@ pub use model::event::{Event, Kind, Origin};
 pub use model::interest::Interest;
 pub use model::node::{Node, NodeType, Peer, Reachability, State};
 pub use model::roster::Roster;
+#[doc(hidden)]
+pub use model::roster::{SyncState, Unsaved, View};
 pub use model::status::{LocalPort, Role, Status};
 pub use model::target::{Target, TargetError};
 pub use model::text::Text;

@@ -44,6 +44,15 @@ pub struct Options {
     pub remembered: BTreeMap<Origin, Vec<Node>>,
     /// The cables between those ports, and whether each was up.
     pub remembered_cables: Vec<(crate::event::Cable, crate::State)>,
+    /// The incidents that were open under an earlier watcher, and the highest id that it used.
+    #[doc(hidden)]
+    pub remembered_incidents: (Vec<crate::event::Incident>, u64),
+    /// Whether to wait for a daemon that does not answer yet, instead of failing to open.
+    #[doc(hidden)]
+    pub wait_for_source: bool,
+    /// The journal that `after` is a number of, if it may not be the daemon's present one.
+    #[doc(hidden)]
+    pub journal: Option<String>,
     /// The queue pairs of an earlier watcher that did not close. On Omni-Path, their subscriptions
     /// to the traps that are registered now are cancelled. OpenSM does not allow that.
     pub stranded: Vec<Subscriber>,

@@ -147,7 +147,11 @@ impl Stream {
                         );
                     }
                 }
-                self.roster = Roster::in_gap(origin);
+                self.roster = Roster::default();
+                self.roster.apply(&Event::new(
+                    origin,
+                    Kind::gap(crate::event::GapCause::Overflow),
+                ));
             }
             Update::Retired(origin) => self.apply_own(origin, Kind::Retired {}),
             Update::Failed(reason) => _ = self.failure.get_or_insert(reason),
@@ -220,7 +224,9 @@ impl Stream {
     fn tell_known_deaths(&mut self) {
         for entry in &mut self.entries {
             for guid in std::mem::take(&mut entry.untold) {
-                let Some((origin, node)) = self.roster.sighting(guid) else {
+                let Some(((origin, _), node)) =
+                    self.roster.best_view(guid).zip(self.roster.node(guid))
+                else {
                     continue;
                 };
                 let death = Kind::PortDown(PortChange::new(node.peer, None));

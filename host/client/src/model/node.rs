@@ -84,6 +84,10 @@ pub struct Node {
     pub node_type: Option<NodeType>,
     /// Whether it is in service.
     pub state: State,
+    /// Whether it is known to be an alias GUID, as SR-IOV makes: the SA has a path to it, but no
+    /// NodeRecord. No trap reports such a port, so it is polled.
+    #[serde(rename = "alias", default, skip_serializing_if = "json::is_false")]
+    pub is_alias: bool,
 }
 
 impl Node {
@@ -92,6 +96,7 @@ impl Node {
         Self {
             peer,
             node_type: None,
+            is_alias: false,
             state,
         }
     }
@@ -106,11 +111,8 @@ impl Node {
                 Some(wire::NodeType::ROUTER) => Some(NodeType::Router),
                 _ => None,
             },
-            state: match state {
-                core::State::Up => State::Up,
-                core::State::Down => State::Down,
-                core::State::Unknown => State::Unknown,
-            },
+            state: state.into(),
+            is_alias: port.is_alias,
         }
     }
 }
@@ -148,6 +150,26 @@ impl State {
             Self::Up => "up",
             Self::Down => "down",
             Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl From<core::State> for State {
+    fn from(state: core::State) -> Self {
+        match state {
+            core::State::Up => Self::Up,
+            core::State::Down => Self::Down,
+            core::State::Unknown => Self::Unknown,
+        }
+    }
+}
+
+impl From<State> for core::State {
+    fn from(state: State) -> Self {
+        match state {
+            State::Up => Self::Up,
+            State::Down => Self::Down,
+            State::Unknown => Self::Unknown,
         }
     }
 }
@@ -190,6 +212,26 @@ impl Reachability {
             _ => Self::Unknown,
         };
         answers.into_iter().reduce(either).unwrap_or_default()
+    }
+}
+
+impl From<sa_core::Reachability> for Reachability {
+    fn from(answer: sa_core::Reachability) -> Self {
+        match answer {
+            sa_core::Reachability::Reachable => Self::Reachable,
+            sa_core::Reachability::Unreachable => Self::Unreachable,
+            sa_core::Reachability::Unknown => Self::Unknown,
+        }
+    }
+}
+
+impl From<Reachability> for sa_core::Reachability {
+    fn from(answer: Reachability) -> Self {
+        match answer {
+            Reachability::Reachable => Self::Reachable,
+            Reachability::Unreachable => Self::Unreachable,
+            Reachability::Unknown => Self::Unknown,
+        }
     }
 }
 

@@ -24,6 +24,9 @@ pub struct Status {
     pub tap_dropped: u64,
     /// How many messages from NATS were skipped as malformed.
     pub malformed: u64,
+    /// From a daemon, the journal that [`journal_seq`](crate::Event::journal_seq) is a number of.
+    #[doc(hidden)]
+    pub journal: Option<String>,
 }
 
 /// One port of this host.

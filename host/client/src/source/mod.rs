@@ -66,6 +66,12 @@ pub trait Source: Send + Sync + 'static {
         timeout: Duration,
     ) -> Option<Vec<Reachability>>;
 
+    /// Like [`reachable`](Self::reachable), and says whether an unreachable port is down.
+    #[doc(hidden)]
+    fn ask(&self, ports: &[Target], pkey: Option<Pkey>, timeout: Duration) -> Option<Answers> {
+        Some(Answers::new(self.reachable(ports, pkey, timeout)?, false))
+    }
+
     /// How the source is doing; `None` if it has stopped.
     fn status(&self) -> Option<Status>;
 
@@ -74,6 +80,27 @@ pub trait Source: Send + Sync + 'static {
 
     /// Stops the source, and waits until it has let go of everything. It may be called again.
     fn close(&self);
+}
+
+/// The SA's answers to one call of [`Source::ask`].
+#[doc(hidden)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Answers {
+    /// One for each question, in order.
+    pub states: Vec<Reachability>,
+    /// Whether no port was hidden from those who asked, so that unreachable means down.
+    pub sees_everything: bool,
+}
+
+impl Answers {
+    /// Answers with these fields.
+    pub fn new(states: Vec<Reachability>, sees_everything: bool) -> Self {
+        Self {
+            states,
+            sees_everything,
+        }
+    }
 }
 
 /// What all registrations want together.

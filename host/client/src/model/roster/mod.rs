@@ -1,133 +1,114 @@
-//! A copy of the roster, kept from events alone.
+//! The roster: the one type on the host that applies events to ports, cables and incidents.
 
-mod cabling;
+mod cables;
+mod ports;
+mod relay;
+#[cfg(test)]
+mod tests;
+mod unsaved;
+mod view;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use sa_core::id::{Gid, Guid, Lid};
+use sa_core::id::Guid;
 
-use self::cabling::Cabling;
-use crate::event::Cable;
-use crate::{Event, Kind, Node, NodeType, Origin, Peer, State, Target, Text};
+pub use self::unsaved::Unsaved;
+pub use self::view::{SyncState, View};
+use crate::event::{Cable, Incident, IncidentState};
+use crate::{Event, Kind, Node, Origin, State, Target};
 
-/// The state of each port, as a stream of events tells it.
+/// The state of each port and cable, and the open incidents, kept from a stream of events.
 ///
 /// Each watching port has its own view, so its gap makes only its own peers unknown.
 /// A port that several of them see is up if any of them says so.
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
     views: BTreeMap<Origin, View>,
+    /// By id. They belong to no view, because a host can have rails on several subnets.
+    incidents: Arc<BTreeMap<u64, Incident>>,
+    last_incident_id: u64,
+    views_start_pending: bool,
+    unsaved: Option<Unsaved>,
 }
-
-#[derive(Clone, Debug, Default)]
-struct View {
-    in_gap: bool,
-    rows: BTreeMap<Guid, Row>,
-    /// Of the few ports whose name is another.
-    descriptions: BTreeMap<Guid, Text>,
-    cables: Cabling,
-}
-
-/// A [`Node`] in less than half its size, for there may be 49,151.
-#[derive(Clone, Debug, Default)]
-struct Row {
-    prefix: u64,
-    name: Option<Text>,
-    /// Zero for none.
-    lid: Lid,
-    /// An index into `NODE_TYPES`.
-    node_type: Option<u8>,
-    state: State,
-}
-
-const NODE_TYPES: [NodeType; 3] = [NodeType::Ca, NodeType::Switch, NodeType::Router];
 
 impl Roster {
-    /// A roster with no rows, whose one watching port is in a gap.
-    pub(crate) fn in_gap(origin: Origin) -> Self {
-        let mut roster = Self::default();
-        roster.view(&origin).in_gap = true;
-        roster
+    /// The most ports that are kept for one watching port, and the most open incidents.
+    /// Beyond it, ports that are not up are evicted with their cables, as is the oldest incident.
+    pub const MAX_PORTS: usize = sa_core::limits::MAX_PORTS;
+
+    /// Applies what `event` says of ports, cables, incidents or gaps, if anything.
+    pub fn apply(&mut self, event: &Event) {
+        match &event.kind {
+            Kind::Handover { from } => self.hand_over(from, &event.origin),
+            Kind::Retired {} => self.retire(&event.origin),
+            Kind::Incident(incident) => self.apply_incident(incident),
+            Kind::PortUp(_)
+            | Kind::PortDown(_)
+            | Kind::PortUnknown { .. }
+            | Kind::PortState(_)
+            | Kind::PortForgotten(_)
+            | Kind::CableUp(_)
+            | Kind::CableDown(_)
+            | Kind::CableState { .. }
+            | Kind::Subscribed { .. }
+            | Kind::Gap { .. }
+            | Kind::Synced { .. } => {
+                let evicted = self.view_mut(&event.origin).apply(event);
+                if let Some(unsaved) = &mut self.unsaved {
+                    unsaved.mark_event(event, &evicted);
+                }
+            }
+            _ => {}
+        }
     }
 
-    /// Takes in what `event` says of ports or cables, if anything.
-    pub fn apply(&mut self, event: &Event) {
-        let (peer, state, node_type) = match &event.kind {
-            Kind::PortUp(change) => (&change.peer, State::Up, None),
-            Kind::PortDown(change) => (&change.peer, State::Down, None),
-            Kind::PortUnknown { peer, .. } => (peer, State::Unknown, None),
-            Kind::PortState(node) => (&node.peer, node.state, node.node_type.as_ref()),
-            Kind::Gap { .. } => return self.view(&event.origin).in_gap = true,
-            Kind::Synced { .. } => return self.view(&event.origin).in_gap = false,
-            Kind::CableUp(cable)
-            | Kind::CableState {
-                cable,
-                state: State::Up,
-            } => {
-                return self.view(&event.origin).cables.set(cable, true);
-            }
-            Kind::CableDown(cable)
-            | Kind::CableState {
-                cable,
-                state: State::Down,
-            } => {
-                return self.view(&event.origin).cables.set(cable, false);
-            }
-            Kind::PortForgotten(peer) => {
-                let view = self.view(&event.origin);
-                view.rows.remove(&peer.guid);
-                view.descriptions.remove(&peer.guid);
-                return;
-            }
-            Kind::Handover { from } => return self.hand_over(from, &event.origin),
-            Kind::Retired {} => return self.retire(&event.origin),
-            _ => return,
+    fn apply_incident(&mut self, incident: &Incident) {
+        self.last_incident_id = self.last_incident_id.max(incident.id);
+        let open = Arc::make_mut(&mut self.incidents);
+        match incident.state {
+            IncidentState::Open => open.insert(incident.id, incident.clone()),
+            _ => open.remove(&incident.id),
         };
-        let view = self.view(&event.origin);
-        let row = view.rows.entry(peer.guid).or_default();
-        let mut known = row.peer(peer.guid, view.descriptions.remove(&peer.guid));
-        known.update(peer);
-        (view.descriptions).extend(known.description.map(|own| (peer.guid, own)));
-        (row.prefix, row.state) = (known.gid.prefix(), state);
-        (row.lid, row.name) = (known.lid.unwrap_or_default(), known.name);
-        let node_type = (0..)
-            .zip(&NODE_TYPES)
-            .find(|(_, known)| Some(*known) == node_type);
-        row.node_type = node_type.map(|(index, _)| index).or(row.node_type);
+        if open.len() > Self::MAX_PORTS {
+            open.pop_first();
+        }
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.incidents = true;
+        }
     }
 
     /// Gives the view of `from` to `to`, which is taking over from it.
     pub fn hand_over(&mut self, from: &Origin, to: &Origin) {
-        let view = self.views.remove(from).unwrap_or_default();
+        let mut view = self.remove_view(from).unwrap_or_else(|| self.new_view());
+        view.move_to(to);
+        self.remove_view(to);
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.mark_view(to, &view);
+        }
         self.views.insert(to.clone(), view);
     }
 
     /// Forgets the view of a port that no longer watches.
     pub fn retire(&mut self, origin: &Origin) {
-        self.views.remove(origin);
+        self.remove_view(origin);
     }
 
     /// Forgets the ports for which `keep` is false, and their cables.
     pub fn retain(&mut self, keep: impl Fn(Guid) -> bool) {
-        for view in self.views.values_mut() {
-            view.rows.retain(|guid, _| keep(*guid));
-            view.descriptions.retain(|guid, _| keep(*guid));
-            view.cables.retain(&keep);
-        }
+        self.views.values_mut().for_each(|view| view.retain(&keep));
     }
 
     /// Forgets every cable.
     pub(crate) fn forget_cables(&mut self) {
-        for view in self.views.values_mut() {
-            view.cables = Cabling::default();
-        }
+        self.views.values_mut().for_each(View::clear_cables);
     }
 
     /// The state of `target`: up if any port that it names is, and down if all are.
     /// A target that names none is unknown.
     pub fn state(&self, target: &Target) -> State {
         if let Some(guid) = target.guid() {
-            // A port that has never been seen may be on the subnet that is out of sight.
+            // A port that has never been seen may be on the subnet that is in a gap.
             let is_judged = |node: &Node| {
                 node.state != State::Down || node.peer.lid.is_some() || !self.has_gap()
             };
@@ -136,158 +117,110 @@ impl Roster {
                 .filter(is_judged)
                 .map_or(State::Unknown, |node| node.state);
         }
-        let states =
-            (self.nodes().filter(|node| target.matches(&node.peer))).map(|node| node.state);
+        let named = self.nodes().filter(|node| target.matches(&node.peer));
         let rank = |state: &State| match state {
             State::Up => 0,
             State::Unknown => 1,
             State::Down => 2,
         };
+        let states = named.map(|node| node.state);
         states.min_by_key(rank).unwrap_or_default()
     }
 
     /// The port with this GUID.
     pub fn node(&self, guid: Guid) -> Option<Node> {
-        self.sighting(guid).map(|(_, node)| node)
-    }
-
-    /// The port with this GUID, and the watching port on whose word that is.
-    pub(crate) fn sighting(&self, guid: Guid) -> Option<(&Origin, Node)> {
-        let (origin, view) = self.best_view(guid)?;
-        Some((origin, view.node(guid, view.rows.get(&guid)?)))
+        let (_, view) = self.best_view(guid)?;
+        Some(current_node(view, view.port(guid)?))
     }
 
     /// Every port once: each watching port's in turn, by GUID.
     pub fn nodes(&self) -> impl Iterator<Item = Node> {
-        self.views.values().flat_map(move |view| {
-            let is_best = move |guid| {
-                self.views.len() == 1
-                    || (self.best_view(guid)).is_some_and(|(_, best)| std::ptr::eq(best, view))
+        self.views.iter().flat_map(move |(origin, view)| {
+            let is_best = move |node: &Node| {
+                let best = || self.best_view(node.peer.guid).map(|(best, _)| best);
+                self.views.len() == 1 || best() == Some(origin)
             };
-            (view.rows.iter())
-                .filter(move |(guid, _)| is_best(**guid))
-                .map(|(guid, row)| view.node(*guid, row))
+            let ports = view.ports().filter(is_best);
+            ports.map(|node| current_node(view, node))
         })
     }
 
     /// The ports that `origin` sees, by GUID.
     pub fn nodes_of(&self, origin: &Origin) -> impl Iterator<Item = Node> {
         let view = self.views.get(origin).into_iter();
-        view.flat_map(|view| view.rows.iter().map(|(guid, row)| view.node(*guid, row)))
+        view.flat_map(|view| view.ports().map(|node| current_node(view, node)))
     }
 
-    /// The cables that `origin` sees, without names. They are known only while an interest
-    /// [asks for them](crate::Interest::with_cables).
+    /// The cables that `origin` sees, without names. From a local port they are known only
+    /// while an interest [asks for them](crate::Interest::with_cables).
     pub fn cables_of(&self, origin: &Origin) -> impl Iterator<Item = (Cable, State)> {
         self.views.get(origin).into_iter().flat_map(|view| {
-            view.cables.iter().map(|(cable, is_up)| match is_up {
-                _ if view.in_gap => (cable, State::Unknown),
-                true => (cable, State::Up),
-                false => (cable, State::Down),
-            })
+            let cables = view.cables();
+            cables.map(|(cable, state)| (cable, view.current(state)))
         })
+    }
+
+    /// The incidents that are open, oldest first.
+    pub fn incidents(&self) -> impl Iterator<Item = &Incident> {
+        self.incidents.values()
     }
 
     /// The watching ports that have a view.
     pub fn origins(&self) -> impl Iterator<Item = &Origin> {
-        self.views.keys()
+        self.active_views().map(|(origin, _)| origin)
     }
 
     /// Whether some watching port is in a gap.
     pub fn has_gap(&self) -> bool {
-        self.views.values().any(|view| view.in_gap)
+        self.active_views().any(|(_, view)| view.is_in_gap())
     }
 
-    fn view(&mut self, origin: &Origin) -> &mut View {
-        self.views.entry(origin.clone()).or_default()
-    }
-
-    /// A view that can see outweighs one in a gap.
-    fn best_view(&self, guid: Guid) -> Option<(&Origin, &View)> {
-        let rank = |view: &View| match view.state(view.rows.get(&guid)?) {
-            State::Up => Some(0),
-            State::Down => Some(1),
-            State::Unknown => Some(2),
+    /// The view whose verdict on a port counts. One that is in a gap comes last, and up
+    /// outweighs down. Between views in a gap, the last verdicts decide in the same way.
+    #[doc(hidden)]
+    pub fn best_view(&self, guid: Guid) -> Option<(&Origin, &View)> {
+        let rank = |state| match state {
+            State::Up => 0,
+            State::Down => 1,
+            State::Unknown => 2,
         };
-        let ranked = (self.views.iter()).filter_map(|entry| Some((rank(entry.1)?, entry)));
+        let ranked = self.views.iter().filter_map(|(origin, view)| {
+            let states = [view.current(view.state(guid)?), view.last_verdict(guid)];
+            Some((states.map(rank), (origin, view)))
+        });
         ranked.min_by_key(|(rank, _)| *rank).map(|(_, entry)| entry)
     }
-}
 
-impl Row {
-    fn peer(&self, guid: Guid, description: Option<Text>) -> Peer {
-        Peer {
-            lid: self.lid.assigned(),
-            name: self.name.clone(),
-            description,
-            ..Peer::new(Gid::new(self.prefix, guid))
+    fn new_view(&self) -> View {
+        let mut view = View::default();
+        if self.views_start_pending {
+            view.sync = SyncState::Pending;
         }
-    }
-}
-
-impl View {
-    fn state(&self, row: &Row) -> State {
-        if self.in_gap {
-            State::Unknown
-        } else {
-            row.state
-        }
+        view
     }
 
-    fn node(&self, guid: Guid, row: &Row) -> Node {
-        Node {
-            peer: row.peer(guid, self.descriptions.get(&guid).cloned()),
-            node_type: (row.node_type).map(|index| NODE_TYPES[usize::from(index)].clone()),
-            state: self.state(row),
+    fn view_mut(&mut self, origin: &Origin) -> &mut View {
+        if !self.views.contains_key(origin) {
+            self.views.insert(origin.clone(), self.new_view());
+            if let Some(unsaved) = &mut self.unsaved {
+                unsaved.views = true;
+            }
         }
+        self.views.get_mut(origin).expect("it has just been added")
+    }
+
+    fn remove_view(&mut self, origin: &Origin) -> Option<View> {
+        let view = self.views.remove(origin)?;
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.mark_view(origin, &view);
+        }
+        Some(view)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::event::GapCause;
-
-    const GAP: Kind = Kind::Gap {
-        cause: GapCause::SaSilent,
-    };
-
-    fn tell(roster: &mut Roster, port: u8, kind: Kind) {
-        let device = "mlx5_0".into();
-        roster.apply(&Event::new(Origin { device, port }, kind));
-    }
-
-    fn row(guid: u64, name: &str, state: State) -> Kind {
-        let mut peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, Guid(guid)));
-        (peer.lid, peer.name) = (Some(Lid(guid as u32)), Some(name.into()));
-        Kind::PortState(Node::new(peer, state))
-    }
-
-    fn state(roster: &Roster, target: &str) -> State {
-        roster.state(&target.parse().unwrap())
-    }
-
-    #[test]
-    fn a_host_is_down_only_when_every_rail_is_known_to_be() {
-        let mut roster = Roster::default();
-        tell(&mut roster, 1, row(1, "gpu1 mlx5_0", State::Down));
-        tell(&mut roster, 2, row(2, "gpu1 mlx5_1", State::Up));
-        assert_eq!(state(&roster, "gpu1"), State::Up);
-        tell(&mut roster, 2, row(2, "gpu1 mlx5_1", State::Down));
-        assert_eq!(state(&roster, "gpu1"), State::Down);
-        tell(&mut roster, 2, GAP);
-        assert_eq!(state(&roster, "gpu1"), State::Unknown);
-        assert_eq!(state(&roster, "0x1"), State::Down);
-        assert_eq!(state(&roster, "gpu2"), State::Unknown);
-    }
-
-    #[test]
-    fn a_port_that_two_watchers_see_is_listed_once_by_the_one_that_can_see() {
-        let mut roster = Roster::default();
-        tell(&mut roster, 1, row(1, "a", State::Up));
-        tell(&mut roster, 2, row(1, "a", State::Down));
-        assert!(roster.nodes().map(|node| node.state).eq([State::Up]));
-        tell(&mut roster, 1, GAP);
-        assert!(roster.nodes().map(|node| node.state).eq([State::Down]));
+fn current_node(view: &View, last_known: Node) -> Node {
+    Node {
+        state: view.current(last_known.state),
+        ..last_known
     }
 }

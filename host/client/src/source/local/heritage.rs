@@ -65,6 +65,7 @@ impl Heritage {
             peer,
             node_type,
             state,
+            ..
         } in nodes
         {
             // The name and type are left for the SA to tell again, and so come out as a row.

@@ -1,0 +1,191 @@
+//! What one watching port sees of its subnet.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use sa_core::id::Guid;
+
+use super::cables::Cables;
+use super::ports::Ports;
+use crate::event::Cable;
+use crate::{Event, Kind, Node, Origin, State};
+
+/// Whether a [`View`] agrees with the SA.
+#[derive(Clone, Debug, Default)]
+pub enum SyncState {
+    /// Neither `gap` nor `synced` has come, and the rows are taken as current.
+    #[default]
+    Assumed,
+    /// Neither has come, and the rows may be old. Every port is unknown.
+    Pending,
+    /// This `gap` was the last of the two. Every port is unknown.
+    Gap(Box<Event>),
+    /// This `synced` was the last of the two.
+    Synced(Box<Event>),
+}
+
+/// The ports, cables and sync state of one watching port. It is cheap to clone.
+///
+/// Its ports and cables have their *last known* states. [`current`](Self::current) says
+/// what such a state is worth now.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    ports: Arc<Ports>,
+    cables: Arc<Cables>,
+    pub(super) sync: SyncState,
+    subscribed: Option<Box<Event>>,
+    pub(super) gap_since: Option<SystemTime>,
+    pub(super) is_dormant: bool,
+}
+
+impl View {
+    /// Applies an event of this view's watching port. Returns the ports that it evicted.
+    pub(super) fn apply(&mut self, event: &Event) -> Vec<Guid> {
+        let (peer, state) = match &event.kind {
+            Kind::PortUp(change) => (&change.peer, State::Up),
+            Kind::PortDown(change) => (&change.peer, State::Down),
+            Kind::PortUnknown { peer, .. } => (peer, State::Unknown),
+            Kind::PortState(node) => (&node.peer, node.state),
+            _ => {
+                self.apply_other(event);
+                return Vec::new();
+            }
+        };
+        let ports = Arc::make_mut(&mut self.ports);
+        let evicted = ports.make_room_for(peer.guid);
+        match &event.kind {
+            Kind::PortState(node) => ports.set_node(node),
+            _ => _ = ports.set(peer, state),
+        }
+        if !evicted.is_empty() {
+            Arc::make_mut(&mut self.cables).retain(|guid| evicted.binary_search(&guid).is_err());
+        }
+        evicted
+    }
+
+    fn apply_other(&mut self, event: &Event) {
+        match &event.kind {
+            Kind::CableUp(cable) => Arc::make_mut(&mut self.cables).set(cable, State::Up),
+            Kind::CableDown(cable) => Arc::make_mut(&mut self.cables).set(cable, State::Down),
+            Kind::CableState { cable, state } => Arc::make_mut(&mut self.cables).set(cable, *state),
+            Kind::PortForgotten(peer) => {
+                Arc::make_mut(&mut self.ports).remove(peer.guid);
+                Arc::make_mut(&mut self.cables).retain(|guid| guid != peer.guid);
+            }
+            Kind::Subscribed { .. } => {
+                (self.subscribed, self.is_dormant) = (Some(event.clone().into()), false);
+            }
+            Kind::Gap { .. } => {
+                self.gap_since.get_or_insert(event.time);
+                (self.sync, self.subscribed) = (SyncState::Gap(event.clone().into()), None);
+            }
+            Kind::Synced { .. } => {
+                (self.gap_since, self.is_dormant) = (None, false);
+                self.sync = SyncState::Synced(event.clone().into());
+            }
+            _ => {}
+        }
+    }
+
+    /// Makes the stored events those of another watching port.
+    pub(super) fn move_to(&mut self, origin: &Origin) {
+        let sync = match &mut self.sync {
+            SyncState::Gap(event) | SyncState::Synced(event) => Some(event),
+            SyncState::Assumed | SyncState::Pending => None,
+        };
+        for event in sync.into_iter().chain(&mut self.subscribed) {
+            event.origin = origin.clone();
+        }
+    }
+
+    pub(super) fn retain(&mut self, keep: impl Fn(Guid) -> bool) {
+        Arc::make_mut(&mut self.ports).retain(&keep);
+        Arc::make_mut(&mut self.cables).retain(&keep);
+    }
+
+    pub(super) fn clear_cables(&mut self) {
+        self.cables = Arc::default();
+    }
+
+    /// Whether it agrees with the SA.
+    pub fn sync_state(&self) -> &SyncState {
+        &self.sync
+    }
+
+    /// Whether `synced` has come, and no `gap` since.
+    pub fn is_synced(&self) -> bool {
+        matches!(self.sync, SyncState::Synced(_))
+    }
+
+    /// Whether its ports are unknown for now.
+    pub fn is_in_gap(&self) -> bool {
+        matches!(self.sync, SyncState::Pending | SyncState::Gap(_))
+    }
+
+    /// Whether an earlier run saved it, and no watching port has subscribed for it since.
+    pub fn is_dormant(&self) -> bool {
+        self.is_dormant
+    }
+
+    /// The time of the first `gap` since the last `synced`.
+    pub fn gap_since(&self) -> Option<SystemTime> {
+        self.gap_since
+    }
+
+    /// The last `subscribed`, unless a gap has opened since.
+    pub fn subscribed(&self) -> Option<&Event> {
+        self.subscribed.as_deref()
+    }
+
+    /// What a last known state is worth now: in a gap it is unknown.
+    pub fn current(&self, last_known: State) -> State {
+        if self.is_in_gap() {
+            State::Unknown
+        } else {
+            last_known
+        }
+    }
+
+    /// How many ports it has.
+    pub fn port_count(&self) -> usize {
+        self.ports.rows().len()
+    }
+
+    /// The GUID and last known state of each port, by GUID.
+    pub fn states(&self) -> impl Iterator<Item = (Guid, State)> {
+        let rows = self.ports.rows().iter();
+        rows.map(|(guid, row)| (*guid, row.state))
+    }
+
+    /// A port's last known state.
+    pub fn state(&self, guid: Guid) -> Option<State> {
+        Some(self.ports.rows().get(&guid)?.state)
+    }
+
+    /// A port's last state that was up or down; unknown if it has had neither.
+    pub fn last_verdict(&self, guid: Guid) -> State {
+        let row = self.ports.rows().get(&guid);
+        row.map_or(State::Unknown, |row| row.last_verdict)
+    }
+
+    /// A port, as last known.
+    pub fn port(&self, guid: Guid) -> Option<Node> {
+        Some(self.ports.node(guid, self.ports.rows().get(&guid)?))
+    }
+
+    /// Every port as last known, by GUID.
+    pub fn ports(&self) -> impl Iterator<Item = Node> {
+        let rows = self.ports.rows().iter();
+        rows.map(|(guid, row)| self.ports.node(*guid, row))
+    }
+
+    /// A cable's last known state.
+    pub fn cable(&self, cable: &Cable) -> Option<State> {
+        self.cables.get(cable)
+    }
+
+    /// Every cable as last known, without names.
+    pub fn cables(&self) -> impl Iterator<Item = (Cable, State)> {
+        self.cables.iter()
+    }
+}
