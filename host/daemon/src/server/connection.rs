@@ -90,7 +90,7 @@ impl Connection<'_> {
                 continue;
             }
             let answer = match self.charge(1).and_then(|()| parse(&line)) {
-                Ok(Request::Watch { after, journal }) => {
+                Ok(Request::Watch { after, journal, .. }) => {
                     let is_ours = journal.is_none_or(|id| id == self.shared.journal_id);
                     return self.stream(after.map(|after| if is_ours { after } else { u64::MAX }));
                 }
@@ -238,7 +238,7 @@ impl Connection<'_> {
         if views.values().any(|view| !view.dormant) {
             views.retain(|_, view| !view.dormant);
         }
-        self.send(&Reply::State { seq })?;
+        self.send(&Reply::State { seq, full: false })?;
         for (origin, view) in views {
             let (synced, gap) = match view.is_synced() {
                 true => (view.sight, None),

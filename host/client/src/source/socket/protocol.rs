@@ -37,6 +37,9 @@ pub enum Request {
         /// The journal that `after` is a number of.
         #[serde(skip_serializing_if = "Option::is_none")]
         journal: Option<String>,
+        /// Asks for the full state: cables and open incidents as well as ports.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        full: bool,
     },
     /// Asks the SA for a path to each target.
     Reachable {
@@ -89,6 +92,9 @@ pub enum Reply {
     State {
         /// The last event that the state takes in.
         seq: u64,
+        /// Whether the state has the cables and open incidents. An older daemon sends ports only.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        full: bool,
     },
     /// The state is complete, and changes follow.
     Live {

@@ -130,6 +130,7 @@ impl Reader {
             open.send(&Request::Watch {
                 after,
                 journal: journal.clone(),
+                full: false,
             })
         });
     }
