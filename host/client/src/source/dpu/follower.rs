@@ -14,12 +14,12 @@ use sa_core::traps::Traps;
 
 use super::ports::Ports;
 use crate::event::GapCause;
-use crate::source::local::Outlet;
+use crate::source::local::EventSender;
 use crate::source::{Demand, Update};
 use crate::{Diagnostic, DiagnosticKind, Event, Kind, LocalPort, Origin, Role, Status, Text};
 
 pub(super) struct Follower {
-    pub(super) outlet: Outlet,
+    pub(super) outlet: EventSender,
     demand: Arc<Demand>,
     /// `None` until an agent has answered.
     view: Option<View>,
@@ -57,7 +57,7 @@ struct Gap {
 }
 
 impl Follower {
-    pub(super) fn new(outlet: Outlet) -> Self {
+    pub(super) fn new(outlet: EventSender) -> Self {
         Self {
             outlet,
             demand: Arc::default(),

@@ -18,7 +18,7 @@ pub use address::{DpuAddress, DpuAddressError};
 pub use bookmark::Bookmark;
 use follower::Follower;
 
-use crate::source::local::Outlet;
+use crate::source::local::EventSender;
 use crate::source::{Demand, Source};
 use crate::{Diagnostic, DiagnosticKind, Error, Options, Reachability, Status, Target, Watcher};
 
@@ -43,7 +43,7 @@ impl Watcher {
     pub fn open_dpu(address: DpuAddress, options: Options) -> Result<Self, Error> {
         Self::with_source(|feed| {
             let reader = Reader {
-                follower: Follower::new(Outlet::new(feed, options.names, false)),
+                follower: Follower::new(EventSender::new(feed, options.names, false)),
                 receiver: Receiver::default(),
                 bookmark: options.bookmark,
                 line: Line::Unwanted,

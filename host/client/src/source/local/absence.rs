@@ -6,13 +6,13 @@ use sa_core::Client;
 use sa_core::event::{Event, EventKind, State};
 use sa_core::id::Guid;
 
-use super::station::Heap;
+use super::port_driver::Heap;
 
 /// One watcher's verdicts that wait for those of the others.
 #[derive(Default)]
 pub(super) struct Absences {
     /// Whether another of the host's ports is, or may be, on another subnet.
-    pub(super) has_rivals: bool,
+    pub(super) multi_subnet: bool,
     held: BTreeMap<Guid, Event>,
     /// How many have been held since the last `Synced`, which would count them as told.
     uncounted: u32,
@@ -23,7 +23,7 @@ impl Absences {
     pub(super) fn screen(&mut self, mut event: Event) -> Option<Event> {
         match event.kind {
             EventKind::PortDown(port) | EventKind::PortUnknown(port, _)
-                if self.has_rivals && event.notice.is_none() && port.lid.is_none() =>
+                if self.multi_subnet && event.notice.is_none() && port.lid.is_none() =>
             {
                 self.held.insert(port.gid.guid(), event);
                 self.uncounted += 1;

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use sa_core::time::Instant;
 
-use super::crew::Crew;
-use super::inquiry::Inquiries;
-use super::outlet::Outlet;
+use super::event_sender::EventSender;
+use super::local_ports::LocalPorts;
+use super::path_query::PathQueries;
 use super::poller::Poller;
-use super::station::Station;
+use super::port_driver::PortDriver;
 use super::tap::Tap;
 use super::{Adapters, Command, Found, PANICKED, now};
 use crate::source::{Feed, Update};
@@ -21,9 +21,9 @@ const SIMULATED_STEP: Duration = Duration::from_micros(500);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub(super) struct Engine<A: Adapters> {
-    crew: Crew<A::Link>,
+    ports: LocalPorts<A::Link>,
     adapters: A,
-    inquiries: Inquiries,
+    queries: PathQueries,
     poller: Poller,
     inbox: mpsc::Receiver<Command>,
     tap: Tap,
@@ -31,7 +31,7 @@ pub(super) struct Engine<A: Adapters> {
     time: Instant,
     due: Option<Instant>,
     /// Last, so that the stream ends only when all else has been let go of.
-    outlet: Outlet,
+    events: EventSender,
 }
 
 impl<A: Adapters> Engine<A> {
@@ -54,15 +54,15 @@ impl<A: Adapters> Engine<A> {
             return Err(Error::NoUsablePort(reasons));
         }
         let mut engine = Self {
-            crew: Crew::new(&mut options),
+            ports: LocalPorts::new(&mut options),
             adapters,
-            inquiries: Inquiries::default(),
+            queries: PathQueries::default(),
             poller,
             inbox,
             time: now(),
             due: None,
             tap: Tap::new(options.tap),
-            outlet: Outlet::new(feed, options.names, A::SIMULATED),
+            events: EventSender::new(feed, options.names, A::SIMULATED),
         };
         engine.admit(engine.time, found)?;
         Ok(engine)
@@ -72,8 +72,8 @@ impl<A: Adapters> Engine<A> {
     pub(super) fn run(mut self) {
         match catch_unwind(AssertUnwindSafe(|| self.watch())) {
             Ok(Ok(())) => {}
-            Ok(Err(error)) => self.outlet.send(Update::Failed(error.to_string())),
-            Err(_) => self.outlet.send(Update::Failed(PANICKED.into())),
+            Ok(Err(error)) => self.events.send(Update::Failed(error.to_string())),
+            Err(_) => self.events.send(Update::Failed(PANICKED.into())),
         }
         self.leave();
     }
@@ -93,16 +93,16 @@ impl<A: Adapters> Engine<A> {
             let now = self.tick();
             let goes_on = self.adapters.advance(now);
             self.serve(now);
-            self.crew.review(now, &mut self.outlet);
-            if !(self.obey(now) && goes_on) {
+            self.ports.review(now, &mut self.events);
+            if !(self.handle_commands(now) && goes_on) {
                 return Ok(());
             }
-            let found = (self.adapters).discover(now, &|origin| self.crew.is_open(origin));
+            let found = (self.adapters).discover(now, &|origin| self.ports.is_open(origin));
             self.admit(now, found)?;
-            self.inquiries.advance(now, &mut self.crew);
+            self.queries.advance(now, &mut self.ports);
             self.sleep(&[
-                self.crew.review_at(now),
-                self.inquiries.deadline(),
+                self.ports.review_at(now),
+                self.queries.deadline(),
                 self.adapters.discover_at(),
             ])?;
         }
@@ -110,17 +110,17 @@ impl<A: Adapters> Engine<A> {
 
     fn leave(&mut self) {
         // Callers that wait for a reply need not wait for the SA too.
-        self.inquiries = Inquiries::default();
+        self.queries = PathQueries::default();
         self.inbox = mpsc::channel().1;
-        for station in &mut self.crew.stations {
-            station.client.shut_down(self.time);
-            station.is_due = true;
+        for driver in &mut self.ports.drivers {
+            driver.client.shut_down(self.time);
+            driver.is_due = true;
         }
         loop {
             let now = self.tick();
             self.adapters.advance(now);
             self.serve(now);
-            let closed = (self.crew.stations.iter()).all(|station| station.client.is_closed());
+            let closed = (self.ports.drivers.iter()).all(|driver| driver.client.is_closed());
             if closed || self.sleep(&[]).is_err() {
                 return self.tap.pass_on();
             }
@@ -130,19 +130,19 @@ impl<A: Adapters> Engine<A> {
     /// From waking to a Report's acknowledgement, this is all that runs.
     fn serve(&mut self, now: Instant) {
         // Any client may be holding events back, for which there may be room now.
-        let serve_all = A::SIMULATED || self.outlet.was_full();
-        for index in 0..self.crew.stations.len() {
-            let station = &mut self.crew.stations[index];
-            if (serve_all || station.poll_at() <= now)
-                && let Err(error) = station.serve(now, &mut self.outlet, &mut self.tap)
+        let serve_all = A::SIMULATED || self.events.was_full();
+        for index in 0..self.ports.drivers.len() {
+            let driver = &mut self.ports.drivers[index];
+            if (serve_all || driver.poll_at() <= now)
+                && let Err(error) = driver.serve(now, &mut self.events, &mut self.tap)
             {
-                let (change, reason) = self.adapters.lose(&station.origin, error);
-                if let Some(link) = station.detach(now, change) {
+                let (change, reason) = self.adapters.lose(&driver.origin, error);
+                if let Some(link) = driver.detach(now, change) {
                     A::fds(&link)
                         .into_iter()
                         .for_each(|fd| self.poller.remove(fd));
                 }
-                self.crew.skip(reason, &mut self.outlet);
+                self.ports.skip(reason, &mut self.events);
             }
         }
     }
@@ -150,29 +150,29 @@ impl<A: Adapters> Engine<A> {
     /// Wakes the callers, and sleeps until there is input or something is due.
     fn sleep(&mut self, deadlines: &[Option<Instant>]) -> io::Result<()> {
         self.tap.pass_on();
-        let flush_at = self.outlet.flush_if_due(now());
-        let stations = &mut self.crew.stations;
-        let until = (stations.iter().map(Station::poll_at))
+        let flush_at = self.events.flush_if_due(now());
+        let drivers = &mut self.ports.drivers;
+        let until = (drivers.iter().map(PortDriver::poll_at))
             .chain(deadlines.iter().flatten().copied())
             .chain(self.adapters.advance_at())
             .chain(flush_at)
             .min();
         self.due = until;
         let timeout = until.map_or(LONGEST_SLEEP, |until| LONGEST_SLEEP.min(until - now()));
-        (self.poller).sleep(timeout, |index| stations[index].is_due = true)
+        (self.poller).sleep(timeout, |index| drivers[index].is_due = true)
     }
 
     /// Carries out the commands, and says whether to go on.
-    fn obey(&mut self, now: Instant) -> bool {
+    fn handle_commands(&mut self, now: Instant) -> bool {
         while let Ok(command) = self.inbox.try_recv() {
             match command {
-                Command::Demand(demand) => self.crew.want(now, demand, &mut self.outlet),
-                Command::Ask(inquiry) => self.inquiries.push(inquiry),
+                Command::Demand(demand) => self.ports.want(now, demand, &mut self.events),
+                Command::Ask(query) => self.queries.push(query),
                 Command::Status(reply) => {
                     let _ = reply.send(Status {
                         simulated: A::SIMULATED,
                         tap_dropped: self.tap.dropped,
-                        ..self.crew.status(now)
+                        ..self.ports.status(now)
                     });
                 }
                 Command::Stop => return false,
@@ -184,19 +184,19 @@ impl<A: Adapters> Engine<A> {
     fn admit(&mut self, now: Instant, found: Vec<Found<A::Link>>) -> io::Result<()> {
         for found in found {
             match found {
-                Found::Skipped { reason, .. } => self.crew.skip(reason, &mut self.outlet),
+                Found::Skipped { reason, .. } => self.ports.skip(reason, &mut self.events),
                 Found::Open {
                     origin,
                     link,
                     warning,
                 } => {
-                    let (index, is_new) = self.crew.admit(now, origin, &self.outlet);
+                    let (index, is_new) = self.ports.admit(now, origin, &self.events);
                     for fd in A::fds(&link) {
                         self.poller.add(fd, index)?;
                     }
-                    self.crew.stations[index].attach(link);
+                    self.ports.drivers[index].attach(link);
                     if let Some(warning) = warning.filter(|_| is_new) {
-                        self.outlet.send(Update::Diagnostic(warning));
+                        self.events.send(Update::Diagnostic(warning));
                     }
                 }
             }

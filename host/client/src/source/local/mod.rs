@@ -3,15 +3,15 @@
 //! One thread, the [`Engine`], does all of it. Callers reach it by [`Command`]s.
 
 mod absence;
-mod crew;
 mod engine;
-mod heritage;
-mod inquiry;
-mod listing;
-mod outlet;
+mod event_sender;
+mod local_ports;
+mod path_query;
 mod poller;
+mod port_driver;
+mod port_filter;
+mod restored_state;
 mod simulated;
-mod station;
 mod tap;
 #[cfg(test)]
 mod tests;
@@ -29,8 +29,8 @@ use sa_core::id::Pkey;
 use sa_core::time::Instant;
 
 use engine::Engine;
-use inquiry::Inquiry;
-pub(crate) use outlet::Outlet;
+pub(crate) use event_sender::EventSender;
+use path_query::PathQuery;
 use poller::{Poller, Waker};
 use simulated::Simulated;
 
@@ -141,7 +141,7 @@ enum Found<L> {
 
 enum Command {
     Demand(Arc<Demand>),
-    Ask(Inquiry),
+    Ask(PathQuery),
     Status(mpsc::Sender<Status>),
     Stop,
 }
@@ -213,7 +213,7 @@ impl Source for Handle {
         timeout: Duration,
     ) -> Option<Vec<Reachability>> {
         let (reply, answers) = mpsc::channel();
-        self.send(Command::Ask(Inquiry::new(
+        self.send(Command::Ask(PathQuery::new(
             ports,
             pkey,
             now() + timeout,

@@ -31,9 +31,9 @@ impl Waker {
 impl Poller {
     pub(super) fn new() -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        epoll::add(&epoll, &bell, EventData::new_u64(WAKER), EventFlags::IN)?;
-        let waker = Waker(bell.into());
+        let wake_fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        epoll::add(&epoll, &wake_fd, EventData::new_u64(WAKER), EventFlags::IN)?;
+        let waker = Waker(wake_fd.into());
         Ok(Self { epoll, waker })
     }
 

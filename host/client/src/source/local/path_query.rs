@@ -7,12 +7,12 @@ use sa_core::id::Pkey;
 use sa_core::time::Instant;
 use sa_core::{Destination, Ticket};
 
-use super::crew::Crew;
-use super::station::Station;
+use super::local_ports::LocalPorts;
+use super::port_driver::PortDriver;
 use crate::{Reachability, Target};
 
 /// One call of `reachable`.
-pub(super) struct Inquiry {
+pub(super) struct PathQuery {
     ports: Vec<Port>,
     pkey: Option<Pkey>,
     deadline: Instant,
@@ -28,12 +28,12 @@ struct Port {
 
 /// One watcher's progress through the ports.
 struct Asker {
-    station: usize,
+    driver: usize,
     next: usize,
     open: Vec<(Ticket, usize)>,
 }
 
-impl Inquiry {
+impl PathQuery {
     pub(super) fn new(
         targets: &[Target],
         pkey: Option<Pkey>,
@@ -58,35 +58,35 @@ impl Inquiry {
         }
     }
 
-    fn ask<L: Link>(&mut self, now: Instant, stations: &mut [Station<L>], watchers: &[usize]) {
+    fn ask<L: Link>(&mut self, now: Instant, drivers: &mut [PortDriver<L>], watchers: &[usize]) {
         if self.askers.is_empty() {
-            self.askers.extend(watchers.iter().map(|&station| Asker {
-                station,
+            self.askers.extend(watchers.iter().map(|&driver| Asker {
+                driver,
                 next: 0,
                 open: Vec::new(),
             }));
         }
         for asker in &mut self.askers {
-            let station = &mut stations[asker.station];
+            let driver = &mut drivers[asker.driver];
             while let Some(port) = self.ports.get(asker.next) {
                 if let Some(to) = port.destination {
                     let timeout = self.deadline - now;
-                    let Ok(ticket) = station.client.ask_path(now, to, self.pkey, timeout) else {
+                    let Ok(ticket) = driver.client.ask_path(now, to, self.pkey, timeout) else {
                         break;
                     };
                     asker.open.push((ticket, asker.next));
-                    station.is_due = true;
+                    driver.is_due = true;
                 }
                 asker.next += 1;
             }
         }
     }
 
-    fn hear(&mut self, station: usize, ticket: Ticket, answer: Reachability) {
+    fn hear(&mut self, driver: usize, ticket: Ticket, answer: Reachability) {
         for asker in self
             .askers
             .iter_mut()
-            .filter(|asker| asker.station == station)
+            .filter(|asker| asker.driver == driver)
         {
             if let Some(at) = asker.open.iter().position(|(open, _)| *open == ticket) {
                 let (_, index) = asker.open.swap_remove(at);
@@ -113,35 +113,35 @@ impl Inquiry {
     }
 }
 
-/// The inquiries that are open, oldest first.
+/// The queries that are open, oldest first.
 #[derive(Default)]
-pub(super) struct Inquiries(Vec<Inquiry>);
+pub(super) struct PathQueries(Vec<PathQuery>);
 
-impl Inquiries {
-    pub(super) fn push(&mut self, inquiry: Inquiry) {
-        self.0.push(inquiry);
+impl PathQueries {
+    pub(super) fn push(&mut self, query: PathQuery) {
+        self.0.push(query);
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.0.iter().map(|inquiry| inquiry.deadline).min()
+        self.0.iter().map(|query| query.deadline).min()
     }
 
     /// Collects answers, replies, and asks as much as the clients have room for.
-    pub(super) fn advance<L: Link>(&mut self, now: Instant, crew: &mut Crew<L>) {
-        for (index, station) in crew.stations.iter_mut().enumerate() {
-            while let Some((ticket, answer)) = station.client.poll_answer() {
+    pub(super) fn advance<L: Link>(&mut self, now: Instant, ports: &mut LocalPorts<L>) {
+        for (index, driver) in ports.drivers.iter_mut().enumerate() {
+            while let Some((ticket, answer)) = driver.client.poll_answer() {
                 let answer = match answer {
                     sa_core::Reachability::Reachable => Reachability::Reachable,
                     sa_core::Reachability::Unreachable => Reachability::Unreachable,
                     sa_core::Reachability::Unknown => Reachability::Unknown,
                 };
-                (self.0.iter_mut()).for_each(|inquiry| inquiry.hear(index, ticket, answer));
+                (self.0.iter_mut()).for_each(|query| query.hear(index, ticket, answer));
             }
         }
-        self.0.retain(|inquiry| !inquiry.finish(now));
-        if !self.0.is_empty() && crew.is_elected(now) {
-            let watchers: Vec<_> = crew.watchers().collect();
-            (self.0.iter_mut()).for_each(|inquiry| inquiry.ask(now, &mut crew.stations, &watchers));
+        self.0.retain(|query| !query.finish(now));
+        if !self.0.is_empty() && ports.is_elected(now) {
+            let watchers: Vec<_> = ports.watchers().collect();
+            (self.0.iter_mut()).for_each(|query| query.ask(now, &mut ports.drivers, &watchers));
         }
     }
 }

@@ -8,12 +8,12 @@ use sa_core::id::Guid;
 use sa_core::time::Instant;
 use sa_core::{Client, Probing};
 
-use super::station::Heap;
+use super::port_driver::Heap;
 use crate::Peer;
 use crate::source::Demand;
 
 #[derive(Default)]
-pub(super) struct Listing {
+pub(super) struct PortFilter {
     demand: Arc<Demand>,
     /// The ports that are to be asked directly, and are listed by name or LID.
     named: BTreeSet<Guid>,
@@ -21,7 +21,7 @@ pub(super) struct Listing {
     is_applied: bool,
 }
 
-impl Listing {
+impl PortFilter {
     pub(super) fn new(demand: Arc<Demand>) -> Self {
         Self {
             demand,

@@ -11,8 +11,8 @@ use sa_core::wire::MadBuf;
 use sa_core::{Client, Config};
 
 use super::absence::Absences;
-use super::listing::Listing;
-use super::outlet::Outlet;
+use super::event_sender::EventSender;
+use super::port_filter::PortFilter;
 use super::tap::Tap;
 use crate::source::Demand;
 use crate::{Diagnostic, DiagnosticKind, LocalPort, Origin, Role};
@@ -24,7 +24,7 @@ impl Memory for Heap {
     type Table<T: Copy + Default + 'static> = Growing<Vec<T>>;
 }
 
-pub(super) struct Station<L> {
+pub(super) struct PortDriver<L> {
     pub(super) origin: Origin,
     pub(super) client: Client<Heap>,
     /// Whether it has input, or has been changed, since it was last served.
@@ -35,7 +35,7 @@ pub(super) struct Station<L> {
     /// As last read, for the tap, which cannot ask the client while that is being served.
     port: PortState,
     notes: Notes,
-    listing: Listing,
+    filter: PortFilter,
 }
 
 /// What the client's events have said of the port itself.
@@ -47,8 +47,8 @@ struct Notes {
     cannot_probe: bool,
 }
 
-impl<L: Link> Station<L> {
-    /// A station that stands by, and has no link yet.
+impl<L: Link> PortDriver<L> {
+    /// A driver that stands by, and has no link yet.
     pub(super) fn new(now: Instant, origin: Origin, config: Config) -> Self {
         let mut client = Client::new(config, Tables::default());
         client.stand_by(now);
@@ -61,7 +61,7 @@ impl<L: Link> Station<L> {
             link: None,
             port: PortState::default(),
             notes: Notes::default(),
-            listing: Listing::new(Arc::default()),
+            filter: PortFilter::new(Arc::default()),
         }
     }
 
@@ -91,7 +91,7 @@ impl<L: Link> Station<L> {
     pub(super) fn serve(
         &mut self,
         now: Instant,
-        outlet: &mut Outlet,
+        events: &mut EventSender,
         tap: &mut Tap,
     ) -> Result<(), L::Error> {
         self.is_due = false;
@@ -103,26 +103,26 @@ impl<L: Link> Station<L> {
         let mut sink = Listener {
             origin: &self.origin,
             notes: &mut self.notes,
-            listing: &mut self.listing,
+            filter: &mut self.filter,
             absences: &mut self.absences,
-            outlet,
+            events,
         };
         let result = self.pump.run(now, &mut self.client, &mut wire, &mut sink);
-        outlet.send_batch(&self.origin);
-        self.is_due |= self.listing.apply(now, &mut self.client);
+        events.send_batch(&self.origin);
+        self.is_due |= self.filter.apply(now, &mut self.client);
         result
     }
 
     /// A standby gets the demand too, as it must have the watcher's to take over.
-    pub(super) fn want(&mut self, now: Instant, demand: &Arc<Demand>, outlet: &Outlet) {
-        self.listing = Listing::new(demand.clone());
-        if self.listing.has_names() {
+    pub(super) fn want(&mut self, now: Instant, demand: &Arc<Demand>, events: &EventSender) {
+        self.filter = PortFilter::new(demand.clone());
+        if self.filter.has_names() {
             for (port, _) in self.client.ports() {
-                self.listing.consider(&outlet.peer(&port));
+                self.filter.consider(&events.peer(&port));
             }
         }
         self.client.set_traps(now, &demand.traps);
-        self.listing.apply(now, &mut self.client);
+        self.filter.apply(now, &mut self.client);
         self.notes.subscribed &= !demand.traps.is_empty();
         self.is_due = true;
     }
@@ -136,17 +136,17 @@ impl<L: Link> Station<L> {
     /// Takes the watch, and the roster, from `other`.
     pub(super) fn take_over(&mut self, now: Instant, other: &mut Self) {
         self.client.take_over(now, &mut other.client);
-        std::mem::swap(&mut self.listing, &mut other.listing);
+        std::mem::swap(&mut self.filter, &mut other.filter);
         std::mem::swap(&mut self.absences, &mut other.absences);
         (self.is_due, other.is_due, other.notes.subscribed) = (true, true, false);
     }
 
     /// Stops watching, and forgets the roster, which may be of no subnet that the port sees again.
-    pub(super) fn retire(&mut self, now: Instant, demand: &Arc<Demand>, outlet: &Outlet) {
+    pub(super) fn retire(&mut self, now: Instant, demand: &Arc<Demand>, events: &EventSender) {
         self.client.stand_by(now);
         self.absences = Absences::default();
-        self.want(now, &Arc::default(), outlet);
-        self.want(now, demand, outlet);
+        self.want(now, &Arc::default(), events);
+        self.want(now, demand, events);
     }
 
     pub(super) fn is_subscribed(&self) -> bool {
@@ -231,21 +231,21 @@ impl<L: Link> Link for Wire<'_, L> {
 struct Listener<'a> {
     origin: &'a Origin,
     notes: &'a mut Notes,
-    listing: &'a mut Listing,
+    filter: &'a mut PortFilter,
     absences: &'a mut Absences,
-    outlet: &'a mut Outlet,
+    events: &'a mut EventSender,
 }
 
 impl Sink for Listener<'_> {
     fn has_room(&self) -> bool {
-        self.outlet.has_room()
+        self.events.has_room()
     }
 
     fn push(&mut self, event: core::Event) {
         match &event.kind {
             EventKind::Subscribed { traps, .. } => self.notes.subscribed = !traps.is_empty(),
-            EventKind::PortRow(port, _) | EventKind::PortUp(port) if self.listing.has_names() => {
-                self.listing.consider(&self.outlet.peer(port));
+            EventKind::PortRow(port, _) | EventKind::PortUp(port) if self.filter.has_names() => {
+                self.filter.consider(&self.events.peer(port));
             }
             EventKind::Gap(_) => self.notes.subscribed = false,
             EventKind::Stalled(stall) => {
@@ -254,7 +254,7 @@ impl Sink for Listener<'_> {
             _ => {}
         }
         if let Some(event) = self.absences.screen(event) {
-            self.outlet.push(self.origin, event);
+            self.events.push(self.origin, event);
         }
     }
 }

@@ -12,20 +12,20 @@ use sa_core::election::{self, Change, Policy, Role as Seated, Seat};
 use sa_core::time::Instant;
 
 use super::absence;
-use super::heritage::Heritage;
-use super::outlet::Outlet;
-use super::station::Station;
+use super::event_sender::EventSender;
+use super::port_driver::PortDriver;
+use super::restored_state::RestoredState;
 use crate::source::{Demand, Update};
 use crate::{Diagnostic, LocalPort, Options, Origin, Role, Status};
 
-pub(super) struct Crew<L> {
-    /// A station stays for good, so that its index can name it. `seats` runs beside this.
-    pub(super) stations: Vec<Station<L>>,
+pub(super) struct LocalPorts<L> {
+    /// A driver stays for good, so that its index can name it. `seats` runs beside this.
+    pub(super) drivers: Vec<PortDriver<L>>,
     seats: Vec<Seat>,
     /// Why each port or device that has no link has none.
     skipped: Vec<Diagnostic>,
     config: Config,
-    heritage: Heritage,
+    restored: RestoredState,
     policy: Policy,
     /// Whether a port has been opened since the last election.
     has_newcomers: bool,
@@ -35,18 +35,18 @@ pub(super) struct Crew<L> {
     owes_settled: bool,
 }
 
-impl<L: Link> Crew<L> {
+impl<L: Link> LocalPorts<L> {
     pub(super) fn new(options: &mut Options) -> Self {
         let mut config = Config::default();
         config.sm_key = options.sm_key;
         config.sa_address = options.sa_address;
         config.reconcile_every = options.reconcile_every.unwrap_or(config.reconcile_every);
         Self {
-            stations: Vec::new(),
+            drivers: Vec::new(),
             seats: Vec::new(),
             skipped: Vec::new(),
             config,
-            heritage: Heritage::take_from(options),
+            restored: RestoredState::take_from(options),
             policy: match options.all_ports {
                 true => Policy::AllPorts,
                 false => Policy::OnePerSubnet,
@@ -58,66 +58,67 @@ impl<L: Link> Crew<L> {
         }
     }
 
-    /// Finds or makes the station for a port that has been opened, and says whether it is new.
-    pub(super) fn admit(&mut self, now: Instant, origin: Origin, outlet: &Outlet) -> (usize, bool) {
+    /// Finds or makes the driver for a port that has been opened, and says whether it is new.
+    pub(super) fn admit(
+        &mut self,
+        now: Instant,
+        origin: Origin,
+        events: &EventSender,
+    ) -> (usize, bool) {
         self.skipped.retain(|reason| !concerns(reason, &origin));
         self.has_newcomers = true;
-        if let Some(index) = self
-            .stations
-            .iter()
-            .position(|known| known.origin == origin)
-        {
+        if let Some(index) = self.drivers.iter().position(|known| known.origin == origin) {
             return (index, false);
         }
         let mut config = self.config.clone();
         config.seed = RandomState::new().hash_one(&origin);
-        let mut station = Station::new(now, origin, config);
-        station.want(now, &self.demand, outlet);
-        self.stations.push(station);
+        let mut driver = PortDriver::new(now, origin, config);
+        driver.want(now, &self.demand, events);
+        self.drivers.push(driver);
         self.seats.push(Seat::default());
-        (self.stations.len() - 1, true)
+        (self.drivers.len() - 1, true)
     }
 
     /// Records why a port has no link, and says so unless that is known.
-    pub(super) fn skip(&mut self, reason: Diagnostic, outlet: &mut Outlet) {
+    pub(super) fn skip(&mut self, reason: Diagnostic, events: &mut EventSender) {
         if !self.skipped.contains(&reason) {
             (self.skipped).retain(|old| (&old.device, old.port) != (&reason.device, reason.port));
             self.skipped.push(reason.clone());
-            outlet.send(Update::Diagnostic(reason));
+            events.send(Update::Diagnostic(reason));
         }
     }
 
     pub(super) fn is_open(&self, origin: &Origin) -> bool {
-        (self.stations.iter()).any(|station| station.origin == *origin && station.has_link())
+        (self.drivers.iter()).any(|driver| driver.origin == *origin && driver.has_link())
     }
 
-    pub(super) fn want(&mut self, now: Instant, demand: Arc<Demand>, outlet: &mut Outlet) {
+    pub(super) fn want(&mut self, now: Instant, demand: Arc<Demand>, events: &mut EventSender) {
         self.has_begun |= !demand.is_empty();
-        outlet.send(Update::Applied(demand.clone()));
-        for (station, seat) in self.stations.iter_mut().zip(&self.seats) {
-            station.want(now, &demand, outlet);
+        events.send(Update::Applied(demand.clone()));
+        for (driver, seat) in self.drivers.iter_mut().zip(&self.seats) {
+            driver.want(now, &demand, events);
             if self.has_begun && seat.role() == Seated::Watching {
-                self.heritage.give_roster(station, &demand, outlet);
-                station.begin(now);
+                self.restored.give_roster(driver, &demand, events);
+                driver.begin(now);
             }
         }
         (self.demand, self.owes_settled) = (demand, true);
     }
 
-    /// Acts on what the stations have learnt. It waits while any has events still to tell,
+    /// Acts on what the drivers have learnt. It waits while any has events still to tell,
     /// for a handover must come after all that the old watcher said.
-    pub(super) fn review(&mut self, now: Instant, outlet: &mut Outlet) {
-        if !outlet.has_room() || self.stations.iter().any(|station| station.is_due) {
+    pub(super) fn review(&mut self, now: Instant, events: &mut EventSender) {
+        if !events.has_room() || self.drivers.iter().any(|driver| driver.is_due) {
             return;
         }
-        self.elect(now, outlet);
-        (self.heritage).cancel_stranded(now, &mut self.stations, &self.demand);
-        self.tell_stalls(outlet);
-        self.tell_absences(now, outlet);
-        let caught_up = |station: &Station<L>| station.client.is_caught_up();
+        self.elect(now, events);
+        (self.restored).cancel_stranded(now, &mut self.drivers, &self.demand);
+        self.tell_stalls(events);
+        self.tell_absences(now, events);
+        let caught_up = |driver: &PortDriver<L>| driver.client.is_caught_up();
         if self.owes_settled && (self.demand.is_empty() || self.all_watchers(now, caught_up)) {
             self.owes_settled = false;
-            outlet.send(Update::Settled);
+            events.send(Update::Settled);
         }
     }
 
@@ -129,8 +130,8 @@ impl<L: Link> Crew<L> {
             .min()
     }
 
-    fn elect(&mut self, now: Instant, outlet: &mut Outlet) {
-        for (seat, Station { client, .. }) in self.seats.iter_mut().zip(&self.stations) {
+    fn elect(&mut self, now: Instant, events: &mut EventSender) {
+        for (seat, PortDriver { client, .. }) in self.seats.iter_mut().zip(&self.drivers) {
             let manager = client.manager().map(|manager| manager.guid);
             seat.observe(now, client.local_port(), self.config.sa_address, manager);
         }
@@ -139,18 +140,18 @@ impl<L: Link> Crew<L> {
             match change {
                 _ if !self.has_begun => {}
                 Change::Watch(port) => {
-                    (self.heritage).give_roster(&mut self.stations[port], &self.demand, outlet);
-                    self.stations[port].begin(now);
+                    (self.restored).give_roster(&mut self.drivers[port], &self.demand, events);
+                    self.drivers[port].begin(now);
                 }
                 Change::Follow { port, .. } if self.seats[port].role() == Seated::Watching => {
-                    self.stations[port].retire(now, &self.demand, outlet);
-                    outlet.send(Update::Retired(self.stations[port].origin.clone()));
+                    self.drivers[port].retire(now, &self.demand, events);
+                    events.send(Update::Retired(self.drivers[port].origin.clone()));
                 }
                 Change::TakeOver { port, from } => {
-                    let [heir, old] = (self.stations.get_disjoint_mut([port, from]))
+                    let [heir, old] = (self.drivers.get_disjoint_mut([port, from]))
                         .expect("no port stands by for itself");
                     heir.take_over(now, old);
-                    outlet.send(Update::HandOver {
+                    events.send(Update::HandOver {
                         from: old.origin.clone(),
                         to: heir.origin.clone(),
                     });
@@ -163,43 +164,41 @@ impl<L: Link> Crew<L> {
 
     /// Tells, once each, of the listed ports that no subnet has. That waits until every
     /// subnet that the host is on has answered.
-    fn tell_absences(&mut self, now: Instant, outlet: &mut Outlet) {
+    fn tell_absences(&mut self, now: Instant, events: &mut EventSender) {
         let is_unplaced = |seat: &Seat| seat.role() == Seated::Waiting && seat.is_usable();
         let has_unplaced = self.seats.iter().any(is_unplaced);
-        let has_rivals = has_unplaced || self.watchers().count() > 1;
-        for station in &mut self.stations {
-            station.absences.has_rivals = has_rivals;
+        let multi_subnet = has_unplaced || self.watchers().count() > 1;
+        for driver in &mut self.drivers {
+            driver.absences.multi_subnet = multi_subnet;
         }
-        if has_unplaced || !self.all_watchers(now, |station| station.client.is_caught_up()) {
+        if has_unplaced || !self.all_watchers(now, |driver| driver.client.is_caught_up()) {
             return;
         }
         let mut told = BTreeSet::new();
-        for index in 0..self.stations.len() {
-            for (guid, verdict) in self.stations[index].absences.take() {
-                let watchers = self
-                    .watchers()
-                    .map(|watcher| &self.stations[watcher].client);
+        for index in 0..self.drivers.len() {
+            for (guid, verdict) in self.drivers[index].absences.take() {
+                let watchers = self.watchers().map(|watcher| &self.drivers[watcher].client);
                 if absence::stands(guid, &verdict, watchers) && told.insert(guid) {
-                    outlet.tell(&self.stations[index].origin, SystemTime::now(), &verdict);
+                    events.tell(&self.drivers[index].origin, SystemTime::now(), &verdict);
                 }
             }
         }
     }
 
     /// A spare port that is down is worth a word only while no port is up.
-    fn tell_stalls(&mut self, outlet: &mut Outlet) {
+    fn tell_stalls(&mut self, events: &mut EventSender) {
         let none_is_up = !self.seats.iter().any(Seat::is_usable);
-        for (seat, station) in self.seats.iter().zip(&mut self.stations) {
+        for (seat, driver) in self.seats.iter().zip(&mut self.drivers) {
             let matters = match seat.role() {
                 Seated::Watching => true,
                 Seated::Waiting => none_is_up || seat.is_usable(),
                 Seated::Standby(_) => false,
             };
-            if matters && let Some(stall) = station.take_stall() {
-                outlet.send(Update::Diagnostic(stall));
+            if matters && let Some(stall) = driver.take_stall() {
+                events.send(Update::Diagnostic(stall));
             }
-            if let Some(trouble) = station.take_probing_trouble(&self.demand) {
-                outlet.send(Update::Diagnostic(trouble));
+            if let Some(trouble) = driver.take_probing_trouble(&self.demand) {
+                events.send(Update::Diagnostic(trouble));
             }
         }
     }
@@ -213,33 +212,28 @@ impl<L: Link> Crew<L> {
     }
 
     /// Whether the election has given watchers, and `test` holds for each.
-    fn all_watchers(&self, now: Instant, test: impl Fn(&Station<L>) -> bool) -> bool {
+    fn all_watchers(&self, now: Instant, test: impl Fn(&PortDriver<L>) -> bool) -> bool {
         self.is_elected(now)
             && self.watchers().next().is_some()
-            && self.watchers().all(|index| test(&self.stations[index]))
+            && self.watchers().all(|index| test(&self.drivers[index]))
     }
 
     pub(super) fn status(&self, now: Instant) -> Status {
-        let opened = self
-            .stations
-            .iter()
-            .zip(&self.seats)
-            .map(|(station, seat)| {
-                let reason =
-                    (self.skipped.iter()).rfind(|reason| concerns(reason, &station.origin));
-                station.status(match (reason, seat.role()) {
-                    (Some(reason), _) if !station.has_link() => Role::Skipped(reason.clone()),
-                    (_, Seated::Watching) => Role::Watching,
-                    (_, Seated::Standby(_)) => Role::Standby,
-                    (_, Seated::Waiting) => Role::Waiting,
-                })
-            });
+        let opened = self.drivers.iter().zip(&self.seats).map(|(driver, seat)| {
+            let reason = (self.skipped.iter()).rfind(|reason| concerns(reason, &driver.origin));
+            driver.status(match (reason, seat.role()) {
+                (Some(reason), _) if !driver.has_link() => Role::Skipped(reason.clone()),
+                (_, Seated::Watching) => Role::Watching,
+                (_, Seated::Standby(_)) => Role::Standby,
+                (_, Seated::Waiting) => Role::Waiting,
+            })
+        });
         let never_opened = (self.skipped.iter())
             .filter(|reason| {
                 !self
-                    .stations
+                    .drivers
                     .iter()
-                    .any(|station| concerns(reason, &station.origin))
+                    .any(|driver| concerns(reason, &driver.origin))
             })
             .map(|reason| {
                 let device = reason.device.clone().unwrap_or_default();
@@ -250,8 +244,8 @@ impl<L: Link> Crew<L> {
         Status {
             ports,
             elected: self.is_elected(now),
-            subscribed: self.all_watchers(now, Station::is_subscribed),
-            synced: self.all_watchers(now, |station| station.client.is_synced()),
+            subscribed: self.all_watchers(now, PortDriver::is_subscribed),
+            synced: self.all_watchers(now, |driver| driver.client.is_synced()),
             ..Status::default()
         }
     }

@@ -16,7 +16,7 @@ const BATCH: usize = 64;
 /// competes for a processor with the next acknowledgement.
 const FLUSH_PAUSE: Duration = Duration::from_millis(1);
 
-pub(crate) struct Outlet {
+pub(crate) struct EventSender {
     feed: Feed,
     names: HashMap<Guid, Text>,
     /// By port GUID, for a port that died before the SA could tell us its name.
@@ -30,7 +30,7 @@ pub(crate) struct Outlet {
     next_flush: Instant,
 }
 
-impl Outlet {
+impl EventSender {
     pub(crate) fn new(feed: Feed, names: HashMap<Guid, String>, simulated: bool) -> Self {
         let escape = |(guid, name): (Guid, String)| (guid, name.as_str().into());
         Self {

@@ -6,19 +6,19 @@ use sa_core::driver::Link;
 use sa_core::event as core;
 use sa_core::time::Instant;
 
-use super::outlet::Outlet;
-use super::station::Station;
+use super::event_sender::EventSender;
+use super::port_driver::PortDriver;
 use crate::event::Cable;
 use crate::source::{Demand, Update};
 use crate::{Node, NodeType, Options, Origin, State, Subscriber};
 
-pub(super) struct Heritage {
+pub(super) struct RestoredState {
     rosters: BTreeMap<Origin, Vec<Node>>,
     cables: Vec<(Cable, State)>,
     stranded: Vec<Subscriber>,
 }
 
-impl Heritage {
+impl RestoredState {
     pub(super) fn take_from(options: &mut Options) -> Self {
         Self {
             rosters: std::mem::take(&mut options.remembered),
@@ -27,20 +27,20 @@ impl Heritage {
         }
     }
 
-    /// Gives a station that is about to watch the roster of its subnet, if there is one.
+    /// Gives a driver that is about to watch the roster of its subnet, if there is one.
     ///
-    /// That is one which lists the station's own port. A device's name would not do: names move
+    /// That is one which lists the driver's own port. A device's name would not do: names move
     /// between boots, and every port of another subnet's roster would seem to have died.
     pub(super) fn give_roster<L: Link>(
         &mut self,
-        station: &mut Station<L>,
+        driver: &mut PortDriver<L>,
         demand: &Demand,
-        outlet: &mut Outlet,
+        events: &mut EventSender,
     ) {
-        if !demand.all_ports || station.client.ports().next().is_some() {
+        if !demand.all_ports || driver.client.ports().next().is_some() {
             return;
         }
-        let (own, to) = (station.client.local_port().gid.guid(), &station.origin);
+        let (own, to) = (driver.client.local_port().gid.guid(), &driver.origin);
         let is_ours = |nodes: &Vec<Node>| nodes.iter().any(|node| node.peer.guid == own);
         if self.rosters.get(to).is_some_and(|nodes| !is_ours(nodes)) {
             let device = format!("{} (former)", to.device).as_str().into();
@@ -50,13 +50,13 @@ impl Heritage {
                     device,
                     port: to.port,
                 },
-                outlet,
+                events,
             );
         }
         if !self.rosters.contains_key(to)
             && let Some((from, _)) = self.rosters.iter().find(|(_, nodes)| is_ours(nodes))
         {
-            self.rename(&from.clone(), to.clone(), outlet);
+            self.rename(&from.clone(), to.clone(), events);
         }
         let mut nodes = self.rosters.remove(to).unwrap_or_default();
         // A dead port's LID may have gone to a live one, which must keep it.
@@ -81,15 +81,15 @@ impl Heritage {
                 State::Down => core::State::Down,
                 State::Unknown => core::State::Unknown,
             };
-            station.client.remember(port, state);
-            outlet
+            driver.client.remember(port, state);
+            events
                 .old_names
                 .extend(peer.name.map(|name| (peer.guid, name)));
         }
         self.cables.retain(|(cable, state)| {
-            let is_ours = station.client.port(cable.switch_guid).is_some();
+            let is_ours = driver.client.port(cable.switch_guid).is_some();
             if is_ours {
-                station
+                driver
                     .client
                     .remember_cable(cable.into(), *state == State::Up);
             }
@@ -98,20 +98,20 @@ impl Heritage {
         self.cables.shrink_to_fit();
     }
 
-    fn rename(&mut self, from: &Origin, to: Origin, outlet: &mut Outlet) {
+    fn rename(&mut self, from: &Origin, to: Origin, events: &mut EventSender) {
         let nodes = self.rosters.remove(from).unwrap_or_default();
         self.rosters.insert(to.clone(), nodes);
-        outlet.send(Update::HandOver {
+        events.send(Update::HandOver {
             from: from.clone(),
             to,
         });
     }
 
-    /// Passes each stranded queue pair to the station on its port, standby or not.
+    /// Passes each stranded queue pair to the driver on its port, standby or not.
     pub(super) fn cancel_stranded<L: Link>(
         &mut self,
         now: Instant,
-        stations: &mut [Station<L>],
+        drivers: &mut [PortDriver<L>],
         demand: &Demand,
     ) {
         if demand.traps.is_empty() {
@@ -119,12 +119,12 @@ impl Heritage {
         }
         self.stranded.retain(|old| {
             let is_on =
-                |station: &&mut Station<L>| station.client.local_port().gid.guid() == old.guid;
-            let Some(station) = stations.iter_mut().find(is_on) else {
+                |driver: &&mut PortDriver<L>| driver.client.local_port().gid.guid() == old.guid;
+            let Some(driver) = drivers.iter_mut().find(is_on) else {
                 return true;
             };
-            station.client.cancel_stranded(now, old.qpn, &demand.traps);
-            station.is_due = true;
+            driver.client.cancel_stranded(now, old.qpn, &demand.traps);
+            driver.is_due = true;
             false
         });
     }
