@@ -9,7 +9,7 @@ use core::time::Duration;
 use crate::event::GapCause;
 use crate::limits::AUDIT_INTERVAL;
 use crate::port::PortState;
-use crate::schedule::Turn;
+use crate::schedule::Tick;
 use crate::subscription::Subscriptions;
 use crate::table::Failure;
 use crate::time::Instant;
@@ -51,7 +51,7 @@ pub(crate) struct Audit {
     began: Instant,
     last_clean: Option<Instant>,
     /// The confirmed topics that this audit has yet to see listed.
-    unseen: heapless::Vec<Topic, { Owner::Subscriptions.share() }>,
+    unseen: heapless::Vec<Topic, { Owner::Subscriptions.quota() }>,
     misses: u32,
     counting: Census,
     census: Option<Census>,
@@ -90,7 +90,7 @@ impl Audit {
 
     pub(crate) fn advance(
         &mut self,
-        turn: &mut Turn,
+        tick: &mut Tick,
         standby: bool,
         transactions: &mut Transactions,
     ) {
@@ -100,10 +100,10 @@ impl Audit {
             AUDIT_INTERVAL
         };
         if transactions.has_room(Owner::Audit)
-            && turn.repeat(&mut self.next_at, || transactions.jitter.about(interval))
+            && tick.repeat(&mut self.next_at, || transactions.jitter.about(interval))
         {
-            self.began = turn.now;
-            transactions.start(turn.now, Owner::Audit, Request::Manager, 0);
+            self.began = tick.now;
+            transactions.start(tick.now, Owner::Audit, Request::SmInfo, 0);
         }
     }
 

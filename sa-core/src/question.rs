@@ -3,7 +3,7 @@
 use crate::event::State;
 use crate::id::{Gid, Guid, Lid, Pkey};
 use crate::limits::MAX_QUESTIONS;
-use crate::schedule::Turn;
+use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::transaction::{Owner, Transaction, Transactions};
 use crate::wire::Status;
@@ -116,7 +116,7 @@ impl Questions {
 
     pub(crate) fn advance(
         &mut self,
-        turn: &mut Turn,
+        tick: &mut Tick,
         can_send: bool,
         transactions: &mut Transactions,
     ) {
@@ -124,9 +124,9 @@ impl Questions {
             let Ticket(mark) = question.ticket;
             match (question.stage, question.request) {
                 (Stage::Answered(_), _) => {}
-                (stage, Some(request)) if !turn.due(question.deadline) => {
+                (stage, Some(request)) if !tick.due(question.deadline) => {
                     if stage == Stage::Unsent && can_send {
-                        transactions.start(turn.now, Owner::Questions, request, mark);
+                        transactions.start(tick.now, Owner::Questions, request, mark);
                         question.stage = Stage::InFlight;
                     }
                 }

@@ -8,7 +8,7 @@ use crate::limits::{AUDIT_INTERVAL, MAX_LOOKUPS};
 use crate::memory::Table;
 use crate::port::PortState;
 use crate::roster::{Roster, Slot};
-use crate::schedule::{Turn, backoff, earliest};
+use crate::schedule::{Tick, backoff, earliest};
 use crate::table::Failure;
 use crate::time::Instant;
 use crate::transaction::{Owner, Transaction, Transactions};
@@ -96,11 +96,11 @@ impl Reconciler {
     /// Says whether a round has begun.
     pub(crate) fn advance(
         &mut self,
-        turn: &mut Turn,
+        tick: &mut Tick,
         roster: &mut Roster<impl Table<Slot>>,
         transactions: &mut Transactions,
     ) -> bool {
-        let now = turn.now;
+        let now = tick.now;
         if roster.doubts() == 0 {
             self.storm = None;
         }
@@ -114,10 +114,10 @@ impl Reconciler {
 
         let round_at = earliest(earliest(self.needed_at, self.periodic_at), storm_ends);
         let begins =
-            transactions.has_room(Owner::Snapshot) && round_at.is_some_and(|at| turn.due(at));
+            transactions.has_room(Owner::Snapshot) && round_at.is_some_and(|at| tick.due(at));
         if begins {
             let periodic_at = now + transactions.jitter.about(self.period);
-            turn.due(periodic_at);
+            tick.due(periodic_at);
             (self.needed_at, self.periodic_at, self.storm) = (None, Some(periodic_at), None);
             self.poll_at = now + AUDIT_INTERVAL;
             if roster.needs_table() {
@@ -129,7 +129,7 @@ impl Reconciler {
             }
         }
         if self.needed_at.is_none()
-            && turn.repeat(&mut self.poll_at, || {
+            && tick.repeat(&mut self.poll_at, || {
                 transactions.jitter.about(AUDIT_INTERVAL)
             })
         {

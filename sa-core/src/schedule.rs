@@ -10,17 +10,17 @@ use crate::time::Instant;
 /// a by-product of the pass, and always lies in the future: there is no second
 /// copy of the conditions to disagree with the first and cause a busy loop.
 #[derive(Debug)]
-pub(crate) struct Turn {
+pub(crate) struct Tick {
     pub(crate) now: Instant,
     next: Option<Instant>,
 }
 
-impl Turn {
+impl Tick {
     pub(crate) fn new(now: Instant) -> Self {
         Self { now, next: None }
     }
 
-    /// Whether `at` has come. If not, there will be another turn by then.
+    /// Whether `at` has come. If not, there will be another tick by then.
     pub(crate) fn due(&mut self, at: Instant) -> bool {
         if at > self.now {
             self.next = earliest(self.next, Some(at));
@@ -67,7 +67,7 @@ impl Jitter {
         Self(seed)
     }
 
-    pub(crate) fn stir(&mut self, more: u64) {
+    pub(crate) fn mix_in(&mut self, more: u64) {
         self.0 = self.next() ^ more;
     }
 

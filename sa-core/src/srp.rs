@@ -10,7 +10,7 @@ use crate::id::{Lid, Pkey};
 use crate::memory::Table;
 use crate::port::PortState;
 use crate::roster::{Roster, Slot};
-use crate::schedule::Turn;
+use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::transaction::{Owner, Transaction, Transactions};
 use crate::wire::request::{PathEnd, Request};
@@ -81,7 +81,7 @@ impl Srp {
     /// A scan waits for `roster_is_settled`, because its rows name ports only by LID.
     pub(crate) fn advance(
         &mut self,
-        turn: &mut Turn,
+        tick: &mut Tick,
         roster_is_settled: bool,
         port: &PortState,
         roster: &mut Roster<impl Table<Slot>>,
@@ -90,10 +90,10 @@ impl Srp {
         if !self.is_wanted || !transactions.has_room(Owner::Srp) {
             return;
         }
-        if self.needs_scan && roster_is_settled && turn.due(self.next_scan_at) {
-            (self.needs_scan, self.next_scan_at) = (false, turn.now + SCAN_PAUSE);
+        if self.needs_scan && roster_is_settled && tick.due(self.next_scan_at) {
+            (self.needs_scan, self.next_scan_at) = (false, tick.now + SCAN_PAUSE);
             roster.begin_srp_scan();
-            return transactions.start(turn.now, Owner::Srp, Request::DeviceManagers, 0);
+            return transactions.start(tick.now, Owner::Srp, Request::DeviceManagers, 0);
         }
         if self.untold.is_some() {
             return;
@@ -113,7 +113,7 @@ impl Srp {
         });
         if let Some(partition) = port.partitions.as_slice().get(target.tried) {
             let request = Request::Path(PathEnd::Gid(next.gid), Some(partition.pkey));
-            transactions.start(turn.now, Owner::Srp, request, 0);
+            transactions.start(tick.now, Owner::Srp, request, 0);
             self.target = Some(target);
         } else {
             roster.finish_srp_target();

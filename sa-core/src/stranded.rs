@@ -50,7 +50,7 @@ impl Stranded {
     }
 
     fn next(&self) -> Option<Request> {
-        Some(Request::Evict(
+        Some(Request::UnsubscribeQp(
             self.traps.topics().nth(self.done)?,
             self.qpn,
         ))

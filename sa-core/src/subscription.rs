@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use crate::event::{EventKind, Stall};
-use crate::schedule::{Turn, backoff};
+use crate::schedule::{Tick, backoff};
 use crate::time::Instant;
 use crate::transaction::{Owner, Transaction, Transactions};
 use crate::traps::{Topic, Traps};
@@ -78,7 +78,7 @@ pub(crate) struct Subscriptions {
     wanted: Traps,
     /// The wanted topics, and those still to be cancelled. When it is full, a new topic
     /// waits for a cancellation to end.
-    entries: heapless::Vec<Entry, { Owner::Subscriptions.share() }>,
+    entries: heapless::Vec<Entry, { Owner::Subscriptions.quota() }>,
     /// Whether `Subscribed` is to be told once every topic is answered.
     is_untold: bool,
     has_untold_refusal: bool,
@@ -137,10 +137,10 @@ impl Subscriptions {
         }
     }
 
-    pub(crate) fn advance(&mut self, turn: &mut Turn, transactions: &mut Transactions) {
+    pub(crate) fn advance(&mut self, tick: &mut Tick, transactions: &mut Transactions) {
         for topic in self.wanted.topics() {
             if self.entries.iter().all(|entry| entry.topic != topic) {
-                let _waits_if_full = self.entries.push(Entry::new(turn.now, topic));
+                let _waits_if_full = self.entries.push(Entry::new(tick.now, topic));
             }
         }
         // Between named traps and the wildcard, the new subscription comes first: a moment
@@ -155,8 +155,8 @@ impl Subscriptions {
                 false if joining => continue,
                 false => Request::Unsubscribe(entry.topic),
             };
-            if entry.send_at.is_some_and(|at| turn.due(at)) {
-                entry.send(turn.now, request, transactions);
+            if entry.send_at.is_some_and(|at| tick.due(at)) {
+                entry.send(tick.now, request, transactions);
                 self.has_ever_subscribed = true;
             }
         }
@@ -236,7 +236,7 @@ impl Subscriptions {
     }
 
     /// Whether `topic` is wanted, and the SA has not refused it.
-    pub(crate) fn may_hear(&self, topic: Topic) -> bool {
+    pub(crate) fn may_receive(&self, topic: Topic) -> bool {
         self.wanted.covers(topic)
             && !self
                 .entries
@@ -261,7 +261,7 @@ impl Subscriptions {
     }
 
     /// Has `Subscribed` told again, as it is after every gap.
-    pub(crate) fn tell_again(&mut self) {
+    pub(crate) fn repeat_confirmation(&mut self) {
         self.is_untold = true;
     }
 

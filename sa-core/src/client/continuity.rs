@@ -8,7 +8,7 @@ use crate::event::{EventKind, GapCause, LocalChange, Stall};
 use crate::memory::Memory;
 use crate::table::Failure;
 use crate::time::Instant;
-use crate::transaction::{Late, Owner};
+use crate::transaction::{Overdue, Owner};
 use crate::wire::request::Request;
 
 /// After a gap every client of the subnet wants its table; each waits for up to this long.
@@ -134,7 +134,7 @@ impl<M: Memory> Client<M> {
         };
         self.reconciler
             .need(now + self.transactions.jitter.up_to(jitter));
-        self.groups.doubt_all();
+        self.groups.recheck_all();
         self.prober.reset(&self.roster, &mut self.outbox);
         self.continuity.go_blind(now);
         if self.role == Role::Watching {
@@ -161,11 +161,11 @@ impl<M: Memory> Client<M> {
         }
     }
 
-    pub(super) fn handle_late(&mut self, late: Late) {
+    pub(super) fn handle_overdue(&mut self, overdue: Overdue) {
         let now = self.now;
-        let transaction = match late {
-            Late::Table(table) => return self.handle_table_end(&table, Err(Failure::TimedOut)),
-            Late::Unanswered(transaction) => transaction,
+        let transaction = match overdue {
+            Overdue::Table(table) => return self.handle_table_end(&table, Err(Failure::TimedOut)),
+            Overdue::Unanswered(transaction) => transaction,
         };
         let Some(sa) = self.sa else { return };
         let is_subscriber = !self.subscriptions.wanted().is_empty();
@@ -173,7 +173,7 @@ impl<M: Memory> Client<M> {
 
         let sa_is_gone = match (transaction.owner, transaction.request) {
             (Owner::Subscriptions, Request::Subscribe(_)) => has_got_going,
-            (Owner::Audit, Request::Manager)
+            (Owner::Audit, Request::SmInfo)
                 if self.audit.has_ever_answered() || self.role == Role::Standby =>
             {
                 has_got_going || is_subscriber

@@ -40,7 +40,7 @@ impl<M: Memory> Client<M> {
     /// Takes a fresh reading of our port.
     pub fn handle_port_state(&mut self, now: Instant, port: &PortState) {
         self.read_port(now, port, None);
-        self.turn(now);
+        self.tick(now);
     }
 
     /// Takes a signal, with a reading of the port that was made after it.
@@ -58,12 +58,12 @@ impl<M: Memory> Client<M> {
             None
         };
         self.read_port(now, port, event);
-        self.turn(now);
+        self.tick(now);
     }
 
     fn read_port(&mut self, now: Instant, port: &PortState, event: Option<LocalChange>) {
         if !self.port.has_been_read() {
-            self.transactions.jitter.stir(port.gid.guid().0);
+            self.transactions.jitter.mix_in(port.gid.guid().0);
         }
         let has_new_qp = self.sa.is_some() && self.port.state().qpn != port.qpn;
         let changes = self.port.update(now, port, event);
@@ -96,7 +96,7 @@ impl<M: Memory> Client<M> {
 
     /// Lets the client do what [`poll_at`](Self::poll_at) said was due.
     pub fn handle_timeout(&mut self, now: Instant) {
-        self.turn(now);
+        self.tick(now);
     }
 
     /// Takes one datagram, without its GRH and exactly as long as it was received.
@@ -113,11 +113,11 @@ impl<M: Memory> Client<M> {
     }
 
     fn dispatch(&mut self, from: &Address, bytes: &[u8]) -> Result<(), Ignored> {
-        if let Some(answer) = performance::Answer::parse(bytes) {
-            self.turn_soon();
-            let (now, (prober, scene)) = (self.now, self.prober());
+        if let Some(answer) = performance::Response::parse(bytes) {
+            self.tick_soon();
+            let (now, (prober, context)) = (self.now, self.prober());
             return prober
-                .handle_answer(now, from, answer, scene)
+                .handle_answer(now, from, answer, context)
                 .then_some(())
                 .ok_or(Ignored::Stray);
         }
@@ -171,7 +171,7 @@ impl<M: Memory> Client<M> {
         let mut event = Event::from_notice(*notice);
         match &mut event.kind {
             EventKind::GroupCreated(_) | EventKind::GroupDeleted(_) => {
-                self.turn_soon();
+                self.tick_soon();
                 let Self {
                     mgids,
                     groups,
@@ -195,7 +195,7 @@ impl<M: Memory> Client<M> {
                 let switch = switch.map(|port| port.gid.guid());
                 self.topology.unsettle(self.now, switch);
                 self.prober.handle_trap(self.now, switch, &self.topology);
-                self.turn_soon();
+                self.tick_soon();
             }
             EventKind::CapabilitiesChanged {
                 lid,
@@ -208,7 +208,7 @@ impl<M: Memory> Client<M> {
                 if changes.contains(LocalChanges::NODE_DESCRIPTION) {
                     self.roster.doubt_lid(*lid);
                 }
-                self.turn_soon();
+                self.tick_soon();
             }
             _ => {}
         }
@@ -221,10 +221,10 @@ impl<M: Memory> Client<M> {
             // It has just arrived on the port that it calls dead, so it is a late retransmission.
             self.roster.doubt_lid(ours.lid);
             self.stats.repeats += 1;
-            return self.turn_soon();
+            return self.tick_soon();
         }
         let opposite = Topic::Trap(if state == State::Up { 65 } else { 64 });
-        let hears_opposite = || self.subscriptions.may_hear(opposite);
+        let hears_opposite = || self.subscriptions.may_receive(opposite);
         if !self.roster.handle_report(
             self.now,
             (gid, state),
@@ -242,7 +242,7 @@ impl<M: Memory> Client<M> {
         }
         if self.roster.doubts() > 0 {
             self.reconciler.handle_port_report(self.now);
-            self.turn_soon();
+            self.tick_soon();
         }
     }
 
@@ -250,25 +250,25 @@ impl<M: Memory> Client<M> {
         let (now, port) = (self.now, self.port.state());
         // Reports share the receive queue with a table's segments.
         let limits = (port.dialect, port.receives / 4);
-        let (outcome, reply) =
-            self.transactions
-                .respond(now, mad, limits, |table, row| match table.owner {
-                    Owner::Audit => self.audit.handle_row(port, row),
-                    Owner::Srp => Srp::handle_row(row, &mut self.roster),
-                    Owner::Topology => {
-                        if let Ok(link) = LinkRecord::parse(mad.dialect, row) {
-                            self.topology.handle_row(now, &link, &self.roster);
-                        }
+        let (outcome, reply) = self
+            .transactions
+            .handle_response(now, mad, limits, |table, row| match table.owner {
+                Owner::Audit => self.audit.handle_row(port, row),
+                Owner::Srp => Srp::handle_row(row, &mut self.roster),
+                Owner::Topology => {
+                    if let Ok(link) = LinkRecord::parse(mad.dialect, row) {
+                        self.topology.handle_row(now, &link, &self.roster);
                     }
-                    _ => self.reconciler.handle_row(
-                        now,
-                        table,
-                        NodeRecord::parse(mad.dialect, row).ok(),
-                        &mut self.roster,
-                    ),
-                });
+                }
+                _ => self.reconciler.handle_row(
+                    now,
+                    table,
+                    NodeRecord::parse(mad.dialect, row).ok(),
+                    &mut self.roster,
+                ),
+            });
         if let Some(header) = reply {
-            self.replies.steer_table(sa, header);
+            self.replies.push_rmpp(sa, header);
         }
         match outcome {
             Outcome::Stray => return Err(Ignored::Stray),
@@ -277,13 +277,13 @@ impl<M: Memory> Client<M> {
             Outcome::Answered(transaction) => self.handle_answer(&transaction, mad),
             Outcome::Ended(table, end) => self.handle_table_end(&table, end),
         }
-        self.turn_soon();
+        self.tick_soon();
         Ok(())
     }
 
     fn handle_deferral(&mut self, transaction: &Transaction) {
         // From an SA that has answered this before, it means that the SM's process is dead.
-        let no_sa = transaction.request == Request::Manager
+        let no_sa = transaction.request == Request::SmInfo
             && transaction.status == Some(Status::UNSUPPORTED);
         if no_sa && self.audit.has_baseline() && self.audit.has_ever_answered() {
             self.open_gap(self.now, GapCause::SaSilent);

@@ -3,7 +3,7 @@
 mod continuity;
 mod input;
 mod output;
-mod turn;
+mod tick;
 
 use core::mem::Discriminant;
 use core::time::Duration;
@@ -14,7 +14,7 @@ pub use input::Ignored;
 use crate::audit::{Audit, Census};
 use crate::event::{Cable, GapCause, Port, Stall, State};
 use crate::filter::{Filter, FilterError, Interest};
-use crate::group::{Groups, Mgids};
+use crate::group::{Groups, MgidResolver};
 use crate::id::{Guid, Pkey, SmKey};
 use crate::limits::SHUTDOWN_TIME;
 use crate::memory::{CableSlot, Memory, Seen, Slot, Tables};
@@ -23,7 +23,7 @@ use crate::port::{Address, LocalPort, PortState, SaAddress};
 use crate::probe::{Prober, Probing};
 use crate::question::{Busy, Destination, Questions, Ticket};
 use crate::reconcile::Reconciler;
-use crate::report::{Recent, Replies};
+use crate::report::{RecentReports, Replies};
 use crate::roster::Roster;
 use crate::srp::Srp;
 use crate::stranded::Stranded;
@@ -115,20 +115,20 @@ pub struct Client<M: Memory> {
     port: LocalPort,
     /// `None` while the port is not usable.
     sa: Option<Address>,
-    /// The latest time that we were given, and when the next turn is due.
+    /// The latest time that we were given, and when the next tick is due.
     now: Instant,
-    next_turn: Option<Instant>,
+    next_tick: Option<Instant>,
 
     transactions: Transactions,
     replies: Replies,
-    recent: Recent<M::Table<Seen>>,
+    recent: RecentReports<M::Table<Seen>>,
     subscriptions: Subscriptions,
     stranded: Stranded,
     audit: Audit,
     roster: Roster<M::Table<Slot>>,
     reconciler: Reconciler,
     groups: Groups,
-    mgids: Mgids,
+    mgids: MgidResolver,
     srp: Srp,
     questions: Questions,
     topology: Topology<M::Table<CableSlot>>,
@@ -150,17 +150,17 @@ impl<M: Memory> Client<M> {
             port: LocalPort::default(),
             sa: None,
             now: Instant::ZERO,
-            next_turn: None,
+            next_tick: None,
             transactions: Transactions::new(config.seed),
             replies: Replies::default(),
-            recent: Recent::new(tables.reports),
+            recent: RecentReports::new(tables.reports),
             subscriptions: Subscriptions::default(),
             stranded: Stranded::default(),
             audit: Audit::default(),
             roster: Roster::new(tables.ports),
             reconciler: Reconciler::new(config.reconcile_every),
             groups: Groups::default(),
-            mgids: Mgids::default(),
+            mgids: MgidResolver::default(),
             srp: Srp::default(),
             questions: Questions::default(),
             topology: Topology::new(tables.cables),
@@ -189,7 +189,7 @@ impl<M: Memory> Client<M> {
         if self.role == Role::Watching {
             self.subscriptions.want(now, traps, &mut self.transactions);
         }
-        self.turn(now);
+        self.tick(now);
     }
 
     /// Chooses the ports and groups to keep and tell of.
@@ -212,7 +212,7 @@ impl<M: Memory> Client<M> {
         if widens || lists_more || adds_cables {
             self.continuity.owe_synced();
         }
-        self.groups.keep(
+        self.groups.set_filter(
             filter.interest.contains(Interest::ALL_GROUPS),
             filter.groups,
         );
@@ -221,7 +221,7 @@ impl<M: Memory> Client<M> {
             &mut self.roster,
             &mut self.transactions,
         );
-        self.turn(now);
+        self.tick(now);
         Ok(())
     }
 
@@ -239,16 +239,16 @@ impl<M: Memory> Client<M> {
 
     /// Chooses when to ask ports directly.
     pub fn set_probing(&mut self, now: Instant, probing: Probing) {
-        let (prober, scene) = self.prober();
-        prober.configure(probing, scene);
-        self.turn(now);
+        let (prober, context) = self.prober();
+        prober.configure(probing, context);
+        self.tick(now);
     }
 
     /// Cancels the subscriptions to `traps` that the queue pair `qpn` of this port left behind.
     /// Only Omni-Path's manager allows that; on InfiniBand nothing is sent.
     pub fn cancel_stranded(&mut self, now: Instant, qpn: u32, traps: &Traps) {
         self.stranded = Stranded::new(qpn, traps);
-        self.turn(now);
+        self.tick(now);
     }
 
     /// Asks the SA for a path from our port, within one partition if `pkey` names one.
@@ -277,7 +277,7 @@ impl<M: Memory> Client<M> {
             ours.map(|partition| partition.pkey).or(pkey),
             now + timeout,
         )?;
-        self.turn(now);
+        self.tick(now);
         Ok(ticket)
     }
 
@@ -295,7 +295,7 @@ impl<M: Memory> Client<M> {
             self.subscriptions
                 .want(now, &self.traps, &mut self.transactions);
             self.open_gap(now, GapCause::Handover);
-            self.turn(now);
+            self.tick(now);
         }
     }
 
@@ -327,7 +327,7 @@ impl<M: Memory> Client<M> {
         self.subscriptions
             .want(now, &Traps::default(), &mut self.transactions);
         self.continuity.fall_silent(now);
-        self.turn(now);
+        self.tick(now);
     }
 
     /// Whether [`shut_down`](Self::shut_down) has finished.

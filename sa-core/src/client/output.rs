@@ -19,7 +19,7 @@ impl<M: Memory> Client<M> {
         let sa = self.sa?;
         if let Some(to) = self.prober.transmit(now, self.port.state(), buf) {
             // Sending starts the wait for an answer.
-            self.turn_soon();
+            self.tick_soon();
             return Some(to);
         }
         let sender = Sender {
@@ -33,7 +33,7 @@ impl<M: Memory> Client<M> {
     /// When to call [`handle_timeout`](Self::handle_timeout) and drain the client again.
     pub fn poll_at(&self) -> Option<Instant> {
         let transmit_at = earliest(self.transactions.transmit_at(), self.prober.transmit_at());
-        earliest(self.next_turn, self.sa.and(transmit_at))
+        earliest(self.next_tick, self.sa.and(transmit_at))
     }
 
     /// Whether a verdict is waiting for [`handle_port_state`](Self::handle_port_state).
@@ -72,7 +72,7 @@ impl<M: Memory> Client<M> {
                     });
                 }
                 self.doubt_everything(self.now, overflow.gap.unwrap_or(GapCause::Overflow));
-                self.turn_soon();
+                self.tick_soon();
                 continue;
             };
             if let EventKind::Gap(cause) = event.kind {
@@ -81,10 +81,10 @@ impl<M: Memory> Client<M> {
                     continue;
                 }
                 self.stats.gaps += 1;
-                self.subscriptions.tell_again();
+                self.subscriptions.repeat_confirmation();
                 // For a slow reader the gap's round may be long past, and `Synced` would be stale.
                 self.reconciler.need_fresh(self.now);
-                self.turn_soon();
+                self.tick_soon();
             }
             return true;
         }
@@ -124,13 +124,13 @@ impl<M: Memory> Client<M> {
             return Some(cable.into());
         }
         if let Some(target) = self.srp.poll_event() {
-            self.turn_soon();
+            self.tick_soon();
             return Some(target.into());
         }
         if self.continuity.owes_synced() && self.is_settled() {
             self.stall = None;
             // Probing may now begin.
-            self.turn_soon();
+            self.tick_soon();
             return Some(
                 self.continuity
                     .tell_synced(self.now, self.roster.up())

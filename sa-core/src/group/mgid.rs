@@ -9,7 +9,7 @@ use super::{Groups, change, kind};
 use crate::event::Event;
 use crate::id::Gid;
 use crate::outbox::Outbox;
-use crate::schedule::Turn;
+use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::transaction::{Owner, Transaction, Transactions};
 use crate::wire::request::Request;
@@ -19,7 +19,7 @@ use crate::wire::{Dialect, Status};
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
-pub(crate) struct Mgids {
+pub(crate) struct MgidResolver {
     /// In order of arrival, each with its deadline. When this is full, the oldest is
     /// told by its likelier reading.
     waiting: heapless::Deque<(Event, Instant), 8>,
@@ -27,7 +27,7 @@ pub(crate) struct Mgids {
     created: heapless::HistoryBuf<Gid, 32>,
 }
 
-impl Mgids {
+impl MgidResolver {
     /// Takes trap 66 or 67, and passes it on at once unless it can be read both ways.
     pub(crate) fn handle_report(
         &mut self,
@@ -53,7 +53,7 @@ impl Mgids {
 
     pub(crate) fn advance(
         &mut self,
-        turn: &mut Turn,
+        tick: &mut Tick,
         groups: &mut Groups,
         outbox: &mut Outbox,
         transactions: &mut Transactions,
@@ -65,9 +65,9 @@ impl Mgids {
                 !exists && (self.created.contains(mgid) || groups.is_known_to_exist(*mgid))
             };
             let known = [guess, guess.reversed()].into_iter().find(was_there);
-            if known.is_none() && !turn.due(*deadline) {
+            if known.is_none() && !tick.due(*deadline) {
                 if transactions.has_room(Owner::Mgids) {
-                    transactions.start(turn.now, Owner::Mgids, Request::Group(guess), 0);
+                    transactions.start(tick.now, Owner::Mgids, Request::Group(guess), 0);
                 }
                 return;
             }

@@ -2,7 +2,7 @@
 
 mod mgid;
 
-pub(crate) use mgid::Mgids;
+pub(crate) use mgid::MgidResolver;
 
 use crate::event::{Event, EventKind};
 use crate::filter::Filter;
@@ -50,7 +50,7 @@ fn kind(mgid: Gid, exists: bool) -> EventKind {
 
 impl Groups {
     /// Chooses the groups to tell of, from a list that has been checked.
-    pub(crate) fn keep(&mut self, all: bool, listed: &[Gid]) {
+    pub(crate) fn set_filter(&mut self, all: bool, listed: &[Gid]) {
         self.wants_all = all;
         self.listed.retain(|group| listed.contains(&group.mgid));
         for &mgid in listed {
@@ -78,7 +78,7 @@ impl Groups {
 
     /// Has every listed group checked. This is for after a gap only: OpenSM raises both traps
     /// for a preconfigured group that never leaves its table, so the two can disagree.
-    pub(crate) fn doubt_all(&mut self) {
+    pub(crate) fn recheck_all(&mut self) {
         self.listed
             .iter_mut()
             .for_each(|group| group.is_doubted = true);

@@ -10,7 +10,7 @@ use crate::limits::COUNTER_READS_PER_SECOND;
 use crate::memory::Table;
 use crate::outbox::Outbox;
 use crate::roster::{Roster, Slot};
-use crate::schedule::Turn;
+use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::topology::{CableSlot, Cables, Flags};
 
@@ -52,14 +52,14 @@ impl Counters {
 
     pub(super) fn advance(
         &mut self,
-        turn: &mut Turn,
+        tick: &mut Tick,
         cables: &mut Cables<impl Table<CableSlot>>,
         roster: &Roster<impl Table<Slot>>,
     ) {
-        self.reads.retain(|read| !turn.due(read.ends_at));
+        self.reads.retain(|read| !tick.due(read.ends_at));
         while let Some(cursor) = self.cursor
             && !self.reads.is_full()
-            && turn.due(self.next_at)
+            && tick.due(self.next_at)
         {
             let slots = cables.all_mut();
             let mut order = (cursor..slots.len()).chain(0..cursor.min(slots.len()));
@@ -68,7 +68,7 @@ impl Counters {
             let slot = &mut slots[cable];
             slot.flags.remove(Flags::TO_READ);
             if let Some(lid) = roster.live_lid(slot.switch) {
-                let ends_at = turn.now + PATIENCE;
+                let ends_at = tick.now + PATIENCE;
                 let _has_room = self.reads.push(Read {
                     cable,
                     switch: (slot.switch, lid),
@@ -76,8 +76,8 @@ impl Counters {
                     tid: None,
                     ends_at,
                 });
-                turn.due(ends_at);
-                self.next_at = turn.now + PACE;
+                tick.due(ends_at);
+                self.next_at = tick.now + PACE;
             }
         }
     }

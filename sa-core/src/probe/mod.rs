@@ -21,11 +21,11 @@ use crate::memory::Table;
 use crate::outbox::Outbox;
 use crate::port::{Address, PortState};
 use crate::roster::{Roster, Slot};
-use crate::schedule::Turn;
+use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::topology::{CableSlot, Findings, Topology};
 use crate::transaction::Budget;
-use crate::wire::performance::{Answer, Question};
+use crate::wire::performance::{Probe, Response};
 use crate::wire::{Dialect, MadBuf};
 
 /// When to ask ports directly. The default is never.
@@ -83,7 +83,7 @@ pub(crate) struct Prober {
 
 /// What the prober works on.
 #[derive(Debug)]
-pub(crate) struct Scene<'a, P, C> {
+pub(crate) struct ProbeContext<'a, P, C> {
     pub(crate) port: &'a PortState,
     pub(crate) roster: &'a mut Roster<P>,
     pub(crate) topology: &'a mut Topology<C>,
@@ -113,14 +113,14 @@ impl Prober {
     pub(crate) fn configure(
         &mut self,
         settings: Probing,
-        scene: Scene<'_, impl Table<Slot>, impl Table<CableSlot>>,
+        context: ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
         let begins = settings.early_warning && !self.settings.early_warning;
         self.settings = settings;
         if !self.is_on() {
-            self.reset(scene.roster, scene.outbox);
+            self.reset(context.roster, context.outbox);
         } else if begins {
-            self.counters.request(None, &mut scene.topology.cables);
+            self.counters.request(None, &mut context.topology.cables);
         }
     }
 
@@ -160,52 +160,53 @@ impl Prober {
 
     pub(crate) fn advance(
         &mut self,
-        turn: &mut Turn,
-        mut scene: Scene<'_, impl Table<Slot>, impl Table<CableSlot>>,
+        tick: &mut Tick,
+        mut context: ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
-        let now = turn.now;
-        self.advance_rounds(turn, &mut scene);
+        let now = tick.now;
+        self.advance_rounds(tick, &mut context);
         while !self.rounds.is_full()
             && let Some(switch) = self.rerouting.next_switch(now)
         {
             if self.settings.early_warning {
                 // A round that began before this change may have heard from its victim.
                 self.rounds.retain(|round| round.switch != switch);
-                self.begin_round(now, switch, Reason::Trap, &scene);
+                self.begin_round(now, switch, Reason::Trap, &context);
             }
         }
         if let Some(interval) = self.settings.heartbeat {
-            self.advance_heartbeat(turn, interval.max(MIN_HEARTBEAT), &scene);
+            self.advance_heartbeat(tick, interval.max(MIN_HEARTBEAT), &context);
         }
         // Once more, for the deadlines of the new ones.
-        self.advance_rounds(turn, &mut scene);
-        self.suspects.advance(turn, scene.roster, scene.outbox);
+        self.advance_rounds(tick, &mut context);
+        self.suspects.advance(tick, context.roster, context.outbox);
         // Omni-Path's counters are of another form, which needs a management node's rights.
-        if scene.port.dialect == Dialect::InfiniBand {
+        if context.port.dialect == Dialect::InfiniBand {
             self.counters
-                .advance(turn, &mut scene.topology.cables, scene.roster);
+                .advance(tick, &mut context.topology.cables, context.roster);
         }
     }
 
     fn advance_rounds(
         &mut self,
-        turn: &mut Turn,
-        scene: &mut Scene<'_, impl Table<Slot>, impl Table<CableSlot>>,
+        tick: &mut Tick,
+        context: &mut ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
-        let is_rerouting = self.rerouting.is_under_way(turn.now);
+        let is_rerouting = self.rerouting.is_under_way(tick.now);
         self.rounds.retain_mut(|round| {
-            if is_rerouting && scene.topology.our_switch() != Some(round.switch) {
+            if is_rerouting && context.topology.our_switch() != Some(round.switch) {
                 return false;
             }
-            let verdict = round.advance(turn);
+            let verdict = round.advance(tick);
             for (guid, socket) in round
                 .silent()
                 .filter(|_| verdict == Some(Verdict::Suspects))
             {
                 if let Some(((port, _), lid)) =
-                    scene.roster.get(guid).zip(scene.roster.live_lid(guid))
+                    context.roster.get(guid).zip(context.roster.live_lid(guid))
                 {
-                    self.suspects.add(turn.now, port, lid, socket, scene.outbox);
+                    self.suspects
+                        .add(tick.now, port, lid, socket, context.outbox);
                 }
             }
             verdict.is_none()
@@ -214,14 +215,14 @@ impl Prober {
 
     fn advance_heartbeat(
         &mut self,
-        turn: &mut Turn,
+        tick: &mut Tick,
         interval: Duration,
-        scene: &Scene<'_, impl Table<Slot>, impl Table<CableSlot>>,
+        context: &ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
-        if turn.repeat(&mut self.heartbeat_at, || interval) {
+        if tick.repeat(&mut self.heartbeat_at, || interval) {
             self.heartbeat_cursor.get_or_insert(0);
         }
-        let cables = &scene.topology.cables;
+        let cables = &context.topology.cables;
         while let Some(at) = self.heartbeat_cursor.filter(|_| !self.rounds.is_full()) {
             let Some(switch) = cables.all().get(at).map(|slot| slot.switch) else {
                 self.heartbeat_cursor = None;
@@ -233,7 +234,7 @@ impl Prober {
                 .next()
                 .is_some_and(|(first, _)| first == at);
             if speaks_for_switch && self.rounds.iter().all(|round| round.switch != switch) {
-                self.begin_round(turn.now, switch, Reason::Heartbeat, scene);
+                self.begin_round(tick.now, switch, Reason::Heartbeat, context);
             }
         }
     }
@@ -243,14 +244,14 @@ impl Prober {
         now: Instant,
         switch: Guid,
         reason: Reason,
-        scene: &Scene<'_, impl Table<Slot>, impl Table<CableSlot>>,
+        context: &ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
-        let Scene {
+        let ProbeContext {
             port,
             roster,
             topology,
             ..
-        } = scene;
+        } = context;
         let Some(lid) = roster.live_lid(switch) else {
             return;
         };
@@ -313,11 +314,11 @@ impl Prober {
             None => self.suspects.next_to_ask(),
         };
         let ((guid, lid), question) = match alive {
-            Some(to) => (to, Question::Alive),
+            Some(to) => (to, Probe::Alive),
             None => self
                 .counters
                 .next_to_ask(tid)
-                .map(|(to, socket)| (to, Question::Counters(socket)))?,
+                .map(|(to, socket)| (to, Probe::Counters(socket)))?,
         };
         self.sent += 1;
         question.encode(port.dialect, tid, buf);
@@ -329,8 +330,8 @@ impl Prober {
         &mut self,
         now: Instant,
         from: &Address,
-        answer: Answer,
-        scene: Scene<'_, impl Table<Slot>, impl Table<CableSlot>>,
+        answer: Response,
+        context: ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) -> bool {
         if answer.tid >> 32 != self.tid.0.into() {
             return false;
@@ -344,8 +345,8 @@ impl Prober {
         self.counters.handle_answer(
             answer.tid,
             answer.link_downed,
-            &mut scene.topology.cables,
-            scene.outbox,
+            &mut context.topology.cables,
+            context.outbox,
         );
         true
     }

@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use crate::event::End;
 use crate::id::{Guid, Lid};
-use crate::schedule::Turn;
+use crate::schedule::Tick;
 use crate::time::Instant;
 
 /// How many witnessed waves a port must miss.
@@ -161,14 +161,14 @@ impl Round {
     }
 
     /// `Some` when the round is over.
-    pub(super) fn advance(&mut self, turn: &mut Turn) -> Option<Verdict> {
-        if self.silent().next().is_none() || turn.due(self.ends_at) {
+    pub(super) fn advance(&mut self, tick: &mut Tick) -> Option<Verdict> {
+        if self.silent().next().is_none() || tick.due(self.ends_at) {
             return Some(Verdict::NothingToTell);
         }
         let (Stage::AwaitingWitness(_, until) | Stage::Waiting(until)) = self.stage else {
             return None;
         };
-        if !turn.due(until) {
+        if !tick.due(until) {
             return None;
         }
         let route_is_sound = self
@@ -188,7 +188,7 @@ impl Round {
         for peer in &mut self.peers {
             peer.is_to_be_asked = !peer.has_answered;
         }
-        (self.stage, self.wave_began) = (Stage::Sending, turn.now);
+        (self.stage, self.wave_began) = (Stage::Sending, tick.now);
         None
     }
 

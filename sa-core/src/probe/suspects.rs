@@ -8,7 +8,7 @@ use crate::limits::{MAX_SUSPECTS, SUSPICION_TIME};
 use crate::memory::Table;
 use crate::outbox::Outbox;
 use crate::roster::{Roster, Slot};
-use crate::schedule::Turn;
+use crate::schedule::Tick;
 use crate::time::Instant;
 
 const ASK_INTERVAL: Duration = Duration::from_millis(250);
@@ -80,7 +80,7 @@ impl Suspects {
 
     pub(super) fn advance(
         &mut self,
-        turn: &mut Turn,
+        tick: &mut Tick,
         roster: &mut Roster<impl Table<Slot>>,
         outbox: &mut Outbox,
     ) {
@@ -88,7 +88,7 @@ impl Suspects {
             if roster.live_lid(suspect.guid).is_none() {
                 return false;
             }
-            if suspect.cleared.is_none() && turn.due(suspect.since + SUSPICION_TIME) {
+            if suspect.cleared.is_none() && tick.due(suspect.since + SUSPICION_TIME) {
                 // It may be of a kind that never answers.
                 roster.set_mute(suspect.guid);
                 suspect.cleared = Some(ClearedCause::Expired);
@@ -97,11 +97,11 @@ impl Suspects {
                 suspect.clear(cause, roster, outbox);
                 return false;
             }
-            if !suspect.sa_was_asked && turn.due(suspect.since + REPORT_TIME) {
+            if !suspect.sa_was_asked && tick.due(suspect.since + REPORT_TIME) {
                 roster.doubt_lid(suspect.lid);
                 suspect.sa_was_asked = true;
             }
-            suspect.is_to_be_asked |= turn.repeat(&mut suspect.ask_at, || ASK_INTERVAL);
+            suspect.is_to_be_asked |= tick.repeat(&mut suspect.ask_at, || ASK_INTERVAL);
             true
         });
     }

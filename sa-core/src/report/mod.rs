@@ -2,7 +2,7 @@
 
 mod recent;
 
-pub(crate) use recent::Recent;
+pub(crate) use recent::RecentReports;
 pub use recent::Seen;
 
 use crate::port::Address;
@@ -28,7 +28,7 @@ impl Replies {
     }
 
     /// Queues the acknowledgement of a table's segment, or its refusal.
-    pub(crate) fn steer_table(&mut self, to: &Address, header: Header) {
+    pub(crate) fn push_rmpp(&mut self, to: &Address, header: Header) {
         let _dropped_if_full = self.0.push_back((*to, header, None));
     }
 

@@ -34,7 +34,7 @@ impl Seen {
 /// of its hash bucket. When it is full the oldest is overwritten. Nothing is ever
 /// unlinked, since a Report's number tells whether it is still there.
 #[derive(Debug)]
-pub(crate) struct Recent<T> {
+pub(crate) struct RecentReports<T> {
     table: T,
     /// The number of the latest Report. They count from 1.
     newest: u32,
@@ -44,7 +44,7 @@ pub(crate) struct Recent<T> {
     highest_tid: u64,
 }
 
-impl<T: Table<Seen>> Recent<T> {
+impl<T: Table<Seen>> RecentReports<T> {
     pub(crate) fn new(table: T) -> Self {
         Self {
             table,
@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn a_full_table_forgets_the_oldest_first() {
         let mut table = [Seen::EMPTY; 100];
-        let mut recent = Recent::new(&mut table[..]);
+        let mut recent = RecentReports::new(&mut table[..]);
         let mut is_repeat = |tid| recent.is_repeat(Instant::ZERO, tid, &notice(0));
         assert!((0..250).all(|tid| !is_repeat(tid)));
         assert!((150..250).all(&mut is_repeat));
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn a_tid_is_new_again_with_other_contents_after_a_while_or_from_a_new_sm() {
         let mut table = [Seen::EMPTY; 8];
-        let mut recent = Recent::new(&mut table[..]);
+        let mut recent = RecentReports::new(&mut table[..]);
         let later = Instant::ZERO + MEMORY;
         assert!(!recent.is_repeat(Instant::ZERO, 7, &notice(0)));
         assert!(!recent.is_repeat(Instant::ZERO, 7, &notice(1)));
@@ -158,7 +158,7 @@ mod tests {
     #[test]
     fn the_numbers_can_run_out() {
         let mut table = [Seen::EMPTY; 8];
-        let mut recent = Recent {
+        let mut recent = RecentReports {
             table: &mut table[..],
             newest: u32::MAX - 2,
             forgotten: 0,

@@ -13,7 +13,7 @@ use crate::id::{Gid, Guid, Lid};
 use crate::limits::MAX_LOOKUPS;
 use crate::memory::Table;
 use crate::outbox::Outbox;
-use crate::schedule::Turn;
+use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::wire::request::{PathEnd, Request};
 use crate::wire::{NodeRecord, Notice};
@@ -118,10 +118,10 @@ impl<T: Table<Slot>> Roster<T> {
     }
 
     /// Lets go of the arrivals whose names have not come in time.
-    pub(crate) fn release_unnamed(&mut self, turn: &mut Turn) {
+    pub(crate) fn release_unnamed(&mut self, tick: &mut Tick) {
         while let Some(key) = self.slots.front(Queue::Naming) {
             let slot = &self.slots[key];
-            if slot.flags.contains(Flags::NAMING) && !turn.due(slot.heard + NAMING_TIME) {
+            if slot.flags.contains(Flags::NAMING) && !tick.due(slot.heard + NAMING_TIME) {
                 break;
             }
             self.slots.pop(Queue::Naming);

@@ -14,7 +14,7 @@ use crate::event::{Cable, End, EventKind};
 use crate::id::Guid;
 use crate::memory::Table;
 use crate::roster::{Roster, Slot};
-use crate::schedule::{Turn, backoff};
+use crate::schedule::{Tick, backoff};
 use crate::time::Instant;
 use crate::transaction::{Owner, Transaction, Transactions};
 use crate::wire::request::Request;
@@ -158,7 +158,7 @@ impl<T: Table<CableSlot>> Topology<T> {
 
     pub(crate) fn advance(
         &mut self,
-        turn: &mut Turn,
+        tick: &mut Tick,
         roster_is_settled: bool,
         roster: &Roster<impl Table<Slot>>,
         transactions: &mut Transactions,
@@ -170,11 +170,11 @@ impl<T: Table<CableSlot>> Topology<T> {
             } else if let Some(at) = self
                 .unsettled
                 .iter()
-                .position(|known| turn.due(known.next_at))
+                .position(|known| tick.due(known.next_at))
             {
                 let mut known = self.unsettled.remove(at);
                 known.looks += 1;
-                known.next_at = turn.now + backoff(FIRST_PAUSE, known.looks, Duration::MAX);
+                known.next_at = tick.now + backoff(FIRST_PAUSE, known.looks, Duration::MAX);
                 if known.looks < LOOKS {
                     // At the back, so that each gets its turn.
                     let _has_room = self.unsettled.push(known);
@@ -192,7 +192,7 @@ impl<T: Table<CableSlot>> Topology<T> {
                     switch,
                     ..Findings::default()
                 };
-                transactions.start(turn.now, Owner::Topology, Request::Links(from), 0);
+                transactions.start(tick.now, Owner::Topology, Request::Links(from), 0);
             }
         }
     }

@@ -9,7 +9,7 @@ pub(crate) use budget::Budget;
 use crate::event::Stall;
 use crate::id::Lid;
 use crate::limits::{REQUEST_BURST, REQUESTS_PER_SECOND};
-use crate::schedule::{Jitter, Turn, backoff};
+use crate::schedule::{Jitter, Tick, backoff};
 use crate::table::{self, Failure, Receiver};
 use crate::time::Instant;
 use crate::wire::request::{Request, Sender};
@@ -39,7 +39,7 @@ pub(crate) enum Owner {
 
 impl Owner {
     /// How many transactions it may have in flight. No owner can crowd out another.
-    pub(crate) const fn share(self) -> usize {
+    pub(crate) const fn quota(self) -> usize {
         match self {
             Self::Subscriptions => 40,
             Self::Lookups | Self::Questions => 16,
@@ -56,16 +56,16 @@ impl Owner {
 
 const CAPACITY: usize = {
     use Owner::*;
-    Subscriptions.share()
-        + Stranded.share()
-        + Audit.share()
-        + Snapshot.share()
-        + Lookups.share()
-        + Groups.share()
-        + Mgids.share()
-        + Srp.share()
-        + Questions.share()
-        + Topology.share()
+    Subscriptions.quota()
+        + Stranded.quota()
+        + Audit.quota()
+        + Snapshot.quota()
+        + Lookups.quota()
+        + Groups.quota()
+        + Mgids.quota()
+        + Srp.quota()
+        + Questions.quota()
+        + Topology.quota()
 };
 
 /// A request, and what its owner needs to judge the answer.
@@ -121,7 +121,7 @@ pub(crate) enum Outcome {
 
 /// A transaction that has waited too long.
 #[derive(Debug)]
-pub(crate) enum Late {
+pub(crate) enum Overdue {
     /// It is unanswered, and is still being sent. Told once.
     Unanswered(Transaction),
     /// Its table stopped coming, and it is over.
@@ -169,7 +169,7 @@ impl Transactions {
     }
 
     pub(crate) fn has_room(&self, owner: Owner) -> bool {
-        self.in_flight(owner) < owner.share()
+        self.in_flight(owner) < owner.quota()
     }
 
     /// Starts a transaction, for an owner that is within its share.
@@ -248,7 +248,7 @@ impl Transactions {
     /// Takes a response from the SA on a fabric of `dialect`, calling `row` for each record of a table.
     ///
     /// Returns also an RMPP header to send back.
-    pub(crate) fn respond(
+    pub(crate) fn handle_response(
         &mut self,
         now: Instant,
         mad: &Mad<'_>,
@@ -317,17 +317,17 @@ impl Transactions {
     }
 
     /// The next transaction that has waited longer than `patience`, or than a slow SA deserves.
-    pub(crate) fn poll_late(&mut self, turn: &mut Turn, patience: Duration) -> Option<Late> {
+    pub(crate) fn poll_overdue(&mut self, tick: &mut Tick, patience: Duration) -> Option<Overdue> {
         let patience = patience.max(self.latency.saturating_mul(2).min(MAX_PATIENCE));
         let at = self.entries.iter().position(|entry| match entry.table {
-            Some(_) => turn.due(entry.due),
-            None => !entry.overdue && turn.due(entry.transaction.started + patience),
+            Some(_) => tick.due(entry.due),
+            None => !entry.overdue && tick.due(entry.transaction.started + patience),
         })?;
         let entry = &mut self.entries[at];
         entry.overdue = true;
         Some(match entry.table {
-            Some(_) => Late::Table(self.entries.remove(at).transaction),
-            None => Late::Unanswered(entry.transaction),
+            Some(_) => Overdue::Table(self.entries.remove(at).transaction),
+            None => Overdue::Unanswered(entry.transaction),
         })
     }
 }

@@ -24,14 +24,14 @@ layouts! {
 
 /// What we ask a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Question {
+pub(crate) enum Probe {
     /// Get(ClassPortInfo), the cheapest question there is. Any answer shows life.
     Alive,
     /// Get(PortCounters) for the switch port with this number.
     Counters(u8),
 }
 
-impl Question {
+impl Probe {
     pub(crate) fn encode(self, dialect: Dialect, tid: u64, buf: &mut MadBuf) {
         let (attribute, port_select) = match self {
             Self::Alive => (Attribute::CLASS_PORT_INFO, 0),
@@ -53,12 +53,12 @@ impl Question {
 
 /// A port's answer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Answer {
+pub(crate) struct Response {
     pub(crate) tid: u64,
     pub(crate) link_downed: Option<u8>,
 }
 
-impl Answer {
+impl Response {
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let header: &Header = view("a MAD header", bytes).ok()?;
         if (header.class, header.method()) != (CLASS, Method::GET_RESP) {

@@ -13,9 +13,9 @@ pub(crate) enum Request {
     Subscribe(Topic),
     Unsubscribe(Topic),
     /// Cancels the subscription of another queue pair on our port, by its number.
-    Evict(Topic, u32),
+    UnsubscribeQp(Topic, u32),
     /// The SMInfoRecord of the SM that we talk to.
-    Manager,
+    SmInfo,
     /// The table of our port's subscriptions.
     Subscriptions,
     /// Whether our port has any subscription; needs no RMPP.
@@ -51,7 +51,7 @@ pub(crate) struct Sender<'a> {
 impl Request {
     pub(crate) fn method(self) -> Method {
         match self {
-            Self::Subscribe(_) | Self::Unsubscribe(_) | Self::Evict(..) => Method::SET,
+            Self::Subscribe(_) | Self::Unsubscribe(_) | Self::UnsubscribeQp(..) => Method::SET,
             Self::Subscriptions | Self::Nodes | Self::DeviceManagers | Self::Links(_) => {
                 Method::GET_TABLE
             }
@@ -61,8 +61,10 @@ impl Request {
 
     pub(crate) fn attribute(self) -> Attribute {
         match self {
-            Self::Subscribe(_) | Self::Unsubscribe(_) | Self::Evict(..) => Attribute::INFORM_INFO,
-            Self::Manager => Attribute::SM_INFO_RECORD,
+            Self::Subscribe(_) | Self::Unsubscribe(_) | Self::UnsubscribeQp(..) => {
+                Attribute::INFORM_INFO
+            }
+            Self::SmInfo => Attribute::SM_INFO_RECORD,
             Self::Subscriptions | Self::AnySubscription => Attribute::INFORM_INFO_RECORD,
             Self::Nodes | Self::Node(_) => Attribute::NODE_RECORD,
             Self::Path(..) => Attribute::PATH_RECORD,
@@ -101,12 +103,15 @@ impl Request {
 
         use Dialect::{InfiniBand, OmniPath};
         match (self, dialect) {
-            (Self::Subscribe(topic) | Self::Unsubscribe(topic) | Self::Evict(topic, _), _) => {
+            (
+                Self::Subscribe(topic) | Self::Unsubscribe(topic) | Self::UnsubscribeQp(topic, _),
+                _,
+            ) => {
                 let subscribe = self == Self::Subscribe(topic);
                 // The SA takes a subscriber's QPN from the packet, but a leaver's from here.
                 let qpn = match self {
                     Self::Subscribe(_) => 0,
-                    Self::Evict(_, qpn) => qpn,
+                    Self::UnsubscribeQp(_, qpn) => qpn,
                     _ => port.qpn,
                 };
                 let qpn_resp_time = (qpn << 8 | u32::from(resp_time(topic))).into();
@@ -133,13 +138,13 @@ impl Request {
                     OmniPath => inform_info!(opa, u32::MAX, 0),
                 }
             }
-            (Self::Manager, InfiniBand) => send!(
+            (Self::SmInfo, InfiniBand) => send!(
                 1,
                 ib::SmInfoRecord {
                     lid: (sa_lid.0 as u16).into()
                 }
             ),
-            (Self::Manager, OmniPath) => send!(
+            (Self::SmInfo, OmniPath) => send!(
                 1,
                 opa::SmInfoRecord {
                     lid: sa_lid.0.into()
