@@ -16,8 +16,8 @@ use crate::shell::{self, cargo};
 
 const IMAGE: &[&str] = &["--package=ibwatch-dpu-bare-metal", "--features=image"];
 const EMULATED: &[&str] = &[
-    "--package=ibwatch-dpu-emulated",
-    "--features=builds",
+    "--package=ibwatch-e2e",
+    "--features=emulated",
     "--test=emulated",
 ];
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use ibwatch_e2e::watch;
 use ibwatch_lab::{Lab, Machine, Notice, Pace, Process, artifacts, eventually};
-use ibwatch_scenarios::watch;
 
 use crate::bench::{machine, seat};
 

@@ -18,7 +18,7 @@ pub(crate) use write::{Entry, Notes};
 use crate::error::{Error, Result};
 
 /// What takes the schema from each version to the next. A released step never changes, and
-/// each version has a fixture in the workspace's `tests/daemon/fixtures`.
+/// each version has a fixture in the workspace's `tests/e2e/fixtures`.
 const MIGRATIONS: &[&str] = &[include_str!("v1.sql")];
 const VERSION: u32 = MIGRATIONS.len() as u32;
 /// "IBWJ".

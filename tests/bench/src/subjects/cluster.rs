@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use ibwatch_e2e::nats::{Client, Daemon, Server, reader, start_reader};
+use ibwatch_e2e::watch;
 use ibwatch_lab::{Lab, Machine, Notice, PATIENCE, Pace, Process, Topology, eventually};
-use ibwatch_nats_tests::{Client, Daemon, Server, reader, start_reader};
-use ibwatch_scenarios::watch;
 
 use crate::bench::Bench;
 use crate::contender::STRANGER;

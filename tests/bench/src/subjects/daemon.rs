@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ibwatch_daemon_tests::{Home, Line, Upstream};
+use ibwatch_e2e::daemon::{Home, Line, Upstream};
+use ibwatch_e2e::watch;
 use ibwatch_lab::{Lab, Machine, Notice, Pace, Topology};
-use ibwatch_scenarios::watch;
 
 use crate::bench::{Bench, machine, seat};
 use crate::measure::{in_turns, median, time_to_exit};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use ibwatch_e2e::ibwatch;
 use ibwatch_lab::Lab;
-use ibwatch_scenarios::ibwatch;
 
 use crate::bench::{Bench, machine, seat};
 use crate::measure::{in_turns, time_to_exit};

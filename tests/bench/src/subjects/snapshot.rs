@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ibwatch_scenarios::{WiredSim, ibwatch};
+use ibwatch_e2e::{WiredSim, ibwatch};
 use ibwatch_sim::Config;
 
 use crate::bench::Bench;

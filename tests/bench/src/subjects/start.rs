@@ -4,8 +4,8 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ibwatch_e2e::ibwatch;
 use ibwatch_lab::{Lab, PATIENCE, artifacts};
-use ibwatch_scenarios::ibwatch;
 
 use crate::bench::{Bench, machine, seat};
 use crate::measure::{in_turns, median, time_to_event};

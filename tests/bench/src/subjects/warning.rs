@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ibwatch_scenarios::{Leaves, watch};
+use ibwatch_e2e::{Leaves, watch};
 
 use crate::bench::{Bench, machine};
 use crate::measure::median;

@@ -1,0 +1,193 @@
+//! A daemon in a folder of its own, its clients, and a scripted source of events for it.
+
+mod line;
+mod upstream;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use ibwatch_lab::{Machine, PATIENCE, Process, Value, artifacts};
+use tempfile::TempDir;
+
+pub use self::line::Line;
+pub use self::upstream::Upstream;
+
+/// The state folder, socket and configuration of one daemon after another.
+#[derive(Debug)]
+pub struct Home(TempDir);
+
+impl Default for Home {
+    fn default() -> Self {
+        Self::configured("")
+    }
+}
+
+impl Home {
+    /// A home whose daemons read this configuration.
+    pub fn configured(toml: &str) -> Self {
+        // Short enough for the path of a socket.
+        let home = Self(TempDir::with_prefix_in("ibwatch-", "/tmp").expect("cannot make a folder"));
+        fs::write(home.path("ibwatch.toml"), toml).expect("cannot write the configuration");
+        home
+    }
+
+    /// A file in it. The daemon's are `socket`, and `state/journal.db`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// What a file in it holds, or nothing.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// Completes `ibwatch`, which may be a wrapper, to run the daemon with more arguments.
+    pub fn daemon(&self, mut ibwatch: Command, arguments: &str) -> Command {
+        let fixed = "daemon --config ibwatch.toml --state-dir state --socket socket \
+                     --metrics-listen 127.0.0.1:0 --ibdiag-conf /dev/null";
+        ibwatch
+            .current_dir(self.0.path())
+            .env_remove("NOTIFY_SOCKET");
+        ibwatch.args(fixed.split_whitespace().chain(arguments.split_whitespace()));
+        ibwatch
+    }
+
+    /// Starts the daemon on a machine, and waits until it has synced.
+    pub fn start_on(&self, machine: &Machine) -> Daemon {
+        Daemon::synced(self.daemon(machine.command(artifacts::ibwatch()), ""))
+    }
+
+    /// Starts the daemon with a source in `arguments`, and waits until it has synced.
+    pub fn start(&self, arguments: &str) -> Daemon {
+        Daemon::synced(self.daemon(ibwatch(), arguments))
+    }
+
+    /// `ibwatch` with these arguments, on a host without RDMA, run from this folder.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = ibwatch();
+        command
+            .current_dir(self.0.path())
+            .args(arguments.split_whitespace());
+        command
+    }
+
+    /// Runs that to its end, which must come with this status.
+    #[track_caller]
+    pub fn run(&self, arguments: &str, status: i32) -> Process {
+        let mut process = Process::spawn(&mut self.command(arguments));
+        assert_eq!(process.wait().code(), Some(status), "ibwatch {arguments}");
+        process
+    }
+
+    /// Starts `watch --json` on the socket with more arguments, and waits until it has synced.
+    pub fn watch(&self, arguments: &str) -> Process {
+        let arguments = format!("watch --json --from unix:socket {arguments}");
+        let mut watch = Process::spawn(&mut self.command(&arguments));
+        watch.expect_event("synced");
+        watch
+    }
+
+    /// The output of `log --json` with more arguments.
+    #[track_caller]
+    pub fn log(&self, arguments: &str) -> Vec<Value> {
+        self.run(&format!("log --json --state-dir state {arguments}"), 0)
+            .events()
+    }
+
+    /// The state of each port, by GUID, as `nodes` gets it from the daemon.
+    pub fn states(&self) -> BTreeMap<String, String> {
+        let rows = self
+            .run("nodes --json --from unix:socket --timeout 60000", 0)
+            .events();
+        rows.iter()
+            .map(|row| (text(&row["guid"]), text(&row["state"])))
+            .collect()
+    }
+
+    /// A bare connection to the socket.
+    pub fn connect(&self) -> Line {
+        Line::connect(&self.path("socket"))
+    }
+}
+
+/// The executable, with no arguments yet.
+pub fn ibwatch() -> Command {
+    Command::new(artifacts::ibwatch())
+}
+
+/// A JSON string's text.
+#[track_caller]
+pub fn text(value: &Value) -> String {
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is no string"))
+        .into()
+}
+
+/// A running daemon.
+#[derive(Debug)]
+pub struct Daemon {
+    /// Its process.
+    pub process: Process,
+    /// The address of its metrics.
+    pub address: String,
+}
+
+impl Daemon {
+    /// Starts a command from [`Home::daemon`], and waits until it listens.
+    pub fn listening(mut command: Command) -> Self {
+        let mut process = Process::spawn(&mut command);
+        let line = process.expect_stderr("metrics are at");
+        let address = line.split('/').nth(2).expect("the line has a URL").into();
+        process.expect_stderr("listening on");
+        Self { process, address }
+    }
+
+    /// Starts it, and waits until it has synced.
+    pub fn synced(command: Command) -> Self {
+        let mut daemon = Self::listening(command);
+        daemon.process.expect_stderr("is synced");
+        daemon
+    }
+
+    /// Stops it in good order.
+    #[track_caller]
+    pub fn stop(mut self) {
+        assert_eq!(self.process.terminate().code(), Some(0));
+    }
+
+    /// The page of metrics.
+    pub fn scrape(&self) -> String {
+        get(&self.address, "/metrics").expect("the metrics are not served")
+    }
+
+    /// The value of a series, named as on the page but without `ibwatch_`.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let prefix = format!("ibwatch_{series} ");
+        self.scrape()
+            .lines()
+            .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+    }
+
+    /// `ibwatch_port_up` of one port.
+    pub fn port_up(&self, guid: &str) -> Option<f64> {
+        self.metric(&format!("port_up{{guid=\"{guid}\"}}"))
+    }
+}
+
+/// The body of a successful HTTP GET.
+pub fn get(address: &str, path: &str) -> Option<String> {
+    let mut stream = TcpStream::connect(address).ok()?;
+    stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    stream
+        .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+        .ok()?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response).ok()?;
+    let (head, body) = response.split_once("\r\n\r\n")?;
+    (head.split(' ').nth(1) == Some("200")).then(|| body.into())
+}

@@ -1,0 +1,111 @@
+//! A scripted daemon, from which the real one takes whatever events a test needs, at any rate.
+
+use std::fmt::Write;
+use std::os::unix::net::UnixListener;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use ibwatch_lab::Process;
+
+use super::{Daemon, Home, Line};
+
+/// The far end of a daemon's `--from`. Its ports are numbered from 1, and named `nodeN HCA-1`.
+#[derive(Debug)]
+pub struct Upstream {
+    line: Arc<Mutex<Line>>,
+    seq: u64,
+    /// The time of the events from now on.
+    pub time: String,
+}
+
+impl Upstream {
+    /// Starts a daemon on a synced fabric of `ports` ports, which are all up.
+    pub fn start(home: &Home, ports: u32) -> (Self, Daemon) {
+        Self::start_with(home, super::ibwatch(), ports)
+    }
+
+    /// The same, with `ibwatch` as [`Home::daemon`] takes it.
+    pub fn start_with(home: &Home, ibwatch: Command, ports: u32) -> (Self, Daemon) {
+        let _ = std::fs::remove_file(home.path("upstream"));
+        let listener = UnixListener::bind(home.path("upstream")).expect("cannot listen");
+        let script = thread::spawn(move || {
+            let mut line = Line::new(listener.accept().expect("cannot accept").0);
+            line.send(r#"{"reply":"hello","v":1,"version":"9","journal":"j","simulated":false}"#);
+            line.read().expect("the daemon asks for the stream");
+            line.send(r#"{"reply":"state","seq":0}"#);
+            let line = Arc::new(Mutex::new(line));
+            let mut upstream = Self {
+                line,
+                seq: 0,
+                time: now(),
+            };
+            upstream.tell([r#""event":"subscribed","sm_lid":1,"traps":[65535]"#]);
+            let row = |n| {
+                format!(
+                    r#""event":"port_state",{},"type":"ca","state":"up""#,
+                    port(n)
+                )
+            };
+            upstream.tell((1..=ports).map(row));
+            upstream.tell([r#""event":"synced","ports":0,"changes":0,"blind_seconds":0.0"#]);
+            upstream.send(r#"{"reply":"live","seq":0}"#);
+            upstream.keep_alive();
+            upstream
+        });
+        let daemon = Daemon::synced(home.daemon(ibwatch, "--from unix:upstream"));
+        (script.join().expect("the script failed"), daemon)
+    }
+
+    /// Sends events, each given as its own fields.
+    pub fn tell(&mut self, events: impl IntoIterator<Item = impl std::fmt::Display>) {
+        let mut text = String::new();
+        for fields in events {
+            self.seq += 1;
+            let (seq, time) = (self.seq, &self.time);
+            let _ = writeln!(
+                text,
+                r#"{{"v":1,"seq":{seq},"time":"{time}","device":"up0","port":1,{fields}}}"#
+            );
+        }
+        self.send(text.trim_end());
+    }
+
+    fn send(&self, text: &str) {
+        self.line.lock().expect("no sender panics").send(text);
+    }
+
+    /// Or a slow test would look like a hung daemon.
+    fn keep_alive(&self) {
+        let line = Arc::downgrade(&self.line);
+        thread::spawn(move || {
+            while let Some(line) = line.upgrade() {
+                (line.lock().expect("no sender panics")).send(r#"{"reply":"alive","seq":0}"#);
+                drop(line);
+                thread::sleep(Duration::from_secs(1));
+            }
+        });
+    }
+
+    /// Sends `port_up` or `port_down` for some ports.
+    pub fn change(&mut self, kind: &str, ports: impl IntoIterator<Item = u32>) {
+        let change = |n| format!(r#""event":"{kind}","source":"report",{}"#, port(n));
+        self.tell(ports.into_iter().map(change));
+    }
+
+    /// The GUID of a port.
+    pub fn guid(port: u32) -> String {
+        format!("{port:#018x}")
+    }
+}
+
+fn port(n: u32) -> String {
+    let (guid, name) = (Upstream::guid(n), format!("node{n} HCA-1"));
+    format!(r#""gid":"fe80::{n:x}","guid":"{guid}","lid":{n},"name":"{name}""#)
+}
+
+fn now() -> String {
+    let mut date = Process::spawn(Command::new("date").args(["-u", "+%FT%TZ"]));
+    date.expect_line("Z").trim().into()
+}

@@ -1,0 +1,69 @@
+//! Runs tests on real libibverbs and a real kernel: Soft-RoCE in an emulated guest.
+//!
+//! The first test to call [`in_guest`] boots Debian's kernel under QEMU, with no network device
+//! and no privilege, and the guest runs this very test executable with the same arguments. So one
+//! boot serves every selected test, and each gets its own verdict.
+
+mod boot;
+mod image;
+
+use std::fs;
+use std::sync::OnceLock;
+
+use crate::verbs::test_name;
+
+/// The word on the guest's kernel command line.
+const MARKER: &str = "ibwatch.guest";
+
+/// Runs `body` as root in the guest, where `ibwatch`, `ip`, `rdma`, `setpriv` and `prlimit` are
+/// on the path. It never runs on the machine itself.
+pub fn in_guest(body: impl FnOnce()) {
+    let kernel_line = fs::read_to_string("/proc/cmdline").unwrap_or_default();
+    if kernel_line.split_whitespace().any(|word| word == MARKER) {
+        return body();
+    }
+    static CONSOLE: OnceLock<Option<String>> = OnceLock::new();
+    let console = CONSOLE.get_or_init(|| std::panic::catch_unwind(boot::run).ok());
+    let console = console
+        .as_deref()
+        .expect("the guest could not be started: see the first failure");
+    assert!(
+        has_passed(console, &test_name()),
+        "the test did not pass in the guest, whose console said:\n{console}"
+    );
+}
+
+fn has_passed(console: &str, test: &str) -> bool {
+    console
+        .lines()
+        .any(|line| line.trim_end() == format!("test {test} ... ok"))
+}
+
+/// Runs a command to its end, and returns its standard output. It must succeed.
+#[track_caller]
+pub fn output(command: &mut std::process::Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8_lossy(&output.stdout).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_its_own_ok_passes_a_test() {
+        let console = "test a::b ... ok\r\ntest c ... FAILED\r\ntest d ... ";
+        assert!(has_passed(console, "a::b"));
+        for test in ["a", "b", "c", "d", "e"] {
+            assert!(!has_passed(console, test), "{test}");
+        }
+    }
+}

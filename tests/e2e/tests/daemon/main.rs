@@ -1,0 +1,40 @@
+//! `ibwatch daemon` as operators and programs use it.
+
+mod configuration;
+mod hooks;
+mod incidents;
+mod journal;
+mod metrics;
+mod opensm;
+mod service;
+mod socket;
+
+use ibwatch_e2e::daemon::text;
+use ibwatch_lab::Value;
+
+/// A hook that appends its input to `fired`, and a line to `runs`. More keys may follow.
+const RECORDER: &str = r#"
+[[hook]]
+name = "recorder"
+command = ["sh", "-c", "cat >> fired; echo >> runs"]
+"#;
+
+/// One field of each line that has it.
+fn column(lines: &[Value], field: &str) -> Vec<String> {
+    lines
+        .iter()
+        .filter_map(|line| line.get(field))
+        .map(text)
+        .collect()
+}
+
+fn seq(line: &Value) -> u64 {
+    line["seq"].as_u64().expect("an event has a number")
+}
+
+/// The events that the recorder has been given.
+fn fired(home: &ibwatch_e2e::daemon::Home) -> Vec<Value> {
+    (home.read("fired").lines())
+        .filter_map(|line| line.parse().ok())
+        .collect()
+}

@@ -1,0 +1,206 @@
+//! `ibwatch-dpu` on real OpenSM, read by `ibwatch --from`.
+
+use std::collections::BTreeSet;
+
+use ibwatch_e2e::dpu::{Agent, read, watch};
+use ibwatch_lab::{Device, Lab, Process, Signal, Topology, Value, artifacts};
+
+use crate::relay::{Fault, Relay};
+
+fn exit_status(agent: &Agent, arguments: &str) -> Option<i32> {
+    read(agent.address, arguments).wait().code()
+}
+
+#[test]
+fn a_death_that_nobody_saw_is_given_to_a_later_reader() {
+    let lab = Lab::start(Topology::small());
+    let mut agent = Agent::start(&lab.machine("host1"));
+    let mut witness = Process::spawn(
+        lab.command("host2", artifacts::ibwatch())
+            .args(["watch", "--json"]),
+    );
+    witness.expect_event("synced");
+    lab.unlink("host5");
+    witness.expect_event("port_down");
+    lab.sweep();
+
+    let mut later = read(agent.address, "watch --json");
+    let death = later.expect_event("port_down");
+    assert_eq!(
+        (&death["guid"], &death["source"]),
+        (&lab.guid_text("host5").into(), &"report".into())
+    );
+    lab.relink("host5");
+
+    // Both have now heard the same, each from its own port.
+    let story = |watch: &mut Process| {
+        watch.expect_event("port_up");
+        let mut events = watch.events();
+        events.retain(|event| {
+            ["port_down", "port_up", "subscribed"]
+                .iter()
+                .any(|kind| event["event"] == *kind)
+        });
+        for event in &mut events {
+            (event["seq"], event["time"]) = (Value::Null, Value::Null);
+        }
+        events
+    };
+    assert_eq!(story(&mut later), story(&mut witness));
+
+    assert_eq!(lab.subscriptions("host1").len(), 7);
+    assert!(agent.process.terminate().success());
+    assert_eq!(lab.subscriptions("host1"), []);
+    assert_eq!(lab.machine("host1").refusals(), [""; 0]);
+    assert_eq!(later.expect_event("gap")["cause"], "agent_lost");
+}
+
+#[test]
+fn nodes_and_wait_judge_the_present_and_not_the_ring() {
+    let lab = Lab::start(Topology::small());
+    lab.unlink("host13");
+    lab.sweep();
+    let mut agent = Agent::start(&lab.machine("host1"));
+    let mut watch = watch(agent.address);
+    lab.unlink("host5");
+    watch.expect_event("port_down");
+    lab.relink("host5");
+    watch.expect_event("port_up");
+    lab.unlink("host9");
+    watch.expect_event("port_down");
+
+    let mut nodes = read(agent.address, "nodes --json --timeout 60000");
+    assert!(nodes.wait().success());
+    let rows = nodes.events();
+    let state = |node| {
+        rows.iter()
+            .find(|row| row["guid"] == lab.guid_text(node))
+            .map(|row| &row["state"])
+    };
+    assert_eq!(
+        (state("host5"), state("host9")),
+        (Some(&"up".into()), Some(&"down".into()))
+    );
+    assert_eq!(rows.len(), 21);
+
+    let [returned, dead, never_seen] = ["host5", "host9", "host13"].map(|node| lab.guid_text(node));
+    assert_eq!(
+        exit_status(&agent, &format!("wait {dead},{never_seen} --down")),
+        Some(0)
+    );
+    assert_eq!(
+        exit_status(&agent, &format!("wait {returned} --up")),
+        Some(0)
+    );
+    // On a busy machine the time may run out before the reader has caught up.
+    let not_down = exit_status(&agent, &format!("wait {returned} --down --for 1s"));
+    assert!(matches!(not_down, Some(1 | 3)), "{not_down:?}");
+
+    agent.process.kill();
+    assert_eq!(
+        exit_status(&agent, &format!("wait {dead} --down --for 200ms")),
+        Some(3)
+    );
+    assert_eq!(exit_status(&agent, "nodes --timeout 200"), Some(3));
+    assert_eq!(exit_status(&agent, &format!("reachable {dead}")), Some(2));
+}
+
+#[test]
+fn the_agent_outlasts_its_port_and_its_device() {
+    let lab = Lab::start(Topology::small());
+    let machine = lab.machine("host1");
+    let agent = Agent::start(&machine);
+    let mut watch = watch(agent.address);
+
+    lab.unlink("host1");
+    assert_eq!(watch.expect_event("gap")["cause"], "local_port_down");
+    watch.expect_stderr("mlx5_0 port 1: the port is down");
+    lab.relink("host1");
+    watch.expect_event("synced");
+
+    let device = machine.remove_device("mlx5_0");
+    assert_eq!(watch.expect_event("gap")["cause"], "device_lost");
+    lab.unlink("host5");
+    lab.sweep();
+    machine.add_device(device);
+    let death = watch.expect_event("port_down");
+    assert_eq!(
+        (&death["guid"], &death["source"]),
+        (&lab.guid_text("host5").into(), &"reconcile".into())
+    );
+    watch.expect_event("synced");
+    assert_eq!(watch.events_named("port_down").len(), 1);
+}
+
+#[test]
+fn of_two_ports_that_are_down_at_boot_the_one_that_comes_up_is_used() {
+    let lab = Lab::start(Topology::small());
+    let uncabled = lab.port("host2");
+    lab.unlink("host2");
+    lab.unlink("host1");
+    lab.sweep();
+    let machine = lab.machine_with([
+        Device::new("mlx5_0", [uncabled]),
+        Device::new("mlx5_1", [lab.port("host1")]),
+    ]);
+    let agent = Agent::spawn(&mut Agent::command(&machine));
+    let mut watch = read(agent.address, "watch --json");
+    watch.expect_stderr("mlx5_0 port 1: the port is down");
+    lab.relink("host1");
+    assert_eq!(watch.expect_event("synced")["device"], "mlx5_1");
+}
+
+#[test]
+#[ignore = "slow: waits for heartbeats to be missed"]
+fn a_hung_agent_makes_peers_unknown_and_a_quiet_fabric_does_not() {
+    let lab = Lab::start(Topology::small());
+    let mut agent = Agent::start(&lab.machine("host1"));
+    let mut watch = watch(agent.address);
+    let any_gap = watch.within(std::time::Duration::from_secs(7), |event| {
+        event["event"] == "gap"
+    });
+    assert_eq!(any_gap, None);
+
+    agent.process.signal(Signal::STOP);
+    assert_eq!(watch.expect_event("gap")["cause"], "agent_lost");
+    watch.expect_stderr("no heartbeat");
+    agent.process.signal(Signal::CONT);
+    watch.expect_event("synced");
+    assert_eq!(watch.events_named("port_down").len(), 0);
+}
+
+#[test]
+#[ignore = "slow: a fabric of 1,000 ports"]
+fn a_reader_that_is_cut_off_in_a_storm_ends_with_each_event_once() {
+    const PORTS: usize = 1000;
+    let lab = Lab::start(Topology::behind_one_link(PORTS));
+    let agent = Agent::start(&lab.machine("host1"));
+    let relay = Relay::to(agent.address);
+    let (mut cut_off, mut steady) = (watch(relay.address), watch(agent.address));
+    let await_deaths =
+        |watch: &mut Process| (0..PORTS).for_each(|_| _ = watch.expect_event("port_down"));
+
+    relay.stay_cut(true);
+    relay.plan(&[(60_000, Fault::Cut)]);
+    lab.unlink_port("near", 1);
+    assert_eq!(cut_off.expect_event("gap")["cause"], "agent_lost");
+    let before_the_cut = cut_off.events_named("port_down").len();
+    assert!((1..PORTS).contains(&before_the_cut), "{before_the_cut}");
+    await_deaths(&mut steady);
+
+    relay.stay_cut(false);
+    cut_off.expect_event("synced");
+    let deaths = |watch: &Process| -> Vec<_> {
+        let deaths = watch.events_named("port_down");
+        deaths
+            .iter()
+            .map(|death| format!("{} {} {}", death["guid"], death["source"], death["time"]))
+            .collect()
+    };
+    assert_eq!(deaths(&cut_off), deaths(&steady));
+    let guids: BTreeSet<_> = (cut_off.events_named("port_down").iter())
+        .map(|death| death["guid"].to_string())
+        .collect();
+    assert_eq!((guids.len(), deaths(&cut_off).len()), (PORTS, PORTS));
+    assert_eq!(cut_off.events_named("lost").len(), 0);
+}

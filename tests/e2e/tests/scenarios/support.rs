@@ -1,0 +1,117 @@
+//! Steps and checks that many scenarios share.
+
+use std::thread;
+use std::time::Duration;
+
+use ibwatch_e2e::ibwatch;
+use ibwatch_lab::{Device, Lab, Machine, Port, Process, Topology, Value, Wire};
+
+/// The traps to which `watch` subscribes by default.
+pub(crate) const STANDARD_TRAPS: [u16; 7] = [64, 65, 66, 67, 128, 144, 145];
+/// A multicast group that OpenSM does not make by itself.
+pub(crate) const GROUP: &str = "ff12:abcd:ffff::1234";
+/// For a question that must be answered, however busy this host is.
+pub(crate) const PATIENTLY: &str = "--timeout 50000";
+/// No changes, for comparing with [`changes`].
+pub(crate) const NONE: [&str; 0] = [];
+
+/// The small lab, and the machine at `host1`.
+pub(crate) fn small_lab() -> (Lab, Machine) {
+    let lab = Lab::start(Topology::small());
+    let machine = lab.machine("host1");
+    (lab, machine)
+}
+
+/// A machine with this one port.
+pub(crate) fn machine_with(port: Port) -> Machine {
+    Machine::new([Device::new("mlx5_0", [port])])
+}
+
+/// An active port that nobody answers.
+pub(crate) fn lonely_port() -> Port {
+    Port::new(Wire::None, 0x10)
+}
+
+/// Runs a command to its end, which must have this exit status.
+#[track_caller]
+pub(crate) fn run(machine: &Machine, arguments: &str, status: i32) -> Process {
+    let mut process = Process::spawn(&mut ibwatch(machine, arguments));
+    assert_eq!(process.wait().code(), Some(status));
+    process
+}
+
+/// Ends a watcher, which must exit 0, have numbered its events, and not have misused verbs.
+#[track_caller]
+pub(crate) fn finish(watch: &mut Process, machine: &Machine) {
+    assert_eq!(watch.terminate().code(), Some(0));
+    for (event, seq) in watch.events().iter().zip(1..) {
+        assert_eq!(event["seq"], seq);
+    }
+    assert_eq!(machine.refusals(), NONE);
+}
+
+/// The text of a field, or `-`.
+pub(crate) fn text<'a>(event: &'a Value, field: &str) -> &'a str {
+    event[field].as_str().unwrap_or("-")
+}
+
+/// Each change of a port so far, such as `port_down host5 report`.
+pub(crate) fn changes(watch: &Process) -> Vec<String> {
+    let describe = |event: &Value| match text(event, "event") {
+        kind @ ("port_up" | "port_down" | "port_unknown") => {
+            let host = text(event, "name").split(' ').next()?;
+            let reason = event["source"].as_str().or(event["cause"].as_str())?;
+            Some(format!("{kind} {host} {reason}"))
+        }
+        _ => None,
+    };
+    watch.events().iter().filter_map(describe).collect()
+}
+
+/// Waits for an event that has this value in this field.
+#[track_caller]
+pub(crate) fn expect_with(watch: &mut Process, name: &str, field: &str, value: &str) -> Value {
+    watch.expect(|event| event["event"] == name && event[field] == value)
+}
+
+/// Waits for a gap and its proper end, and returns the `gap` and the `synced`.
+#[track_caller]
+pub(crate) fn expect_recovery(watch: &mut Process) -> (Value, Value) {
+    let gap = watch.expect_event("gap");
+    watch.expect_event("subscribed");
+    (gap, watch.expect_event("synced"))
+}
+
+/// Pulls a node's cable and waits for the news, which shows that the watcher still hears.
+#[track_caller]
+pub(crate) fn kill(lab: &Lab, watch: &mut Process, node: &str) -> Value {
+    lab.unlink(node);
+    expect_with(watch, "port_down", "guid", &lab.guid_text(node))
+}
+
+/// The traps for which OpenSM holds a record of this node's port, in order.
+pub(crate) fn records(lab: &Lab, node: &str) -> Vec<u16> {
+    let records = lab.subscriptions(node);
+    let mut traps: Vec<_> = records.iter().map(|record| record.trap).collect();
+    traps.sort_unstable();
+    traps
+}
+
+/// Checks that standard error names the cause once, and has the remedy on the next line.
+#[track_caller]
+pub(crate) fn assert_said_once(process: &Process, cause: &str, remedy: &str) {
+    let stderr = process.stderr();
+    let mut lines = stderr.lines().skip_while(|line| !line.contains(cause));
+    let hint = lines.nth(1).unwrap_or_default();
+    assert!(hint.starts_with("hint: ") && hint.contains(remedy));
+    assert!(!lines.any(|line| line.contains(cause)));
+}
+
+/// Checks that a process sleeps. A busy loop gets more than this even on a crowded host.
+#[track_caller]
+pub(crate) fn assert_rests(process: &Process) {
+    let before = process.cpu_time();
+    thread::sleep(Duration::from_secs(3));
+    let used = process.cpu_time().saturating_sub(before);
+    assert!(used < Duration::from_millis(100), "it used {used:?}");
+}
