@@ -1,8 +1,8 @@
-//! Notices the losses that come with no sign.
+//! Detects a restarted SM or a lost subscription, neither of which need raise an event.
 //!
-//! A restarted SM has forgotten us, yet our port may see no event at all. So every
-//! few seconds we ask for the SM's own record, whose activity count starts again
-//! with the SM, and then for our subscriptions.
+//! A restarted SM has lost our subscriptions, yet our port may see no event at all (OpenSM's
+//! `osm_lid_mgr.c` sends ClientReregister only to ports that support it). So every few seconds we
+//! get the SMInfoRecord, whose ActCount restarts with the SM, and then our InformInfoRecords.
 
 use core::time::Duration;
 
@@ -18,11 +18,11 @@ use crate::traps::Topic;
 use crate::wire::request::Request;
 use crate::wire::{InformRecord, Mad, SmRecord, Status};
 
-/// A port that stands by only needs to know whose subnet it is on.
+/// The audit interval of a standby port, which only needs to know which SM manages its subnet.
 const STANDBY_INTERVAL: Duration = Duration::from_secs(30);
 const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
-/// An SA that confirms our subscriptions this many times in a row, and then does not
-/// list them, is one whose list we cannot read.
+/// If the SA confirms our subscriptions and then fails to list them more often than this in a row,
+/// we assume that its list is unreliable and stop reporting a loss.
 const MAX_MISSES: u32 = 3;
 
 /// The subscriptions that the SA holds for our port.
@@ -42,18 +42,19 @@ pub struct Census {
 pub(crate) struct Audit {
     next_at: Instant,
     refresh_at: Option<Instant>,
-    /// Whether the SM has been asked for since the last gap. A snapshot waits for that,
-    /// so that no restart can fall between the snapshot and the first activity count.
+    /// Whether the SMInfoRecord has been answered or skipped since the last gap. The node table is
+    /// fetched only after that, so that no restart can fall between it and the first ActCount.
     has_baseline: bool,
     has_ever_answered: bool,
     manager: Option<SmRecord>,
-    /// When the audit under way began, and when the last clean one did.
-    began: Instant,
+    /// When the current audit started.
+    started_at: Instant,
+    /// When the last audit that reported no loss started.
     last_clean: Option<Instant>,
     /// The confirmed topics that this audit has yet to see listed.
     unseen: heapless::Vec<Topic, { Owner::Subscriptions.quota() }>,
     misses: u32,
-    counting: Census,
+    partial_census: Census,
     census: Option<Census>,
 }
 
@@ -79,7 +80,7 @@ impl Audit {
         self.last_clean
     }
 
-    /// Starts afresh. The caller has cancelled all transactions.
+    /// Resets the audit after a gap. The caller has cancelled all transactions.
     pub(crate) fn reset(&mut self) {
         *self = Self {
             has_ever_answered: self.has_ever_answered,
@@ -102,12 +103,12 @@ impl Audit {
         if transactions.has_room(Owner::Audit)
             && tick.repeat(&mut self.next_at, || transactions.jitter.about(interval))
         {
-            self.began = tick.now;
+            self.started_at = tick.now;
             transactions.start(tick.now, Owner::Audit, Request::SmInfo, 0);
         }
     }
 
-    /// Takes the answer to a Get.
+    /// Handles the response to a Get. An `Err` is the cause of a gap that it reveals.
     pub(crate) fn handle_answer(
         &mut self,
         now: Instant,
@@ -118,11 +119,11 @@ impl Audit {
     ) -> Result<(), GapCause> {
         let status = mad.header.status();
         if transaction.request == Request::AnySubscription {
-            // Absence proves a loss. Presence may be another process's, and proves nothing.
+            // No record proves a loss. A record proves nothing: it may be another process's.
             if status != Status::NO_RECORDS {
                 self.unseen.clear();
             }
-            return self.conclude(now, subscriptions);
+            return self.finish(now, subscriptions);
         }
 
         let manager = SmRecord::parse(mad.dialect, mad.data)
@@ -138,13 +139,13 @@ impl Audit {
         (self.has_baseline, self.has_ever_answered) = (true, true);
         if !subscriptions.wanted().is_empty() {
             self.unseen = subscriptions.accepted().collect();
-            self.counting = Census::default();
+            self.partial_census = Census::default();
             transactions.start(now, Owner::Audit, Request::Subscriptions, 0);
         }
         Ok(())
     }
 
-    /// Takes one of our port's subscriptions.
+    /// Handles one row of the table of our port's subscriptions.
     pub(crate) fn handle_row(&mut self, port: &PortState, record: &[u8]) {
         let Ok(InformRecord { info, .. }) = InformRecord::parse(port.dialect, record) else {
             return;
@@ -157,10 +158,10 @@ impl Audit {
         match (ours, topic) {
             (Some(at), _) => {
                 self.unseen.swap_remove(at);
-                self.counting.ours += 1;
+                self.partial_census.ours += 1;
             }
-            (None, Some(_)) => self.counting.other_ibwatch += 1,
-            (None, None) => self.counting.foreign += 1,
+            (None, Some(_)) => self.partial_census.other_ibwatch += 1,
+            (None, None) => self.partial_census.foreign += 1,
         }
     }
 
@@ -175,12 +176,13 @@ impl Audit {
             transactions.start(now, Owner::Audit, Request::AnySubscription, 0);
             return Ok(());
         }
-        self.census = Some(self.counting);
-        self.conclude(now, subscriptions)
+        self.census = Some(self.partial_census);
+        self.finish(now, subscriptions)
     }
 
-    /// Ends an audit that the SA ignores, as some do to untrusted ports. Our Sets it must
-    /// answer, so those now show whether it is alive.
+    /// Ends an audit that the SA ignores, as some do for untrusted ports (NVIDIA's
+    /// `sa_enhanced_trust_model`). Such an SA still answers Set(InformInfo), so we refresh the
+    /// subscriptions to check that it is alive.
     pub(crate) fn skip(
         &mut self,
         now: Instant,
@@ -200,11 +202,7 @@ impl Audit {
         }
     }
 
-    fn conclude(
-        &mut self,
-        now: Instant,
-        subscriptions: &mut Subscriptions,
-    ) -> Result<(), GapCause> {
+    fn finish(&mut self, now: Instant, subscriptions: &mut Subscriptions) -> Result<(), GapCause> {
         if subscriptions
             .accepted()
             .any(|topic| self.unseen.contains(&topic))
@@ -216,8 +214,8 @@ impl Audit {
         } else {
             self.misses = 0;
         }
-        self.last_clean = Some(self.began);
-        // Only now, because a refresh would have hidden a loss.
+        self.last_clean = Some(self.started_at);
+        // Refresh only after the check, because a refresh would have hidden a loss.
         if self.refresh_is_due(now) {
             subscriptions.refresh(now);
         }

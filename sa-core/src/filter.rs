@@ -1,7 +1,8 @@
 //! Which ports and groups the caller cares about.
 //!
-//! The SA cannot filter for us: its filters match a notice's issuer, which for
-//! these traps is always the SM.
+//! The SA cannot filter for us: InformInfo's GID and LID range match a notice's issuer, which for
+//! traps 64 to 67 is always the SM (OpenSM's `osm_inform.c`), and opa-fm never applies them
+//! (`sa_Trap.c`).
 
 use crate::id::{Gid, GidError, Guid};
 
@@ -13,20 +14,20 @@ bitflags::bitflags! {
         const ALL_PORTS = 1;
         /// Every multicast group.
         const ALL_GROUPS = 1 << 1;
-        /// Ports that offer device management. The client then tells of every port too.
+        /// Ports that offer device management. The client then reports every port too.
         const SRP_TARGETS = 1 << 2;
-        /// The cables, and their changes. The client then tells of every port too.
+        /// The cables, and their changes. The client then reports every port too.
         const TOPOLOGY = 1 << 3;
     }
 }
 
-/// The ports and groups to tell of. Other notices are never filtered.
+/// The ports and groups to report. Other notices are never filtered.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Filter<'a> {
-    /// Whole classes.
+    /// What is wanted besides the lists.
     pub interest: Interest,
-    /// Ports, under any subnet prefix. Each is judged even if the SA has never known it.
+    /// Ports, under any subnet prefix. Each gets a state even if the SA has never known it.
     pub ports: &'a [Guid],
     /// Groups, each of which is checked after a gap.
     pub groups: &'a [Gid],
@@ -46,7 +47,7 @@ pub enum FilterError {
     /// A listed port's GUID is zero.
     #[error("no port has the GUID zero")]
     ZeroGuid,
-    /// A listed group is no MGID.
+    /// A listed group is not a valid MGID.
     #[error("{0} cannot name a group: {1}")]
     Group(Gid, GidError),
 }

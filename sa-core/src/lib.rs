@@ -1,18 +1,18 @@
 //! A sans-IO client of the InfiniBand and Omni-Path Subnet Administrator (SA).
 //!
 //! A [`Client`] subscribes to the SA's notices, keeps a roster of the subnet's ports,
-//! and tells when one dies or returns. It makes every protocol decision of ibwatch, and
+//! and reports when one dies or returns. It makes every protocol decision of ibwatch, and
 //! has no clock, random source, heap, log or I/O: time and datagrams go in, datagrams
 //! and [events](event) come out.
 //!
 //! It promises three things:
 //!
-//! - **No false deaths.** Our own link failing, a silent SA or a cut table make peers
+//! - **No false deaths.** Our own link failing, a silent SA or a truncated table make peers
 //!   unknown, never down.
-//! - **No silent gaps.** Reports are lossy and subscriptions vanish without a sign, so
-//!   events can be missed. Every known gap is told, and the roster converges on the SA.
+//! - **No silent gaps.** Reports are lossy and subscriptions can be lost without notice, so events
+//!   can be missed. Every known gap is reported, and the roster converges on the SA's view.
 //! - **No harm.** Reports are acknowledged first, requests keep to a [budget](limits),
-//!   and subscriptions are cancelled on the way out.
+//!   and subscriptions are cancelled at shutdown.
 //!
 //! To put it on a transport, implement [`driver::Link`] and run a [`driver::Pump`].
 //!

@@ -1,4 +1,4 @@
-//! The bounds that a client keeps to.
+//! The limits on a client's traffic, timing and memory.
 
 use core::time::Duration;
 
@@ -9,28 +9,28 @@ pub const REQUESTS_PER_SECOND: u32 = 400;
 
 /// The longest time between two checks that the SA is alive and holds our subscriptions.
 pub const AUDIT_INTERVAL: Duration = Duration::from_secs(5);
-/// The longest that leaving takes. It lets a process be gone within 2 s.
+/// The longest that shutdown takes, so that a process can exit within 2 s.
 pub const SHUTDOWN_TIME: Duration = Duration::from_millis(1800);
 
 /// The most ports that a roster holds: a full subnet of 49,151, and some that have gone.
 pub const MAX_PORTS: usize = 65_535;
-/// The most ports that are asked for one by one. For more, the table is cheaper.
+/// The most ports that are looked up one by one. For more, the node table is cheaper.
 pub const MAX_LOOKUPS: usize = 64;
 /// The most Reports among which a retransmission is recognised.
 pub const MAX_RECENT_REPORTS: usize = 16_384;
-/// The most path questions that can be open at once.
+/// The most reachability questions that can be open at once.
 pub const MAX_QUESTIONS: usize = crate::transaction::Owner::Questions.quota();
 /// The most switch ports whose cables are kept.
 pub const MAX_CABLE_ENDS: usize = 1 << 19;
 
-/// The most questions sent to ports and switches at once.
+/// The most probes sent to ports and switches at once.
 pub const PROBE_BURST: u32 = 512;
-/// The most questions sent to ports and switches each second after a burst.
+/// The most probes sent to ports and switches each second after a burst.
 pub const PROBES_PER_SECOND: u32 = 4000;
-/// The most of those that read a counter.
+/// The most probes each second that read a counter.
 pub const COUNTER_READS_PER_SECOND: u32 = 500;
-/// The least that a port is given to answer each of three questions. An adapter's answer
-/// comes from its host's kernel and its firmware, which can take a millisecond.
+/// The shortest time that a port is given to answer each of three probes. An adapter's answer comes
+/// from its firmware or its host's kernel, which can take a millisecond.
 pub const PROBE_FLOOR: Duration = Duration::from_millis(2);
 /// The shortest time between two heartbeats.
 pub const MIN_HEARTBEAT: Duration = Duration::from_millis(100);

@@ -6,11 +6,11 @@ pub use crate::report::Seen;
 pub use crate::roster::Slot;
 pub use crate::topology::CableSlot;
 
-/// A run of entries, which may be able to grow.
+/// A slice of entries, which may be able to grow.
 pub trait Table<T> {
     /// The entries.
     fn slots(&self) -> &[T];
-    /// The entries.
+    /// The entries, mutably.
     fn slots_mut(&mut self) -> &mut [T];
     /// Appends default entries until there are `len`, if this table can.
     fn grow(&mut self, len: usize);

@@ -1,7 +1,7 @@
-//! Events that wait for the caller.
+//! The queue of events that the caller has not yet polled.
 //!
-//! Only passing news is queued here. What is a state, such as a port's, waits in its
-//! own table until it is polled, and so survives when this queue is full.
+//! Only one-off events are queued here. A state, such as a port's, stays in its own table until it
+//! is polled, and so survives when this queue is full.
 
 use crate::event::{Event, EventKind, GapCause};
 
@@ -11,7 +11,7 @@ const CAPACITY: usize = 32;
 pub(crate) struct Outbox {
     queue: heapless::Deque<Event, CAPACITY>,
     /// Set from an overflow until the queue has drained. Nothing is queued meanwhile,
-    /// so the loss is told at the place where it happened.
+    /// so the loss is reported at the point where it happened.
     overflow: Option<Overflow>,
     pub(crate) total_lost: u64,
 }
@@ -61,14 +61,14 @@ impl Outbox {
         self.queue.pop_front()
     }
 
-    /// Takes over the news of the fabric that waits in `other`, so that ours cannot overtake it.
-    /// What concerns the other's own port stays there.
+    /// Moves the fabric events that are queued in `other` into this queue, so that our later events
+    /// cannot overtake them. Events about the other client's local port stay there.
     pub(crate) fn inherit(&mut self, other: &mut Self) {
         let is_local =
             |event: &Event| matches!(event.kind, EventKind::LocalPort(_) | EventKind::Stalled(_));
         let overflows = [self.overflow.take(), other.overflow.take()];
         let ours = core::mem::take(&mut self.queue);
-        // Theirs first: the roster takes them as told, so every one of them must fit.
+        // Theirs go first: the roster has marked them as reported, so all of them must fit.
         for event in core::mem::take(&mut other.queue) {
             match is_local(&event) {
                 true => other.push(event),
@@ -78,7 +78,7 @@ impl Outbox {
         for event in ours {
             match is_local(&event) {
                 true => self.push(event),
-                // It is from the roster that we are giving up.
+                // It came from our old roster, which is being replaced.
                 false => self.lose(1),
             }
         }

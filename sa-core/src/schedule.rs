@@ -6,9 +6,9 @@ use crate::time::Instant;
 
 /// One pass over the state machines.
 ///
-/// A machine waits only by asking [`due`](Self::due), so the time to wake up is
-/// a by-product of the pass, and always lies in the future: there is no second
-/// copy of the conditions to disagree with the first and cause a busy loop.
+/// A state machine waits only by calling [`due`](Self::due), which records the earliest deadline
+/// that has not passed. The next wake-up is therefore always in the future, and there is no second
+/// copy of the conditions that could disagree with the first and cause a busy loop.
 #[derive(Debug)]
 pub(crate) struct Tick {
     pub(crate) now: Instant,
@@ -20,7 +20,7 @@ impl Tick {
         Self { now, next: None }
     }
 
-    /// Whether `at` has come. If not, there will be another tick by then.
+    /// Whether `at` has passed. If not, the next tick is scheduled for `at` or earlier.
     pub(crate) fn due(&mut self, at: Instant) -> bool {
         if at > self.now {
             self.next = earliest(self.next, Some(at));
@@ -28,7 +28,7 @@ impl Tick {
         at <= self.now
     }
 
-    /// If `*timer` has come, sets it to `period` from now.
+    /// Whether `*timer` has expired. If so, restarts it at `period` from now.
     pub(crate) fn repeat(
         &mut self,
         timer: &mut Instant,
@@ -51,14 +51,12 @@ pub(crate) fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant
     a.into_iter().chain(b).min()
 }
 
-/// `first`, doubled for each earlier failure, up to `most`.
-pub(crate) fn backoff(first: Duration, earlier_failures: u32, most: Duration) -> Duration {
-    first
-        .saturating_mul(1 << earlier_failures.min(16))
-        .min(most)
+/// `first`, doubled for each earlier failure, up to `max`.
+pub(crate) fn backoff(first: Duration, earlier_failures: u32, max: Duration) -> Duration {
+    first.saturating_mul(1 << earlier_failures.min(16)).min(max)
 }
 
-/// Keeps thousands of ports from acting in step. SplitMix64; not for secrets.
+/// Randomises delays, so that thousands of ports do not act at once. SplitMix64; not for secrets.
 #[derive(Debug)]
 pub(crate) struct Jitter(u64);
 
@@ -78,7 +76,7 @@ impl Jitter {
         z ^ z >> 31
     }
 
-    /// Anything from nothing to `span`.
+    /// A random duration from zero to `span`.
     pub(crate) fn up_to(&mut self, span: Duration) -> Duration {
         span / 1024 * (self.next() % 1024) as u32
     }

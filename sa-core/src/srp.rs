@@ -17,8 +17,8 @@ use crate::wire::request::{PathEnd, Request};
 use crate::wire::{Status, ib, view};
 
 /// The shortest time between two tables.
-const SCAN_PAUSE: Duration = Duration::from_secs(1);
-const FAILURE_PAUSE: Duration = Duration::from_secs(5);
+const MIN_SCAN_INTERVAL: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(crate) struct Srp {
@@ -26,7 +26,7 @@ pub(crate) struct Srp {
     needs_scan: bool,
     next_scan_at: Instant,
     target: Option<Target>,
-    untold: Option<EventKind>,
+    pending_event: Option<EventKind>,
 }
 
 /// The target whose partitions are being tried.
@@ -55,7 +55,7 @@ impl Srp {
         }
     }
 
-    /// Starts afresh. The caller has cancelled all transactions.
+    /// Resets the search after a gap. The caller has cancelled all transactions.
     pub(crate) fn reset(&mut self) {
         (self.target, self.needs_scan) = (None, true);
     }
@@ -65,7 +65,7 @@ impl Srp {
         self.needs_scan = true;
     }
 
-    /// Takes trap 144. The SA's own record follows only after a sweep, so we believe the trap.
+    /// Handles trap 144. The SA's PortInfoRecord changes only after a sweep, so we trust the trap.
     pub(crate) fn handle_capabilities(
         &mut self,
         lid: Lid,
@@ -91,11 +91,11 @@ impl Srp {
             return;
         }
         if self.needs_scan && roster_is_settled && tick.due(self.next_scan_at) {
-            (self.needs_scan, self.next_scan_at) = (false, tick.now + SCAN_PAUSE);
+            (self.needs_scan, self.next_scan_at) = (false, tick.now + MIN_SCAN_INTERVAL);
             roster.begin_srp_scan();
             return transactions.start(tick.now, Owner::Srp, Request::DeviceManagers, 0);
         }
-        if self.untold.is_some() {
+        if self.pending_event.is_some() {
             return;
         }
         let Some(next) = roster.next_srp_target() else {
@@ -117,7 +117,7 @@ impl Srp {
             self.target = Some(target);
         } else {
             roster.finish_srp_target();
-            self.untold = Some(EventKind::SrpTarget {
+            self.pending_event = Some(EventKind::SrpTarget {
                 port: next,
                 pkeys: target.shared,
             });
@@ -135,7 +135,7 @@ impl Srp {
     }
 
     pub(crate) fn handle_table_failure(&mut self, now: Instant) {
-        (self.needs_scan, self.next_scan_at) = (true, now + FAILURE_PAUSE);
+        (self.needs_scan, self.next_scan_at) = (true, now + RETRY_DELAY);
     }
 
     pub(crate) fn handle_answer(&mut self, transaction: &Transaction, status: Status) {
@@ -150,6 +150,6 @@ impl Srp {
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<EventKind> {
-        self.untold.take()
+        self.pending_event.take()
     }
 }

@@ -1,7 +1,8 @@
-//! Cancels the subscriptions of a predecessor that crashed.
+//! Cancels the subscriptions that a crashed process left behind on our port.
 //!
-//! opa-fm finds the subscription to cancel by the port and the QPN that the request names.
-//! OpenSM also compares the QP that sends it, so on InfiniBand there is nothing to try.
+//! opa-fm finds the subscription to cancel by the port and the QPN that the request names
+//! (`sa_InformInfo.c`). OpenSM also compares the QP that sends the request (`osm_inform.c`), so on
+//! InfiniBand this is impossible.
 
 use crate::port::PortState;
 use crate::time::Instant;
@@ -34,7 +35,7 @@ impl Stranded {
         port: &PortState,
         transactions: &mut Transactions,
     ) {
-        // If we were given the same number again, those subscriptions are ours now.
+        // If our QP has the same number, those subscriptions are ours now.
         if port.dialect == Dialect::OmniPath
             && port.qpn != self.qpn
             && transactions.has_room(Owner::Stranded)
@@ -44,7 +45,7 @@ impl Stranded {
         }
     }
 
-    /// Any verdict will do: an error means that the SA holds no such subscription.
+    /// Any status completes the request: an error means that the SA holds no such subscription.
     pub(crate) fn handle_answer(&mut self, request: Request) {
         self.done += usize::from(self.next() == Some(request));
     }

@@ -1,4 +1,4 @@
-//! Subscriptions: what is wanted, against what the SA has confirmed.
+//! Keeps the subscriptions that the SA has confirmed in line with those that are wanted.
 
 use core::time::Duration;
 
@@ -11,29 +11,30 @@ use crate::wire::Status;
 use crate::wire::request::Request;
 
 /// How long an unanswered Set may yet arrive, and so undo an unsubscribe that overtook it.
-const STRAY_LIFETIME: Duration = Duration::from_millis(600);
-/// A refusal can pass: OpenSM refuses a port that its sweep has not yet recorded.
-const FIRST_REFUSAL_PAUSE: Duration = Duration::from_millis(500);
-const MAX_REFUSAL_PAUSE: Duration = Duration::from_secs(60);
-/// With every topic refused we are deaf, so a change of heart must be noticed sooner.
-const MAX_DEAF_PAUSE: Duration = Duration::from_secs(8);
+const MAX_SET_DELAY: Duration = Duration::from_millis(600);
+/// A refusal can be temporary: OpenSM refuses a port that its sweep has not yet recorded
+/// (`osm_sa_informinfo.c`).
+const FIRST_REFUSAL_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_REFUSAL_BACKOFF: Duration = Duration::from_secs(60);
+/// With every topic refused we receive no Reports at all, so we retry more often.
+const MAX_ALL_REFUSED_BACKOFF: Duration = Duration::from_secs(8);
 /// After this many refusals in a row, waiting is unlikely to help.
-const FIRM_REFUSALS: u32 = 4;
+const PERSISTENT_REFUSALS: u32 = 4;
 
 #[derive(Debug)]
 struct Entry {
     topic: Topic,
-    /// The SA's verdict since the last gap.
+    /// The status of the SA's last response since the last gap.
     answer: Option<Status>,
     in_flight: Option<Request>,
     /// When to send the next Set, if one is needed.
     send_at: Option<Instant>,
-    /// Whether the SA may hold it, so that leaving must cancel it.
-    held: bool,
+    /// Whether the SA may hold it, so that shutdown must cancel it.
+    may_be_held: bool,
     /// Until when a Set of ours may still be on its way.
-    stray_until: Instant,
+    set_may_arrive_until: Instant,
     refusals: u32,
-    refusal_is_untold: bool,
+    refusal_is_pending: bool,
 }
 
 impl Entry {
@@ -43,17 +44,17 @@ impl Entry {
             answer: None,
             in_flight: None,
             send_at: Some(now),
-            held: false,
-            stray_until: Instant::ZERO,
+            may_be_held: false,
+            set_may_arrive_until: Instant::ZERO,
             refusals: 0,
-            refusal_is_untold: false,
+            refusal_is_pending: false,
         }
     }
 
     fn abandon_request(&mut self, now: Instant) {
         if let Some(Request::Subscribe(_)) = self.in_flight.take() {
-            self.held = true;
-            self.stray_until = now + STRAY_LIFETIME;
+            self.may_be_held = true;
+            self.set_may_arrive_until = now + MAX_SET_DELAY;
         }
     }
 
@@ -66,9 +67,9 @@ impl Entry {
 /// What an answer means for the rest of the client.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Change {
-    /// The SA took a subscription that it had refused, so we may have missed its notices.
+    /// The SA accepted a subscription that it had refused, so we may have missed its notices.
     Gained,
-    /// The SA refused a subscription that it had taken.
+    /// The SA refused a subscription that it had accepted.
     Lost,
     Stalled(Stall),
 }
@@ -79,9 +80,9 @@ pub(crate) struct Subscriptions {
     /// The wanted topics, and those still to be cancelled. When it is full, a new topic
     /// waits for a cancellation to end.
     entries: heapless::Vec<Entry, { Owner::Subscriptions.quota() }>,
-    /// Whether `Subscribed` is to be told once every topic is answered.
-    is_untold: bool,
-    has_untold_refusal: bool,
+    /// Whether `Subscribed` is to be emitted once every topic is answered.
+    confirmation_is_pending: bool,
+    has_pending_refusal: bool,
     has_ever_subscribed: bool,
 }
 
@@ -91,7 +92,7 @@ impl Subscriptions {
     }
 
     pub(crate) fn want(&mut self, now: Instant, traps: &Traps, transactions: &mut Transactions) {
-        self.is_untold |= traps.topics().any(|topic| !self.wanted.has(topic));
+        self.confirmation_is_pending |= traps.topics().any(|topic| !self.wanted.has(topic));
         for entry in &mut self.entries {
             if self.wanted.has(entry.topic) != traps.has(entry.topic) {
                 transactions.cancel(|transaction| Some(transaction.request) == entry.in_flight);
@@ -100,7 +101,7 @@ impl Subscriptions {
             }
         }
         self.entries
-            .retain(|entry| entry.held || traps.has(entry.topic));
+            .retain(|entry| entry.may_be_held || traps.has(entry.topic));
         self.wanted.clone_from(traps);
     }
 
@@ -110,16 +111,17 @@ impl Subscriptions {
             entry.abandon_request(now);
             (entry.answer, entry.send_at) = (None, Some(now));
         }
-        self.is_untold = true;
+        self.confirmation_is_pending = true;
     }
 
-    /// Cancels these topics once more. A former OpenSM master keeps its subscriptions, so
-    /// those that we cancelled with its successor revive when it returns.
+    /// Cancels these topics again. A former OpenSM master keeps its subscriptions
+    /// (`osm_state_mgr.c`), so those that we cancelled with its successor become active again when
+    /// it returns.
     pub(crate) fn cancel_again(&mut self, now: Instant, traps: &Traps) {
         for topic in traps.topics().filter(|_| self.has_ever_subscribed) {
             if self.entries.iter().all(|entry| entry.topic != topic) {
                 let _left_if_full = self.entries.push(Entry {
-                    held: true,
+                    may_be_held: true,
                     ..Entry::new(now, topic)
                 });
             }
@@ -143,16 +145,16 @@ impl Subscriptions {
                 let _waits_if_full = self.entries.push(Entry::new(tick.now, topic));
             }
         }
-        // Between named traps and the wildcard, the new subscription comes first: a moment
-        // of doubled Reports is better than a moment of none.
-        let joining = self
+        // When switching between named traps and the wildcard, subscribe before unsubscribing:
+        // duplicate Reports for a moment are better than lost ones.
+        let is_subscribing = self
             .entries
             .iter()
             .any(|entry| self.wanted.has(entry.topic) && entry.answer.is_none());
         for entry in &mut self.entries {
             let request = match self.wanted.has(entry.topic) {
                 true => Request::Subscribe(entry.topic),
-                false if joining => continue,
+                false if is_subscribing => continue,
                 false => Request::Unsubscribe(entry.topic),
             };
             if entry.send_at.is_some_and(|at| tick.due(at)) {
@@ -172,55 +174,57 @@ impl Subscriptions {
             .entries
             .iter()
             .position(|entry| entry.in_flight == Some(transaction.request))?;
-        let longest_pause = match self.accepted().next() {
-            Some(_) => MAX_REFUSAL_PAUSE,
-            None => MAX_DEAF_PAUSE,
+        let max_backoff = match self.accepted().next() {
+            Some(_) => MAX_REFUSAL_BACKOFF,
+            None => MAX_ALL_REFUSED_BACKOFF,
         };
         let entry = &mut self.entries[at];
         entry.in_flight = None;
         if let Request::Unsubscribe(_) = transaction.request {
-            // Any verdict ends it: an error means that the SA holds no such subscription.
-            if transaction.started >= entry.stray_until {
+            // Any status completes it: an error means that the SA holds no such subscription.
+            if transaction.started >= entry.set_may_arrive_until {
                 self.entries.remove(at);
             } else {
-                entry.send_at = Some(entry.stray_until);
+                entry.send_at = Some(entry.set_may_arrive_until);
             }
             return None;
         }
 
         if transaction.tries > 1 {
-            entry.stray_until = now + STRAY_LIFETIME;
+            entry.set_may_arrive_until = now + MAX_SET_DELAY;
         }
         let was_accepted = entry
             .answer
             .replace(status)
             .map(|before| before == Status::OK);
         if status == Status::OK {
-            (entry.held, entry.refusals, entry.refusal_is_untold) = (true, 0, false);
+            (entry.may_be_held, entry.refusals, entry.refusal_is_pending) = (true, 0, false);
             return (was_accepted == Some(false)).then(|| {
-                self.reopen_refusals(now);
+                self.retry_refused(now);
                 Change::Gained
             });
         }
 
-        entry.send_at = Some(now + backoff(FIRST_REFUSAL_PAUSE, entry.refusals, longest_pause));
-        entry.refusal_is_untold |= entry.refusals == 0;
-        self.has_untold_refusal |= entry.refusal_is_untold;
+        entry.send_at = Some(now + backoff(FIRST_REFUSAL_BACKOFF, entry.refusals, max_backoff));
+        entry.refusal_is_pending |= entry.refusals == 0;
+        self.has_pending_refusal |= entry.refusal_is_pending;
         entry.refusals = entry.refusals.saturating_add(1);
-        let became_firm = entry.refusals == FIRM_REFUSALS;
+        let became_persistent = entry.refusals == PERSISTENT_REFUSALS;
         if was_accepted == Some(true) {
             return Some(Change::Lost);
         }
-        let all_are_firm = self
+        let all_are_persistent = self
             .entries
             .iter()
-            .all(|entry| entry.refusals >= FIRM_REFUSALS);
-        (became_firm && all_are_firm).then_some(Change::Stalled(Stall::AllRefused(status)))
+            .all(|entry| entry.refusals >= PERSISTENT_REFUSALS);
+        (became_persistent && all_are_persistent)
+            .then_some(Change::Stalled(Stall::AllRefused(status)))
     }
 
-    /// An SA that relents on one topic may on all. `Subscribed` waits to hear, and is told once.
-    fn reopen_refusals(&mut self, now: Instant) {
-        self.is_untold = true;
+    /// Retries every refused topic, since an SA that now accepts one may accept all. `Subscribed`
+    /// is emitted once, after all have been answered.
+    fn retry_refused(&mut self, now: Instant) {
+        self.confirmation_is_pending = true;
         for entry in self.entries.iter_mut().filter(|entry| entry.refusals > 0) {
             entry.answer = None;
             entry.send_at = entry.in_flight.is_none().then_some(now);
@@ -260,34 +264,34 @@ impl Subscriptions {
         self.entries.is_empty()
     }
 
-    /// Has `Subscribed` told again, as it is after every gap.
+    /// Schedules another `Subscribed`, as after every gap.
     pub(crate) fn repeat_confirmation(&mut self) {
-        self.is_untold = true;
+        self.confirmation_is_pending = true;
     }
 
     pub(crate) fn poll_refusal(&mut self) -> Option<EventKind> {
-        if !self.has_untold_refusal {
+        if !self.has_pending_refusal {
             return None;
         }
-        let untold = self.entries.iter_mut().find_map(|entry| {
+        let pending = self.entries.iter_mut().find_map(|entry| {
             let status = entry
                 .answer
-                .filter(|_| core::mem::take(&mut entry.refusal_is_untold))?;
+                .filter(|_| core::mem::take(&mut entry.refusal_is_pending))?;
             Some(EventKind::SubscriptionRefused {
                 topic: entry.topic,
                 status,
             })
         });
-        self.has_untold_refusal = untold.is_some();
-        untold
+        self.has_pending_refusal = pending.is_some();
+        pending
     }
 
     /// The accepted topics, once, when all the wanted ones have been answered.
     pub(crate) fn poll_confirmation(&mut self) -> Option<Traps> {
-        if !self.is_untold || self.wanted.is_empty() || !self.is_ready() {
+        if !self.confirmation_is_pending || self.wanted.is_empty() || !self.is_ready() {
             return None;
         }
-        self.is_untold = false;
+        self.confirmation_is_pending = false;
         Traps::from_topics(self.accepted()).ok()
     }
 }

@@ -1,4 +1,4 @@
-//! Time as the core sees it: a number that the caller passes in.
+//! Monotonic time, which the caller passes in.
 
 use core::ops::{Add, Sub};
 use core::time::Duration;

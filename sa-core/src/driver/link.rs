@@ -6,20 +6,20 @@ use crate::wire::MadBuf;
 
 /// One unreliable-datagram queue pair on one port. No method blocks.
 ///
-/// A link mends what it can by itself, and says so through [`Input::Signal`].
-/// An `Err` means that it is of no more use.
+/// A link recovers from the errors that it can, and reports them as an [`Input::Signal`]. After an
+/// `Err` it is unusable.
 pub trait Link {
     /// Why the link failed.
     type Error;
 
-    /// Reads the port's state afresh. Called about once a second, and after every signal.
+    /// Reads the port's current state. Called about once a second, and after every signal.
     fn port_state(&mut self) -> Result<PortState, Self::Error>;
 
     /// Takes the next input, or `None` when the caller may sleep.
     /// A datagram is left in `buf`, without its GRH.
     fn receive(&mut self, buf: &mut MadBuf) -> Result<Option<Input>, Self::Error>;
 
-    /// Sends a datagram. One that cannot go now may be dropped, as the fabric might drop it.
+    /// Sends a datagram. If it cannot be sent now it may be dropped, as it could be on the fabric.
     fn send(&mut self, to: &Address, mad: &[u8]) -> Result<(), Self::Error>;
 }
 
@@ -30,11 +30,11 @@ pub trait Link {
 pub enum Input {
     /// A datagram from this sender.
     Datagram(Address),
-    /// News of the port or queue pair.
+    /// An event of the local port or queue pair.
     Signal(Signal),
 }
 
-/// News of our own port or queue pair that its state may not show.
+/// An event of the local port or queue pair, which [`PortState`] may not show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]

@@ -1,4 +1,4 @@
-//! Joins a client to a transport.
+//! Connects a client to a transport.
 
 mod link;
 mod pump;

@@ -9,10 +9,11 @@ use crate::memory::Memory;
 use crate::time::Instant;
 use crate::wire::MadBuf;
 
-/// Some changes of a port raise no event.
+/// How often the port's state is read. Some changes of a port raise no event.
 const PORT_READ_INTERVAL: Duration = Duration::from_secs(1);
-/// The shortest time between two readings of the port that strangers' datagrams prompt.
-const STRANGER_PAUSE: Duration = Duration::from_millis(20);
+/// A datagram that is not from the known SA makes us read the port again, since a new master SM can
+/// send before the port's event arrives. This is the shortest time between such reads.
+const UNKNOWN_SENDER_INTERVAL: Duration = Duration::from_millis(20);
 /// The most inputs taken in one run, so that a flood cannot starve timers or other ports.
 const BATCH: usize = 256;
 
@@ -32,7 +33,7 @@ pub struct Pump {
     received: MadBuf,
     sending: MadBuf,
     read_port_at: Instant,
-    heed_strangers_at: Instant,
+    check_sender_at: Instant,
     has_more_input: bool,
 }
 
@@ -54,8 +55,8 @@ impl Pump {
         if self.read_port_at == Instant::ZERO {
             self.read_port(now, client, link)?;
         }
-        // Input comes before timers: an acknowledgement is urgent, and an answer that
-        // is waiting here is not overdue.
+        // Handle input before timers: acknowledgements are urgent, and a response that is already
+        // queued must not be treated as overdue.
         self.has_more_input = true;
         for _ in 0..BATCH {
             let Some(input) = link.receive(&mut self.received)? else {
@@ -93,8 +94,8 @@ impl Pump {
             Input::Signal(signal) => client.handle_signal(now, signal, &link.port_state()?),
             Input::Datagram(from) => {
                 let result = client.handle_datagram(now, &from, &self.received);
-                if result == Err(Ignored::Sender) && self.heed_strangers_at <= now {
-                    self.heed_strangers_at = now + STRANGER_PAUSE;
+                if result == Err(Ignored::Sender) && self.check_sender_at <= now {
+                    self.check_sender_at = now + UNKNOWN_SENDER_INTERVAL;
                     let sm_lid = client.local_port().sm_lid;
                     self.read_port(now, client, link)?;
                     if client.local_port().sm_lid != sm_lid {

@@ -1,11 +1,12 @@
-//! Settles which way round an Omni-Path MGID is meant.
+//! Determines the byte order of an MGID in an Omni-Path notice.
 //!
-//! opa-fm sends an MGID in its host's byte order. The leading 0xff shows which
-//! order that is, unless the MGID also ends in 0xff. Then we ask which group exists.
+//! opa-fm sends an MGID in its host's byte order (`sa_McMemberRecord.c`). The leading 0xff shows
+//! which order that is, unless the MGID also ends in 0xff. Then we ask the SA which of the two
+//! groups exists.
 
 use core::time::Duration;
 
-use super::{Groups, change, kind};
+use super::{Groups, group_change, group_event};
 use crate::event::Event;
 use crate::id::Gid;
 use crate::outbox::Outbox;
@@ -15,20 +16,21 @@ use crate::transaction::{Owner, Transaction, Transactions};
 use crate::wire::request::Request;
 use crate::wire::{Dialect, Status};
 
-/// How long a notice waits for the SA, before its likelier reading is told.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a notice waits for the SA, before it is reported in the likelier byte order.
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(crate) struct MgidResolver {
-    /// In order of arrival, each with its deadline. When this is full, the oldest is
-    /// told by its likelier reading.
+    /// In order of arrival, each with its deadline. When this is full, the oldest is reported in
+    /// the likelier byte order.
     waiting: heapless::Deque<(Event, Instant), 8>,
-    /// Groups that were settled when they were created: the SA cannot be asked about a deleted one.
+    /// Groups that were resolved when they were created: the SA cannot be asked about a deleted
+    /// one.
     created: heapless::HistoryBuf<Gid, 32>,
 }
 
 impl MgidResolver {
-    /// Takes trap 66 or 67, and passes it on at once unless it can be read both ways.
+    /// Handles trap 66 or 67, and passes it on at once unless both byte orders give an MGID.
     pub(crate) fn handle_report(
         &mut self,
         now: Instant,
@@ -40,15 +42,15 @@ impl MgidResolver {
         let is_ambiguous = event
             .notice
             .is_some_and(|notice| notice.dialect() == Dialect::OmniPath)
-            && change(&event)
+            && group_change(&event)
                 .is_some_and(|(mgid, _)| mgid.reversed().is_multicast() && mgid.reversed() != mgid);
         if !is_ambiguous {
             return groups.handle_report(event, outbox);
         }
         if self.waiting.is_full() {
-            self.settle(None, groups, outbox, transactions);
+            self.resolve(None, groups, outbox, transactions);
         }
-        let _has_room = self.waiting.push_back((event, now + PATIENCE));
+        let _has_room = self.waiting.push_back((event, now + RESOLVE_TIMEOUT));
     }
 
     pub(crate) fn advance(
@@ -59,19 +61,19 @@ impl MgidResolver {
         transactions: &mut Transactions,
     ) {
         while let Some((event, deadline)) = self.waiting.front()
-            && let Some((guess, exists)) = change(event)
+            && let Some((guess, exists)) = group_change(event)
         {
-            let was_there = |mgid: &Gid| {
+            let existed = |mgid: &Gid| {
                 !exists && (self.created.contains(mgid) || groups.is_known_to_exist(*mgid))
             };
-            let known = [guess, guess.reversed()].into_iter().find(was_there);
+            let known = [guess, guess.reversed()].into_iter().find(existed);
             if known.is_none() && !tick.due(*deadline) {
                 if transactions.has_room(Owner::Mgids) {
                     transactions.start(tick.now, Owner::Mgids, Request::Group(guess), 0);
                 }
                 return;
             }
-            self.settle(known, groups, outbox, transactions);
+            self.resolve(known, groups, outbox, transactions);
         }
     }
 
@@ -86,11 +88,14 @@ impl MgidResolver {
         let Request::Group(asked) = transaction.request else {
             return;
         };
-        let Some((guess, exists)) = self.waiting.front().and_then(|(event, _)| change(event))
+        let Some((guess, exists)) = self
+            .waiting
+            .front()
+            .and_then(|(event, _)| group_change(event))
         else {
             return;
         };
-        let meant = match status.found() {
+        let resolved = match status.found() {
             Some(true) if exists => Some(asked),
             // A group that exists is not the one that was deleted.
             Some(true) => Some(asked.reversed()),
@@ -99,13 +104,13 @@ impl MgidResolver {
             }
             _ => None,
         };
-        self.settle(meant, groups, outbox, transactions);
+        self.resolve(resolved, groups, outbox, transactions);
     }
 
-    /// Passes on the oldest notice as being about `meant`, or else by its likelier reading.
-    fn settle(
+    /// Passes on the oldest notice with the MGID `resolved`, or else in the likelier byte order.
+    fn resolve(
         &mut self,
-        meant: Option<Gid>,
+        resolved: Option<Gid>,
         groups: &mut Groups,
         outbox: &mut Outbox,
         transactions: &mut Transactions,
@@ -114,8 +119,8 @@ impl MgidResolver {
         let Some((mut event, _)) = self.waiting.pop_front() else {
             return;
         };
-        if let (Some(mgid), Some((_, exists))) = (meant, change(&event)) {
-            event.kind = kind(mgid, exists);
+        if let (Some(mgid), Some((_, exists))) = (resolved, group_change(&event)) {
+            event.kind = group_event(mgid, exists);
             if exists {
                 self.created.write(mgid);
             }

@@ -18,9 +18,10 @@ struct Group {
     mgid: Gid,
     /// `None` until it is first known.
     exists: Option<bool>,
-    told: Option<bool>,
-    is_doubted: bool,
-    /// Counts its Reports, so that one which overtakes an answer voids it.
+    /// The value of `exists` that the caller last saw.
+    reported: Option<bool>,
+    needs_check: bool,
+    /// Counts its Reports, so that a response is ignored if a Report arrived after the request.
     reports: u32,
 }
 
@@ -28,11 +29,11 @@ struct Group {
 pub(crate) struct Groups {
     wants_all: bool,
     listed: heapless::Vec<Group, { Filter::MAX_GROUPS }>,
-    has_untold: bool,
+    has_pending: bool,
 }
 
 /// The group of a trap 66 or 67, and whether it now exists.
-fn change(event: &Event) -> Option<(Gid, bool)> {
+fn group_change(event: &Event) -> Option<(Gid, bool)> {
     match event.kind {
         EventKind::GroupCreated(mgid) => Some((mgid, true)),
         EventKind::GroupDeleted(mgid) => Some((mgid, false)),
@@ -40,7 +41,7 @@ fn change(event: &Event) -> Option<(Gid, bool)> {
     }
 }
 
-fn kind(mgid: Gid, exists: bool) -> EventKind {
+fn group_event(mgid: Gid, exists: bool) -> EventKind {
     if exists {
         EventKind::GroupCreated(mgid)
     } else {
@@ -49,7 +50,7 @@ fn kind(mgid: Gid, exists: bool) -> EventKind {
 }
 
 impl Groups {
-    /// Chooses the groups to tell of, from a list that has been checked.
+    /// Sets the groups to report. The list has passed [`Filter::check`].
     pub(crate) fn set_filter(&mut self, all: bool, listed: &[Gid]) {
         self.wants_all = all;
         self.listed.retain(|group| listed.contains(&group.mgid));
@@ -58,8 +59,8 @@ impl Groups {
                 let _fits = self.listed.push(Group {
                     mgid,
                     exists: None,
-                    told: None,
-                    is_doubted: true,
+                    reported: None,
+                    needs_check: true,
                     reports: 0,
                 });
             }
@@ -76,22 +77,23 @@ impl Groups {
             .any(|group| group.mgid == mgid && group.exists == Some(true))
     }
 
-    /// Has every listed group checked. This is for after a gap only: OpenSM raises both traps
-    /// for a preconfigured group that never leaves its table, so the two can disagree.
+    /// Schedules a check of every listed group. Call it after a gap only: OpenSM raises both traps
+    /// for a preconfigured group that never leaves its table (`osm_multicast.c`), so the traps and
+    /// the table can disagree.
     pub(crate) fn recheck_all(&mut self) {
         self.listed
             .iter_mut()
-            .for_each(|group| group.is_doubted = true);
+            .for_each(|group| group.needs_check = true);
     }
 
     pub(crate) fn is_settled(&self, transactions: &Transactions) -> bool {
         transactions.in_flight(Owner::Groups) == 0
-            && !self.listed.iter().any(|group| group.is_doubted)
+            && !self.listed.iter().any(|group| group.needs_check)
     }
 
-    /// Takes trap 66 or 67.
+    /// Handles trap 66 or 67.
     pub(crate) fn handle_report(&mut self, event: Event, outbox: &mut Outbox) {
-        let Some((mgid, exists)) = change(&event) else {
+        let Some((mgid, exists)) = group_change(&event) else {
             return;
         };
         let wants_all = self.wants_all;
@@ -104,18 +106,18 @@ impl Groups {
         group.exists = Some(exists);
         group.reports = group.reports.wrapping_add(1);
         if outbox.claim_room() {
-            group.told = Some(exists);
+            group.reported = Some(exists);
         }
-        self.has_untold = true;
+        self.has_pending = true;
         outbox.push(event);
     }
 
     pub(crate) fn advance(&mut self, now: Instant, transactions: &mut Transactions) {
-        for group in self.listed.iter_mut().filter(|group| group.is_doubted) {
+        for group in self.listed.iter_mut().filter(|group| group.needs_check) {
             if !transactions.has_room(Owner::Groups) {
                 break;
             }
-            group.is_doubted = false;
+            group.needs_check = false;
             transactions.start(
                 now,
                 Owner::Groups,
@@ -131,26 +133,26 @@ impl Groups {
             && let Some(group) = self.find(mgid)
             && u64::from(group.reports) == transaction.mark
         {
-            // What a group was before we began to look is no change.
+            // A group's first known state is not a change.
             if group.exists.replace(exists).is_none() {
-                group.told = Some(exists);
+                group.reported = Some(exists);
             }
-            self.has_untold = true;
+            self.has_pending = true;
         }
     }
 
-    /// The next change of a listed group that the caller has not been told.
+    /// The next change of a listed group that has not been reported.
     pub(crate) fn poll_event(&mut self) -> Option<EventKind> {
-        if !self.has_untold {
+        if !self.has_pending {
             return None;
         }
-        let untold = self
+        let pending = self
             .listed
             .iter_mut()
-            .find(|group| group.told != group.exists);
-        self.has_untold = untold.is_some();
-        let group = untold?;
-        group.told = group.exists;
-        Some(kind(group.mgid, group.exists?))
+            .find(|group| group.reported != group.exists);
+        self.has_pending = pending.is_some();
+        let group = pending?;
+        group.reported = group.exists;
+        Some(group_event(group.mgid, group.exists?))
     }
 }

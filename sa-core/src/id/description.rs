@@ -16,7 +16,7 @@ impl Description {
     /// The description of a node that has none.
     pub const EMPTY: Self = Self([0; 64]);
 
-    /// Keeps what precedes the first NUL, up to 64 bytes, less the blanks around it.
+    /// Keeps the bytes before the first NUL, up to 64, without leading and trailing whitespace.
     pub fn new(bytes: &[u8]) -> Self {
         let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
         let mut description = Self::EMPTY;
@@ -49,7 +49,7 @@ impl fmt::Display for Description {
     }
 }
 
-/// Displays untrusted bytes as one line of text that a terminal only prints.
+/// Displays untrusted bytes as one line of text, with no terminal control sequences.
 ///
 /// Control characters, line separators, invisible and direction-changing
 /// characters and bad UTF-8 become `\x1b` or `\u{202e}`. Escaping twice changes
@@ -97,7 +97,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_that_a_terminal_obeys_gets_through() {
+    fn terminal_control_sequences_are_escaped() {
         let hostile = Description::new(b"a\x1b[2J\n\xff\xc2\x9b\xe2\x80\xae\xc3\xa9");
         let text = hostile.to_string();
         assert_eq!(text, r"a\x1b[2J\x0a\xff\u{9b}\u{202e}é");

@@ -56,24 +56,24 @@ impl FromStr for Guid {
 #[repr(transparent)]
 pub struct Gid(pub [u8; 16]);
 
-/// Why a GID cannot name what it was given for.
+/// Why a GID is not valid as a port's GID or as an MGID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum GidError {
-    /// A port was wanted.
+    /// It is an MGID, where a port's GID was expected.
     #[error("it is a multicast GID, not a port's")]
     Multicast,
-    /// No port has this GID.
+    /// Its GUID is zero, which no port's is.
     #[error("its GUID, the lower half, is zero")]
     ZeroGuid,
-    /// A group was wanted.
+    /// It is not an MGID, where one was expected.
     #[error("a multicast GID begins with ff")]
     NotMulticast,
-    /// The upper half of an MGID's second byte.
+    /// The flags, the upper half of an MGID's second byte, are invalid.
     #[error("its multicast flags are {0:x}, not 0 or 1")]
     Flags(u8),
-    /// The lower half of an MGID's second byte.
+    /// The scope, the lower half of an MGID's second byte, is invalid.
     #[error("its multicast scope is {0:x}, not 2, 5, 8 or e")]
     Scope(u8),
 }
@@ -81,7 +81,7 @@ pub enum GidError {
 impl Gid {
     /// All zeros: a wildcard in requests.
     pub const ZERO: Self = Self([0; 16]);
-    /// `fe80::`, the prefix of a subnet that was given no other.
+    /// `fe80::`, the default subnet prefix.
     pub const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
 
     /// The GID of port `guid` on the subnet with `prefix`.
@@ -89,12 +89,12 @@ impl Gid {
         Self(((prefix as u128) << 64 | guid.0 as u128).to_be_bytes())
     }
 
-    /// The upper half.
+    /// The subnet prefix: the upper 64 bits.
     pub const fn prefix(self) -> u64 {
         (u128::from_be_bytes(self.0) >> 64) as u64
     }
 
-    /// The lower half.
+    /// The GUID: the lower 64 bits.
     pub const fn guid(self) -> Guid {
         Guid(u128::from_be_bytes(self.0) as u64)
     }
@@ -212,7 +212,7 @@ mod tests {
     }
 
     #[test]
-    fn each_fault_of_a_gid_keeps_its_cause() {
+    fn each_invalid_gid_gives_its_own_error() {
         let gid = |text: &str| text.parse::<Gid>().unwrap();
         assert_eq!(gid("fe80::1").check_port(), Ok(()));
         assert_eq!(gid("fe80::").check_port(), Err(GidError::ZeroGuid));

@@ -1,4 +1,4 @@
-//! The names and addresses of things on a fabric, with their text forms.
+//! Fabric identifiers and addresses, with their text forms.
 
 mod description;
 mod gid;
@@ -8,7 +8,7 @@ pub use description::{Description, Escaped};
 pub use gid::{Gid, GidError, Guid};
 pub use number::{Lid, Pkey, SmKey};
 
-/// Why some text is not the identifier that it should be.
+/// Why an identifier could not be parsed.
 ///
 /// The message never repeats the text, which may be a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -49,7 +49,7 @@ impl FromStr for Lid {
     }
 }
 
-/// A partition key: 15 bits that name a partition, under one bit for full membership.
+/// A partition key: the low 15 bits name a partition, and the top bit marks full membership.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Pkey(pub u16);
@@ -63,7 +63,7 @@ impl Pkey {
         self.0 & 0x7fff
     }
 
-    /// Whether this is a full member's key. Two limited members cannot talk.
+    /// Whether this is a full member's key. Two limited members cannot communicate.
     pub const fn is_full(self) -> bool {
         self.0 & 0x8000 != 0
     }
@@ -124,7 +124,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lids_that_mean_none_are_refused() {
+    fn unassigned_and_malformed_lids_are_refused() {
         assert_eq!("9".parse(), Ok(Lid(9)));
         assert_eq!("0x12345".parse(), Ok(Lid(0x12345)));
         for text in ["0", "65535", "0xffffffff", "0x100000000", "-1", "+1", ""] {

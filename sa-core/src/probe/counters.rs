@@ -14,9 +14,9 @@ use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::topology::{CableSlot, Cables, Flags};
 
-/// A read that is not answered is not repeated: the next one catches up.
-const PATIENCE: Duration = Duration::from_millis(100);
-const PACE: Duration = Duration::from_micros(1_000_000 / COUNTER_READS_PER_SECOND as u64);
+/// An unanswered read is not retried: the next read includes what this one would have shown.
+const READ_TIMEOUT: Duration = Duration::from_millis(100);
+const READ_INTERVAL: Duration = Duration::from_micros(1_000_000 / COUNTER_READS_PER_SECOND as u64);
 
 #[derive(Clone, Copy, Debug)]
 struct Read {
@@ -25,27 +25,27 @@ struct Read {
     port: u8,
     /// `None` until it is sent.
     tid: Option<u64>,
-    ends_at: Instant,
+    deadline: Instant,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Counters {
     reads: heapless::Vec<Read, 4>,
-    /// Where the search for cables to read goes on, while there may be any.
+    /// The index at which the search for cables to read resumes; `None` if there are none.
     cursor: Option<usize>,
     next_at: Instant,
 }
 
 impl Counters {
-    /// Has the counters of one switch read, or of all.
+    /// Schedules a read of the counters of one switch, or of all.
     pub(super) fn request(
         &mut self,
         switch: Option<Guid>,
         cables: &mut Cables<impl Table<CableSlot>>,
     ) {
         cables.update(switch, |slot| slot.flags.insert(Flags::TO_READ));
-        // One switch goes ahead of the rest. A pass over all goes on where it is, or frequent
-        // requests would keep it from ever reaching the end.
+        // A single switch is read first. A pass over all switches keeps its position, or frequent
+        // requests would stop it from ever reaching the end.
         let first = switch.and_then(|switch| cables.of(switch).map(|(at, _)| at).min());
         self.cursor = first.or(self.cursor).or(Some(0));
     }
@@ -56,7 +56,7 @@ impl Counters {
         cables: &mut Cables<impl Table<CableSlot>>,
         roster: &Roster<impl Table<Slot>>,
     ) {
-        self.reads.retain(|read| !tick.due(read.ends_at));
+        self.reads.retain(|read| !tick.due(read.deadline));
         while let Some(cursor) = self.cursor
             && !self.reads.is_full()
             && tick.due(self.next_at)
@@ -68,16 +68,16 @@ impl Counters {
             let slot = &mut slots[cable];
             slot.flags.remove(Flags::TO_READ);
             if let Some(lid) = roster.live_lid(slot.switch) {
-                let ends_at = tick.now + PATIENCE;
+                let deadline = tick.now + READ_TIMEOUT;
                 let _has_room = self.reads.push(Read {
                     cable,
                     switch: (slot.switch, lid),
                     port: slot.port,
                     tid: None,
-                    ends_at,
+                    deadline,
                 });
-                tick.due(ends_at);
-                self.next_at = tick.now + PACE;
+                tick.due(deadline);
+                self.next_at = tick.now + READ_INTERVAL;
             }
         }
     }
@@ -87,7 +87,7 @@ impl Counters {
     }
 
     /// The switch to ask next, under `tid`, and the number of the port to ask about.
-    pub(super) fn next_to_ask(&mut self, tid: u64) -> Option<((Guid, Lid), u8)> {
+    pub(super) fn next_target(&mut self, tid: u64) -> Option<((Guid, Lid), u8)> {
         let read = self.reads.iter_mut().find(|read| read.tid.is_none())?;
         read.tid = Some(tid);
         Some((read.switch, read.port))
@@ -136,7 +136,7 @@ fn rise(old: Option<u8>, new: u8) -> (u8, bool) {
         None => (0, new == u8::MAX),
         // Another tool has reset it.
         Some(old) if new < old => (new, true),
-        // That it is stuck is told once.
+        // A counter that is stuck at its maximum is reported once.
         Some(old) => (new - old, new == u8::MAX && old < new),
     }
 }

@@ -1,7 +1,8 @@
-//! Early warning: asks ports directly, instead of waiting for the SM's sweep.
+//! Early warning: probes ports directly, instead of waiting for the SM's sweep.
 //!
-//! Trap 128 comes within milliseconds of a link's change, but names only the switch. We ask
-//! that switch's end ports, and suspect those that stay silent while their neighbours answer.
+//! Trap 128 comes within milliseconds of a link's change, but names only the switch (OpenSM
+//! forwards it at once: `osm_trap_rcv.c`). We probe that switch's end ports, and suspect those that
+//! stay silent while their neighbours answer.
 
 mod counters;
 mod rerouting;
@@ -28,22 +29,22 @@ use crate::transaction::Budget;
 use crate::wire::performance::{Probe, Response};
 use crate::wire::{Dialect, MadBuf};
 
-/// When to ask ports directly. The default is never.
+/// When to probe ports directly. The default is never.
 ///
-/// It needs [`Interest::TOPOLOGY`](crate::filter::Interest::TOPOLOGY). Nothing is asked during a
+/// It needs [`Interest::TOPOLOGY`](crate::filter::Interest::TOPOLOGY). Nothing is sent during a
 /// gap, or from a limited member of the default partition, which most ports would not answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Probing {
-    /// Ask a switch's end ports when it reports a change, and read its counters.
+    /// Probe a switch's end ports when it reports a change, and read its counters.
     pub early_warning: bool,
-    /// Ask the listed ports this often, but no more often than [`MIN_HEARTBEAT`].
+    /// Probe the listed ports this often, but no more often than [`MIN_HEARTBEAT`].
     pub heartbeat: Option<Duration>,
-    /// Leave alone the end ports that are not listed.
+    /// Probe only the end ports that are listed.
     pub only_listed: bool,
-    /// The least that a port is given to answer each of three questions. It is never
-    /// less than [`PROBE_FLOOR`].
+    /// The shortest time that a port is given to answer each of three probes. It is never less than
+    /// [`PROBE_FLOOR`].
     pub floor: Duration,
 }
 
@@ -59,7 +60,7 @@ impl Default for Probing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reason {
+enum Trigger {
     Trap,
     Heartbeat,
 }
@@ -73,15 +74,17 @@ pub(crate) struct Prober {
     suspects: Suspects,
     counters: Counters,
     heartbeat_at: Instant,
-    /// How far through the cables the heartbeat under way has got.
+    /// The index of the next cable for the heartbeat in progress.
     heartbeat_cursor: Option<usize>,
     budget: Budget,
-    /// The upper half of our TIDs, and the last lower half.
-    tid: (u32, u32),
+    /// The upper half of all our TIDs.
+    tid_high: u32,
+    /// The lower half of the last TID that was sent.
+    tid_low: u32,
     pub(crate) sent: u64,
 }
 
-/// What the prober works on.
+/// The parts of the client that the prober reads and updates.
 #[derive(Debug)]
 pub(crate) struct ProbeContext<'a, P, C> {
     pub(crate) port: &'a PortState,
@@ -101,7 +104,8 @@ impl Prober {
             heartbeat_at: Instant::ZERO,
             heartbeat_cursor: None,
             budget: Budget::new(PROBE_BURST, PROBES_PER_SECOND),
-            tid: (seed as u32, 0),
+            tid_high: seed as u32,
+            tid_low: 0,
             sent: 0,
         }
     }
@@ -115,16 +119,16 @@ impl Prober {
         settings: Probing,
         context: ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
-        let begins = settings.early_warning && !self.settings.early_warning;
+        let is_enabling = settings.early_warning && !self.settings.early_warning;
         self.settings = settings;
         if !self.is_on() {
             self.reset(context.roster, context.outbox);
-        } else if begins {
+        } else if is_enabling {
             self.counters.request(None, &mut context.topology.cables);
         }
     }
 
-    /// Stops asking, and clears every suspect.
+    /// Stops probing, and clears every suspect.
     pub(crate) fn reset(&mut self, roster: &Roster<impl Table<Slot>>, outbox: &mut Outbox) {
         self.rounds.clear();
         self.suspects.clear_all(roster, outbox);
@@ -169,18 +173,18 @@ impl Prober {
             && let Some(switch) = self.rerouting.next_switch(now)
         {
             if self.settings.early_warning {
-                // A round that began before this change may have heard from its victim.
+                // Restart the switch's round: the failed port may have answered it before failing.
                 self.rounds.retain(|round| round.switch != switch);
-                self.begin_round(now, switch, Reason::Trap, &context);
+                self.start_round(now, switch, Trigger::Trap, &context);
             }
         }
         if let Some(interval) = self.settings.heartbeat {
             self.advance_heartbeat(tick, interval.max(MIN_HEARTBEAT), &context);
         }
-        // Once more, for the deadlines of the new ones.
+        // Advance again, to register the deadlines of the new rounds.
         self.advance_rounds(tick, &mut context);
         self.suspects.advance(tick, context.roster, context.outbox);
-        // Omni-Path's counters are of another form, which needs a management node's rights.
+        // Omni-Path's counters have another layout, and only a management node may read them.
         if context.port.dialect == Dialect::InfiniBand {
             self.counters
                 .advance(tick, &mut context.topology.cables, context.roster);
@@ -192,13 +196,13 @@ impl Prober {
         tick: &mut Tick,
         context: &mut ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
-        let is_rerouting = self.rerouting.is_under_way(tick.now);
+        let is_rerouting = self.rerouting.is_in_progress(tick.now);
         self.rounds.retain_mut(|round| {
             if is_rerouting && context.topology.our_switch() != Some(round.switch) {
                 return false;
             }
             let verdict = round.advance(tick);
-            for (guid, socket) in round
+            for (guid, switch_port) in round
                 .silent()
                 .filter(|_| verdict == Some(Verdict::Suspects))
             {
@@ -206,7 +210,7 @@ impl Prober {
                     context.roster.get(guid).zip(context.roster.live_lid(guid))
                 {
                     self.suspects
-                        .add(tick.now, port, lid, socket, context.outbox);
+                        .add(tick.now, port, lid, switch_port, context.outbox);
                 }
             }
             verdict.is_none()
@@ -229,21 +233,21 @@ impl Prober {
                 return;
             };
             self.heartbeat_cursor = Some(at + 1);
-            let speaks_for_switch = cables
+            let is_first_cable_of_switch = cables
                 .of(switch)
                 .next()
                 .is_some_and(|(first, _)| first == at);
-            if speaks_for_switch && self.rounds.iter().all(|round| round.switch != switch) {
-                self.begin_round(tick.now, switch, Reason::Heartbeat, context);
+            if is_first_cable_of_switch && self.rounds.iter().all(|round| round.switch != switch) {
+                self.start_round(tick.now, switch, Trigger::Heartbeat, context);
             }
         }
     }
 
-    fn begin_round(
+    fn start_round(
         &mut self,
         now: Instant,
         switch: Guid,
-        reason: Reason,
+        trigger: Trigger,
         context: &ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
         let ProbeContext {
@@ -255,16 +259,16 @@ impl Prober {
         let Some(lid) = roster.live_lid(switch) else {
             return;
         };
-        // What goes to the ports of our own switch crosses no other.
+        // Probes to the ports of our own switch cross no other switch.
         let is_ours = topology.our_switch() == Some(switch);
-        let is_wanted = |guid: Guid| match reason {
-            Reason::Heartbeat => roster.is_listed(guid),
-            Reason::Trap => {
+        let is_wanted = |guid: Guid| match trigger {
+            Trigger::Heartbeat => roster.is_listed(guid),
+            Trigger::Trap => {
                 !roster.is_mute(guid) && (!self.settings.only_listed || roster.is_listed(guid))
             }
         };
         let peers = topology.cables.of(switch).filter_map(|(_, slot)| {
-            let is_asked = match slot.leads_to_switch() {
+            let should_probe = match slot.leads_to_switch() {
                 true => !is_ours,
                 false => {
                     slot.peer != port.gid.guid()
@@ -274,7 +278,7 @@ impl Prober {
             };
             let lid = roster
                 .live_lid(slot.peer)
-                .filter(|_| slot.is_up && is_asked)?;
+                .filter(|_| slot.is_up && should_probe)?;
             Some(Peer::new(slot.peer, lid, slot.port, slot.leads_to_switch()))
         });
         if let Some(round) = Round::new(
@@ -283,9 +287,9 @@ impl Prober {
             peers,
             self.settings.floor.max(PROBE_FLOOR),
         ) {
-            let asks_all = reason == Reason::Trap && !self.settings.only_listed;
-            let _has_room = self.rounds.push(if asks_all {
-                round.among_neighbours()
+            let probes_all = trigger == Trigger::Trap && !self.settings.only_listed;
+            let _has_room = self.rounds.push(if probes_all {
+                round.require_live_neighbour()
             } else {
                 round
             });
@@ -307,44 +311,44 @@ impl Prober {
         buf: &mut MadBuf,
     ) -> Option<Address> {
         self.transmit_at().filter(|_| self.budget.spend(now))?;
-        self.tid.1 = self.tid.1.wrapping_add(1);
-        let tid = u64::from(self.tid.0) << 32 | u64::from(self.tid.1);
+        self.tid_low = self.tid_low.wrapping_add(1);
+        let tid = u64::from(self.tid_high) << 32 | u64::from(self.tid_low);
         let alive = match self.rounds.iter_mut().find(|round| round.is_sending()) {
-            Some(round) => Some(round.next_to_ask(now, tid)),
-            None => self.suspects.next_to_ask(),
+            Some(round) => Some(round.next_target(now, tid)),
+            None => self.suspects.next_target(),
         };
-        let ((guid, lid), question) = match alive {
+        let ((guid, lid), probe) = match alive {
             Some(to) => (to, Probe::Alive),
             None => self
                 .counters
-                .next_to_ask(tid)
-                .map(|(to, socket)| (to, Probe::Counters(socket)))?,
+                .next_target(tid)
+                .map(|(to, switch_port)| (to, Probe::Counters(switch_port)))?,
         };
         self.sent += 1;
-        question.encode(port.dialect, tid, buf);
+        probe.encode(port.dialect, tid, buf);
         Some(port.peer_address(guid, lid))
     }
 
-    /// Takes a port's answer. Says whether it was to a question of ours.
+    /// Handles a port's response. Returns whether its TID is one of ours.
     pub(crate) fn handle_answer(
         &mut self,
         now: Instant,
         from: &Address,
-        answer: Response,
+        response: Response,
         context: ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) -> bool {
-        if answer.tid >> 32 != self.tid.0.into() {
+        if response.tid >> 32 != self.tid_high.into() {
             return false;
         }
         // A completion holds only 16 bits of the sender's LID.
         let is_from = |lid: Lid| lid.0 as u16 == from.lid.0 as u16;
         self.rounds
             .iter_mut()
-            .for_each(|round| round.handle_answer(now, answer.tid, is_from));
+            .for_each(|round| round.handle_answer(now, response.tid, is_from));
         self.suspects.handle_answer(is_from);
         self.counters.handle_answer(
-            answer.tid,
-            answer.link_downed,
+            response.tid,
+            response.link_downed,
             &mut context.topology.cables,
             context.outbox,
         );

@@ -1,4 +1,4 @@
-//! Knows when silence means nothing, because a cable between switches may be down.
+//! Tracks when a cable between switches may be down, so that a port's silence proves nothing.
 //!
 //! Until the SM has rerouted, such a cable silences every port that is routed over it. Both
 //! of its ends raise trap 128, but the trap of the end farther from the SM may itself be
@@ -14,28 +14,29 @@ use crate::topology::{CableSlot, Cables, Findings};
 /// How long the SM is given to sweep and reroute.
 const REROUTING_TIME: Duration = Duration::from_secs(10);
 /// The two traps of one cable come within this long.
-const PAIR_TIME: Duration = Duration::from_secs(1);
-/// A trap that has waited this long for a round is no longer early.
-const FRESH_TIME: Duration = Duration::from_millis(250);
+const TRAP_PAIR_WINDOW: Duration = Duration::from_secs(1);
+/// A trap that has waited this long gets no round: the warning would no longer be early.
+const MAX_TRAP_AGE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug)]
 struct Trap {
     switch: Guid,
     at: Instant,
     /// Whether it may be the only trap of a cable between switches.
-    is_alarming: bool,
+    may_be_switch_link: bool,
     awaits_round: bool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Rerouting {
-    /// More switches than this trapping at once are rerouting too.
+    /// If more switches trap at once than this holds, rerouting is assumed.
     traps: heapless::Vec<Trap, 32>,
+    /// Rerouting is assumed until this time.
     until: Instant,
 }
 
 impl Rerouting {
-    /// Takes a trap 128, from a switch that we may not know.
+    /// Handles a trap 128. `switch` is `None` if we do not know the switch.
     pub(super) fn handle_trap(
         &mut self,
         now: Instant,
@@ -44,11 +45,11 @@ impl Rerouting {
     ) {
         self.traps
             .retain(|trap| Some(trap.switch) != switch && now < trap.at + trap.lifetime());
-        let explained = switch.is_some_and(|switch| {
+        let is_harmless = switch.is_some_and(|switch| {
             let has_trapped = |guid| {
                 self.traps
                     .iter()
-                    .any(|trap| trap.switch == guid && now < trap.at + PAIR_TIME)
+                    .any(|trap| trap.switch == guid && now < trap.at + TRAP_PAIR_WINDOW)
             };
             let is_pair = cables
                 .of(switch)
@@ -56,12 +57,12 @@ impl Rerouting {
             let trap = Trap {
                 switch,
                 at: now,
-                is_alarming: cables.is_inner(switch),
+                may_be_switch_link: cables.is_inner(switch),
                 awaits_round: true,
             };
             self.traps.push(trap).is_ok() && !is_pair
         });
-        if !explained {
+        if !is_harmless {
             self.until = now + REROUTING_TIME;
         }
     }
@@ -71,20 +72,20 @@ impl Rerouting {
             // The SA shows a cable's loss when the sweep finds it, which is before the rerouting.
             self.until = self.until.max(now + REROUTING_TIME / 2);
         } else if findings.end_port_changed {
-            let explained = self
+            let of_switch = self
                 .traps
                 .iter_mut()
                 .filter(|trap| Some(trap.switch) == findings.switch);
-            explained.for_each(|trap| trap.is_alarming = false);
+            of_switch.for_each(|trap| trap.may_be_switch_link = false);
         }
     }
 
-    pub(super) fn is_under_way(&self, now: Instant) -> bool {
+    pub(super) fn is_in_progress(&self, now: Instant) -> bool {
         now < self.until
             || self
                 .traps
                 .iter()
-                .any(|trap| trap.is_alarming && now < trap.at + REROUTING_TIME)
+                .any(|trap| trap.may_be_switch_link && now < trap.at + REROUTING_TIME)
     }
 
     /// The next switch whose trap has had no round.
@@ -92,7 +93,7 @@ impl Rerouting {
         let trap = self
             .traps
             .iter_mut()
-            .find(|trap| trap.awaits_round && now < trap.at + FRESH_TIME)?;
+            .find(|trap| trap.awaits_round && now < trap.at + MAX_TRAP_AGE)?;
         trap.awaits_round = false;
         Some(trap.switch)
     }
@@ -100,10 +101,10 @@ impl Rerouting {
 
 impl Trap {
     fn lifetime(&self) -> Duration {
-        if self.is_alarming {
+        if self.may_be_switch_link {
             REROUTING_TIME
         } else {
-            PAIR_TIME
+            TRAP_PAIR_WINDOW
         }
     }
 }

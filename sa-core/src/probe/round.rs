@@ -1,8 +1,9 @@
-//! One questioning of a switch's end ports.
+//! One round of probes to a switch's end ports.
 //!
-//! Silence alone proves little: we, our link or the route could be at fault. So each wave of
-//! questions ends with one to a *witness*, a port known to answer, and the clock runs only
-//! from the witness's answer. And no port is blamed while any switch on the way is silent too.
+//! Silence alone proves little: this host, its link or the route could be at fault. So each *wave*
+//! (one probe to every silent port) ends with a probe to a *witness*, a port known to answer, and
+//! the timeout starts only when the witness has answered. No port is suspected while a neighbouring
+//! switch is silent too.
 
 use core::time::Duration;
 
@@ -17,33 +18,34 @@ const WAVES: u32 = 3;
 /// waves leave time for the trap from the far end of an uplink, which a busy SM sends late.
 const WAVES_FOR_SEVERAL: u32 = 6;
 /// How long a wave waits for its witness, before it is sent again.
-const WITNESS_PATIENCE: Duration = Duration::from_millis(50);
-/// After this long the SM will be there first, and the round ends with no verdict.
-const LIFETIME: Duration = Duration::from_millis(500);
-/// More than the ports of any switch so far. A larger one's round would prove nothing.
+const WITNESS_TIMEOUT: Duration = Duration::from_millis(50);
+/// After this long the SM's own report will come first, so the round ends with no suspects.
+const ROUND_TIMEOUT: Duration = Duration::from_millis(500);
+/// More than the ports of any switch so far. A larger switch gets no round, since a partial one
+/// would prove nothing.
 const MAX_PEERS: usize = 160;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Peer {
     guid: Guid,
     lid: Lid,
-    /// Its socket on the switch.
-    socket: u8,
+    /// The number of the switch port that it is connected to.
+    switch_port: u8,
     is_switch: bool,
     has_answered: bool,
-    is_to_be_asked: bool,
+    needs_probe: bool,
 }
 
 impl Peer {
-    pub(super) fn new(guid: Guid, lid: Lid, socket: u8, is_switch: bool) -> Self {
+    pub(super) fn new(guid: Guid, lid: Lid, switch_port: u8, is_switch: bool) -> Self {
         // Neighbouring switches matter only once some end port has been silent.
         Self {
             guid,
             lid,
-            socket,
+            switch_port,
             is_switch,
             has_answered: false,
-            is_to_be_asked: !is_switch,
+            needs_probe: !is_switch,
         }
     }
 }
@@ -51,9 +53,9 @@ impl Peer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Sending,
-    /// For the answer with this TID, until this time.
+    /// Waiting for the witness's response with this TID, until this time.
     AwaitingWitness(u64, Instant),
-    /// For the others, until this time.
+    /// Waiting for the other ports' responses, until this time.
     Waiting(Instant),
 }
 
@@ -64,26 +66,26 @@ pub(super) struct Round {
     /// At first the switch itself; then the first end port to answer, which is quicker.
     witness: (Guid, Lid),
     stage: Stage,
-    ends_at: Instant,
-    wave_began: Instant,
-    witnessed: u32,
+    deadline: Instant,
+    wave_started_at: Instant,
+    witnessed_waves: u32,
     /// The longest that an end port or a witness has taken to answer.
     slowest: Duration,
     floor: Duration,
-    /// Whether another end port must answer before any is blamed.
+    /// Whether another end port must answer before any is suspected.
     needs_neighbour: bool,
 }
 
 /// How a round ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
-    NothingToTell,
-    /// The [silent](Round::silent) ports are to blame.
+    NoSuspects,
+    /// The [silent](Round::silent) ports are suspected.
     Suspects,
 }
 
 impl Round {
-    /// `None` if there is no end port to ask.
+    /// `None` if there is no end port to probe.
     pub(super) fn new(
         now: Instant,
         switch: (Guid, Lid),
@@ -102,18 +104,18 @@ impl Round {
             peers,
             witness: switch,
             stage: Stage::Sending,
-            ends_at: now + LIFETIME,
-            wave_began: now,
-            witnessed: 0,
+            deadline: now + ROUND_TIMEOUT,
+            wave_started_at: now,
+            witnessed_waves: 0,
             slowest: Duration::ZERO,
             floor,
             needs_neighbour: false,
         })
     }
 
-    /// For a round that asks all of a switch's end ports: if there are several and none
-    /// answers, they are likelier to be of a kind that never does than to have died together.
-    pub(super) fn among_neighbours(self) -> Self {
+    /// For a round that probes all of a switch's end ports. If there are several and none answers,
+    /// none is suspected: they more likely never answer probes than all died together.
+    pub(super) fn require_live_neighbour(self) -> Self {
         Self {
             needs_neighbour: self.silent().count() > 1,
             ..self
@@ -124,24 +126,24 @@ impl Round {
         self.stage == Stage::Sending
     }
 
-    /// Whom to ask next, under `tid`, while the round [`is_sending`](Self::is_sending).
-    pub(super) fn next_to_ask(&mut self, now: Instant, tid: u64) -> (Guid, Lid) {
-        if let Some(peer) = self.peers.iter_mut().find(|peer| peer.is_to_be_asked) {
-            peer.is_to_be_asked = false;
+    /// The port to probe next, under `tid`, while the round [`is_sending`](Self::is_sending).
+    pub(super) fn next_target(&mut self, now: Instant, tid: u64) -> (Guid, Lid) {
+        if let Some(peer) = self.peers.iter_mut().find(|peer| peer.needs_probe) {
+            peer.needs_probe = false;
             return (peer.guid, peer.lid);
         }
-        self.stage = Stage::AwaitingWitness(tid, now + WITNESS_PATIENCE);
+        self.stage = Stage::AwaitingWitness(tid, now + WITNESS_TIMEOUT);
         self.witness
     }
 
     pub(super) fn handle_answer(&mut self, now: Instant, tid: u64, is_from: impl Fn(Lid) -> bool) {
-        let took = now - self.wave_began;
+        let took = now - self.wave_started_at;
         if let Some(peer) = self
             .peers
             .iter_mut()
             .find(|peer| !peer.has_answered && is_from(peer.lid))
         {
-            (peer.has_answered, peer.is_to_be_asked) = (true, false);
+            (peer.has_answered, peer.needs_probe) = (true, false);
             if !peer.is_switch {
                 self.slowest = self.slowest.max(took);
                 if self.witness.0 == self.switch {
@@ -150,20 +152,20 @@ impl Round {
             }
         }
         if matches!(self.stage, Stage::AwaitingWitness(awaited, _) if awaited == tid) {
-            // Later waves only wait for slow switches or a late trap, and need not hurry.
+            // Later waves only wait for slow switches or a late trap, so their timeouts double.
             let wait = self
                 .floor
                 .max(self.slowest)
-                .saturating_mul(1 << self.witnessed.saturating_sub(WAVES - 1).min(8));
+                .saturating_mul(1 << self.witnessed_waves.saturating_sub(WAVES - 1).min(8));
             self.stage = Stage::Waiting(now + wait);
-            self.witnessed += 1;
+            self.witnessed_waves += 1;
         }
     }
 
     /// `Some` when the round is over.
     pub(super) fn advance(&mut self, tick: &mut Tick) -> Option<Verdict> {
-        if self.silent().next().is_none() || tick.due(self.ends_at) {
-            return Some(Verdict::NothingToTell);
+        if self.silent().next().is_none() || tick.due(self.deadline) {
+            return Some(Verdict::NoSuspects);
         }
         let (Stage::AwaitingWitness(_, until) | Stage::Waiting(until)) = self.stage else {
             return None;
@@ -171,28 +173,31 @@ impl Round {
         if !tick.due(until) {
             return None;
         }
-        let route_is_sound = self
+        let all_switches_answered = self
             .peers
             .iter()
             .all(|peer| peer.has_answered || !peer.is_switch);
         let several = self.silent().count() > 1;
         let waves = if several { WAVES_FOR_SEVERAL } else { WAVES };
-        if self.witnessed >= waves && route_is_sound && self.stage == Stage::Waiting(until) {
-            let is_alone = self.needs_neighbour && self.witness.0 == self.switch;
-            return Some(if is_alone {
-                Verdict::NothingToTell
+        if self.witnessed_waves >= waves
+            && all_switches_answered
+            && self.stage == Stage::Waiting(until)
+        {
+            let no_neighbour_answered = self.needs_neighbour && self.witness.0 == self.switch;
+            return Some(if no_neighbour_answered {
+                Verdict::NoSuspects
             } else {
                 Verdict::Suspects
             });
         }
         for peer in &mut self.peers {
-            peer.is_to_be_asked = !peer.has_answered;
+            peer.needs_probe = !peer.has_answered;
         }
-        (self.stage, self.wave_began) = (Stage::Sending, tick.now);
+        (self.stage, self.wave_started_at) = (Stage::Sending, tick.now);
         None
     }
 
-    /// The end ports that have not answered, each with its socket on the switch.
+    /// The end ports that have not answered, each with its switch port.
     pub(super) fn silent(&self) -> impl Iterator<Item = (Guid, End)> {
         let silent = self
             .peers
@@ -203,7 +208,7 @@ impl Round {
                 peer.guid,
                 End {
                     guid: self.switch,
-                    port: peer.socket,
+                    port: peer.switch_port,
                 },
             )
         })

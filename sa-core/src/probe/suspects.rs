@@ -1,4 +1,4 @@
-//! Ports under suspicion, until the SA confirms it or they are cleared.
+//! Suspected ports, each kept until the SA confirms its death or it is cleared.
 
 use core::time::Duration;
 
@@ -11,9 +11,10 @@ use crate::roster::{Roster, Slot};
 use crate::schedule::Tick;
 use crate::time::Instant;
 
-const ASK_INTERVAL: Duration = Duration::from_millis(250);
-/// By now the SM has swept even without a trap, so its Report must have been lost.
-const REPORT_TIME: Duration = Duration::from_secs(15);
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+/// After this long we ask the SA about the port: the SM has swept even without a trap (OpenSM's
+/// `sweep_interval` is 10 s), so its Report may have been lost.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 struct Suspect {
@@ -21,8 +22,8 @@ struct Suspect {
     lid: Lid,
     switch: End,
     since: Instant,
-    ask_at: Instant,
-    is_to_be_asked: bool,
+    probe_at: Instant,
+    needs_probe: bool,
     sa_was_asked: bool,
     /// Why it is to be cleared, if it is.
     cleared: Option<ClearedCause>,
@@ -51,8 +52,8 @@ impl Suspects {
             lid,
             switch,
             since: now,
-            ask_at: now + ASK_INTERVAL,
-            is_to_be_asked: false,
+            probe_at: now + PROBE_INTERVAL,
+            needs_probe: false,
             sa_was_asked: false,
             cleared: None,
         };
@@ -61,7 +62,7 @@ impl Suspects {
         }
     }
 
-    /// Ends a suspicion that the SA has confirmed. Its `PortDown` says so.
+    /// Removes a suspect whose death the SA has confirmed. `PortDown` is the only event for that.
     pub(super) fn confirm(&mut self, guid: Guid) {
         self.0.retain(|suspect| suspect.guid != guid);
     }
@@ -89,7 +90,7 @@ impl Suspects {
                 return false;
             }
             if suspect.cleared.is_none() && tick.due(suspect.since + SUSPICION_TIME) {
-                // It may be of a kind that never answers.
+                // The port may be one that never answers probes.
                 roster.set_mute(suspect.guid);
                 suspect.cleared = Some(ClearedCause::Expired);
             }
@@ -97,22 +98,22 @@ impl Suspects {
                 suspect.clear(cause, roster, outbox);
                 return false;
             }
-            if !suspect.sa_was_asked && tick.due(suspect.since + REPORT_TIME) {
+            if !suspect.sa_was_asked && tick.due(suspect.since + REPORT_TIMEOUT) {
                 roster.doubt_lid(suspect.lid);
                 suspect.sa_was_asked = true;
             }
-            suspect.is_to_be_asked |= tick.repeat(&mut suspect.ask_at, || ASK_INTERVAL);
+            suspect.needs_probe |= tick.repeat(&mut suspect.probe_at, || PROBE_INTERVAL);
             true
         });
     }
 
     pub(super) fn is_sending(&self) -> bool {
-        self.0.iter().any(|suspect| suspect.is_to_be_asked)
+        self.0.iter().any(|suspect| suspect.needs_probe)
     }
 
-    pub(super) fn next_to_ask(&mut self) -> Option<(Guid, Lid)> {
-        let suspect = self.0.iter_mut().find(|suspect| suspect.is_to_be_asked)?;
-        suspect.is_to_be_asked = false;
+    pub(super) fn next_target(&mut self) -> Option<(Guid, Lid)> {
+        let suspect = self.0.iter_mut().find(|suspect| suspect.needs_probe)?;
+        suspect.needs_probe = false;
         Some((suspect.guid, suspect.lid))
     }
 }

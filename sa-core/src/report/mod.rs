@@ -1,4 +1,4 @@
-//! Answers the SA's Reports, and recognises those that it sends twice.
+//! Acknowledges the SA's Reports, and recognises retransmissions.
 
 mod recent;
 
@@ -8,15 +8,16 @@ pub use recent::Seen;
 use crate::port::Address;
 use crate::wire::{Header, MadBuf, Method, Notice};
 
-/// Datagrams that the SA is waiting for. They go before everything else, and cost no budget.
+/// Acknowledgements that the SA is waiting for. They are sent first, outside the request budget.
 ///
 /// The queue fills only if the caller does not drain it. A reply that does not
-/// fit is dropped, and the SA repeats itself.
+/// fit is dropped, and the SA retransmits.
 #[derive(Debug, Default)]
 pub(crate) struct Replies(heapless::Deque<(Address, Header, Option<Notice>), 8>);
 
 impl Replies {
-    /// Queues the ReportResp, which goes to where the Report came from.
+    /// Queues the ReportResp, addressed to the Report's source. The SM's kernel matches it on TID,
+    /// class and GRH presence (Linux's `mad.c`), so it repeats the Report's header.
     pub(crate) fn acknowledge(&mut self, to: &Address, report: &Header, notice: &Notice) {
         let header = Header {
             method: Method::REPORT_RESP.0,
@@ -27,7 +28,7 @@ impl Replies {
         let _dropped_if_full = self.0.push_back((*to, header, Some(*notice)));
     }
 
-    /// Queues the acknowledgement of a table's segment, or its refusal.
+    /// Queues an RMPP ACK, STOP or ABORT for a table's segment.
     pub(crate) fn push_rmpp(&mut self, to: &Address, header: Header) {
         let _dropped_if_full = self.0.push_back((*to, header, None));
     }

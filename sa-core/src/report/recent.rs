@@ -1,3 +1,5 @@
+//! Remembers recent Reports, to recognise retransmissions.
+
 use core::time::Duration;
 
 use crate::limits::MAX_RECENT_REPORTS;
@@ -5,9 +7,9 @@ use crate::memory::{Table, bucket};
 use crate::time::Instant;
 use crate::wire::Notice;
 
-/// Managers stop retransmitting within a second. Much longer would be wrong: a
-/// restarted SM uses its TIDs again.
-const MEMORY: Duration = Duration::from_secs(5);
+/// How long a Report is remembered. Managers stop retransmitting within a second. It must not be
+/// much longer, because a restarted OpenSM uses the same TIDs again (`osm_inform.c`).
+const RETENTION: Duration = Duration::from_secs(5);
 
 /// Room to remember one Report.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,7 +56,7 @@ impl<T: Table<Seen>> RecentReports<T> {
         }
     }
 
-    /// Takes the table's memory ahead of the first Report, which should not wait for it.
+    /// Allocates the table in advance, so that the first Report is not delayed by that.
     pub(crate) fn prepare(&mut self) {
         if self.newest == 0 {
             self.table.grow(MAX_RECENT_REPORTS);
@@ -79,12 +81,12 @@ impl<T: Table<Seen>> RecentReports<T> {
 
         let fingerprint = fingerprint(tid, notice);
         let bucket = bucket(fingerprint, entries.len());
-        let gone = self.forgotten.max(self.newest.saturating_sub(len));
+        let last_dropped = self.forgotten.max(self.newest.saturating_sub(len));
         // Managers count their TIDs up, so a new Report seldom needs the search.
-        let is_familiar = tid <= self.highest_tid;
+        let may_be_known = tid <= self.highest_tid;
         self.highest_tid = self.highest_tid.max(tid);
         let mut number = entries[bucket].latest;
-        while is_familiar && number > gone && number <= self.newest {
+        while may_be_known && number > last_dropped && number <= self.newest {
             let seen = &entries[(number % len) as usize];
             if seen.fingerprint == fingerprint && now < seen.expires {
                 return true;
@@ -98,7 +100,7 @@ impl<T: Table<Seen>> RecentReports<T> {
         let seen = &mut entries[(self.newest % len) as usize];
         *seen = Seen {
             fingerprint,
-            expires: now + MEMORY,
+            expires: now + RETENTION,
             previous,
             latest: seen.latest,
         };
@@ -106,7 +108,7 @@ impl<T: Table<Seen>> RecentReports<T> {
     }
 }
 
-/// The contents count too, so that a TID which a new SM uses again hides nothing new.
+/// Hashes the contents too, so that a new notice under a reused TID is not taken for a duplicate.
 fn fingerprint(tid: u64, notice: &Notice) -> u64 {
     let words = notice
         .padded()
@@ -146,7 +148,7 @@ mod tests {
     fn a_tid_is_new_again_with_other_contents_after_a_while_or_from_a_new_sm() {
         let mut table = [Seen::EMPTY; 8];
         let mut recent = RecentReports::new(&mut table[..]);
-        let later = Instant::ZERO + MEMORY;
+        let later = Instant::ZERO + RETENTION;
         assert!(!recent.is_repeat(Instant::ZERO, 7, &notice(0)));
         assert!(!recent.is_repeat(Instant::ZERO, 7, &notice(1)));
         assert!(!recent.is_repeat(later, 7, &notice(0)));
@@ -156,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn the_numbers_can_run_out() {
+    fn report_numbers_wrap_around() {
         let mut table = [Seen::EMPTY; 8];
         let mut recent = RecentReports {
             table: &mut table[..],

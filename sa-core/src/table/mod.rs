@@ -1,6 +1,7 @@
 //! Receives a table that the SA sends in segments (RMPP), one record at a time.
 //!
-//! The table is never reassembled, so its size costs no memory.
+//! The table is never reassembled, so its size costs no memory. The acknowledgements follow what
+//! Linux's sender (`mad_rmpp.c`), which OpenSM uses, expects.
 
 use core::time::Duration;
 
@@ -8,9 +9,9 @@ use crate::wire::{Header, Mad, Method, Rmpp, RmppFlags, RmppType, Status};
 
 /// The most data that one table may hold: twice what 65,535 ports need.
 pub const MAX_BYTES: u32 = 16 << 20;
-/// The longest that a client lets one transfer take.
+/// The longest that a client lets one transfer take, as in Linux's `mad_rmpp.c`.
 pub const MAX_TIME: Duration = Duration::from_secs(40);
-/// The most segments that the sender may have on the way.
+/// The most segments that the sender may have unacknowledged.
 pub const MAX_WINDOW: u32 = 64;
 /// The most of one record that is passed on. Every record that we read is shorter.
 pub const MAX_RECORD: usize = 128;
@@ -23,8 +24,8 @@ pub struct Receiver {
     received: u32,
     /// The highest segment that the sender may send.
     window_last: u32,
-    /// The payload length that segment 1 promised, or zero.
-    promised: u32,
+    /// The payload length that segment 1 declared, or zero.
+    declared_len: u32,
     bytes: u32,
     stride: usize,
     /// How far into a record the last segment ended, and the start of that record.
@@ -42,26 +43,26 @@ pub struct Step {
     pub end: Option<Result<(), Failure>>,
 }
 
-/// Why a table did not arrive whole. The records already passed on are still true.
+/// Why a table did not arrive complete. The records already passed on are still valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Failure {
     /// The SA answered with this error.
     Refused(Status),
-    /// The sender gave up.
+    /// The sender ended the transfer with STOP or ABORT.
     Aborted,
-    /// The sender broke the protocol, or the table is shorter than it said.
+    /// The sender broke the protocol, or the table is shorter than it declared.
     Malformed,
     /// It is larger than [`MAX_BYTES`].
     TooLarge,
-    /// It stopped coming, or took longer than [`MAX_TIME`].
+    /// Its segments stopped arriving, or it took longer than [`MAX_TIME`].
     TimedOut,
 }
 
 /// The RMPP status codes that we send.
 #[derive(Clone, Copy)]
-enum Reason {
+enum RmppStatus {
     NoResources = 1,
     BadLength = 119,
     BadFirst = 120,
@@ -76,7 +77,7 @@ impl Receiver {
             window: window.clamp(1, MAX_WINDOW),
             received: 0,
             window_last: 1,
-            promised: 0,
+            declared_len: 0,
             bytes: 0,
             stride: 0,
             partial_len: 0,
@@ -89,18 +90,18 @@ impl Receiver {
         self.received
     }
 
-    /// Takes one response of this transfer, and calls `each` with every record that it completes.
+    /// Handles one response of this transfer, and calls `each` with every record that it completes.
     pub fn accept(&mut self, mad: &Mad<'_>, mut each: impl FnMut(&[u8])) -> Step {
         let (header, rmpp) = (mad.header, &mad.header.rmpp);
         let refusal = (header.status() != Status::OK).then(|| Failure::Refused(header.status()));
         if !rmpp.flags().contains(RmppFlags::ACTIVE) {
             return Step {
                 reply: None,
-                end: Some(self.whole_response(mad, refusal, each)),
+                end: Some(self.accept_unsegmented(mad, refusal, each)),
             };
         }
         match rmpp.kind() {
-            _ if rmpp.version != 1 => return give_up(header, Reason::BadVersion),
+            _ if rmpp.version != 1 => return fail(header, RmppStatus::BadVersion),
             Some(RmppType::Data) => {}
             Some(RmppType::Stop | RmppType::Abort) => {
                 return Step {
@@ -108,12 +109,12 @@ impl Receiver {
                     end: Some(Err(Failure::Aborted)),
                 };
             }
-            Some(RmppType::Ack) | None => return give_up(header, Reason::BadType),
+            Some(RmppType::Ack) | None => return fail(header, RmppStatus::BadType),
         }
 
         let segment = rmpp.segment.get();
         if rmpp.flags().contains(RmppFlags::FIRST) != (segment == 1) {
-            return give_up(header, Reason::BadFirst);
+            return fail(header, RmppStatus::BadFirst);
         }
         if segment != self.received + 1 {
             // A duplicate means that our acknowledgement was lost. A segment that is
@@ -127,22 +128,22 @@ impl Receiver {
 
         let last = rmpp.flags().contains(RmppFlags::LAST);
         let Some(data) = segment_data(mad, last) else {
-            return give_up(header, Reason::BadLength);
+            return fail(header, RmppStatus::BadLength);
         };
         if segment == 1 {
-            (self.stride, self.promised) = (header.stride(), rmpp.length.get());
+            (self.stride, self.declared_len) = (header.stride(), rmpp.length.get());
         }
         self.received = segment;
         self.bytes += data.len() as u32;
         if self.bytes > MAX_BYTES {
-            return give_up(header, Reason::NoResources);
+            return fail(header, RmppStatus::NoResources);
         }
         if refusal.is_none() {
-            self.cut(data, &mut each);
+            self.split_records(data, &mut each);
         }
 
         if last || refusal.is_some() {
-            let end = refusal.map_or_else(|| self.check_whole(), Err);
+            let end = refusal.map_or_else(|| self.check_complete(), Err);
             let reply = if last { self.ack(header) } else { stop(header) };
             return Step {
                 reply: Some(reply),
@@ -160,7 +161,7 @@ impl Receiver {
     }
 
     /// A response without RMPP is complete in itself. Its padding may look like records.
-    fn whole_response(
+    fn accept_unsegmented(
         &self,
         mad: &Mad<'_>,
         refusal: Option<Failure>,
@@ -171,13 +172,13 @@ impl Receiver {
         }
         if mad.header.stride() > 0 {
             let records = mad.data.chunks_exact(mad.header.stride());
-            let real = records.filter(|record| record.iter().any(|&byte| byte != 0));
-            real.for_each(|record| each(&record[..record.len().min(MAX_RECORD)]));
+            let non_empty = records.filter(|record| record.iter().any(|&byte| byte != 0));
+            non_empty.for_each(|record| each(&record[..record.len().min(MAX_RECORD)]));
         }
         Ok(())
     }
 
-    fn cut(&mut self, mut data: &[u8], each: &mut impl FnMut(&[u8])) {
+    fn split_records(&mut self, mut data: &[u8], each: &mut impl FnMut(&[u8])) {
         while self.stride > 0 && !data.is_empty() {
             let (piece, rest) = data.split_at(data.len().min(self.stride - self.partial_len));
             for (to, from) in self.partial.iter_mut().skip(self.partial_len).zip(piece) {
@@ -192,10 +193,10 @@ impl Receiver {
         }
     }
 
-    fn check_whole(&self) -> Result<(), Failure> {
+    fn check_complete(&self) -> Result<(), Failure> {
         let payload = u64::from(self.bytes) + u64::from(Rmpp::OVERHEAD) * u64::from(self.received);
-        // Some senders round their promise up to whole segments, so it is only a hint.
-        let short = u64::from(self.promised) > payload + crate::wire::MadBuf::CAPACITY as u64;
+        // Some senders round the declared length up to whole segments, so it is only a hint.
+        let short = u64::from(self.declared_len) > payload + crate::wire::MadBuf::CAPACITY as u64;
         let unreadable = self.stride == 0 && self.bytes > 0;
         if short || unreadable || self.partial_len > 0 {
             Err(Failure::Malformed)
@@ -217,7 +218,7 @@ impl Receiver {
     }
 }
 
-/// The data of a segment: all that a full MAD holds, or what the last one says.
+/// The data of a segment: a full MAD's, or as much as the last segment's PayloadLength gives.
 fn segment_data<'a>(mad: &Mad<'a>, last: bool) -> Option<&'a [u8]> {
     let len = match last {
         true => mad.header.rmpp.length.get().checked_sub(Rmpp::OVERHEAD)? as usize,
@@ -236,12 +237,12 @@ fn reply(segment: &Header, rmpp: Rmpp) -> Header {
     }
 }
 
-/// Tells the sender of `segment` that we want no more of its table.
+/// The STOP that ends the transfer to which `segment` belongs.
 pub(crate) fn stop(segment: &Header) -> Header {
-    ending(segment, RmppType::Stop, Reason::NoResources)
+    termination(segment, RmppType::Stop, RmppStatus::NoResources)
 }
 
-fn ending(segment: &Header, kind: RmppType, reason: Reason) -> Header {
+fn termination(segment: &Header, kind: RmppType, reason: RmppStatus) -> Header {
     reply(
         segment,
         Rmpp {
@@ -251,13 +252,13 @@ fn ending(segment: &Header, kind: RmppType, reason: Reason) -> Header {
     )
 }
 
-fn give_up(segment: &Header, reason: Reason) -> Step {
+fn fail(segment: &Header, reason: RmppStatus) -> Step {
     let (kind, failure) = match reason {
-        Reason::NoResources => (RmppType::Stop, Failure::TooLarge),
+        RmppStatus::NoResources => (RmppType::Stop, Failure::TooLarge),
         _ => (RmppType::Abort, Failure::Malformed),
     };
     Step {
-        reply: Some(ending(segment, kind, reason)),
+        reply: Some(termination(segment, kind, reason)),
         end: Some(Err(failure)),
     }
 }

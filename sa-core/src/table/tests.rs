@@ -36,12 +36,12 @@ fn segment(table: &[u8], number: u32) -> MadBuf {
     buf
 }
 
-struct Run {
+struct Transfer {
     receiver: Receiver,
     records: Vec<Vec<u8>>,
 }
 
-impl Run {
+impl Transfer {
     fn new(window: u32) -> Self {
         Self {
             receiver: Receiver::new(window),
@@ -67,55 +67,58 @@ fn ack(step: Step) -> Option<(u32, u32)> {
 
 #[test]
 fn records_that_straddle_segments_arrive_whole_and_each_window_is_acknowledged() {
-    let (table, mut run) = (table(12), Run::new(4));
+    let (table, mut transfer) = (table(12), Transfer::new(4));
     let steps: Vec<_> = (1..=7)
-        .map(|number| run.feed(&segment(&table, number)))
+        .map(|number| transfer.feed(&segment(&table, number)))
         .collect();
     let acks: Vec<_> = steps.iter().copied().filter_map(ack).collect();
     assert_eq!(acks, [(1, 5), (5, 9), (7, 9)]);
     assert_eq!(steps[6].end, Some(Ok(())));
-    assert_eq!(run.records.concat(), table);
+    assert_eq!(transfer.records.concat(), table);
 }
 
 #[test]
 fn a_duplicate_is_acknowledged_again_and_an_early_segment_is_dropped() {
-    let (table, mut run) = (table(12), Run::new(4));
-    let acks = [1, 2, 4, 1].map(|number| ack(run.feed(&segment(&table, number))));
+    let (table, mut transfer) = (table(12), Transfer::new(4));
+    let acks = [1, 2, 4, 1].map(|number| ack(transfer.feed(&segment(&table, number))));
     assert_eq!(acks, [Some((1, 5)), None, None, Some((2, 5))]);
-    assert_eq!(run.records.len(), 3);
+    assert_eq!(transfer.records.len(), 3);
 }
 
 #[test]
 fn an_empty_table_is_acknowledged_too() {
-    let step = Run::new(4).feed(&segment(&[], 1));
+    let step = Transfer::new(4).feed(&segment(&[], 1));
     assert_eq!((ack(step), step.end), (Some((1, 1)), Some(Ok(()))));
 }
 
 #[test]
-fn a_table_that_ends_inside_a_record_or_far_short_of_its_promise_is_malformed() {
+fn a_table_that_ends_inside_a_record_or_far_short_of_its_declared_length_is_malformed() {
     assert_eq!(
-        Run::new(4).feed(&segment(&table(2)[..150], 1)).end,
+        Transfer::new(4).feed(&segment(&table(2)[..150], 1)).end,
         Some(Err(Failure::Malformed))
     );
 
-    let mut run = Run::new(4);
-    run.feed(&segment(&table(100), 1));
+    let mut transfer = Transfer::new(4);
+    transfer.feed(&segment(&table(100), 1));
     assert_eq!(
-        run.feed(&segment(&table(2), 2)).end,
+        transfer.feed(&segment(&table(2), 2)).end,
         Some(Err(Failure::Malformed))
     );
 }
 
 #[test]
 fn a_table_with_no_end_is_stopped_at_the_cap() {
-    let mut run = Receiver::new(MAX_WINDOW);
+    let mut transfer = Receiver::new(MAX_WINDOW);
     let table = table(12);
     let mut middle = segment(&table, 2);
-    run.accept(&Mad::parse(&segment(&table, 1)).unwrap(), |_| {});
+    transfer.accept(&Mad::parse(&segment(&table, 1)).unwrap(), |_| {});
     let (number, step) = (2u32..100_000)
         .map(|number| {
             middle[28..32].copy_from_slice(&number.to_be_bytes());
-            (number, run.accept(&Mad::parse(&middle).unwrap(), |_| {}))
+            (
+                number,
+                transfer.accept(&Mad::parse(&middle).unwrap(), |_| {}),
+            )
         })
         .find(|(_, step)| step.end.is_some())
         .unwrap();

@@ -1,4 +1,4 @@
-//! The limit on how fast we ask.
+//! The rate limit on requests.
 
 use core::time::Duration;
 
@@ -23,7 +23,7 @@ impl Budget {
         }
     }
 
-    /// When the next token is there.
+    /// When the next token is available.
     pub(crate) fn ready_at(&self) -> Instant {
         Instant::ZERO + (self.full_at - (Instant::ZERO + self.slack))
     }

@@ -15,12 +15,13 @@ use crate::time::Instant;
 use crate::wire::request::{Request, Sender};
 use crate::wire::{Dialect, Header, Mad, MadBuf, Method, RmppType, Status};
 
-/// The longest pause between tries. We never give up: a failover can take a minute.
+/// The longest delay between tries. We never give up: a failover can take a minute.
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
-/// A table's sender repeats itself after two seconds, so this allows for two losses in a row.
-const MAX_TABLE_PAUSE: Duration = Duration::from_secs(5);
-/// The most that a slow SA can stretch our patience.
-const MAX_PATIENCE: Duration = Duration::from_secs(20);
+/// The sender retransmits after two seconds (Linux's `mad_rmpp.c`), so this allows for two losses
+/// in a row.
+const SEGMENT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The limit to which the timeout grows when the SA's responses are slow.
+const MAX_ADAPTIVE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The state machine that started a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,12 +69,12 @@ const CAPACITY: usize = {
         + Topology.quota()
 };
 
-/// A request, and what its owner needs to judge the answer.
+/// A request, and what its owner needs to interpret the response.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Transaction {
     pub(crate) owner: Owner,
     pub(crate) request: Request,
-    /// A number of the owner's own.
+    /// An opaque value that the owner chooses and gets back with the response.
     pub(crate) mark: u64,
     pub(crate) started: Instant,
     pub(crate) tries: u32,
@@ -96,24 +97,24 @@ impl Transaction {
 struct Entry {
     transaction: Transaction,
     tid: u64,
-    /// When to send it next; or, once a table has begun, when to give up on that.
+    /// When to send it next; or, once a table has begun, when the transfer times out.
     due: Instant,
-    /// Whether its owner has been told that it is overdue.
+    /// Whether it has been reported as overdue.
     overdue: bool,
     /// A table that has begun, and when it began.
     table: Option<(Receiver, Instant)>,
 }
 
-/// What a response came to.
+/// The result of handling a response.
 #[derive(Debug)]
 pub(crate) enum Outcome {
     /// It answers nothing that is in flight.
     Stray,
     /// It is part of a table.
     Partial,
-    /// The SA did not judge the request, which will be sent again.
+    /// The status is transient, so the request will be sent again.
     Deferred(Transaction),
-    /// The SA answered a Get or Set, for better or worse.
+    /// The SA answered a Get or Set, with success or an error.
     Answered(Transaction),
     /// A table ended.
     Ended(Transaction, Result<(), Failure>),
@@ -122,9 +123,9 @@ pub(crate) enum Outcome {
 /// A transaction that has waited too long.
 #[derive(Debug)]
 pub(crate) enum Overdue {
-    /// It is unanswered, and is still being sent. Told once.
+    /// It is unanswered, and is still being sent. This is reported once.
     Unanswered(Transaction),
-    /// Its table stopped coming, and it is over.
+    /// Its table's segments stopped arriving, and the transaction has been removed.
     Table(Transaction),
 }
 
@@ -151,7 +152,8 @@ impl Transactions {
             entries: heapless::Vec::new(),
             next_due: None,
             last_acks: heapless::HistoryBuf::new(),
-            // The SM's host tells duplicates by LID and TID, so processes on one port must differ.
+            // The SM's host detects duplicates by LID and TID, not by QP, so processes on one port
+            // must use different TIDs.
             next_tid: jitter.next() << 32 | 1,
             latency: Duration::ZERO,
             budget: Budget::new(REQUEST_BURST, REQUESTS_PER_SECOND),
@@ -172,9 +174,9 @@ impl Transactions {
         self.in_flight(owner) < owner.quota()
     }
 
-    /// Starts a transaction, for an owner that is within its share.
+    /// Starts a transaction, for an owner that is within its quota.
     pub(crate) fn start(&mut self, now: Instant, owner: Owner, request: Request, mark: u64) {
-        debug_assert!(self.has_room(owner), "{owner:?} is over its share");
+        debug_assert!(self.has_room(owner), "{owner:?} is over its quota");
         let transaction = Transaction {
             owner,
             request,
@@ -191,12 +193,12 @@ impl Transactions {
             table: None,
         };
         self.next_tid = self.next_tid.wrapping_add(1);
-        // The capacity is the sum of the shares.
+        // The capacity is the sum of the quotas.
         let _ = self.entries.push(entry);
         self.reschedule();
     }
 
-    /// Abandons transactions. Their responses will be strays.
+    /// Abandons transactions. Their responses will be [`Outcome::Stray`].
     pub(crate) fn cancel(&mut self, mut which: impl FnMut(&Transaction) -> bool) {
         self.entries.retain(|entry| !which(&entry.transaction));
         self.reschedule();
@@ -237,7 +239,7 @@ impl Transactions {
         entry.due = now
             + self
                 .jitter
-                .about(backoff(first_pause(*request), *tries, MAX_BACKOFF));
+                .about(backoff(first_retry_delay(*request), *tries, MAX_BACKOFF));
         self.requests += 1;
         self.retries += u64::from(*tries > 0);
         *tries = tries.saturating_add(1);
@@ -245,9 +247,10 @@ impl Transactions {
         Some(())
     }
 
-    /// Takes a response from the SA on a fabric of `dialect`, calling `row` for each record of a table.
+    /// Handles a response from the SA on a fabric of `dialect`, calling `row` for each record of a
+    /// table.
     ///
-    /// Returns also an RMPP header to send back.
+    /// Also returns an RMPP header to send back, if one is needed.
     pub(crate) fn handle_response(
         &mut self,
         now: Instant,
@@ -277,13 +280,13 @@ impl Transactions {
         }
 
         let (outcome, reply) = if transaction.request.method() == Method::GET_TABLE {
-            let (receiver, began) = entry
+            let (receiver, started_at) = entry
                 .table
                 .get_or_insert_with(|| (Receiver::new(window), now));
             let before = receiver.segments();
             let step = receiver.accept(mad, |record| row(&transaction, record));
             if receiver.segments() > before || before == 0 {
-                entry.due = (now + MAX_TABLE_PAUSE).min(*began + table::MAX_TIME);
+                entry.due = (now + SEGMENT_TIMEOUT).min(*started_at + table::MAX_TIME);
             }
             if let (Some(_), Some(reply)) = (step.end, step.reply) {
                 self.last_acks.write(reply);
@@ -303,7 +306,7 @@ impl Transactions {
         (outcome, reply)
     }
 
-    /// Spares the SA the retransmissions of a table that we have finished or abandoned.
+    /// The reply that stops the SA from retransmitting a table that we have finished or abandoned.
     fn reply_to_stray(&self, header: &Header) -> Option<Header> {
         let is_segment =
             header.method() == Method::GET_TABLE_RESP && header.rmpp.kind() == Some(RmppType::Data);
@@ -316,12 +319,17 @@ impl Transactions {
         is_segment.then(|| last_ack().unwrap_or_else(|| table::stop(header)))
     }
 
-    /// The next transaction that has waited longer than `patience`, or than a slow SA deserves.
-    pub(crate) fn poll_overdue(&mut self, tick: &mut Tick, patience: Duration) -> Option<Overdue> {
-        let patience = patience.max(self.latency.saturating_mul(2).min(MAX_PATIENCE));
+    /// The next transaction that has waited longer than `sa_timeout`, and longer than twice the
+    /// latest response took (up to [`MAX_ADAPTIVE_TIMEOUT`]).
+    pub(crate) fn poll_overdue(
+        &mut self,
+        tick: &mut Tick,
+        sa_timeout: Duration,
+    ) -> Option<Overdue> {
+        let sa_timeout = sa_timeout.max(self.latency.saturating_mul(2).min(MAX_ADAPTIVE_TIMEOUT));
         let at = self.entries.iter().position(|entry| match entry.table {
             Some(_) => tick.due(entry.due),
-            None => !entry.overdue && tick.due(entry.transaction.started + patience),
+            None => !entry.overdue && tick.due(entry.transaction.started + sa_timeout),
         })?;
         let entry = &mut self.entries[at];
         entry.overdue = true;
@@ -342,10 +350,10 @@ impl Entry {
     }
 }
 
-/// How long the first try is given.
-fn first_pause(request: Request) -> Duration {
+/// How long to wait for a response before the first retry.
+fn first_retry_delay(request: Request) -> Duration {
     Duration::from_millis(match request {
-        // Leaving has two seconds in all.
+        // Shutdown must finish within two seconds.
         Request::Unsubscribe(_) => 250,
         // The SA builds the whole table before it sends any, and would do so for each try.
         Request::Nodes | Request::DeviceManagers | Request::Links(None) => 2000,

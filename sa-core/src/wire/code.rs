@@ -1,4 +1,4 @@
-//! Numbers with names. Each keeps values that it has no name for, so newer peers still decode.
+//! Wire codes. Each type keeps values that it has no name for, so newer peers still decode.
 
 use core::fmt;
 
@@ -34,7 +34,7 @@ macro_rules! codes {
 }
 
 codes! {
-    /// What a MAD asks for or answers.
+    /// A MAD's method.
     Method(u8) {
         GET = 0x01 "Get",
         SET = 0x02 "Set",
@@ -70,7 +70,7 @@ impl Method {
 }
 
 codes! {
-    /// What a MAD's data is.
+    /// A MAD's AttributeID, which identifies its data.
     Attribute(u16) {
         CLASS_PORT_INFO = 0x0001 "ClassPortInfo",
         NOTICE = 0x0002 "Notice",
@@ -87,7 +87,7 @@ codes! {
 }
 
 codes! {
-    /// How a request fared.
+    /// The status of a response.
     Status(u16) {
         OK = 0x0000 "success",
         BUSY = 0x0001 "busy",
@@ -108,10 +108,10 @@ codes! {
 }
 
 impl Status {
-    /// Whether the request was not judged, and is worth sending again.
+    /// Whether the request was not processed, and is worth sending again.
     ///
-    /// That includes [`UNSUPPORTED`](Self::UNSUPPORTED): it is how the kernel of
-    /// the SM's host answers while no SM is running there.
+    /// That includes [`UNSUPPORTED`](Self::UNSUPPORTED): the kernel of the SM's host answers with
+    /// it while no SM is running there (Linux's `mad.c`).
     pub const fn is_transient(self) -> bool {
         self.0 & Self::BUSY.0 != 0 || matches!(self, Self::UNSUPPORTED | Self::NO_RESOURCES)
     }
@@ -120,7 +120,8 @@ impl Status {
     pub const fn found(self) -> Option<bool> {
         match self {
             Self::OK | Self::TOO_MANY_RECORDS => Some(true),
-            // OpenSM releases differ on which of these an unknown GID gets.
+            // OpenSM releases differ on which of these an unknown GID gets
+            // (`osm_sa_path_record.c`).
             Self::NO_RECORDS | Self::INVALID_GID => Some(false),
             _ => None,
         }

@@ -84,7 +84,7 @@ pub enum RmppType {
     Data = 1,
     /// Acknowledges segments, and opens the window.
     Ack = 2,
-    /// Ends the transfer for want of resources.
+    /// Ends the transfer because resources have run out.
     Stop = 3,
     /// Ends the transfer because of a protocol error.
     Abort = 4,

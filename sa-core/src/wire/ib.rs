@@ -1,4 +1,4 @@
-//! InfiniBand's attribute layouts.
+//! InfiniBand's attribute layouts, as in OpenSM's `include/iba/ib_types.h`.
 
 use zerocopy::big_endian::{U16, U32, U64};
 
@@ -8,7 +8,8 @@ use crate::id::{Description, Gid};
 layouts! {
     /// Asks the SA to start or stop forwarding one trap.
     struct InformInfo: 36 {
-        /// Selects by the notice's issuer, not by its subject. Zero leaves it to the LIDs.
+        /// Selects by the notice's issuer, not by its subject. If it is zero, the LID range is
+        /// used.
         pub gid: Gid,
         /// `0xffff` selects every issuer; `lid_end` is then ignored.
         pub lid_begin: U16,
@@ -44,7 +45,7 @@ layouts! {
         pub issuer_gid: Gid,
     }
 
-    /// The start of a manager's description of itself.
+    /// The first fields of ClassPortInfo, which gives a class manager's capabilities.
     struct ClassPortInfo: 8 {
         pub base_version: u8,
         pub class_version: u8,

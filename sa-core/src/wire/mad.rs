@@ -10,7 +10,7 @@ const HEADER_LEN: usize = size_of::<Header>();
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Mad<'a> {
-    /// Told by the versions in the header.
+    /// The dialect, determined from the versions in the header.
     pub dialect: Dialect,
     /// The first 56 bytes.
     pub header: &'a Header,

@@ -1,4 +1,4 @@
-//! Management datagrams (MADs) as they travel.
+//! The wire formats of management datagrams (MADs).
 //!
 //! [`Header`], [`ib`] and [`opa`] are layouts and nothing else. [`Mad`],
 //! [`Notice`] and the records are checked values that hide the [`Dialect`].
@@ -58,30 +58,30 @@ impl Dialect {
     }
 }
 
-/// Why some bytes are not the SA datagram that they should be.
+/// Why bytes could not be parsed as an SA datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Error {
-    /// The bytes end too soon.
+    /// There are too few bytes.
     #[error("{what} needs {need} bytes, but there are {have}")]
     Short {
         /// The structure being read.
         what: &'static str,
         /// Its size.
         need: usize,
-        /// The bytes that there were.
+        /// The number of bytes received.
         have: usize,
     },
-    /// The bytes go on after the longest MAD of their dialect.
+    /// There are more bytes than the longest MAD of their dialect has.
     #[error("a MAD of this base version has at most {max} bytes, but there are {have}")]
     Long {
         /// The limit.
         max: usize,
-        /// The bytes that there were.
+        /// The number of bytes received.
         have: usize,
     },
-    /// The MAD is for another manager.
+    /// The MAD is of another management class.
     #[error("management class {0:#04x} is not the Subnet Administrator's (0x03)")]
     Class(u8),
     /// The MAD is in neither dialect.

@@ -12,7 +12,7 @@ const CAPACITY: usize = size_of::<opa::Notice>();
 const GID_LEN: usize = size_of::<Gid>();
 
 /// A notice in either dialect, safe to show: it holds no M_Key, and none of the
-/// uninitialised memory with which OpenSM pads traps 64 to 67.
+/// uninitialised memory with which OpenSM pads traps 64 to 67 (`osm_inform.c`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Notice {
@@ -25,7 +25,7 @@ pub struct Notice {
 impl Notice {
     /// Reads the notice at the start of `data`.
     ///
-    /// An Omni-Path notice may end anywhere in its details, as opa-fm's do.
+    /// An Omni-Path notice may end anywhere in its details: opa-fm sends only the first 64 bytes.
     pub fn parse(dialect: Dialect, data: &[u8]) -> Result<Self, Error> {
         Ok(match dialect {
             Dialect::InfiniBand => Self::new(
@@ -39,7 +39,7 @@ impl Notice {
         })
     }
 
-    // Inlined for each dialect, every range is a constant, and no copy needs a call.
+    // Inlining for each dialect makes every range a constant, so no copy calls `memcpy`.
     #[inline(always)]
     fn new(dialect: Dialect, bytes: &[u8]) -> Self {
         let mut notice = Self {
@@ -86,7 +86,7 @@ impl Notice {
         &self.bytes
     }
 
-    /// Whether the specification defines this notice, as against a vendor.
+    /// Whether the specification defines this notice, rather than a vendor.
     pub fn is_generic(&self) -> bool {
         self.opa().kind.get() >> 31 != 0
     }
@@ -141,7 +141,8 @@ impl Notice {
         self.subject().filter(|gid| gid.check_port().is_ok())
     }
 
-    /// This one of traps 64 to 67, about another GID. Scrubbing leaves no other difference.
+    /// This notice, one of traps 64 to 67, with its subject replaced by `gid`. After scrubbing, the
+    /// subject is all that differs between two such notices.
     pub(crate) fn with_subject(mut self, gid: Gid) -> Self {
         let range = self.subject_range();
         self.bytes[range].copy_from_slice(&gid.0);

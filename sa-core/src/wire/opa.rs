@@ -1,4 +1,5 @@
-//! Omni-Path's (STL) attribute layouts.
+//! Omni-Path's (STL) attribute layouts, as in opa-ff's `stl_mad_types.h`, `stl_sa_types.h` and
+//! `stl_sm_types.h`.
 
 use zerocopy::big_endian::{U16, U32, U64};
 

@@ -1,6 +1,7 @@
-//! Performance management, the one class that every port answers by itself.
+//! Performance management: the one class that every port answers itself, without the SM.
 //!
-//! We only ever Get. In particular we never reset a counter, which other tools read too.
+//! We send only Gets. In particular we never reset a counter, because other tools read it too. The
+//! layout is that of rdma-core's `libibmad/fields.c`.
 
 use zerocopy::IntoBytes;
 
@@ -22,10 +23,10 @@ layouts! {
     }
 }
 
-/// What we ask a port.
+/// A request to a port's performance management agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Probe {
-    /// Get(ClassPortInfo), the cheapest question there is. Any answer shows life.
+    /// Get(ClassPortInfo), the cheapest request. A response with any status shows a live port.
     Alive,
     /// Get(PortCounters) for the switch port with this number.
     Counters(u8),
@@ -51,7 +52,7 @@ impl Probe {
     }
 }
 
-/// A port's answer.
+/// A port's response to a [`Probe`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Response {
     pub(crate) tid: u64,

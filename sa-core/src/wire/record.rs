@@ -1,4 +1,4 @@
-//! The attributes that differ by dialect, as values that do not.
+//! Parsed attributes, which hide the differences between the dialects' layouts.
 
 use super::{Dialect, Error, NodeType, ib, opa, view};
 use crate::id::{Description, Gid, Guid, Lid, Pkey};
@@ -34,9 +34,9 @@ pub struct InformInfo {
     pub lid_begin: Lid,
     /// The last issuer of the range.
     pub lid_end: Lid,
-    /// Generic notices, as against vendors' own.
+    /// Generic notices if true, vendors' notices if false.
     pub generic: bool,
-    /// Start, as against stop.
+    /// Subscribe if true, unsubscribe if false.
     pub subscribe: bool,
     /// The notice type, or `0xffff` for any.
     pub notice_type: u16,
@@ -77,7 +77,8 @@ pub struct InformRecord {
     pub subscriber_gid: Option<Gid>,
     /// The subscriber, as Omni-Path names it.
     pub subscriber_lid: Option<Lid>,
-    /// Meant to tell one subscriber's records apart; always zero from OpenSM.
+    /// Meant to distinguish one subscriber's records. OpenSM always sends zero
+    /// (`osm_sa_informinfo.c`).
     pub enumeration: u16,
     /// What was asked for.
     pub info: InformInfo,
@@ -130,11 +131,11 @@ pub struct NodeRecord {
     pub num_ports: u8,
     /// Which of them this is.
     pub local_port: u8,
-    /// The chassis.
+    /// The chassis's GUID.
     pub system_image_guid: Guid,
-    /// The device.
+    /// The device's GUID.
     pub node_guid: Guid,
-    /// The port.
+    /// The port's GUID.
     pub port_guid: Guid,
     /// The size of the port's P_Key table.
     pub partition_cap: u16,
@@ -144,7 +145,7 @@ pub struct NodeRecord {
     pub device_id: u16,
     /// The maker's revision of the model.
     pub revision: u32,
-    /// What the node calls itself.
+    /// The node description.
     pub description: Description,
 }
 
@@ -180,9 +181,9 @@ pub struct SmRecord {
     pub lid: Lid,
     /// Its port's GUID.
     pub guid: Guid,
-    /// Rises as it works, and starts again when it does.
+    /// ActCount: rises while the SM runs, and starts again when the SM restarts.
     pub act_count: u32,
-    /// The highest becomes master.
+    /// The SM with the highest priority becomes master.
     pub priority: u8,
     /// 0 inactive, 1 discovering, 2 standby, 3 master.
     pub state: u8,
@@ -236,7 +237,7 @@ pub struct GroupRecord {
     pub qkey: u32,
     /// The group's partition.
     pub pkey: Pkey,
-    /// How far the group reaches.
+    /// The multicast scope: 2 link, 5 site, 8 organisation, 0xe global.
     pub scope: u8,
     /// 1 full member, 2 non-member, 4 send-only, 8 send-only full member.
     pub join_state: u8,
@@ -262,13 +263,13 @@ impl GroupRecord {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct LinkRecord {
-    /// The near end's node.
+    /// The near end's LID.
     pub from_lid: Lid,
-    /// The near end's socket.
+    /// The near end's port number.
     pub from_port: u8,
-    /// The far end's node.
+    /// The far end's LID.
     pub to_lid: Lid,
-    /// The far end's socket.
+    /// The far end's port number.
     pub to_port: u8,
 }
 

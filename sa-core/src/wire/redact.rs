@@ -25,12 +25,12 @@ pub fn redact(bytes: &mut [u8]) {
         (Attribute::PORT_INFO_RECORD, Dialect::InfiniBand) => offset_of!(ib::PortInfoRecord, m_key),
         (Attribute::SM_INFO_RECORD, Dialect::InfiniBand) => offset_of!(ib::SmInfoRecord, sm_key),
         (Attribute::SM_INFO_RECORD, Dialect::OmniPath) => offset_of!(opa::SmInfoRecord, sm_key),
-        // We never ask in this form, and do not know where its key is.
+        // We never request this layout and do not know where its key is, so zero all of it.
         (Attribute::PORT_INFO_RECORD, Dialect::OmniPath) => return data.fill(0),
         _ => return,
     };
 
-    // Records straddle a table's segments, so a key's place depends on the segment's.
+    // Records straddle segments, so a key's offset depends on the segment number.
     let earlier_segments = match header.rmpp.kind() {
         Some(RmppType::Data) => header.rmpp.segment.get().saturating_sub(1),
         _ => 0,

@@ -40,7 +40,7 @@ pub(crate) enum PathEnd {
     Lid(u16),
 }
 
-/// What a request says of its sender.
+/// The fields that a request takes from its sender.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sender<'a> {
     pub(crate) port: &'a PortState,
@@ -88,7 +88,7 @@ impl Request {
         let mut header = Header::new(dialect, self.method(), self.attribute(), tid);
         header.sm_key = key.0.into();
         if self == Self::DeviceManagers {
-            // Turns "has exactly this mask" into "has all of these bits".
+            // Bit 31 matches ports that have all of the mask's bits, rather than exactly the mask.
             header.attribute_modifier = (1 << 31).into();
         }
         let mut send = |mask: u64, record: &[u8]| {
@@ -108,7 +108,8 @@ impl Request {
                 _,
             ) => {
                 let subscribe = self == Self::Subscribe(topic);
-                // The SA takes a subscriber's QPN from the packet, but a leaver's from here.
+                // The SA takes the QPN from the packet to subscribe, but from this field to
+                // unsubscribe (OpenSM's `osm_sa_informinfo.c`, opa-fm's `sa_InformInfo.c`).
                 let qpn = match self {
                     Self::Subscribe(_) => 0,
                     Self::UnsubscribeQp(_, qpn) => qpn,
@@ -134,7 +135,7 @@ impl Request {
                     };
                 }
                 match dialect {
-                    InfiniBand => inform_info!(ib, u16::MAX, tag(port.qpn)),
+                    InfiniBand => inform_info!(ib, u16::MAX, qpn_tag(port.qpn)),
                     OmniPath => inform_info!(opa, u32::MAX, 0),
                 }
             }
@@ -214,20 +215,23 @@ impl Request {
     }
 }
 
-// Managers disagree on a trap's type and producer, so we name neither.
+// Managers disagree on a trap's type and producer (traps 64 to 67 have type 3 in OpenSM and 4 in
+// opa-fm), so we use the wildcards.
 const ANY_TYPE: u16 = 0xffff;
 const ANY_PRODUCER: u32 = 0xff_ffff;
 
-/// About two seconds. opa-fm does not count IsGeneric in a subscription's identity,
-/// so the vendor wildcard would replace the generic one unless this differed.
+/// The RespTimeValue: one or two seconds. opa-fm does not count IsGeneric in a subscription's
+/// identity (`sa_InformInfo.c`), so the vendor wildcard would replace the generic one unless this
+/// differed.
 fn resp_time(topic: Topic) -> u8 {
     if topic == Topic::Vendor { 18 } else { 19 }
 }
 
-/// OpenSM hides a record's QPN from untrusted readers, so an audit could not tell our
-/// subscriptions from those of other processes on the port. It does show LIDRangeEnd,
-/// which means nothing beside the wildcard LIDRangeBegin: we put the QPN there too.
-fn tag(qpn: u32) -> u16 {
+/// OpenSM hides a record's QPN from untrusted readers (`osm_sa_informinfo.c`), so an audit could
+/// not distinguish our subscriptions from those of other processes on the port. It does show
+/// LIDRangeEnd, which is ignored when LIDRangeBegin is the wildcard, so we put the QPN's low 16
+/// bits there.
+fn qpn_tag(qpn: u32) -> u16 {
     qpn as u16
 }
 
@@ -273,7 +277,7 @@ impl InformInfo {
     /// Whether this record could belong to the queue pair of `port`.
     pub(crate) fn could_be_from(&self, port: &PortState) -> bool {
         match (self.qpn, port.dialect) {
-            (0, Dialect::InfiniBand) => self.lid_end == tag(port.qpn).into(),
+            (0, Dialect::InfiniBand) => self.lid_end == qpn_tag(port.qpn).into(),
             (0, Dialect::OmniPath) => true,
             (qpn, _) => qpn == port.qpn,
         }
