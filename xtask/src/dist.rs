@@ -5,6 +5,7 @@ mod contents;
 mod deb;
 mod depends;
 mod notices;
+mod size;
 mod tree;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use anyhow::{Context, Result, bail};
 
 use self::build::{Arch, Build, Profile};
 use self::contents::{Layout, Part};
+pub(crate) use self::size::check_lite_size;
 use self::tree::Tree;
 use crate::shell::{self, output};
 use crate::{cross, setup};
@@ -31,6 +33,7 @@ usage: cargo xtask dist [--arch x86_64|aarch64]... [--profile release|dev] [--ou
 /// Each tarball's name, and what it holds.
 const TARBALLS: &[(&str, &[Part])] = &[
     ("ibwatch", &[Part::Program, Part::Library, Part::Headers]),
+    ("ibwatch-lite", &[Part::Lite]),
     ("ibwatch-dpu", &[Part::Agent]),
 ];
 

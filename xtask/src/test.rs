@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 
 use crate::shell::{self, cargo};
-use crate::{cross, fuzz, setup};
+use crate::{cross, dist, fuzz, setup};
 
 type Suite = (&'static str, fn() -> Result<()>);
 
@@ -18,6 +18,7 @@ const SLOW: &[Suite] = &[
     ("slow tests", slow_tests),
     ("fuzzers", fuzz::briefly),
     ("cross builds", cross::test),
+    ("size of ibwatch-lite", dist::check_lite_size),
 ];
 
 fn tests() -> Result<()> {

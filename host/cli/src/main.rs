@@ -1,20 +1,26 @@
 //! Tells you at once when a port of an InfiniBand or Omni-Path fabric dies or returns.
+//!
+//! The fabric commands are those of `ibwatch-lite`. This package adds the daemon, the commands
+//! that read its journal, and NATS.
 
 mod args;
-mod capture;
-mod causes;
 mod commands;
-mod describe;
-mod failure;
-mod files;
-mod output;
+mod config;
+mod error;
+#[cfg_attr(not(feature = "nats"), path = "no_nats.rs")]
+mod nats;
 mod review;
-mod session;
-mod shutdown;
 
 use std::process::ExitCode;
 
+use ibwatch_lite::cli;
+use ibwatch_lite::program::Program;
+
+const IBWATCH: Program = Program {
+    name: "ibwatch",
+    nats: Some(nats::opener),
+};
+
 fn main() -> ExitCode {
-    let outcome = args::parse().and_then(commands::Command::run);
-    outcome.unwrap_or_else(|failure| failure.report()).into()
+    cli::main(IBWATCH, |command: commands::Command| Ok(command.run()?))
 }

@@ -3,11 +3,12 @@
 use std::time::SystemTime;
 
 use ibwatch_daemon::{History, Query};
+use ibwatch_lite::failure::{Failure, note};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 use crate::args::ReviewArgs;
-use crate::failure::{Failure, Result, note};
+use crate::error::Result;
 
 pub(crate) struct Review {
     pub(crate) history: History,

@@ -10,7 +10,7 @@ use crate::cross::{self, ArmLinux};
 use crate::shell;
 
 /// Built one by one, so that none is given the features that another asks of a dependency.
-const CRATES: &[&str] = &["ibwatch", "ibwatch-capi", "ibwatch-dpu"];
+const CRATES: &[&str] = &["ibwatch", "ibwatch-lite", "ibwatch-capi", "ibwatch-dpu"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Arch {

@@ -5,9 +5,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::build::Build;
+use super::build::{Build, Profile};
 use super::tree::{DATA, PROGRAM, Tree};
-use super::{VERSION, notices};
+use super::{VERSION, notices, size};
 use crate::shell::{self, output};
 
 pub(super) const PACKAGING: &str = "host/cli/packaging";
@@ -25,6 +25,8 @@ const EXTRAS: &[(&str, u32)] = &[
 pub(super) enum Part {
     /// `ibwatch` and its service.
     Program,
+    /// `ibwatch-lite`.
+    Lite,
     /// What a C program needs to run.
     Library,
     /// What a C program needs to build.
@@ -38,6 +40,7 @@ impl Part {
     fn source_crate(self) -> Option<&'static str> {
         match self {
             Self::Program => Some("ibwatch"),
+            Self::Lite => Some("ibwatch-lite"),
             Self::Library => Some("ibwatch-capi"),
             Self::Headers => None,
             Self::Agent => Some("ibwatch-dpu"),
@@ -85,6 +88,7 @@ pub(super) fn stage(
     for part in parts {
         match part {
             Part::Program => stage.program(),
+            Part::Lite => stage.lite(),
             Part::Library => stage.library(),
             Part::Headers => stage.headers(),
             Part::Agent => stage.agent(),
@@ -124,18 +128,8 @@ impl Stage<'_> {
             self.copy(&format!("share/ibwatch/{name}"), mode, &from)?;
         }
         self.configuration("ibwatch/ibwatch.toml", &format!("{PACKAGING}/ibwatch.toml"))?;
-        self.completions()?;
-
-        let pages = Tree::empty(self.build.work().join("pages"))?;
-        output(
-            self.build
-                .command("ibwatch")
-                .arg("manpages")
-                .arg(&pages.root),
-        )?;
-        for page in pages.files()? {
-            self.manual(&page, &fs::read_to_string(pages.root.join(&page))?)?;
-        }
+        self.completions("ibwatch")?;
+        self.manuals("ibwatch")?;
         let docs = Tree {
             root: shell::root().join("docs"),
         };
@@ -146,18 +140,42 @@ impl Stage<'_> {
         Ok(())
     }
 
-    fn completions(&self) -> Result<()> {
+    fn lite(&self) -> Result<()> {
+        self.binary("bin/ibwatch-lite", PROGRAM, "ibwatch-lite")?;
+        if self.build.profile == Profile::Release {
+            size::check(&self.prefix.root.join("bin/ibwatch-lite"))?;
+        }
+        self.completions("ibwatch-lite")?;
+        self.manuals("ibwatch-lite")
+    }
+
+    fn completions(&self, program: &str) -> Result<()> {
         let for_zsh = match self.layout {
-            Layout::Debian => "share/zsh/vendor-completions/_ibwatch",
-            Layout::Tarball => "share/zsh/site-functions/_ibwatch",
+            Layout::Debian => "vendor-completions",
+            Layout::Tarball => "site-functions",
         };
         for (shell, name) in [
-            ("bash", "share/bash-completion/completions/ibwatch"),
-            ("fish", "share/fish/vendor_completions.d/ibwatch.fish"),
-            ("zsh", for_zsh),
+            (
+                "bash",
+                format!("share/bash-completion/completions/{program}"),
+            ),
+            (
+                "fish",
+                format!("share/fish/vendor_completions.d/{program}.fish"),
+            ),
+            ("zsh", format!("share/zsh/{for_zsh}/_{program}")),
         ] {
-            let script = output(self.build.command("ibwatch").args(["completions", shell]))?;
-            self.prefix.write(name, DATA, script)?;
+            let script = output(self.build.command(program).args(["completions", shell]))?;
+            self.prefix.write(&name, DATA, script)?;
+        }
+        Ok(())
+    }
+
+    fn manuals(&self, program: &str) -> Result<()> {
+        let pages = Tree::empty(self.build.work().join("pages"))?;
+        output(self.build.command(program).arg("manpages").arg(&pages.root))?;
+        for page in pages.files()? {
+            self.manual(&page, &fs::read_to_string(pages.root.join(&page))?)?;
         }
         Ok(())
     }

@@ -25,6 +25,10 @@ pub(super) const PACKAGES: &[Package] = &[
         part: Part::Program,
     },
     Package {
+        name: "ibwatch-lite",
+        part: Part::Lite,
+    },
+    Package {
         name: "libibwatch1",
         part: Part::Library,
     },
@@ -113,7 +117,7 @@ impl Package {
                 let shlibs = format!("libibwatch 1 {} (>= {})\n", self.name, version());
                 tree.write("DEBIAN/shlibs", DATA, shlibs)?;
             }
-            Part::Headers => {}
+            Part::Lite | Part::Headers => {}
         }
         Ok(())
     }

@@ -3,12 +3,13 @@
 use ibwatch_client::event::Cable;
 use ibwatch_client::{Guid, Text};
 use ibwatch_insight::{Doubt, Flap};
+use ibwatch_lite::describe::joined;
+use ibwatch_lite::failure::Exit;
+use ibwatch_lite::output::Output;
 use serde::Serialize;
 
 use crate::args::ReviewArgs;
-use crate::describe::joined;
-use crate::failure::{Exit, Result};
-use crate::output::Output;
+use crate::error::Result;
 use crate::review::{Review, stamp};
 
 #[derive(Serialize)]
@@ -64,7 +65,8 @@ pub(super) fn run(args: ReviewArgs) -> Result<Exit> {
             &rows,
         )?;
     }
-    out.flush().map(|()| Exit::Success)
+    out.flush()?;
+    Ok(Exit::Success)
 }
 
 fn end(name: &Option<Text>, guid: Guid, port: u8) -> String {

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::args::{StateArgs, TargetArgs};
-use crate::describe::peer;
-use crate::failure::{Exit, Result};
-use crate::output::Output;
+use crate::args::StateArgs;
+use crate::error::Result;
+use ibwatch_lite::args::TargetArgs;
+use ibwatch_lite::describe::peer;
+use ibwatch_lite::failure::Exit;
+use ibwatch_lite::output::Output;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -34,5 +36,6 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             false => out.line(format_args!("forgot {}", peer(port)))?,
         }
     }
-    out.flush().map(|()| Exit::Success)
+    out.flush()?;
+    Ok(Exit::Success)
 }

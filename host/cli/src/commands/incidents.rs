@@ -4,11 +4,12 @@ use std::time::SystemTime;
 
 use ibwatch_client::event::Incident;
 use ibwatch_daemon::Episode;
+use ibwatch_lite::failure::Exit;
+use ibwatch_lite::output::{Output, Tone};
 use serde::Serialize;
 
 use crate::args::ReviewArgs;
-use crate::failure::{Exit, Result};
-use crate::output::{Output, Tone};
+use crate::error::Result;
 use crate::review::{Review, stamp};
 
 #[derive(Debug, clap::Args)]
@@ -64,5 +65,6 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         let rows: Vec<_> = episodes.iter().map(row).collect();
         out.table(["ID", "STATE", "OPENED", "CLOSED", "SUMMARY"], &rows)?;
     }
-    out.flush().map(|()| Exit::Success)
+    out.flush()?;
+    Ok(Exit::Success)
 }

@@ -5,14 +5,16 @@ use std::time::{Duration, SystemTime};
 
 use ibwatch_client::{Event, Target};
 use ibwatch_daemon::{History, Query};
+use ibwatch_lite::args::{TargetArgs, event_name};
+use ibwatch_lite::describe::{describe, print_event};
+use ibwatch_lite::failure::{Exit, Failure, note};
+use ibwatch_lite::output::Output;
+use ibwatch_lite::shutdown::{Purpose, Shutdown};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
-use crate::args::{PeriodArgs, StateArgs, TargetArgs, event_name};
-use crate::describe::{describe, print_event};
-use crate::failure::{Exit, Failure, Result, note};
-use crate::output::Output;
-use crate::shutdown::{Purpose, Shutdown};
+use crate::args::{PeriodArgs, StateArgs};
+use crate::error::Result;
 
 /// How often `--follow` looks. A program that cannot wait so long uses the socket.
 const POLL: Duration = Duration::from_millis(100);
@@ -117,9 +119,9 @@ impl Printer<'_> {
             note(format_args!("{time} {} {kind}: {facts}", event.origin));
             Ok(())
         } else if self.json {
-            self.out.json(event)
+            Ok(self.out.json(event)?)
         } else {
-            print_event(&mut self.out, self.zone, event)
+            Ok(print_event(&mut self.out, self.zone, event)?)
         }
     }
 

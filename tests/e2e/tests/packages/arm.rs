@@ -13,7 +13,13 @@ use crate::{C_OUTPUT, C_PROGRAM, VERSION, deb, dist, succeed, untar};
 fn the_aarch64_packages_hold_aarch64_code_that_runs() {
     let folder = dist("aarch64");
     let [debs, tarballs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    for package in ["ibwatch", "libibwatch1", "libibwatch-dev", "ibwatch-dpu"] {
+    for package in [
+        "ibwatch",
+        "ibwatch-lite",
+        "libibwatch1",
+        "libibwatch-dev",
+        "ibwatch-dpu",
+    ] {
         let file = deb(&folder, package, "arm64");
         let dpkg_deb = |action| {
             let mut command = Command::new("dpkg-deb");
@@ -23,7 +29,7 @@ fn the_aarch64_packages_hold_aarch64_code_that_runs() {
         assert_eq!(succeed(dpkg_deb("--field").arg("Architecture")), "arm64\n");
         succeed(dpkg_deb("--extract").arg(debs.path()));
     }
-    for name in ["ibwatch", "ibwatch-dpu"] {
+    for name in ["ibwatch", "ibwatch-lite", "ibwatch-dpu"] {
         untar(&folder, name, "aarch64", tarballs.path());
     }
     check_runs(&debs.path().join("usr"), "lib/aarch64-linux-gnu");
@@ -46,7 +52,9 @@ fn check_runs(prefix: &Path, lib: &str) {
             .arg(prefix.join(program));
         succeed(qemu.args(arguments.split_whitespace()))
     };
-    assert!(run("bin/ibwatch", "nodes --sim quiet --timeout 50000").contains("gpu002 mlx5_0"));
+    for program in ["bin/ibwatch", "bin/ibwatch-lite"] {
+        assert!(run(program, "nodes --sim quiet --timeout 50000").contains("gpu002 mlx5_0"));
+    }
     assert_eq!(
         run("bin/ibwatch-dpu", "-V"),
         format!("ibwatch-dpu {VERSION}\n")

@@ -83,3 +83,22 @@ fn the_agent_installs_alone_and_leaves_nothing_behind() {
     root.sh("test -f /etc/default/ibwatch-dpu; dpkg --purge ibwatch-dpu");
     assert_eq!(root.sh("find /etc /usr /var/lib -name '*ibwatch*'"), "");
 }
+
+#[test]
+#[ignore = "slow: it builds the packages, and installs them with debootstrap"]
+fn the_thin_command_installs_alone_or_beside_ibwatch() {
+    const NODES: &str = "ibwatch-lite nodes --sim quiet --timeout 50000";
+    let root = Root::new("lite");
+    root.install(&["ibwatch-lite"]);
+    assert!(root.sh(NODES).contains("gpu002 mlx5_0"));
+    root.sh("test -f /etc/libibverbs.d/mlx5.driver");
+    assert_eq!(root.sh("find /etc /usr/lib -name '*ibwatch*'"), "");
+    assert_eq!(root.sh("getent passwd ibwatch || echo none"), "none\n");
+
+    root.install(&["ibwatch"]);
+    assert_eq!(root.sh("dpkg --verify ibwatch ibwatch-lite"), "");
+    root.sh("dpkg --purge ibwatch");
+    assert!(root.sh(NODES).contains("gpu002 mlx5_0"));
+    root.sh("dpkg --purge ibwatch-lite");
+    assert_eq!(root.sh("find /etc /usr -name '*ibwatch*'"), "");
+}

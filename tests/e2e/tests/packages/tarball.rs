@@ -45,3 +45,24 @@ fn the_executables_come_with_their_units_pages_and_notices() {
     assert!(read("share/ibwatch/alerts.yml").contains("ibwatch_port_up"));
     assert!(!prefix.path().join("etc").exists());
 }
+
+#[test]
+#[ignore = "slow: it builds the packages"]
+fn the_thin_command_has_a_tarball_with_its_own_pages_completions_and_notices() {
+    let prefix = tempfile::tempdir().unwrap();
+    untar(&NATIVE, "ibwatch-lite", ARCH, prefix.path());
+    let path = |name: &str| prefix.path().join(name);
+    let version = succeed(Command::new(path("bin/ibwatch-lite")).arg("-V"));
+    assert!(version.starts_with("ibwatch-lite "));
+    for name in [
+        "share/man/man1/ibwatch-lite-wait.1.gz",
+        "share/bash-completion/completions/ibwatch-lite",
+        "share/fish/vendor_completions.d/ibwatch-lite.fish",
+        "share/zsh/site-functions/_ibwatch-lite",
+    ] {
+        assert!(path(name).exists(), "{name}");
+    }
+    assert!(!path("bin/ibwatch").exists() && !path("lib").exists());
+    let copyright = fs::read_to_string(path("share/doc/ibwatch-lite/copyright")).unwrap();
+    assert!(copyright.contains("\n  zerocopy ") && !copyright.contains("sqlite"));
+}

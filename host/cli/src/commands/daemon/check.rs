@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use ibwatch_client::Target;
 use ibwatch_daemon::{Hook, Settings};
+use ibwatch_lite::args::Remote;
+use ibwatch_lite::describe::{counted, joined};
+use ibwatch_lite::failure::{Exit, Result};
+use ibwatch_lite::output::Output;
 
-use super::Args;
-use crate::args::Remote;
-use crate::describe::{counted, joined};
-use crate::failure::{Exit, Result};
-use crate::files::Config;
-use crate::output::Output;
+use super::args::Args;
+use crate::config::Config;
 
 pub(super) fn show(args: &Args, config: &Config, publishing: Option<String>) -> Result<Exit> {
     let mut lines = vec![match &config.path {

@@ -1,0 +1,209 @@
+//! The options of the commands that read the journal, and the ways in which people write a time.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use ibwatch_daemon::Settings;
+use ibwatch_lite::args::{TargetArgs, duration};
+use ibwatch_lite::failure::{Failure, Result};
+use jiff::civil::{Date, DateTime, Time};
+use jiff::{Timestamp, ZonedDateTime};
+
+use crate::config::Config;
+
+/// Which part of the journal to sum up, and how to print it.
+#[derive(Debug, clap::Args)]
+pub(crate) struct ReviewArgs {
+    #[command(flatten)]
+    pub(crate) targets: TargetArgs,
+    #[command(flatten)]
+    pub(crate) period: PeriodArgs,
+    /// Print one JSON object to a line
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) state: StateArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct StateArgs {
+    /// The daemon's state folder [default: as configured, or /var/lib/ibwatch]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+impl StateArgs {
+    /// A reader may well have no right to the daemon's configuration.
+    pub(crate) fn dir(&self) -> PathBuf {
+        let configured = || Some(Config::load(None).ok()?.settings.state_dir);
+        (self.state_dir.clone().or_else(configured)).unwrap_or(Settings::DEFAULT_STATE_DIR.into())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct PeriodArgs {
+    /// From this time: 2h, 22:00, yesterday, "yesterday 22:00", 2026-12-24 or RFC 3339
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    since: Option<String>,
+    /// Up to this time, written in the same ways
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    until: Option<String>,
+}
+
+type Period = (Option<SystemTime>, Option<SystemTime>);
+
+impl PeriodArgs {
+    pub(crate) fn load(&self, now: &ZonedDateTime) -> Result<Period> {
+        let read = |text: &Option<String>, not_before| {
+            let parse = |text: &str| {
+                time(text, now, not_before).ok_or_else(|| {
+                    Failure::bad_input(format!("cannot read the time '{text}'")).hint(
+                        "write it like 2h, 22:00, yesterday, \"2026-12-24 22:00\" or 2026-12-24T22:00:00Z",
+                    )
+                })
+            };
+            text.as_deref().map(parse).transpose()
+        };
+        let since = read(&self.since, None)?;
+        let until = read(&self.until, since)?;
+        if let Some((since, until)) = since.zip(until).filter(|(since, until)| since > until) {
+            return Err(Failure::bad_input(format!(
+                "--since ({since:.0}) is later than --until ({until:.0})"
+            )));
+        }
+        // No event is older than the clock's own start.
+        let system = |time: Timestamp| time.max(Timestamp::UNIX_EPOCH).try_into().ok();
+        Ok((since.and_then(system), until.and_then(system)))
+    }
+}
+
+/// A time without an offset is in the zone of `now`. A time of day is the last such time, or the
+/// next if that one was `not_before`.
+fn time(text: &str, now: &ZonedDateTime, not_before: Option<Timestamp>) -> Option<Timestamp> {
+    let text = text.trim();
+    let local = |time: DateTime| now.time_zone().to_timestamp(time).ok();
+    let lower = text.to_ascii_lowercase();
+    let (word, rest) = lower.split_once(' ').unwrap_or((&lower, ""));
+    let on = |day: Date| match rest.trim() {
+        "" => local(day.into()),
+        clock => local(day.to_datetime(time_of_day(clock)?)),
+    };
+    match word {
+        "now" if rest.is_empty() => return Some(now.timestamp()),
+        "today" => return on(now.date()),
+        "yesterday" => return on(now.date().yesterday().ok()?),
+        // Seconds, a year, or a time of day?
+        _ if lower.parse::<f64>().is_ok() => return None,
+        _ => {}
+    }
+    if let Some(seconds) = text.strip_prefix('@') {
+        return Timestamp::from_second(seconds.parse().ok()?).ok();
+    }
+    if let Some(clock) = time_of_day(text) {
+        let today = local(now.date().to_datetime(clock))?;
+        let yesterday = local(now.date().yesterday().ok()?.to_datetime(clock))?;
+        let tomorrow = local(now.date().tomorrow().ok()?.to_datetime(clock))?;
+        let (last, next) = if today <= now.timestamp() {
+            (today, tomorrow)
+        } else {
+            (yesterday, today)
+        };
+        return Some(if not_before > Some(last) { next } else { last });
+    }
+    if let Ok(span) = duration(lower.trim_start_matches('-').trim_end_matches("ago").trim()) {
+        return Some((now.timestamp().checked_sub(span)).unwrap_or(Timestamp::UNIX_EPOCH));
+    }
+    let on_date = || on(word.parse().ok()?);
+    (text.parse().ok())
+        .or_else(|| local(text.parse().ok()?))
+        .or_else(on_date)
+}
+
+/// `22:00`, `6:30` or `22:00:15`.
+fn time_of_day(text: &str) -> Option<Time> {
+    let (hour, rest) = text.split_once(':')?;
+    let is_plain = |c: char| c.is_ascii_digit() || matches!(c, ':' | '.');
+    text.chars()
+        .all(is_plain)
+        .then(|| format!("{hour:0>2}:{rest}").parse().ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The period, in UTC, as read at 05:00 on 25 December in a zone two hours ahead.
+    fn period(since: &str, until: &str) -> Result<[String; 2]> {
+        let now = "2026-12-25T05:00+02[+02]".parse().unwrap();
+        let (since, until) = (Some(since.into()), Some(until.into()));
+        let (since, until) = PeriodArgs { since, until }.load(&now)?;
+        let utc = |time: Option<SystemTime>| {
+            Timestamp::try_from(time.unwrap())
+                .unwrap()
+                .strftime("%d %T")
+                .to_string()
+        };
+        Ok([utc(since), utc(until)])
+    }
+
+    #[test]
+    fn every_form_of_time_is_read_in_the_local_zone() {
+        for (text, utc) in [
+            ("2h", "25 01:00:00"),
+            ("-90m", "25 01:30:00"),
+            ("2 days ago", "23 03:00:00"),
+            ("22:00", "24 20:00:00"),
+            ("4:30:15", "25 02:30:15"),
+            ("Yesterday", "23 22:00:00"),
+            ("yesterday 22:00", "24 20:00:00"),
+            ("today", "24 22:00:00"),
+            ("2026-12-20", "19 22:00:00"),
+            ("2026-12-20 08:15", "20 06:15:00"),
+            ("2026-12-20 8:15", "20 06:15:00"),
+            ("2026-12-20T08:15:00Z", "20 08:15:00"),
+            ("2026-12-20 08:15:00.5-01:00", "20 09:15:00"),
+            ("@86400", "02 00:00:00"),
+        ] {
+            assert_eq!(period(text, "now").unwrap(), [utc, "25 03:00:00"], "{text}");
+        }
+    }
+
+    #[test]
+    fn last_night_may_end_later_this_morning() {
+        assert_eq!(
+            period("22:00", "06:00").unwrap(),
+            ["24 20:00:00", "25 04:00:00"]
+        );
+        assert_eq!(
+            period("22:00", "23:00").unwrap(),
+            ["24 20:00:00", "24 21:00:00"]
+        );
+    }
+
+    #[test]
+    fn a_doubtful_time_or_a_backward_period_is_refused() {
+        for text in [
+            "",
+            "2200",
+            "25:00",
+            "12/11/2026",
+            "soon",
+            "today noon",
+            "2026-02-30",
+        ] {
+            assert!(
+                period(text, "now")
+                    .unwrap_err()
+                    .message
+                    .contains("cannot read"),
+                "{text}"
+            );
+        }
+        assert!(
+            period("1h", "2h")
+                .unwrap_err()
+                .message
+                .contains("later than")
+        );
+    }
+}

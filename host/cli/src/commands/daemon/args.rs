@@ -1,0 +1,154 @@
+//! The options of `ibwatch daemon`, and how they combine with its configuration file.
+
+use std::fs::{self, DirBuilder};
+use std::mem::take;
+use std::net::SocketAddr;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ibwatch_client::{Interest, Target};
+use ibwatch_daemon::Settings;
+use ibwatch_lite::args::{
+    FabricArgs, NatsUrl, ProbeArgs, Remote, TrapArgs, listen_address, period,
+};
+use ibwatch_lite::failure::{Failure, Result};
+use ibwatch_lite::files::parse_targets;
+
+use crate::config::Config;
+use crate::nats::{self, Publishing};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Read this file, not /etc/ibwatch/ibwatch.toml. Options override it
+    #[arg(long, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// Check the configuration, show the settings, and exit
+    #[arg(long)]
+    pub(super) check: bool,
+    /// Where programs connect [default: /run/ibwatch/ibwatch.sock]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Where the journal is kept [default: /var/lib/ibwatch]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Serve Prometheus's metrics on this address, such as 127.0.0.1:9765
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    metrics_listen: Option<SocketAddr>,
+    /// Publish the subnet that --subnet names to these NATS servers, such as nats://admin1:4222
+    #[arg(long = "nats", value_name = "URL", conflicts_with = "all_ports")]
+    nats_url: Option<NatsUrl>,
+    #[command(flatten)]
+    pub(super) traps: TrapArgs,
+    #[command(flatten)]
+    pub(super) probing: ProbeArgs,
+    /// Have --probe and --heartbeat ask only these ports
+    #[arg(long = "probe-targets", value_name = "TARGET[,TARGET...]")]
+    probe_lists: Vec<String>,
+    /// Those of the option, or else of the file.
+    #[arg(skip)]
+    pub(super) probe_targets: Vec<Target>,
+    /// Compare the roster with the SA this often [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    pub(super) reconcile: Option<Duration>,
+    #[command(flatten)]
+    pub(super) fabric: FabricArgs,
+}
+
+impl Args {
+    /// Gives the options what only the file says, and the settings what the options say.
+    pub(super) fn complete_from(&mut self, config: &mut Config) -> Result<()> {
+        let (fabric, file) = (&mut self.fabric, &mut config.fabric);
+        self.traps.default_to(take(&mut file.traps.0), file.vendor);
+        self.reconcile = self
+            .reconcile
+            .or(file.reconcile.take().map(|period| period.0));
+        if fabric.sim.is_none() && fabric.from.is_none() {
+            let chooses_port = fabric.device.is_some() || fabric.port.is_some() || fabric.all_ports;
+            if !chooses_port {
+                fabric.from = file.from.take().map(|source| source.0);
+                (fabric.device, fabric.all_ports) = (file.ca.take(), file.all_ports);
+                fabric.port = file.port.take().map(|port| port.0 as u8);
+            }
+            fabric.smkey_file = fabric.smkey_file.take().or(file.smkey_file.take());
+        }
+        fabric.fabric = fabric.fabric.or(file.kind.take().map(|kind| kind.0));
+        fabric.node_name_map = fabric.node_name_map.take().or(file.node_name_map.take());
+        self.nats_url = self.nats_url.take().or(config.nats_url.take());
+        if self.nats_url.is_some() || matches!(fabric.from, Some(Remote::Nats(_))) {
+            fabric.nats = take(&mut fabric.nats).or(take(&mut config.nats));
+        }
+
+        self.probing.probe |= file.probe;
+        self.probing.heartbeat = self
+            .probing
+            .heartbeat
+            .or(file.heartbeat.take().map(|span| span.0));
+        for list in &self.probe_lists {
+            self.probe_targets.extend(parse_targets(list)?);
+        }
+        if self.probe_targets.is_empty() {
+            self.probe_targets = take(&mut file.probe_targets.0);
+        }
+        if self.probing.probe || self.probing.heartbeat.is_some() {
+            let listed = Interest::all_ports().narrow(&self.probe_targets)?;
+            let probing = self.probing.apply(listed, &self.probe_targets);
+            config.settings.probing = Some(probing.map_err(|failure| {
+                failure.hint("list them with --probe-targets, or probe_targets")
+            })?);
+        }
+        if fabric.from.is_some() {
+            // Another daemon tells its own incidents, and an agent tells no cables.
+            config.settings.causes = None;
+        }
+
+        let (settings, system) = (&mut config.settings, Settings::default());
+        settings.metrics.listen = self.metrics_listen.or(settings.metrics.listen);
+        if let Some(dir) = self.state_dir.take() {
+            settings.state_dir = dir;
+        } else if fabric.sim.is_some() && settings.state_dir == system.state_dir {
+            settings.state_dir = scratch_folder()?;
+        }
+        if let Some(path) = self.socket.take() {
+            settings.socket.path = path;
+        } else if fabric.sim.is_some() && settings.socket.path == system.socket.path {
+            // Where this host's programs would take its deaths for real ones.
+            settings.socket.path = settings.state_dir.join("ibwatch.sock");
+        }
+        if matches!(&fabric.from, Some(Remote::Unix(path)) if *path == settings.socket.path) {
+            return Err(
+                Failure::bad_input("a daemon cannot take its events from its own socket")
+                    .hint("give it another with --socket"),
+            );
+        }
+        Ok(())
+    }
+
+    /// Where to publish, if anywhere. The NATS options are then not the source's.
+    pub(super) fn take_publishing(&mut self) -> Result<Option<Publishing>> {
+        let Some(url) = &self.nats_url else {
+            return Ok(None);
+        };
+        if let Some(Remote::Nats(_)) = self.fabric.from {
+            return Err(Failure::bad_input(
+                "a daemon cannot both read from NATS and publish to it",
+            )
+            .hint("it would pass for a watcher; give --nats only to those that have a port"));
+        }
+        nats::publishing(&take(&mut self.fabric.nats), url).map(Some)
+    }
+}
+
+/// A folder for a simulated daemon that is this user's alone.
+fn scratch_folder() -> Result<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let dir = std::env::temp_dir().join(format!("ibwatch-sim-{user}"));
+    let _may_exist = DirBuilder::new().mode(0o700).create(&dir);
+    match fs::symlink_metadata(&dir) {
+        Ok(about) if about.is_dir() && about.uid() == user => Ok(dir),
+        _ => Err(
+            Failure::cannot_tell(format!("cannot have {} to ourselves", dir.display()))
+                .hint("name a folder with --state-dir"),
+        ),
+    }
+}

@@ -1,0 +1,275 @@
+//! The daemon's configuration: strict TOML, in which every key may be left out.
+
+mod values;
+
+use std::collections::HashSet;
+use std::env;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use ibwatch_daemon::{Hook, Settings};
+use ibwatch_lite::args::{NatsArgs, NatsUrl, Remote};
+use ibwatch_lite::failure::{Failure, Result};
+use ibwatch_lite::files::read_text;
+use rustix::fs::{Access, access};
+use serde::Deserialize;
+use toml::Spanned;
+
+use values::{
+    Age, Bounded, EventName, Group, HookName, Interval, Mode, Parsed, Period, Size, Span, Targets,
+    Traps,
+};
+
+const DEFAULT_PATH: &str = "/etc/ibwatch/ibwatch.toml";
+
+/// What a file says, over the defaults.
+#[derive(Debug, Default)]
+pub(crate) struct Config {
+    /// The file, if there was one.
+    pub(crate) path: Option<PathBuf>,
+    pub(crate) settings: Settings,
+    pub(crate) fabric: Fabric,
+    /// Where to publish.
+    pub(crate) nats_url: Option<NatsUrl>,
+    pub(crate) nats: NatsArgs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    state_dir: Option<PathBuf>,
+    fabric: Fabric,
+    journal: Journal,
+    socket: Socket,
+    metrics: Metrics,
+    flaps: Flaps,
+    nats: Nats,
+    hook: Vec<HookTable>,
+}
+
+/// The options of the same names.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Fabric {
+    pub(crate) from: Option<Parsed<Remote>>,
+    pub(crate) ca: Option<String>,
+    pub(crate) port: Option<Bounded<1, 255>>,
+    pub(crate) all_ports: bool,
+    pub(crate) kind: Option<values::Kind>,
+    pub(crate) traps: Traps,
+    pub(crate) vendor: bool,
+    pub(crate) smkey_file: Option<PathBuf>,
+    pub(crate) node_name_map: Option<PathBuf>,
+    pub(crate) reconcile: Option<Period>,
+    pub(crate) probe: bool,
+    pub(crate) heartbeat: Option<Interval>,
+    pub(crate) probe_targets: Targets,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Journal {
+    max_age: Option<Age>,
+    max_size: Option<Size>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Socket {
+    path: Option<PathBuf>,
+    group: Option<Group>,
+    mode: Option<Mode>,
+    max_clients: Option<Bounded<1, 16_384>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Metrics {
+    listen: Option<values::Address>,
+    per_port: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Flaps {
+    threshold: Option<Bounded<0, 10_000>>,
+    window: Option<Period>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Nats {
+    url: Option<Parsed<NatsUrl>>,
+    subnet: Option<String>,
+    creds: Option<PathBuf>,
+    ca: Option<PathBuf>,
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HookTable {
+    name: Spanned<HookName>,
+    command: Spanned<values::Command>,
+    events: Option<Spanned<Vec<EventName>>>,
+    #[serde(default)]
+    targets: Targets,
+    hold: Option<Span>,
+    batch: Option<Span>,
+    timeout: Option<Period>,
+    concurrency: Option<Bounded<1, 64>>,
+    #[serde(default)]
+    dry_run: bool,
+    breaker_ports: Option<Bounded<0, 49_151>>,
+    breaker_percent: Option<Bounded<0, 100>>,
+    breaker_window: Option<Period>,
+}
+
+/// A fault, and the byte at which it is.
+type Fault = (usize, String);
+
+impl Config {
+    /// Reads `path`, or else the system's file if there is one.
+    pub(crate) fn load(path: Option<&Path>) -> Result<Self> {
+        let system =
+            Some(Path::new(DEFAULT_PATH)).filter(|path| !matches!(path.try_exists(), Ok(false)));
+        let Some(path) = path.or(system) else {
+            return Ok(Self::default());
+        };
+        let (name, text) = read_text(path)?;
+        Self::parse(&text, path).map_err(|(at, message)| {
+            let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
+            Failure::bad_input(message).at_line(&name, line as u64)
+        })
+    }
+
+    fn parse(text: &str, path: &Path) -> Result<Self, Fault> {
+        let file: File = toml::from_str(text).map_err(|error| {
+            let message = error
+                .message()
+                .trim()
+                .replace("field", "key")
+                .replace('\n', "; ");
+            (error.span().map_or(0, |span| span.start), message)
+        })?;
+        // A service's working directory is nothing that its operator thinks of.
+        let folder = path.parent().unwrap_or(path);
+        let beside = |path: Option<PathBuf>| path.map(|path| folder.join(path));
+
+        let mut settings = Settings::default();
+        set(&mut settings.state_dir, beside(file.state_dir));
+        set(
+            &mut settings.retention.max_age,
+            file.journal.max_age.map(|age| age.0),
+        );
+        set(
+            &mut settings.retention.max_bytes,
+            file.journal.max_size.map(|size| size.0),
+        );
+        set(&mut settings.socket.path, beside(file.socket.path));
+        settings.socket.group = file.socket.group.map(|group| group.0);
+        set(
+            &mut settings.socket.mode,
+            file.socket.mode.map(|mode| mode.0),
+        );
+        set(
+            &mut settings.socket.max_clients,
+            file.socket.max_clients.map(|max| max.0),
+        );
+        settings.metrics.listen = file.metrics.listen.map(SocketAddr::from);
+        set(&mut settings.metrics.per_port, file.metrics.per_port);
+        let flaps = settings.causes.get_or_insert_default();
+        set(
+            &mut flaps.count,
+            file.flaps.threshold.map(|count| count.0 as u32),
+        );
+        set(&mut flaps.window, file.flaps.window.map(|window| window.0));
+        let mut names = HashSet::new();
+        for table in file.hook {
+            let name = &table.name.get_ref().0;
+            if !names.insert(name.clone()) {
+                return Err((
+                    table.name.span().start,
+                    format!("two hooks are named '{name}'"),
+                ));
+            }
+            settings.hooks.push(table.into_hook(folder)?);
+        }
+        let fabric = Fabric {
+            smkey_file: beside(file.fabric.smkey_file),
+            node_name_map: beside(file.fabric.node_name_map),
+            ..file.fabric
+        };
+        let path = Some(path.into());
+        Ok(Self {
+            path,
+            settings,
+            fabric,
+            nats_url: file.nats.url.map(|url| url.0),
+            nats: NatsArgs {
+                subnet: file.nats.subnet,
+                nats_creds: beside(file.nats.creds),
+                nats_ca: beside(file.nats.ca),
+                nats_cert: beside(file.nats.cert),
+                nats_key: beside(file.nats.key),
+            },
+        })
+    }
+}
+
+impl HookTable {
+    fn into_hook(self, folder: &Path) -> Result<Hook, Fault> {
+        let at = self.command.span().start;
+        let values::Command(program, arguments) = self.command.into_inner();
+        let program = find_program(&program, folder)
+            .ok_or_else(|| (at, format!("there is no executable file '{program}'")))?;
+        let mut hook = Hook::new(self.name.into_inner().0, program);
+        if let Some(events) = self.events {
+            if events.get_ref().is_empty() {
+                return Err((
+                    events.span().start,
+                    "a hook needs at least one event".into(),
+                ));
+            }
+            hook.events = events.into_inner().into_iter().map(|name| name.0).collect();
+        }
+        (hook.arguments, hook.dry_run) = (arguments, self.dry_run);
+        hook.targets = self.targets.0;
+        set(&mut hook.hold, self.hold.map(|span| span.0));
+        set(&mut hook.batch, self.batch.map(|span| span.0));
+        set(&mut hook.timeout, self.timeout.map(|span| span.0));
+        set(&mut hook.concurrency, self.concurrency.map(|most| most.0));
+        set(
+            &mut hook.breaker.ports,
+            self.breaker_ports.map(|most| most.0),
+        );
+        set(
+            &mut hook.breaker.percent,
+            self.breaker_percent.map(|most| most.0 as u8),
+        );
+        set(
+            &mut hook.breaker.window,
+            self.breaker_window.map(|span| span.0),
+        );
+        Ok(hook)
+    }
+}
+
+/// Looks for a bare name in `PATH`, and for a relative path in `folder`. A mistake must show now,
+/// and not on the night when the hook is first needed.
+fn find_program(program: &str, folder: &Path) -> Option<PathBuf> {
+    let folders = match program.contains('/') {
+        true => vec![folder.into()],
+        false => env::split_paths(&env::var_os("PATH")?).collect(),
+    };
+    let mut paths = folders.iter().map(|folder| folder.join(program));
+    let found = paths.find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())?;
+    std::path::absolute(found).ok()
+}
+
+fn set<T>(setting: &mut T, value: Option<T>) {
+    if let Some(value) = value {
+        *setting = value;
+    }
+}

@@ -1,0 +1,37 @@
+//! The options that have ports asked directly.
+
+use std::time::Duration;
+
+use ibwatch_client::{Interest, Target};
+
+use super::values::interval;
+use crate::failure::{Failure, Result};
+
+#[derive(Debug, clap::Args)]
+pub struct ProbeArgs {
+    /// Warn early: ask a switch's end ports as soon as it reports a link change
+    #[arg(long)]
+    pub probe: bool,
+    /// Ask the targets this often, to catch an adapter that is mute with its link up
+    #[arg(long, value_name = "INTERVAL", value_parser = interval)]
+    pub heartbeat: Option<Duration>,
+}
+
+impl ProbeArgs {
+    /// Adds the probing to an interest that has been narrowed to `targets`.
+    pub fn apply(&self, mut interest: Interest, targets: &[Target]) -> Result<Interest> {
+        if self.probe {
+            interest = interest.with_early_warning();
+        }
+        let Some(interval) = self.heartbeat else {
+            return Ok(interest);
+        };
+        if (targets.iter()).all(|target| matches!(target, Target::Group(_))) {
+            return Err(Failure::bad_input(
+                "--heartbeat asks only listed ports, and none is listed",
+            )
+            .hint("name ports by GUID, GID, lid:N or host name, or use --targets-file"));
+        }
+        Ok(interest.with_heartbeat(interval))
+    }
+}

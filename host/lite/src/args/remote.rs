@@ -1,0 +1,49 @@
+//! The value of `--from`: a source of events other than this host's ports.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use ibwatch_client::{DpuAddress, socket};
+
+use super::nats::NatsUrl;
+
+#[derive(Clone, Debug)]
+pub enum Remote {
+    /// A daemon's socket.
+    Unix(PathBuf),
+    Dpu(DpuAddress),
+    Nats(NatsUrl),
+}
+
+impl Remote {
+    /// Whether it only tells events, and takes no questions.
+    pub fn only_streams(&self) -> bool {
+        matches!(self, Self::Dpu(_) | Self::Nats(_))
+    }
+}
+
+impl FromStr for Remote {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (scheme, rest) = text.split_once(':').unwrap_or_default();
+        match scheme.to_ascii_lowercase().as_str() {
+            "unix" if rest.is_empty() => Ok(Self::Unix(socket::DEFAULT_PATH.into())),
+            // `unix:///run/...` works too, as the kernel reads several slashes as one.
+            "unix" => Ok(Self::Unix(rest.into())),
+            "dpu" => rest
+                .parse()
+                .map(Self::Dpu)
+                .map_err(|error| error.to_string()),
+            // What may hold a password is not left for clap to quote.
+            scheme if matches!(scheme, "nats" | "tls") || text.contains('@') => {
+                let Ok(url) = text.parse();
+                Ok(Self::Nats(url))
+            }
+            _ => Err(
+                "a source is written dpu:HOST:PORT, nats://HOST:PORT or unix:PATH; unix: alone is this host's daemon"
+                    .into(),
+            ),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The values of options.
+
+use std::ffi::OsStr;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+use ibwatch_client::{Kind, SaAddress, SmKey, Target, Topic};
+use jiff::{Span, SpanRelativeTo};
+use sa_core::limits::MIN_HEARTBEAT;
+
+/// Longer than anyone waits, and short enough to add to any clock.
+const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
+
+/// Seconds, or numbers with units: `90`, `1.5s`, `250ms`, `1h30m`, `2d`.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    if (text.strip_suffix('M')).is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+        return Err("M could mean months; write minutes as m, and longer times in d");
+    }
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => (text.to_ascii_lowercase().parse().ok())
+            .and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
+            .and_then(|span| span.try_into().ok()),
+    };
+    parsed
+        .filter(|span| *span <= MAX_DURATION)
+        .ok_or("a duration is written like 30s, 250ms, 5m or 1h30m, and is at most 3650d")
+}
+
+/// A period between whole tables, which must leave the SA some peace.
+pub fn period(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?)
+        .filter(|span| span.as_secs() >= 1)
+        .ok_or("the period is at least 1s")
+}
+
+/// The time between two heartbeats.
+pub fn interval(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|interval| *interval >= MIN_HEARTBEAT)
+        .ok_or_else(|| format!("the interval is at least {MIN_HEARTBEAT:?}"))
+}
+
+pub fn topic(text: &str) -> Result<Topic, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let number = match text.strip_prefix("0x") {
+        _ if text == "all" => return Ok(Topic::AllTraps),
+        Some(hex) => u16::from_str_radix(hex, 16),
+        None => text.parse(),
+    };
+    number
+        .map(Topic::Trap)
+        .or(Err("a trap is a number up to 65535, or `all`"))
+}
+
+/// The name of a kind of event. A mistyped one would silently match nothing.
+pub fn event_name(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_lowercase().replace('-', "_");
+    // The rows of the topology never leave the daemon.
+    let mut kinds = Kind::NAMES.to_vec();
+    kinds.retain(|kind| *kind != "cable_state");
+    match kinds.contains(&name.as_str()) {
+        true => Ok(name),
+        false => Err(format!("the kinds of event are {}", kinds.join(", "))),
+    }
+}
+
+/// `HOST:PORT`, or `:PORT` for every IPv4 address, as Prometheus's exporters have it.
+pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+    let addresses = format!("{host}{text}").to_socket_addrs().ok();
+    (addresses.and_then(|all| all.min_by_key(SocketAddr::is_ipv6)))
+        .ok_or("an address is written like 127.0.0.1:9765, [::]:9765 or :9765")
+}
+
+pub(super) fn sa_address(text: &str) -> Result<SaAddress, &'static str> {
+    match text.parse() {
+        Ok(Target::Gid(gid)) => Ok(SaAddress::Gid(gid)),
+        Ok(Target::Lid(lid)) => Ok(SaAddress::Lid(lid)),
+        _ => Err("the SA's address is a port's GID, or lid:N"),
+    }
+}
+
+/// Reads a key. clap's own parsers would quote a mistyped one in their error.
+#[derive(Clone)]
+pub(super) struct KeyParser;
+
+impl TypedValueParser for KeyParser {
+    type Value = SmKey;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<SmKey, clap::Error> {
+        value.to_string_lossy().trim().parse().map_err(|error| {
+            let message = format!("invalid value for '--smkey <KEY>': {error}\n");
+            clap::Error::raw(ErrorKind::ValueValidation, message).with_cmd(command)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_with_or_without_units() {
+        for (text, millis) in [
+            ("90", 90_000),
+            ("0.25", 250),
+            ("1.5s", 1500),
+            ("250ms", 250),
+            ("1H30m", 5_400_000),
+            ("2d", 172_800_000),
+            ("5 min", 300_000),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "-1", "-1s", "soon", "nan", "inf", "1e18", "3651d", "3M"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! `ibwatch reachable`: whether the SA has a path to each target.
+
+use std::time::Instant;
+
+use ibwatch_client::{Pkey, Reachability, Target};
+
+use super::answers::print_states;
+use crate::args::{FabricArgs, TargetArgs};
+use crate::failure::{Exit, Failure, Result};
+use crate::output::Tone;
+use crate::program::command_line;
+use crate::session::Session;
+use crate::shutdown::{Purpose, Shutdown};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    targets: TargetArgs,
+    /// Ask for a path within this partition
+    #[arg(long, value_name = "P")]
+    pkey: Option<Pkey>,
+    /// Print one JSON object to a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    fabric: FabricArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    args.fabric.need_answers("reachable")?;
+    let shutdown = Shutdown::install(Purpose::Answer)?;
+    let targets = args.targets.load_ports()?;
+    let session = Session::open(&args.fabric, &shutdown)?;
+    let start = Instant::now();
+    let answers = session.reachable_all(&targets, args.pkey, session.timeout)?;
+    let timed_out = start.elapsed() >= session.timeout;
+
+    print_states(&session, args.json, &targets, &answers, tone_of)?;
+
+    // Doubt outranks a no, so that status 1 never stands for a port that may be alive.
+    match answers
+        .iter()
+        .position(|&state| state == Reachability::Unknown)
+    {
+        Some(at) => Err(if timed_out {
+            session.silence()
+        } else if args.fabric.from.is_some() {
+            Failure::cannot_tell(format!("the daemon cannot say whether '{}' is reachable", targets[at]))
+                .hint("it knows no such name, or reads from NATS or a DPU and cannot ask the SA; try `nodes` or `wait`")
+        } else {
+            why_unknown(&targets[at])
+        }),
+        None if answers.contains(&Reachability::Unreachable) => Ok(Exit::No),
+        None => Ok(Exit::Success),
+    }
+}
+
+fn tone_of(state: Reachability) -> Tone {
+    match state {
+        Reachability::Reachable => Tone::Good,
+        Reachability::Unreachable => Tone::Bad,
+        Reachability::Unknown => Tone::Doubtful,
+    }
+}
+
+fn why_unknown(target: &Target) -> Failure {
+    match target {
+        Target::Name(name) => {
+            Failure::cannot_tell(format!("no port is named '{name}'")).hint(format!(
+                "the SA forgets the name of a port that is down, so ask by GUID; {} lists the rest",
+                command_line("nodes")
+            ))
+        }
+        _ => Failure::cannot_tell(format!(
+            "the SA would not say whether '{target}' is reachable"
+        ))
+        .hint(format!(
+            "look for the cause with {}",
+            command_line("doctor")
+        )),
+    }
+}

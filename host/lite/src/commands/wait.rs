@@ -1,0 +1,111 @@
+//! `ibwatch wait`: blocks until every target is up, or down.
+
+use std::time::{Duration, Instant};
+
+use ibwatch_client::{Interest, Kind, Message, State, Target};
+
+use super::answers::print_states;
+use crate::args::{FabricArgs, TargetArgs, duration};
+use crate::describe::tone_of;
+use crate::failure::{Exit, Failure, Result};
+use crate::program::command_line;
+use crate::session::Session;
+use crate::shutdown::{Purpose, Shutdown};
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("state").args(["up", "down"]).required(true))]
+pub(crate) struct Args {
+    #[command(flatten)]
+    targets: TargetArgs,
+    /// Until each target is up. A host is up when any of its ports is
+    #[arg(long)]
+    up: bool,
+    /// Until each target is down. A host is down when all of its ports are
+    #[arg(long)]
+    down: bool,
+    /// Give up after this long, such as 30s or 10m
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    limit: Option<Duration>,
+    /// Print one JSON object to a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    fabric: FabricArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    let shutdown = Shutdown::install(Purpose::Answer)?;
+    let wanted = if args.up { State::Up } else { State::Down };
+    let targets = args.targets.load_ports()?;
+    let interest = Interest::targets(&targets)?;
+    let session = Session::open(&args.fabric, &shutdown)?;
+    session.register(interest)?;
+    let first_answer = args.fabric.timeout.map(|_| session.timeout);
+    let states = await_states(&session, &targets, wanted, args.limit, first_answer)?;
+
+    print_states(&session, args.json, &targets, &states, tone_of)?;
+    match states.iter().position(|&state| state == State::Unknown) {
+        Some(at) => Err(why_unknown(&session, &targets[at])),
+        None if states.iter().all(|&state| state == wanted) => Ok(Exit::Success),
+        None => Ok(Exit::No),
+    }
+}
+
+/// The targets' states once all are `wanted`, or when `limit` has passed, or when the SA has
+/// not answered at all within `first_answer`.
+fn await_states(
+    session: &Session,
+    targets: &[Target],
+    wanted: State,
+    limit: Option<Duration>,
+    mut first_answer: Option<Duration>,
+) -> Result<Vec<State>> {
+    let start = Instant::now();
+    let mut left = Some(Duration::ZERO);
+    // A host that is waited for to come up has no name yet.
+    let mut unchecked = match wanted {
+        State::Down => targets.to_vec(),
+        _ => Vec::new(),
+    };
+    loop {
+        let message = session.wait(left)?;
+        match &message {
+            Some(Message::Diagnostic(diagnostic)) => Failure::from(diagnostic).warn(),
+            Some(Message::Event(event)) if matches!(event.kind, Kind::Synced { .. }) => {
+                first_answer = None;
+                session.warn_of_unmatched(&mut unchecked);
+            }
+            _ => {}
+        }
+        let bound = limit.into_iter().chain(first_answer).min();
+        left = bound.map(|bound| bound.saturating_sub(start.elapsed()));
+        let ran_out = left == Some(Duration::ZERO);
+        if message.is_some() && !ran_out {
+            // A burst is judged once, at its end.
+            left = Some(Duration::ZERO);
+            continue;
+        }
+        let states: Vec<_> = targets.iter().map(|target| session.state(target)).collect();
+        if ran_out || states.iter().all(|&state| state == wanted) {
+            return Ok(states);
+        }
+    }
+}
+
+fn why_unknown(session: &Session, target: &Target) -> Failure {
+    let Ok(status) = session.status() else {
+        return ibwatch_client::Error::Closed.into();
+    };
+    if status.synced {
+        return Failure::cannot_tell(format!("the SA shows no port that matches '{target}'"))
+            .hint("it forgets the name and LID of a port that is down, and hides other partitions; a GUID can always be asked for");
+    }
+    match status.ports.iter().find_map(|port| port.stall.as_ref()) {
+        Some(stall) => stall.into(),
+        None => Failure::cannot_tell("the time ran out while we were not in step with the SA")
+            .hint(format!(
+                "allow longer, or look for the cause with {}",
+                command_line("doctor")
+            )),
+    }
+}

@@ -1,0 +1,112 @@
+//! Reading a file that a user wrote, whole or line by line.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use super::lines::Lines;
+use crate::failure::{Failure, Result};
+
+/// The size limit of a list or settings file: room to name the largest subnet in UTF-16.
+const MAX_BYTES: usize = 16 << 20;
+
+/// A file, or standard input for `-`.
+pub(crate) struct Input {
+    pub(crate) name: String,
+    /// The size of a regular file. Anything else may make its reader wait.
+    pub(crate) size: Option<u64>,
+    pub(crate) reader: Box<dyn Read>,
+}
+
+impl Input {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        if path == Path::new("-") {
+            return Ok(Self {
+                name: "standard input".into(),
+                size: None,
+                reader: Box::new(io::stdin()),
+            });
+        }
+        let name = path.display().to_string();
+        let file = File::open(path).map_err(|error| unreadable(&name, &error))?;
+        let regular = file.metadata().ok().filter(|about| about.is_file());
+        Ok(Self {
+            name,
+            size: regular.map(|about| about.len()),
+            reader: Box::new(file),
+        })
+    }
+}
+
+pub(crate) fn unreadable(name: &str, error: &io::Error) -> Failure {
+    Failure::bad_input(format!("cannot read {name}: {error}"))
+}
+
+/// A file's name for messages, and its bytes.
+fn read_bytes(path: &Path) -> Result<(String, Vec<u8>)> {
+    let Input { name, size, reader } = Input::open(path)?;
+    let too_large = || {
+        Failure::bad_input(format!(
+            "{name} is larger than the limit of {} MiB",
+            MAX_BYTES >> 20
+        ))
+        .hint("check that this is the file that you meant")
+    };
+    if size > Some(MAX_BYTES as u64) {
+        return Err(too_large());
+    }
+
+    let mut bytes = Vec::new();
+    reader
+        .take(MAX_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| unreadable(&name, &error))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(too_large());
+    }
+    Ok((name, bytes))
+}
+
+/// A file's name for messages, and its text, whatever its encoding and line endings were.
+pub fn read_text(path: &Path) -> Result<(String, String)> {
+    let (name, bytes) = read_bytes(path)?;
+    let mut text = String::new();
+    for (number, line) in Lines::new(&bytes[..], MAX_BYTES).verbatim() {
+        text += &line.map_err(|error| Failure::from(error).at_line(&name, number))?;
+        text.push('\n');
+    }
+    Ok((name, text))
+}
+
+/// Passes each line that is neither blank nor a comment to `take`, and stops at the first
+/// error, to which it adds the file's name and the line's number.
+pub(super) fn for_each_line(path: &Path, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    let (name, bytes) = read_bytes(path)?;
+    let lines = Lines::new(&bytes[..], MAX_BYTES);
+    for (number, line) in lines {
+        let taken = line.map_err(Failure::from).and_then(|line| take(&line));
+        taken.map_err(|failure| failure.at_line(&name, number))?;
+    }
+    Ok(())
+}
+
+/// `text` up to a `#` that begins a word. One inside a word belongs to a name.
+pub(crate) fn without_comment(text: &str) -> &str {
+    let begins_word = |at: &usize| {
+        text[..*at]
+            .chars()
+            .next_back()
+            .is_none_or(char::is_whitespace)
+    };
+    let comment = text.match_indices('#').map(|(at, _)| at).find(begins_word);
+    text[..comment.unwrap_or(text.len())].trim()
+}
+
+/// What stands between a pair of quotes around `text`, or else all of it.
+pub(super) fn unquoted(text: &str) -> &str {
+    let inside = |(open, close)| text.strip_prefix(open)?.strip_suffix(close);
+    [('"', '"'), ('\'', '\''), ('“', '”')]
+        .into_iter()
+        .find_map(inside)
+        .unwrap_or(text)
+}

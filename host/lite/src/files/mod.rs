@@ -1,0 +1,18 @@
+//! The files that users write.
+
+mod host_list;
+mod ibdiag;
+mod input;
+mod key;
+mod lines;
+mod name_map;
+mod targets;
+
+pub(crate) use ibdiag::Defaults;
+pub use input::read_text;
+pub(crate) use input::{Input, unreadable, without_comment};
+pub(crate) use key::read_key;
+pub(crate) use lines::Lines;
+pub(crate) use name_map::read_names;
+pub(crate) use targets::read_targets;
+pub use targets::{parse_target, parse_targets};

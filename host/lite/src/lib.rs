@@ -1,0 +1,25 @@
+//! The fabric commands that the executables `ibwatch-lite` and `ibwatch` share.
+//!
+//! This library has no stable interface: programs use `ibwatch-client`.
+
+#[doc(hidden)]
+pub mod args;
+mod capture;
+mod causes;
+#[doc(hidden)]
+pub mod cli;
+mod commands;
+#[doc(hidden)]
+pub mod describe;
+#[doc(hidden)]
+pub mod failure;
+#[doc(hidden)]
+pub mod files;
+#[doc(hidden)]
+pub mod output;
+#[doc(hidden)]
+pub mod program;
+#[doc(hidden)]
+pub mod session;
+#[doc(hidden)]
+pub mod shutdown;

@@ -1,0 +1,55 @@
+//! Which of the two executables is running.
+
+use std::sync::OnceLock;
+
+use ibwatch_client::{Error, Options, Watcher};
+
+use crate::args::{NatsArgs, NatsUrl};
+use crate::failure::{Failure, Result};
+
+/// Opens a source whose options have been checked.
+pub type Opener = Box<dyn FnOnce(Options) -> Result<Watcher, Error>>;
+
+/// Checks the options of `--from nats://`.
+pub type NatsOpener = fn(&NatsArgs, &NatsUrl) -> Result<Opener>;
+
+/// The commands that only `ibwatch` has.
+pub const SERVICE_COMMANDS: [&str; 5] = ["daemon", "log", "incidents", "flaps", "forget"];
+
+/// What differs between the executables, apart from their commands.
+#[derive(Clone, Copy, Debug)]
+pub struct Program {
+    /// The name in help, hints, completions and manual pages.
+    pub name: &'static str,
+    pub nats: Option<NatsOpener>,
+}
+
+static RUNNING: OnceLock<Program> = OnceLock::new();
+
+impl Program {
+    pub const LITE: Self = Self {
+        name: "ibwatch-lite",
+        nats: None,
+    };
+
+    /// Makes this the running program. Only the first call counts.
+    pub(crate) fn install(self) {
+        RUNNING.get_or_init(|| self);
+    }
+
+    pub(crate) fn running() -> Self {
+        RUNNING.get().copied().unwrap_or(Self::LITE)
+    }
+}
+
+/// A command line of the running program, quoted for a hint: `` `ibwatch doctor` ``.
+pub(crate) fn command_line(arguments: &str) -> String {
+    format!("`{} {arguments}`", Program::running().name)
+}
+
+/// The error for a `feature` that only `ibwatch` has. `arguments` are those that use it there.
+pub(crate) fn needs_ibwatch(feature: &str, arguments: &str) -> Failure {
+    Failure::bad_input(format!("{} does not have {feature}", Program::LITE.name)).hint(format!(
+        "use `ibwatch {arguments}`; the package ibwatch adds the daemon, the journal and NATS"
+    ))
+}

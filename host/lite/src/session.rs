@@ -1,0 +1,277 @@
+//! From the fabric options to an open watcher. Every source of events is opened here.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ibwatch_client::{Diagnostic, Error, Message, Options, State, Target, Watcher};
+
+use crate::args::{FabricArgs, NatsArgs, Remote};
+use crate::capture::Recorder;
+use crate::failure::{Exit, Failure, Result, note};
+use crate::files::{Defaults, read_key, read_names};
+use crate::output::Output;
+use crate::program::{Opener, Program, command_line, needs_ibwatch};
+use crate::shutdown::{self, Shutdown};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The fabric options, with their files read and the defaults filled in.
+pub struct Plan {
+    pub options: Options,
+    pub timeout: Duration,
+    scenario: Option<String>,
+    remote: Option<Opener>,
+    recorder: Option<Recorder>,
+}
+
+impl Plan {
+    pub fn new(args: &FabricArgs) -> Result<Self> {
+        // The system's file describes local devices, which no other source has.
+        let defaults = match &args.ibdiag_conf {
+            None if args.sim.is_some() || args.from.is_some() => Defaults::default(),
+            path => Defaults::load(path.as_deref())?,
+        };
+        if !matches!(args.from, Some(Remote::Nats(_))) {
+            if Program::running().nats.is_none() && args.nats != NatsArgs::default() {
+                return Err(needs_ibwatch("NATS", "--from nats://HOST:PORT"));
+            }
+            args.nats.refuse_if_given()?;
+        }
+        let remote = args.from.clone().map(|from| opener(from, &args.nats));
+        let remote = remote.transpose()?;
+        let key_in_file = args.smkey_file.as_deref().map(read_key).transpose()?;
+
+        let mut options = Options::default();
+        options.device = args
+            .device
+            .clone()
+            .or(defaults.device.filter(|_| !args.all_ports));
+        options.port = args.port.or(defaults.port.filter(|_| !args.all_ports));
+        options.all_ports = args.all_ports;
+        options.dialect = args.fabric.map(Into::into);
+        options.sa_address = args.sa_address;
+        options.sm_key = args
+            .smkey
+            .or(key_in_file)
+            .or(defaults.key)
+            .unwrap_or_default();
+        if let Some(path) = &args.node_name_map {
+            if let Some(Remote::Unix(_)) = args.from {
+                return Err(Failure::bad_input(
+                    "the ports of a daemon have the names that it gives them",
+                )
+                .hint("give the node-name-map to that daemon instead"));
+            }
+            options.names = read_names(path)?;
+        }
+        let (recorder, tap) = args
+            .pcap
+            .as_deref()
+            .map(Recorder::create)
+            .transpose()?
+            .unzip();
+        options.tap = tap;
+
+        let timeout = args
+            .timeout
+            .map(|millis| Duration::from_millis(millis.into()));
+        Ok(Self {
+            options,
+            timeout: timeout.or(defaults.timeout).unwrap_or(DEFAULT_TIMEOUT),
+            scenario: args.sim.clone(),
+            remote,
+            recorder,
+        })
+    }
+
+    pub fn open(self, shutdown: &Shutdown) -> Result<Session, Error> {
+        let is_remote = self.remote.is_some();
+        let watcher = Arc::new(match (&self.scenario, self.remote) {
+            (Some(name), _) => Watcher::open_scenario(name, self.options)?,
+            (None, Some(open)) => open(self.options)?,
+            (None, None) => Watcher::open_ports(self.options)?,
+        });
+        let simulated = self.scenario.is_some() || is_remote && watcher.status()?.simulated;
+        shutdown.protect(Arc::clone(&watcher));
+        if let Some(name) = &self.scenario {
+            note(format_args!("this fabric is simulated (scenario {name})"));
+        } else if simulated {
+            note("this fabric is simulated");
+        }
+        Ok(Session {
+            watcher,
+            timeout: self.timeout,
+            simulated,
+            recorder: self.recorder,
+        })
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan").finish_non_exhaustive()
+    }
+}
+
+fn opener(source: Remote, nats: &NatsArgs) -> Result<Opener> {
+    match (source, Program::running().nats) {
+        (Remote::Unix(path), _) => Ok(Box::new(|options| Watcher::open_socket(path, options))),
+        (Remote::Dpu(address), _) => Ok(Box::new(|options| Watcher::open_dpu(address, options))),
+        (Remote::Nats(url), Some(opener)) => opener(nats, &url),
+        (Remote::Nats(_), None) => Err(needs_ibwatch("NATS", "--from nats://HOST:PORT")),
+    }
+}
+
+/// An open watcher. Dropping it, as a panic does too, unsubscribes and completes the capture.
+#[derive(Debug)]
+pub struct Session {
+    watcher: Arc<Watcher>,
+    /// How long a question may wait for the SA.
+    pub timeout: Duration,
+    pub simulated: bool,
+    recorder: Option<Recorder>,
+}
+
+impl Session {
+    pub fn open(args: &FabricArgs, shutdown: &Shutdown) -> Result<Self> {
+        Ok(Plan::new(args)?.open(shutdown)?)
+    }
+
+    /// The watcher, for other threads. It is still closed when the session is dropped.
+    pub fn share(&self) -> Arc<Watcher> {
+        Arc::clone(&self.watcher)
+    }
+
+    /// Why a question has had no answer.
+    pub fn silence(&self) -> Failure {
+        let ports = self.status().map(|status| status.ports).unwrap_or_default();
+        match ports.iter().find_map(|port| port.stall.as_ref()) {
+            Some(stall) => stall.into(),
+            None => Failure::cannot_tell(format!(
+                "the SA gave no answer within {} ms",
+                self.timeout.as_millis()
+            ))
+            .hint(format!(
+                "allow longer with --timeout, or look for the cause with {}",
+                command_line("doctor")
+            )),
+        }
+    }
+
+    /// Once every subnet is synced, empties `unchecked` and warns of those that name no port.
+    /// A mistyped name would otherwise look like a host that never fails.
+    pub fn warn_of_unmatched(&self, unchecked: &mut Vec<Target>) {
+        if !self.status().is_ok_and(|status| status.synced) {
+            return;
+        }
+        for target in unchecked.drain(..) {
+            if matches!(target, Target::Name(_) | Target::Lid(_))
+                && self.state(&target) == State::Unknown
+            {
+                Failure::cannot_tell(format!("no port matches '{target}' at present"))
+                    .hint(format!(
+                        "it is watched for in case it comes up; {} lists what there is",
+                        command_line("nodes")
+                    ))
+                    .warn();
+            }
+        }
+    }
+
+    /// The next message, or `None` at the end. `out` is flushed only before sleeping, which
+    /// prints a lone event at once and a burst in few writes.
+    pub fn next_message(&self, out: &mut Output) -> Result<Option<Message>> {
+        let mut next = self.wait(Some(Duration::ZERO));
+        while !matches!(next, Ok(Some(_))) {
+            out.flush()?;
+            next = match next {
+                Err(Error::Closed) => return Ok(None),
+                Err(error) => return Err(error.into()),
+                Ok(_) => self.wait(None),
+            };
+        }
+        Ok(next?)
+    }
+}
+
+impl Deref for Session {
+    type Target = Watcher;
+
+    fn deref(&self) -> &Watcher {
+        &self.watcher
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        shutdown::close(&self.watcher);
+        if let Some(recorder) = self.recorder.take() {
+            recorder.finish();
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::Closed => return Self::cannot_tell("stopped before there was an answer"),
+            Error::UnknownScenario(_) => return Self::listing(Exit::BadInput, &error.to_string()),
+            _ => {}
+        }
+        Self::of_library(&error, error.is_usage(), error.remedy())
+    }
+}
+
+impl From<&Diagnostic> for Failure {
+    fn from(diagnostic: &Diagnostic) -> Self {
+        Self {
+            hint: Some(diagnostic.remedy.clone()),
+            ..Self::cannot_tell(diagnostic)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{self, AssertUnwindSafe};
+    use std::sync::mpsc;
+
+    use ibwatch_client::{Interest, Kind};
+    use sa_core::wire::{InformInfo, Mad, Method};
+
+    use super::*;
+
+    #[test]
+    fn a_panic_unsubscribes_although_the_signal_thread_still_holds_the_watcher() {
+        let (tap, packets) = mpsc::sync_channel(1000);
+        let mut options = Options::default();
+        options.tap = Some(tap);
+        let plan = Plan {
+            options,
+            timeout: DEFAULT_TIMEOUT,
+            scenario: Some("quiet".into()),
+            remote: None,
+            recorder: None,
+        };
+        let shutdown = Shutdown::default();
+        let session = plan.open(&shutdown).unwrap();
+        session.register(Interest::trap(145)).unwrap();
+        while !matches!(session.wait(None).unwrap(), Some(Message::Event(event)) if matches!(event.kind, Kind::Subscribed { .. }))
+        {
+        }
+
+        let doomed = AssertUnwindSafe(move || panic!("a bug, with {:?} left", { session }.timeout));
+        assert!(panic::catch_unwind(doomed).is_err());
+        assert!(packets.try_iter().any(|packet| {
+            let Mad {
+                dialect,
+                header,
+                data,
+                ..
+            } = Mad::parse(&packet.mad).unwrap();
+            header.method() == Method::SET && !InformInfo::parse(dialect, data).unwrap().subscribe
+        }));
+    }
+}

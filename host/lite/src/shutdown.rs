@@ -1,0 +1,119 @@
+//! Ends the process in good order on a signal or a closed pipe, whatever the command is doing.
+//!
+//! The command's own thread may be blocked on its output for ever, so another one
+//! unsubscribes, gives the command a moment to finish, and then exits in its place.
+
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fs, io, process, thread};
+
+use ibwatch_client::Watcher;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+use crate::failure::{Exit, Failure, Result};
+
+/// How long after the signal the command may go on printing.
+const GRACE: Duration = Duration::from_secs(1);
+/// How long a service may take to stop.
+const SERVICE_GRACE: Duration = Duration::from_secs(15);
+/// What it still gets when a silent SA has used that up.
+const LEAST_GRACE: Duration = Duration::from_millis(50);
+
+/// What being stopped means for a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// It prints until it is stopped or nobody reads, so that is success.
+    Stream,
+    /// Its exit status is an answer, and it has none yet.
+    Answer,
+    /// It runs until it is stopped, and then has clients, hooks and a journal to see off.
+    Service,
+}
+
+/// The watcher that must unsubscribe before the process ends.
+#[derive(Clone, Debug, Default)]
+pub struct Shutdown(Arc<Mutex<Option<Arc<Watcher>>>>);
+
+impl Shutdown {
+    /// Takes over the signals. Call it before anything that can block.
+    pub fn install(purpose: Purpose) -> Result<Self> {
+        let signals = catch_signals()
+            .map_err(|error| Failure::cannot_tell(format!("cannot catch signals: {error}")))?;
+        let shutdown = Self::default();
+        let shared = shutdown.clone();
+        thread::spawn(move || {
+            await_stop(&signals, purpose);
+            shared.exit(purpose)
+        });
+        Ok(shutdown)
+    }
+
+    /// Call it before `watcher` subscribes. If the process is already ending, it never returns.
+    pub fn protect(&self, watcher: Arc<Watcher>) {
+        *self.lock() = Some(watcher);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Arc<Watcher>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn exit(&self, purpose: Purpose) -> ! {
+        let watcher = self.lock();
+        if let Some(watcher) = &*watcher {
+            let start = Instant::now();
+            close(watcher);
+            let grace = if purpose == Purpose::Service {
+                SERVICE_GRACE
+            } else {
+                GRACE
+            };
+            thread::sleep(grace.saturating_sub(start.elapsed()).max(LEAST_GRACE));
+        }
+        process::exit(match purpose {
+            Purpose::Stream | Purpose::Service => Exit::Success,
+            Purpose::Answer => Exit::CannotTell,
+        } as i32)
+    }
+}
+
+/// Unsubscribes. Only an open watcher can say whether its capture is whole, so that is asked first.
+pub fn close(watcher: &Watcher) {
+    let dropped = watcher.status().map_or(0, |status| status.tap_dropped);
+    watcher.close();
+    if dropped > 0 {
+        let lack = format!(
+            "the capture lacks {dropped} datagrams: they came faster than it could be written"
+        );
+        Failure::cannot_tell(lack).warn();
+    }
+}
+
+/// A socket that becomes readable on a signal.
+fn catch_signals() -> io::Result<UnixStream> {
+    let (receiver, sender) = UnixStream::pair()?;
+    let hangup = (!under_nohup()).then_some(SIGHUP);
+    for signal in [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup) {
+        signal_hook::low_level::pipe::register(signal, sender.try_clone()?)?;
+    }
+    Ok(receiver)
+}
+
+fn under_nohup() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 != 0)
+}
+
+fn await_stop(signals: &UnixStream, purpose: Purpose) {
+    let stdout = io::stdout();
+    let mut sources = vec![PollFd::new(signals, PollFlags::IN)];
+    if purpose == Purpose::Stream {
+        // Asked for nothing, poll still tells when the reader has gone.
+        sources.push(PollFd::new(&stdout, PollFlags::empty()));
+    }
+    while poll(&mut sources, None) == Err(Errno::INTR) {}
+}
