@@ -56,14 +56,14 @@ impl Bench {
 }
 
 /// Where contenders attach: the second adapter, since OpenSM has the first.
-pub(crate) fn seat(lab: &Lab) -> &str {
+pub(crate) fn client_node(lab: &Lab) -> &str {
     let second = lab.topology().adapters().nth(1);
     &second.expect("the fabric needs two adapters").name
 }
 
-/// A new machine at the [`seat`], whose counts are then those of one contender.
+/// A new machine at the [`client_node`], whose counts are then those of one contender.
 pub(crate) fn machine(lab: &Lab) -> Machine {
-    lab.machine_with([Device::new("mlx5_0", [lab.port(seat(lab))])])
+    lab.machine_with([Device::new("mlx5_0", [lab.port(client_node(lab))])])
 }
 
 fn describe_machine() -> String {

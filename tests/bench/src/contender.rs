@@ -5,10 +5,10 @@ use std::time::Duration;
 use ibwatch_e2e::watch;
 use ibwatch_lab::{Lab, Machine, Notice, Pace, Process, artifacts, eventually};
 
-use crate::bench::{machine, seat};
+use crate::bench::{client_node, machine};
 
 /// The GID of a port that no fabric has, to which a number can be added.
-pub(crate) const STRANGER: u128 = 0xfe80 << 112 | 0x0bad_0000_0000;
+pub(crate) const UNKNOWN_GID: u128 = 0xfe80 << 112 | 0x0bad_0000_0000;
 
 pub(crate) struct Contender<'a> {
     lab: &'a Lab,
@@ -34,7 +34,7 @@ impl<'a> Contender<'a> {
 
     /// Debian's srp_daemon, which begins to listen a second after it has subscribed.
     pub(crate) fn srp_daemon(lab: &'a Lab) -> Self {
-        let (process, machine) = lab.srp_daemon(seat(lab));
+        let (process, machine) = lab.srp_daemon(client_node(lab));
         eventually("srp_daemon subscribes", || machine.counts().received >= 2);
         let mut daemon = Self::new(lab, process, machine);
         eventually("srp_daemon answers", || {
@@ -56,9 +56,14 @@ impl<'a> Contender<'a> {
     ///
     /// Each is news that ibwatch must record and print, while srp_daemon only answers it.
     pub(crate) fn report_deaths(&mut self, count: usize, pace: Pace) -> Vec<Option<Duration>> {
-        let gids = (STRANGER + self.strangers..).take(count);
+        let gids = (UNKNOWN_GID + self.strangers..).take(count);
         self.strangers += count as u128;
         let notices = gids.map(|gid| Notice::about(65, gid));
-        (self.lab).inject(seat(self.lab), self.machine.last_qpn(), notices, pace)
+        self.lab.inject(
+            client_node(self.lab),
+            self.machine.last_qpn(),
+            notices,
+            pace,
+        )
     }
 }

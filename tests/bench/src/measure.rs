@@ -14,7 +14,7 @@ pub(crate) fn median<T: Ord>(samples: impl IntoIterator<Item = T>) -> T {
 }
 
 /// Each contender's median over some rounds. They take turns, so that all meet the same noise.
-pub(crate) fn in_turns<T: Ord, const N: usize>(
+pub(crate) fn interleaved<T: Ord, const N: usize>(
     rounds: usize,
     mut contenders: [&mut dyn FnMut() -> T; N],
 ) -> [T; N] {
@@ -32,7 +32,7 @@ pub(crate) fn time_to_event(command: &mut Command, event: &str) -> (Duration, Pr
     let start = Instant::now();
     let mut process = Process::spawn(command);
     process.expect_event(event);
-    (process.met_at() - start, process)
+    (process.matched_at() - start, process)
 }
 
 /// Runs a program to its successful end, and gives the time and the output.

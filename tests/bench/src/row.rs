@@ -156,7 +156,9 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let others: Vec<_> = (self.others.iter())
+        let others: Vec<_> = self
+            .others
+            .iter()
             .map(|(name, figure)| format!("{name}: {figure}"))
             .collect();
         let verdict = match self.verdict {
@@ -182,7 +184,7 @@ impl fmt::Display for Row {
 mod tests {
     use super::*;
 
-    fn race(ours: u64, theirs: u64) -> Row {
+    fn row(ours: u64, theirs: u64) -> Row {
         Row::new("Start", Duration::from_micros(ours))
             .against("them", Duration::from_micros(theirs))
     }
@@ -192,10 +194,10 @@ mod tests {
         let limit = Duration::from_micros(10);
         let verdicts = |ours| {
             [
-                race(ours, 20).times_faster(2.0),
-                race(ours, 20).at_most_times(0.5),
-                race(ours, 20).at_most(limit),
-                race(20 - ours, 20).at_least(limit),
+                row(ours, 20).times_faster(2.0),
+                row(ours, 20).at_most_times(0.5),
+                row(ours, 20).at_most(limit),
+                row(20 - ours, 20).at_least(limit),
             ]
             .map(|row| row.verdict())
         };
@@ -206,7 +208,7 @@ mod tests {
     #[test]
     fn a_row_shows_both_figures_and_their_ratio() {
         assert_eq!(
-            race(25_432, 1_010_000).times_faster(50.0).to_string(),
+            row(25_432, 1_010_000).times_faster(50.0).to_string(),
             "| Start | 25.4 ms | them: 1.01 s | at least 50 times faster (is 39.7) | MISSED |"
         );
     }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ibwatch_lab::PATIENCE;
+use ibwatch_lab::TIMEOUT;
 use ibwatch_verbs::{Selection, VerbsLink, scan};
 use rustix::event::{PollFd, PollFlags, poll};
 use sa_core::driver::{Input, Link, Signal};
@@ -24,7 +24,7 @@ pub fn open(selection: &Selection) -> Result<VerbsLink, ibwatch_verbs::Error> {
 }
 
 /// Uses a link as a caller would. Every method panics if the link fails.
-pub trait Drive {
+pub trait LinkExt {
     /// Whether a descriptor becomes readable within `timeout`.
     fn wakes_within(&self, timeout: Duration) -> bool;
 
@@ -54,7 +54,7 @@ pub trait Drive {
     fn inputs(&mut self) -> Vec<Input>;
 }
 
-impl Drive for VerbsLink {
+impl LinkExt for VerbsLink {
     fn wakes_within(&self, timeout: Duration) -> bool {
         let mut fds = self
             .fds()
@@ -70,7 +70,7 @@ impl Drive for VerbsLink {
                 return input;
             }
             assert!(
-                self.wakes_within(PATIENCE) && start.elapsed() < PATIENCE,
+                self.wakes_within(TIMEOUT) && start.elapsed() < TIMEOUT,
                 "no input came"
             );
         }

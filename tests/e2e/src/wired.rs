@@ -13,7 +13,7 @@ use sa_core::port::Address;
 use sa_core::wire::{Dialect, MadBuf};
 
 /// The longest that an action on the fabric, or the end, goes unnoticed.
-const NAP: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The lowest LID that needs more than the local route header.
 const FIRST_EXTENDED_LID: u32 = 0xc000;
 /// What precedes the LID in the GUID that carries an extended one.
@@ -85,7 +85,9 @@ impl Server {
         let mut last_from_qp = HashMap::new();
         let mut mad = MadBuf::new();
         while stopped.try_recv() == Err(TryRecvError::Empty) {
-            let arrival = self.wire.receive(NAP.min(self.fabric.poll_at() - now()));
+            let arrival = self
+                .wire
+                .receive(POLL_INTERVAL.min(self.fabric.poll_at() - now()));
             self.fabric.advance(now());
             if let Some(packet) = arrival {
                 self.deliver(&packet);

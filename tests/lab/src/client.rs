@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ibwatch_lab_wire::ibsim::{Connection, Packet};
 use ibwatch_lab_wire::mad::{self, attribute, be16, be32, class, method, put, rmpp};
 
-use crate::{Lab, PATIENCE};
+use crate::{Lab, TIMEOUT};
 
 /// OpenSM's default key, which makes it tell the truth about QP numbers.
 const TRUSTED: u64 = 1;
@@ -106,7 +106,7 @@ impl<'a> Client<'a> {
                 return answer;
             }
             assert!(
-                start.elapsed() < PATIENCE,
+                start.elapsed() < TIMEOUT,
                 "the SA does not answer {}",
                 self.node
             );
@@ -139,7 +139,7 @@ impl<'a> Client<'a> {
                 return data.chunks(stride.max(1)).map(Vec::from).collect();
             }
             segment = self
-                .answer(be32(&segment, mad::TID + 4), PATIENCE)
+                .answer(be32(&segment, mad::TID + 4), TIMEOUT)
                 .expect("a table was cut short");
         }
     }

@@ -11,7 +11,7 @@ use crate::client::serial;
 use crate::{Client, Lab, Notice};
 
 /// The silence after which the remaining Reports count as unanswered.
-const SILENCE: Duration = Duration::from_secs(3);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How fast Reports are injected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Lab {
         client
             .connection
             .socket()
-            .set_read_timeout(Some(SILENCE))
+            .set_read_timeout(Some(ANSWER_TIMEOUT))
             .expect("the timeout is valid");
         match pace {
             Pace::OneAtATime => reports

@@ -72,7 +72,7 @@ pub struct Lab {
     managers: Mutex<Vec<Manager>>,
     monitor: Option<(Sender<()>, JoinHandle<()>)>,
     fabric: Arc<Fabric>,
-    usual_machines: Mutex<HashMap<String, Machine>>,
+    default_machines: Mutex<HashMap<String, Machine>>,
     folder: TempDir,
 }
 
@@ -104,7 +104,7 @@ impl Lab {
             managers: Mutex::default(),
             monitor: Some((stop, monitor)),
             fabric,
-            usual_machines: Mutex::default(),
+            default_machines: Mutex::default(),
             folder,
         };
         lab.write_partitions(&lab.options.partitions);
@@ -153,7 +153,7 @@ impl Lab {
     /// The machine on which [`command`](Self::command) runs programs at this node.
     pub fn machine(&self, node: &str) -> Machine {
         let new = || self.machine_with([Device::new("mlx5_0", [self.port(node)])]);
-        lock(&self.usual_machines)
+        lock(&self.default_machines)
             .entry(self.name(node).into())
             .or_insert_with(new)
             .clone()

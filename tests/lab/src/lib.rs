@@ -56,7 +56,7 @@ pub use crate::socket_wire::SocketWire;
 pub use crate::topology::{Cable, Node, Topology};
 
 /// How long the lab waits for anything. It is generous, since only a failing test spends it.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits until `condition` holds, and panics with `what` if it never does.
 #[track_caller]
@@ -64,8 +64,8 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(
-            start.elapsed() < PATIENCE,
-            "waited {PATIENCE:?} in vain until {what}"
+            start.elapsed() < TIMEOUT,
+            "waited {TIMEOUT:?} in vain until {what}"
         );
         thread::sleep(Duration::from_millis(10));
     }

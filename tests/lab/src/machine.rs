@@ -11,13 +11,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
-use ibwatch_lab_wire::config::{self, Order};
+use ibwatch_lab_wire::config::{self, ControlRequest};
 use tempfile::TempDir;
 
 use crate::lab::lock;
 use crate::simulator::Simulator;
 use crate::{
-    Config, Counts, Device, Loss, PATIENCE, Port, Wire, artifacts, process, scratch_folder, sysfs,
+    Config, Counts, Device, Loss, Port, TIMEOUT, Wire, artifacts, process, scratch_folder, sysfs,
     tools,
 };
 
@@ -88,7 +88,7 @@ impl Machine {
 
     /// Changes anything. A device that is taken away raises no event, as with Soft-RoCE.
     pub fn configure(&self, change: impl FnOnce(&mut Config)) {
-        await_obedience(self.publish(change));
+        await_applied(self.publish(change));
     }
 
     /// Changes a port, which raises the events that an adapter would.
@@ -104,7 +104,7 @@ impl Machine {
 
     /// Raises an asynchronous [event](crate::event) of any number, and changes nothing.
     pub fn raise(&self, device: &str, port: u8, event: u32) {
-        await_obedience(self.send(&Order::Raise {
+        await_applied(self.send(&ControlRequest::Raise {
             device: device.into(),
             port,
             event,
@@ -113,12 +113,12 @@ impl Machine {
 
     /// Moves a device's QPs to the error state, with `QP_FATAL`.
     pub fn fail_qps(&self, device: &str) {
-        await_obedience(self.send(&Order::FailQps(device.into())));
+        await_applied(self.send(&ControlRequest::FailQps(device.into())));
     }
 
     /// Raises `DEVICE_FATAL`. What is open on the device is dead, but it can be opened again.
     pub fn fail_device(&self, device: &str) {
-        await_obedience(self.send(&Order::FailDevice(device.into())));
+        await_applied(self.send(&ControlRequest::FailDevice(device.into())));
     }
 
     /// Takes a device away, with `DEVICE_FATAL`, and returns it.
@@ -208,12 +208,12 @@ impl Machine {
         sysfs::update(self.folder(), &before, &config);
         let json = serde_json::to_vec(&*config).expect("a configuration is plain data");
         sysfs::replace(&self.folder().join(config::CONFIG_FILE), json);
-        self.send(&Order::Configure(config.clone()))
+        self.send(&ControlRequest::Configure(config.clone()))
     }
 
-    /// Sends an order to each program that still runs.
-    fn send(&self, order: &Order) -> Vec<UnixStream> {
-        let json = serde_json::to_vec(order).expect("an order is plain data");
+    /// Sends a request to each program that still runs.
+    fn send(&self, request: &ControlRequest) -> Vec<UnixStream> {
+        let json = serde_json::to_vec(request).expect("a request is plain data");
         let send = |socket: fs::DirEntry| -> io::Result<UnixStream> {
             let mut connection = UnixStream::connect(socket.path())?;
             connection.write_all(&json)?;
@@ -227,10 +227,10 @@ impl Machine {
 }
 
 /// Waits until each program has hung up, which it does when it has obeyed or ended.
-fn await_obedience(connections: Vec<UnixStream>) {
+fn await_applied(connections: Vec<UnixStream>) {
     for mut connection in connections {
         connection
-            .set_read_timeout(Some(PATIENCE))
+            .set_read_timeout(Some(TIMEOUT))
             .expect("the timeout is valid");
         let hung_up = connection.read_to_end(&mut Vec::new());
         let timed_out = hung_up.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);

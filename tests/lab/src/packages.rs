@@ -22,10 +22,10 @@ pub struct Unpacked {
 /// Downloads and unpacks packages, unless that has been done. Any number of processes may call
 /// this at once, and none needs to be root.
 pub fn unpack(packages: &[&str]) -> Unpacked {
-    let shelf = artifacts::target_dir().join("lab/packages");
-    let root = shelf.join(packages.join("+"));
+    let cache = artifacts::target_dir().join("lab/packages");
+    let root = cache.join(packages.join("+"));
     if !root.exists() {
-        fetch(packages, &shelf, &root).unwrap_or_else(|error| {
+        fetch(packages, &cache, &root).unwrap_or_else(|error| {
             panic!("cannot unpack {}: {error}\nhint: the lab needs Debian or Ubuntu, and a way to its package mirror", packages.join(", "))
         });
     }
@@ -80,18 +80,18 @@ impl Unpacked {
     }
 }
 
-fn fetch(packages: &[&str], shelf: &Path, root: &Path) -> io::Result<()> {
-    fs::create_dir_all(shelf)?;
-    let lock = File::create(shelf.join("lock"))?;
+fn fetch(packages: &[&str], cache: &Path, root: &Path) -> io::Result<()> {
+    fs::create_dir_all(cache)?;
+    let lock = File::create(cache.join("lock"))?;
     flock(&lock, FlockOperation::LockExclusive)?;
     if root.exists() {
         return Ok(());
     }
 
-    let work = tempfile::tempdir_in(shelf)?;
+    let work = tempfile::tempdir_in(cache)?;
     if download(packages, work.path(), None).is_err() {
         // The machine's package lists are missing or stale. Private ones need no root.
-        let lists = shelf.join("lists");
+        let lists = cache.join("lists");
         fs::create_dir_all(lists.join("partial"))?;
         run(apt_get(Some(&lists)).arg("update"))?;
         download(packages, work.path(), Some(&lists))?;
@@ -132,16 +132,16 @@ fn apt_get(lists: Option<&Path>) -> Command {
     command
 }
 
-/// Runs a command and returns its output. The error of a failure quotes what it said.
+/// Runs a command and returns its output. The error of a failure quotes what it message.
 pub(crate) fn run(command: &mut Command) -> io::Result<String> {
     let output = command
         .stdin(Stdio::null())
         .output()
         .map_err(|error| io::Error::other(format!("{command:?}: {error}")))?;
     if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
+        let message = String::from_utf8_lossy(&output.stderr);
         return Err(io::Error::other(format!(
-            "{command:?}: {}\n{said}",
+            "{command:?}: {}\n{message}",
             output.status
         )));
     }

@@ -12,7 +12,7 @@ use std::{fs, mem, thread};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use serde_json::Value;
 
-use crate::{PATIENCE, eventually};
+use crate::{TIMEOUT, eventually};
 
 const LINES_SHOWN: usize = 60;
 
@@ -31,7 +31,7 @@ fn die_with_parent(command: &mut Command) {
 
 /// The tests may be running under `nohup` or in the background, and a child would inherit that.
 #[allow(unsafe_code)]
-fn heed_signals(command: &mut Command) {
+fn reset_signals(command: &mut Command) {
     let reset = || {
         for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
             // SAFETY: the default action is no handler, so no code of ours is run by it.
@@ -45,9 +45,9 @@ fn heed_signals(command: &mut Command) {
 
 /// A child that is killed when this is dropped, or when the test process dies.
 #[derive(Debug)]
-pub(crate) struct Guarded(Child);
+pub(crate) struct ChildGuard(Child);
 
-impl Guarded {
+impl ChildGuard {
     pub(crate) fn spawn(command: &mut Command) -> Self {
         // The death signal is tied to the spawning thread, so use one that never ends.
         type Job = (Command, Sender<(Command, io::Result<Child>)>);
@@ -62,7 +62,7 @@ impl Guarded {
             sender
         });
         die_with_parent(command);
-        heed_signals(command);
+        reset_signals(command);
         let (reply, result) = mpsc::channel();
         SPAWNER
             .send((mem::replace(command, Command::new("")), reply))
@@ -87,7 +87,7 @@ impl Guarded {
     }
 }
 
-impl Drop for Guarded {
+impl Drop for ChildGuard {
     fn drop(&mut self) {
         // It may have ended already.
         let _ = self.0.kill();
@@ -173,16 +173,16 @@ impl Stream {
 #[derive(Debug)]
 pub struct Process {
     name: String,
-    child: Guarded,
+    child: ChildGuard,
     stdout: Arc<Stream>,
     stderr: Arc<Stream>,
-    met_at: Instant,
+    matched_at: Instant,
 }
 
 impl Process {
     /// Starts a command with both its outputs captured.
     pub fn spawn(command: &mut Command) -> Self {
-        let mut child = Guarded::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
+        let mut child = ChildGuard::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
         let words = [command.get_program()]
             .into_iter()
             .chain(command.get_args());
@@ -194,14 +194,14 @@ impl Process {
             stdout: Stream::follow(child.0.stdout.take().expect("it is piped")),
             stderr: Stream::follow(child.0.stderr.take().expect("it is piped")),
             child,
-            met_at: Instant::now(),
+            matched_at: Instant::now(),
         }
     }
 
     /// Waits for a JSON line that satisfies `wanted`. A line that is not JSON fails the test.
     #[track_caller]
     pub fn expect(&mut self, wanted: impl FnMut(&Value) -> bool) -> Value {
-        match self.within(PATIENCE, wanted) {
+        match self.within(TIMEOUT, wanted) {
             Some(event) => event,
             None => self.fail("the expected event"),
         }
@@ -210,7 +210,7 @@ impl Process {
     /// Waits for a JSON line whose `event` field is `name`.
     #[track_caller]
     pub fn expect_event(&mut self, name: &str) -> Value {
-        match self.within(PATIENCE, |event| event["event"] == name) {
+        match self.within(TIMEOUT, |event| event["event"] == name) {
             Some(event) => event,
             None => self.fail(name),
         }
@@ -241,8 +241,8 @@ impl Process {
     }
 
     /// When the line arrived that met the last expectation.
-    pub fn met_at(&self) -> Instant {
-        self.met_at
+    pub fn matched_at(&self) -> Instant {
+        self.matched_at
     }
 
     /// Every JSON line so far, expected or not.
@@ -357,7 +357,7 @@ impl Process {
         loop {
             let (arrived, line) = stream.next(deadline)?;
             if let Some(found) = pick(line) {
-                self.met_at = arrived;
+                self.matched_at = arrived;
                 return Some(found);
             }
         }
@@ -365,7 +365,7 @@ impl Process {
 
     #[track_caller]
     fn expect_text(&mut self, stream: Arc<Stream>, text: &str) -> String {
-        match self.find(stream, PATIENCE, |line| line.contains(text).then_some(line)) {
+        match self.find(stream, TIMEOUT, |line| line.contains(text).then_some(line)) {
             Some(line) => line,
             None => self.fail(text),
         }

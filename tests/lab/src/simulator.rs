@@ -9,15 +9,15 @@ use std::sync::{Mutex, PoisonError};
 
 use ibwatch_lab_wire::ibsim::{self, Connection};
 
-use crate::process::Guarded;
-use crate::{PATIENCE, Topology, tools};
+use crate::process::ChildGuard;
+use crate::{TIMEOUT, Topology, tools};
 
 const PROMPT: &[u8] = b"sim> ";
 
 #[derive(Debug)]
 pub(crate) struct Simulator {
     /// Before the console, so that it is dropped first: ibsim spins at the end of its input.
-    _process: Guarded,
+    _process: ChildGuard,
     console: Mutex<UnixStream>,
     /// The base of the names of its sockets.
     pub(crate) socket: String,
@@ -32,10 +32,10 @@ impl Simulator {
             .into_owned();
         let (mut console, theirs) = UnixStream::pair().expect("cannot make ibsim's console");
         console
-            .set_read_timeout(Some(PATIENCE))
+            .set_read_timeout(Some(TIMEOUT))
             .expect("the timeout is valid");
         let log = folder.join("ibsim.log");
-        let process = Guarded::spawn(
+        let process = ChildGuard::spawn(
             tools::debian()
                 .command("ibsim")
                 .args(topology.write(folder))

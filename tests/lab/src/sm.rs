@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ibwatch_lab_wire::ibsim::RETRANSMIT_VARIABLE;
 
-use crate::process::Guarded;
+use crate::process::ChildGuard;
 use crate::{Lab, Signal, eventually};
 
 pub(crate) const DEFAULT_PARTITIONS: &str = "Default=0x7fff, ipoib : ALL=full;";
@@ -16,7 +16,7 @@ const SWEPT: &str = "SUBNET UP";
 pub(crate) struct Manager {
     node: String,
     log: PathBuf,
-    process: Guarded,
+    process: ChildGuard,
 }
 
 impl Manager {
@@ -25,7 +25,7 @@ impl Manager {
     }
 
     /// What it has logged since it last changed its state, from the name of that state on.
-    fn present_state(&mut self) -> String {
+    fn current_state(&mut self) -> String {
         let log = self.log();
         assert_eq!(
             self.process.status(),
@@ -39,7 +39,7 @@ impl Manager {
     }
 
     fn is_master(&mut self) -> bool {
-        let state = self.present_state();
+        let state = self.current_state();
         state.starts_with("MASTER") && state.contains(SWEPT)
     }
 
@@ -97,11 +97,11 @@ impl Lab {
         self.managers().push(Manager {
             node: self.name(node).into(),
             log,
-            process: Guarded::spawn(&mut command),
+            process: ChildGuard::spawn(&mut command),
         });
         eventually("OpenSM is master or standby", || {
             self.with_manager(node, |manager| {
-                manager.is_master() || manager.present_state().starts_with("STANDBY")
+                manager.is_master() || manager.current_state().starts_with("STANDBY")
             })
         });
         self.refresh_ports();

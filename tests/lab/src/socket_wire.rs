@@ -12,7 +12,7 @@ use ibwatch_lab_wire::ibsim::uninterrupted;
 use tempfile::TempDir;
 
 use crate::lab::lock;
-use crate::{Datagram, PATIENCE, Port, Wire, scratch_folder};
+use crate::{Datagram, Port, TIMEOUT, Wire, scratch_folder};
 
 /// The far end of any number of ports. It carries MADs of up to 2,048 bytes, with their addresses.
 ///
@@ -37,7 +37,7 @@ impl SocketWire {
         let socket =
             UnixDatagram::bind(datagram::fabric_socket(folder.path())).expect("cannot bind a wire");
         socket
-            .set_write_timeout(Some(PATIENCE))
+            .set_write_timeout(Some(TIMEOUT))
             .expect("the timeout is valid");
         // A Unix socket holds few datagrams and then blocks the sender, which no adapter does.
         let reader = socket.try_clone().expect("cannot share a wire");

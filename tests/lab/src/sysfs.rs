@@ -10,10 +10,10 @@ use crate::{Config, Device, Port, PortState};
 
 /// Replaces a file so that no reader sees half of it.
 pub(crate) fn replace(path: &Path, content: impl AsRef<[u8]>) {
-    let draft = path.with_extension("new");
+    let temporary = path.with_extension("new");
     fs::create_dir_all(path.parent().expect("a file is in a folder"))
-        .and_then(|()| fs::write(&draft, content))
-        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| fs::write(&temporary, content))
+        .and_then(|()| fs::rename(&temporary, path))
         .unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
 }
 

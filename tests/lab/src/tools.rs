@@ -45,16 +45,16 @@ pub(crate) fn preloads(folder: &Path, libraries: &[PathBuf]) -> OsString {
 
 /// The loader only warns of a preload that fails, and the program would then reach this machine's
 /// real ports. So ask it first what it would load, which runs none of the program.
-fn insist_on_preloads(program: &str, preloads: &OsStr) {
+fn assert_preloaded(program: &str, preloads: &OsStr) {
     let mut trace = debian().command(program);
     trace
         .env("LD_PRELOAD", preloads)
         .env("LD_TRACE_LOADED_OBJECTS", "1");
     let loaded = run(&mut trace).unwrap_or_else(|error| panic!("{error}"));
-    let took_hold = env::split_paths(preloads)
+    let is_preloaded = env::split_paths(preloads)
         .all(|library| loaded.contains(&format!("{} (0x", library.display())));
     assert!(
-        took_hold && !loaded.contains("not found"),
+        is_preloaded && !loaded.contains("not found"),
         "not starting {program} without the simulator:\n{loaded}"
     );
 }
@@ -101,7 +101,7 @@ impl Lab {
         libraries.extend(extra);
         let preloads = preloads(self.folder(), &libraries);
 
-        insist_on_preloads(program, &preloads);
+        assert_preloaded(program, &preloads);
 
         self.simulator().reap().expect("ibsim does not answer");
         let folder = self.node_folder(node);
@@ -129,6 +129,6 @@ mod tests {
         let folder = crate::scratch_folder();
         let damaged = folder.path().join("libumad2sim.so");
         fs::write(&damaged, "not a library").unwrap();
-        insist_on_preloads("opensm", damaged.as_os_str());
+        assert_preloaded("opensm", damaged.as_os_str());
     }
 }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use ibwatch_lab::{
-    Datagram, Device, Lab, Machine, PATIENCE, Port, PortState, Process, SocketWire, Topology,
+    Datagram, Device, Lab, Machine, Port, PortState, Process, SocketWire, TIMEOUT, Topology,
     artifacts, event, eventually,
 };
 
@@ -66,7 +66,7 @@ impl Shell {
     /// Sends a request, and returns the reply that a manager would make.
     fn exchange(&mut self, wire: &SocketWire) -> Datagram {
         self.send(SEND);
-        let request = wire.receive(PATIENCE).unwrap();
+        let request = wire.receive(TIMEOUT).unwrap();
         request.reply(request.mad.clone())
     }
 
@@ -164,7 +164,7 @@ fn unregistered_buffers_fail() {
     let wire = SocketWire::new();
     let mut shell = Shell::on_wire(&wire).ready();
     let reply = shell.exchange(&wire);
-    shell.run(&["spoil-key", SEND]);
+    shell.run(&["corrupt-key", SEND]);
     assert_eq!(shell.ask("poll"), "status 4");
     shell.run(&["receive"]);
     assert!(wire.send(&reply));
@@ -310,7 +310,7 @@ fn omni_path_has_long_mads_and_its_extended_lids_only_in_sysfs() {
 
     shell.run(&["address 0x99", "receive"]);
     shell.send("send 0x80010000 2048");
-    let request = wire.receive(PATIENCE).unwrap();
+    let request = wire.receive(TIMEOUT).unwrap();
     assert_eq!((request.slid, request.mad.len()), (0x1_0002, 2048));
     wire.send(&request.reply(request.mad.clone()));
     assert_eq!(

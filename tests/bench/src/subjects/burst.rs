@@ -13,7 +13,7 @@ use crate::row::{Figure, Row, grouped};
 const INJECTED: usize = 25_000;
 const PER_SECOND: u32 = 20_000;
 /// The silence after which no more of a burst is expected.
-const LULL: Duration = Duration::from_secs(3);
+const QUIET_PERIOD: Duration = Duration::from_secs(3);
 
 pub(super) fn run(bench: &mut Bench) {
     for size in [1000, 2500] {
@@ -55,7 +55,7 @@ fn answers_to_a_return(lab: &Lab, contender: &Contender<'_>) -> usize {
 fn settled_answers(contender: &Contender<'_>) -> u64 {
     loop {
         let before = contender.machine.counts().answered;
-        thread::sleep(LULL);
+        thread::sleep(QUIET_PERIOD);
         if contender.machine.counts().answered == before {
             return before;
         }
@@ -84,8 +84,9 @@ fn injected(bench: &mut Bench) {
 
 /// For how many different ports this event is printed, of the `most` that there can be.
 fn printed(watch: &mut Process, name: &str, most: usize) -> usize {
-    let events = std::iter::from_fn(|| watch.within(LULL, |event| event["event"] == name));
-    let ports: HashSet<_> = (events.take(most))
+    let events = std::iter::from_fn(|| watch.within(QUIET_PERIOD, |event| event["event"] == name));
+    let ports: HashSet<_> = events
+        .take(most)
         .map(|event| event["guid"].to_string())
         .collect();
     ports.len()

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use ibwatch_e2e::nats::{Client, Daemon, Server, reader, start_reader};
 use ibwatch_e2e::watch;
-use ibwatch_lab::{Lab, Machine, Notice, PATIENCE, Pace, Process, Topology, eventually};
+use ibwatch_lab::{Lab, Machine, Notice, Pace, Process, TIMEOUT, Topology, eventually};
 
 use crate::bench::Bench;
-use crate::contender::STRANGER;
+use crate::contender::UNKNOWN_GID;
 use crate::measure::median;
 use crate::row::{Figure, Row};
 
@@ -18,11 +18,11 @@ const REPORTS: u128 = 201;
 pub(super) fn run(bench: &mut Bench) {
     delay(bench);
     let (one, many) = (Storm::with(1), Storm::with(READERS));
-    let whole = Figure::share(many.whole, READERS);
+    let complete = Figure::share(many.complete, READERS);
     bench.report(
         Row::new(
             "Of 500 NATS readers, those that get 1,000 deaths once each",
-            whole,
+            complete,
         )
         .at_least(Figure::Share(1.0)),
     );
@@ -63,9 +63,9 @@ fn delay(bench: &mut Bench) {
         let notice = Notice::about(65, gid);
         lab.inject(host, machine.last_qpn(), [notice], Pace::OneAtATime);
         process.expect_event("port_down");
-        process.met_at() - start
+        process.matched_at() - start
     };
-    let added = (STRANGER..STRANGER + REPORTS).map(|gid| {
+    let added = (UNKNOWN_GID..UNKNOWN_GID + REPORTS).map(|gid| {
         let direct = time("host1", &near, &mut direct, gid);
         time("host2", &far, &mut relayed, gid).saturating_sub(direct)
     });
@@ -75,7 +75,7 @@ fn delay(bench: &mut Bench) {
 
 struct Storm {
     /// How many readers got every death once, and no gap.
-    whole: usize,
+    complete: usize,
     reports: u64,
     time: Duration,
     server_time: Duration,
@@ -98,7 +98,9 @@ impl Storm {
         });
         let from = format!("{} --trap 64,65", server.url());
         let mut readers: Vec<_> = (0..readers).map(|_| start_reader(&from)).collect();
-        (readers.iter_mut()).for_each(|reader| _ = reader.expect_event("synced"));
+        readers
+            .iter_mut()
+            .for_each(|reader| _ = reader.expect_event("synced"));
 
         let answered = || {
             machines
@@ -112,11 +114,11 @@ impl Storm {
         let mut time = Duration::ZERO;
         for reader in &mut readers {
             let mut deaths = 0;
-            reader.within(PATIENCE.saturating_sub(start.elapsed()), |event| {
+            reader.within(TIMEOUT.saturating_sub(start.elapsed()), |event| {
                 deaths += usize::from(event["event"] == "port_down");
                 deaths == STORM
             });
-            time = time.max(reader.met_at().saturating_duration_since(start));
+            time = time.max(reader.matched_at().saturating_duration_since(start));
         }
         eventually("both watchers have answered", || {
             answered() - before >= 2 * STORM as u64
@@ -126,21 +128,21 @@ impl Storm {
             server_time: server.process.cpu_time() - busy,
             server_memory: server.process.resident_bytes(),
             reader_memory: readers[0].resident_bytes(),
-            whole: readers.iter().filter(|reader| is_whole(reader)).count(),
+            complete: readers.iter().filter(|reader| is_complete(reader)).count(),
             death_bytes: death_bytes(&server),
             time,
         }
     }
 }
 
-fn is_whole(reader: &Process) -> bool {
+fn is_complete(reader: &Process) -> bool {
     let events = reader.events();
     let deaths = events.iter().filter(|event| event["event"] == "port_down");
     let mut guids: Vec<_> = deaths.map(|death| death["guid"].as_str()).collect();
-    let told = guids.len();
+    let received = guids.len();
     guids.sort();
     guids.dedup();
-    (told, guids.len()) == (STORM, STORM) && events.iter().all(|event| event["event"] != "gap")
+    (received, guids.len()) == (STORM, STORM) && events.iter().all(|event| event["event"] != "gap")
 }
 
 fn death_bytes(server: &Server) -> u64 {

@@ -3,12 +3,12 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ibwatch_e2e::daemon::{Home, Line, Upstream};
+use ibwatch_e2e::daemon::{Connection, Home, Upstream};
 use ibwatch_e2e::watch;
 use ibwatch_lab::{Lab, Machine, Notice, Pace, Topology};
 
-use crate::bench::{Bench, machine, seat};
-use crate::measure::{in_turns, median, time_to_exit};
+use crate::bench::{Bench, client_node, machine};
+use crate::measure::{interleaved, median, time_to_exit};
 use crate::row::{Figure, Row};
 
 const STORM: usize = 2500;
@@ -47,12 +47,17 @@ impl<'a> Deaths<'a> {
         let notices = gids
             .map(|gid| Notice::about(65, gid))
             .inspect(|_| sending());
-        (self.lab).inject(seat(self.lab), self.machine.last_qpn(), notices, pace)
+        self.lab.inject(
+            client_node(self.lab),
+            self.machine.last_qpn(),
+            notices,
+            pace,
+        )
     }
 }
 
 /// When the last of the next `count` deaths arrived.
-fn await_deaths(client: &mut Line, count: usize) -> Instant {
+fn await_deaths(client: &mut Connection, count: usize) -> Instant {
     let deaths =
         std::iter::from_fn(|| client.text()).filter(|line| line.contains(r#""port_down""#));
     assert_eq!(deaths.take(count).count(), count, "the stream has ended");
@@ -94,7 +99,7 @@ fn latency(bench: &mut Bench, lab: &Lab) {
             answer(&mut to_daemon)
         })
     };
-    let [ours, theirs] = in_turns(41, [&mut with_client, &mut || answer(&mut to_watch)]);
+    let [ours, theirs] = interleaved(41, [&mut with_client, &mut || answer(&mut to_watch)]);
     let row = Row::new("Daemon: Report to ReportResp, median", ours);
     bench.report(row.against("watch", theirs).at_most_times(1.5));
     daemon.stop();
@@ -106,7 +111,7 @@ fn storm(bench: &mut Bench, lab: &Lab) {
     let daemon = home.start_on(&machine);
     let mut clients: Vec<_> = (0..CLIENTS).map(|_| home.connect().live()).collect();
     let mut deaths = Deaths::new(lab, &machine);
-    let whole = median((0..5).map(|_| {
+    let complete = median((0..5).map(|_| {
         thread::scope(|scope| {
             let readers = clients
                 .iter_mut()
@@ -123,7 +128,7 @@ fn storm(bench: &mut Bench, lab: &Lab) {
     // Timed from the first Report, which is stricter than the target.
     let row = Row::new(
         "Daemon: a storm of 2,500 ports, whole at 100 clients",
-        whole,
+        complete,
     );
     bench.report(row.at_most(Duration::from_secs(1)));
     daemon.stop();

@@ -36,9 +36,13 @@ pub(super) fn run(bench: &mut Bench) {
             .against("srp_daemon", srp)
             .against("echo client", echo)
     };
-    let memory = (contenders.each_ref()).map(|one| Figure::Bytes(one.process.resident_bytes()));
+    let memory = contenders
+        .each_ref()
+        .map(|one| Figure::Bytes(one.process.resident_bytes()));
     bench.report(row("resident memory", memory).at_most(Figure::Bytes(8_000_000)));
-    let own = (contenders.each_ref()).map(|one| Figure::Bytes(one.process.private_bytes()));
+    let own = contenders
+        .each_ref()
+        .map(|one| Figure::Bytes(one.process.private_bytes()));
     bench.report(row("of that, not pages of files", own));
     let cpu =
         [0, 1, 2].map(|at| Figure::Share((cpu_after[at] - cpu_before[at]).div_duration_f64(idle)));

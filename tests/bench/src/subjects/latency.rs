@@ -4,7 +4,7 @@ use ibwatch_lab::Pace;
 
 use crate::bench::Bench;
 use crate::contender::Contender;
-use crate::measure::{in_turns, median};
+use crate::measure::{interleaved, median};
 use crate::row::Row;
 
 const ROUNDS: usize = 41;
@@ -23,7 +23,7 @@ pub(super) fn run(bench: &mut Bench) {
             median(times.into_iter().flatten())
         }
     });
-    let [ours, echo, srp] = in_turns(ROUNDS, [&mut ours, &mut echo, &mut srp]);
+    let [ours, echo, srp] = interleaved(ROUNDS, [&mut ours, &mut echo, &mut srp]);
     let row = || Row::new("Report to ReportResp, median", ours);
     bench.report(row().against("srp_daemon", srp).at_most_times(0.7));
     bench.report(row().against("echo client", echo).at_most_times(1.5));

@@ -5,8 +5,8 @@ use std::time::Duration;
 use ibwatch_e2e::ibwatch;
 use ibwatch_lab::Lab;
 
-use crate::bench::{Bench, machine, seat};
-use crate::measure::{in_turns, time_to_exit};
+use crate::bench::{Bench, client_node, machine};
+use crate::measure::{interleaved, time_to_exit};
 use crate::row::{Figure, Row, grouped};
 
 const ROUNDS: usize = 7;
@@ -21,7 +21,7 @@ pub(super) struct Cost {
 
 pub(super) fn run(bench: &mut Bench) {
     let lab = bench.lab();
-    let [ours, theirs] = in_turns(ROUNDS, [&mut || nodes(&lab), &mut || ibnetdiscover(&lab)]);
+    let [ours, theirs] = interleaved(ROUNDS, [&mut || nodes(&lab), &mut || ibnetdiscover(&lab)]);
     let ports = grouped(lab.topology().nodes().len() as u64);
     let row = Row::new(format!("`nodes`, {ports} ports: time"), ours.time);
     bench.report(row.against("ibnetdiscover", theirs.time).times_faster(2.0));
@@ -39,8 +39,8 @@ pub(super) fn nodes(lab: &Lab) -> Cost {
 }
 
 pub(super) fn ibnetdiscover(lab: &Lab) -> Cost {
-    let before = lab.tool_counts(seat(lab)).exchanged();
-    let (time, _) = time_to_exit(&mut lab.tool(seat(lab), "ibnetdiscover"));
-    let mads = lab.tool_counts(seat(lab)).exchanged() - before;
+    let before = lab.tool_counts(client_node(lab)).exchanged();
+    let (time, _) = time_to_exit(&mut lab.tool(client_node(lab), "ibnetdiscover"));
+    let mads = lab.tool_counts(client_node(lab)).exchanged() - before;
     Cost { time, mads }
 }

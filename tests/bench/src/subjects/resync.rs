@@ -20,7 +20,7 @@ pub(super) fn run(bench: &mut Bench) {
         let back = Instant::now();
         watch.expect_event("gap");
         watch.expect_event("synced");
-        watch.met_at().saturating_duration_since(back)
+        watch.matched_at().saturating_duration_since(back)
     });
     let measure = format!(
         "OpenSM's return to `synced`, {} ports, worst of {}",

@@ -7,7 +7,7 @@ use ibwatch_e2e::{WiredSim, ibwatch};
 use ibwatch_sim::Config;
 
 use crate::bench::Bench;
-use crate::measure::{in_turns, time_to_event};
+use crate::measure::{interleaved, time_to_event};
 use crate::row::{Figure, Row, grouped};
 
 const ROUNDS: usize = 7;
@@ -57,7 +57,7 @@ pub(super) fn run(bench: &mut Bench) {
         let sim = WiredSim::start(&config);
         move || Snapshot::take(&sim)
     });
-    let [tiny, quarter, full] = in_turns(ROUNDS, [&mut tiny, &mut quarter, &mut full]);
+    let [tiny, quarter, full] = interleaved(ROUNDS, [&mut tiny, &mut quarter, &mut full]);
 
     let [some, all] = [quarter, full].map(|one| format!("{} ports", grouped(one.ports.into())));
     bench.report(

@@ -5,10 +5,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ibwatch_e2e::ibwatch;
-use ibwatch_lab::{Lab, PATIENCE, artifacts};
+use ibwatch_lab::{Lab, TIMEOUT, artifacts};
 
-use crate::bench::{Bench, machine, seat};
-use crate::measure::{in_turns, median, time_to_event};
+use crate::bench::{Bench, client_node, machine};
+use crate::measure::{interleaved, median, time_to_event};
 use crate::row::Row;
 
 const ROUNDS: usize = 5;
@@ -19,7 +19,7 @@ const MEASURE: &str = "Start to the last subscription confirmed";
 pub(super) fn run(bench: &mut Bench) {
     let lab = bench.lab();
     let machine = machine(&lab);
-    let [ours, echo, srp] = in_turns(
+    let [ours, echo, srp] = interleaved(
         ROUNDS,
         [
             &mut || until_subscribed(|| ibwatch(&machine, "watch --json")),
@@ -42,10 +42,10 @@ fn until_subscribed(command: impl Fn() -> Command) -> Duration {
 
 /// It prints nothing, so this looks for the second answer at its queue pair.
 fn srp_daemon(lab: &Lab) -> Duration {
-    let (mut daemon, machine) = lab.srp_daemon(seat(lab));
+    let (mut daemon, machine) = lab.srp_daemon(client_node(lab));
     let start = Instant::now();
     while machine.counts().received < 2 {
-        assert!(start.elapsed() < PATIENCE, "srp_daemon did not subscribe");
+        assert!(start.elapsed() < TIMEOUT, "srp_daemon did not subscribe");
         thread::sleep(Duration::from_millis(1));
     }
     let time = start.elapsed();

@@ -25,13 +25,13 @@ pub(super) fn run(bench: &mut Bench) {
         let first =
             watch.expect(|event| event["event"] == "port_suspect" || event["event"] == "port_down");
         if first["event"] == "port_suspect" {
-            suspected.push(watch.met_at() - start);
+            suspected.push(watch.matched_at() - start);
             pulled.push(watch.expect_event("port_down")["guid"].clone());
         } else {
             // A pull with no warning counts as the slowest.
             suspected.push(Duration::MAX);
         }
-        reported.push(watch.met_at() - start);
+        reported.push(watch.matched_at() - start);
     }
 
     let suspects = watch.events_named("port_suspect");

@@ -1,6 +1,6 @@
 //! A daemon in a folder of its own, its clients, and a scripted source of events for it.
 
-mod line;
+mod connection;
 mod upstream;
 
 use std::collections::BTreeMap;
@@ -10,10 +10,10 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 
-use ibwatch_lab::{Machine, PATIENCE, Process, Value, artifacts};
+use ibwatch_lab::{Machine, Process, TIMEOUT, Value, artifacts};
 use tempfile::TempDir;
 
-pub use self::line::Line;
+pub use self::connection::Connection;
 pub use self::upstream::Upstream;
 
 /// The state folder, socket and configuration of one daemon after another.
@@ -109,8 +109,8 @@ impl Home {
     }
 
     /// A bare connection to the socket.
-    pub fn connect(&self) -> Line {
-        Line::connect(&self.path("socket"))
+    pub fn connect(&self) -> Connection {
+        Connection::connect(&self.path("socket"))
     }
 }
 
@@ -182,7 +182,7 @@ impl Daemon {
 /// The body of a successful HTTP GET.
 pub fn get(address: &str, path: &str) -> Option<String> {
     let mut stream = TcpStream::connect(address).ok()?;
-    stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    stream.set_read_timeout(Some(TIMEOUT)).ok()?;
     stream
         .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
         .ok()?;

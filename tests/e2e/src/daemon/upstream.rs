@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use ibwatch_lab::Process;
 
-use super::{Daemon, Home, Line};
+use super::{Connection, Daemon, Home};
 
 /// The far end of a daemon's `--from`. Its ports are numbered from 1, and named `nodeN HCA-1`.
 #[derive(Debug)]
 pub struct Upstream {
-    line: Arc<Mutex<Line>>,
+    connection: Arc<Mutex<Connection>>,
     seq: u64,
     /// The time of the events from now on.
     pub time: String,
@@ -31,25 +31,26 @@ impl Upstream {
         let _ = std::fs::remove_file(home.path("upstream"));
         let listener = UnixListener::bind(home.path("upstream")).expect("cannot listen");
         let script = thread::spawn(move || {
-            let mut line = Line::new(listener.accept().expect("cannot accept").0);
-            line.send(r#"{"reply":"hello","v":1,"version":"9","journal":"j","simulated":false}"#);
-            line.read().expect("the daemon asks for the stream");
-            line.send(r#"{"reply":"state","seq":0}"#);
-            let line = Arc::new(Mutex::new(line));
+            let mut connection = Connection::new(listener.accept().expect("cannot accept").0);
+            connection
+                .send(r#"{"reply":"hello","v":1,"version":"9","journal":"j","simulated":false}"#);
+            connection.read().expect("the daemon asks for the stream");
+            connection.send(r#"{"reply":"state","seq":0}"#);
+            let connection = Arc::new(Mutex::new(connection));
             let mut upstream = Self {
-                line,
+                connection,
                 seq: 0,
                 time: now(),
             };
-            upstream.tell([r#""event":"subscribed","sm_lid":1,"traps":[65535]"#]);
+            upstream.emit([r#""event":"subscribed","sm_lid":1,"traps":[65535]"#]);
             let row = |n| {
                 format!(
                     r#""event":"port_state",{},"type":"ca","state":"up""#,
                     port(n)
                 )
             };
-            upstream.tell((1..=ports).map(row));
-            upstream.tell([r#""event":"synced","ports":0,"changes":0,"blind_seconds":0.0"#]);
+            upstream.emit((1..=ports).map(row));
+            upstream.emit([r#""event":"synced","ports":0,"changes":0,"blind_seconds":0.0"#]);
             upstream.send(r#"{"reply":"live","seq":0}"#);
             upstream.keep_alive();
             upstream
@@ -59,7 +60,7 @@ impl Upstream {
     }
 
     /// Sends events, each given as its own fields.
-    pub fn tell(&mut self, events: impl IntoIterator<Item = impl std::fmt::Display>) {
+    pub fn emit(&mut self, events: impl IntoIterator<Item = impl std::fmt::Display>) {
         let mut text = String::new();
         for fields in events {
             self.seq += 1;
@@ -73,16 +74,19 @@ impl Upstream {
     }
 
     fn send(&self, text: &str) {
-        self.line.lock().expect("no sender panics").send(text);
+        self.connection.lock().expect("no sender panics").send(text);
     }
 
     /// Or a slow test would look like a hung daemon.
     fn keep_alive(&self) {
-        let line = Arc::downgrade(&self.line);
+        let connection = Arc::downgrade(&self.connection);
         thread::spawn(move || {
-            while let Some(line) = line.upgrade() {
-                (line.lock().expect("no sender panics")).send(r#"{"reply":"alive","seq":0}"#);
-                drop(line);
+            while let Some(connection) = connection.upgrade() {
+                connection
+                    .lock()
+                    .expect("no sender panics")
+                    .send(r#"{"reply":"alive","seq":0}"#);
+                drop(connection);
                 thread::sleep(Duration::from_secs(1));
             }
         });
@@ -91,7 +95,7 @@ impl Upstream {
     /// Sends `port_up` or `port_down` for some ports.
     pub fn change(&mut self, kind: &str, ports: impl IntoIterator<Item = u32>) {
         let change = |n| format!(r#""event":"{kind}","source":"report",{}"#, port(n));
-        self.tell(ports.into_iter().map(change));
+        self.emit(ports.into_iter().map(change));
     }
 
     /// The GUID of a port.

@@ -9,9 +9,9 @@ use ibwatch_lab::{Process, Unpacked, artifacts, unpack};
 use super::{MARKER, image};
 
 /// Software emulation on a busy machine is slow, and only a hung guest spends all of this.
-const LONGEST_RUN: Duration = Duration::from_secs(15 * 60);
+const RUN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
-/// Boots the guest, lets it run the tests, and returns what it said.
+/// Boots the guest, lets it run the tests, and returns what it message.
 pub(crate) fn run() -> String {
     let kernel = kernel();
     let folder =
@@ -59,7 +59,7 @@ pub(crate) fn run() -> String {
     ]);
 
     let (mut guest, start) = (Process::spawn(&mut command), Instant::now());
-    while guest.is_running() && start.elapsed() < LONGEST_RUN {
+    while guest.is_running() && start.elapsed() < RUN_TIMEOUT {
         thread::sleep(Duration::from_millis(200));
     }
     if guest.is_running() {

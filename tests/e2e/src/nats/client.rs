@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
-use ibwatch_lab::{PATIENCE, Value};
+use ibwatch_lab::{TIMEOUT, Value};
 use serde_json::json;
 
 use super::Server;
@@ -16,7 +16,7 @@ impl Client {
     /// Connects.
     pub fn connect(server: &Server) -> Self {
         let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, server.port)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         let mut client = Self(BufReader::new(stream));
         client.write(b"CONNECT {\"verbose\":false}\r\nSUB reply 1\r\n");
         client

@@ -54,10 +54,10 @@ fn a_mistake_is_named_with_its_line() {
         (format!("{hook}\n{hook}"), 5, "two hooks are named 'a'"),
     ] {
         let toml: String = toml;
-        let said = Home::configured(&toml).run(CHECK, 2).stderr();
+        let message = Home::configured(&toml).run(CHECK, 2).stderr();
         assert!(
-            said.contains(&format!("ibwatch.toml, line {line}: ")) && said.contains(words),
-            "{toml}\n{said}"
+            message.contains(&format!("ibwatch.toml, line {line}: ")) && message.contains(words),
+            "{toml}\n{message}"
         );
     }
 }

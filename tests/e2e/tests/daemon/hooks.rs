@@ -20,9 +20,9 @@ fn a_batch_is_one_run_and_a_dry_run_is_none() {
     ));
     let (mut upstream, mut daemon) = Upstream::start(&home, 4);
     // They are let through together, when the gap closes.
-    upstream.tell([r#""event":"gap","cause":"sa_silent""#]);
+    upstream.emit([r#""event":"gap","cause":"sa_silent""#]);
     upstream.change("port_down", 1..=4);
-    upstream.tell([r#""event":"synced","ports":0,"changes":4,"blind_seconds":1.0"#]);
+    upstream.emit([r#""event":"synced","ports":0,"changes":4,"blind_seconds":1.0"#]);
     assert!(
         daemon
             .process
@@ -81,8 +81,8 @@ fn a_late_run_is_killed_with_its_children_and_a_failure_is_told() {
             .is_empty()
     });
     eventually("both are told of", || {
-        let said = daemon.process.stderr();
-        said.contains("was killed after 3s") && said.contains("failed (exit status: 1)")
+        let message = daemon.process.stderr();
+        message.contains("was killed after 3s") && message.contains("failed (exit status: 1)")
     });
 }
 
@@ -93,10 +93,10 @@ fn a_death_that_waits_for_its_batch_waits_out_a_gap_too() {
     ));
     let (mut upstream, _daemon) = Upstream::start(&home, 2);
     upstream.change("port_down", [1]);
-    upstream.tell([r#""event":"gap","cause":"sa_silent""#]);
+    upstream.emit([r#""event":"gap","cause":"sa_silent""#]);
     eventually("it has run", || !home.read("runs").is_empty());
     assert_eq!(column(&fired(&home), "event"), ["gap"]);
-    upstream.tell([r#""event":"synced","ports":1,"changes":0,"blind_seconds":1.0"#]);
+    upstream.emit([r#""event":"synced","ports":1,"changes":0,"blind_seconds":1.0"#]);
     eventually("it has the death", || {
         column(&fired(&home), "event") == ["gap", "port_down"]
     });

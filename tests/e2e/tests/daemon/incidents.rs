@@ -22,7 +22,7 @@ fn they_go_by_their_cause_whichever_watcher_has_numbered_them() {
     let home = Home::default();
     let (mut upstream, daemon) = Upstream::start(&home, 3);
     upstream.change("port_down", [1, 2]);
-    upstream.tell([
+    upstream.emit([
         incident(7, "open", 1),
         incident(7, "open", 2),
         incident(40, "closed", 1),
@@ -39,7 +39,7 @@ fn one_that_ended_while_the_daemon_was_stopped_is_closed() {
     let home = Home::default();
     let (mut upstream, daemon) = Upstream::start(&home, 3);
     upstream.change("port_down", [1]);
-    upstream.tell([incident(1, "open", 1)]);
+    upstream.emit([incident(1, "open", 1)]);
     eventually("it is listed", || listed(&home) == [r#"1 "open""#]);
     daemon.stop();
 
@@ -54,7 +54,7 @@ fn a_count_of_flaps_is_a_lower_bound_if_its_period_begins_in_a_gap() {
     let [switch, peer] = [1, 2].map(Upstream::guid);
     let flaps = || home.run("flaps --json --state-dir state --since 2100-01-02", 0);
     upstream.time = "2100-01-03T00:00:00Z".into();
-    upstream.tell([format!(
+    upstream.emit([format!(
         r#""event":"cable_down","switch_guid":"{switch}","switch_port":1,"peer_guid":"{peer}","peer_port":1"#
     )]);
     eventually("it is stored", || !flaps().events().is_empty());
@@ -62,7 +62,7 @@ fn a_count_of_flaps_is_a_lower_bound_if_its_period_begins_in_a_gap() {
     assert_eq!(flaps().stderr(), "");
 
     upstream.time = "2100-01-01T00:00:00Z".into();
-    upstream.tell([r#""event":"gap","cause":"sa_silent""#]);
+    upstream.emit([r#""event":"gap","cause":"sa_silent""#]);
     eventually("it is in doubt", || {
         flaps().events()[0]["doubts"][0] == "gap"
     });

@@ -57,11 +57,14 @@ fn a_newer_damaged_or_foreign_database_is_refused_by_name_and_left_as_it_is() {
     for (edit, words) in cases {
         let home = released(1, edit);
         let before = fs::read(home.path(JOURNAL)).unwrap();
-        for said in [
+        for message in [
             refusal(&home, "--sim quiet", 2),
             home.run("log --state-dir state", 2).stderr(),
         ] {
-            assert!(said.contains(JOURNAL) && said.contains(words), "{said}");
+            assert!(
+                message.contains(JOURNAL) && message.contains(words),
+                "{message}"
+            );
         }
         assert!(fs::read(home.path(JOURNAL)).unwrap() == before, "{words}");
     }
@@ -175,7 +178,7 @@ fn log_selects_by_time_target_and_kind_and_shows_when_it_was_blind() {
     follow.expect_event("synced");
     let mut at = |hour: u8, fields: &str| {
         upstream.time = format!("2999-01-01T{hour:02}:00:00Z");
-        upstream.tell([fields]);
+        upstream.emit([fields]);
     };
     at(
         1,

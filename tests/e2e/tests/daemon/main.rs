@@ -34,7 +34,8 @@ fn seq(line: &Value) -> u64 {
 
 /// The events that the recorder has been given.
 fn fired(home: &ibwatch_e2e::daemon::Home) -> Vec<Value> {
-    (home.read("fired").lines())
+    home.read("fired")
+        .lines()
         .filter_map(|line| line.parse().ok())
         .collect()
 }

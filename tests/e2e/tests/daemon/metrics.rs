@@ -16,8 +16,8 @@ fn prometheus(program: &str) -> Command {
 #[track_caller]
 fn succeeds(command: &mut Command) {
     let output = command.output().unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success(), "{said}");
+    let message = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{message}");
 }
 
 pub(crate) fn check_with_promtool(page: &str) {
@@ -143,7 +143,7 @@ fn in_a_gap_a_port_keeps_its_value_and_is_marked_as_unknown() {
     upstream.change("port_down", [2]);
     eventually("it dies", || daemon.port_up(&dead) == Some(0.0));
     assert_eq!(mark(), None);
-    upstream.tell([r#""event":"gap","cause":"sa_silent""#]);
+    upstream.emit([r#""event":"gap","cause":"sa_silent""#]);
     eventually("it is marked", || mark() == Some(1.0));
     assert_eq!(daemon.port_up(&dead), Some(0.0));
 }

@@ -77,22 +77,18 @@ fn what_changed_while_the_daemon_was_stopped_is_reported_at_its_start() {
 #[test]
 fn a_port_that_returns_within_the_hold_time_fires_no_hook() {
     let lab = Lab::start(Topology::small());
-    // A slow machine cannot make this one fire, and `witness` shows that there was something to hold.
+    // A slow machine cannot make this one fire, and `observer` shows that there was something to hold.
     let home = Home::configured(&format!(
-        "{RECORDER}hold = '1h'\n[[hook]]\nname = 'witness'\nhold = 0\nevents = ['port_down', 'port_up']\n\
-         command = ['sh', '-c', 'cat >> witnessed']"
+        "{RECORDER}hold = '1h'\n[[hook]]\nname = 'observer'\nhold = 0\nevents = ['port_down', 'port_up']\n\
+         command = ['sh', '-c', 'cat >> observed']"
     ));
     let machine = lab.machine("host1");
     let daemon = home.start_on(&machine);
     lab.unlink("host5");
-    eventually("it is down", || {
-        home.read("witnessed").contains("port_down")
-    });
+    eventually("it is down", || home.read("observed").contains("port_down"));
     lab.unlink("host9");
     lab.relink("host5");
-    eventually("all is seen", || {
-        home.read("witnessed").lines().count() == 3
-    });
+    eventually("all is seen", || home.read("observed").lines().count() == 3);
     daemon.stop();
     assert_eq!(home.read("fired"), "");
 

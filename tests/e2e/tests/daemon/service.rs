@@ -6,7 +6,7 @@ use std::os::unix::net::UnixDatagram;
 
 use ibwatch_e2e::WiredSim;
 use ibwatch_e2e::daemon::{Daemon, Home, ibwatch};
-use ibwatch_lab::{Device, Lab, PATIENCE, Topology, artifacts, eventually, unpack};
+use ibwatch_lab::{Device, Lab, TIMEOUT, Topology, artifacts, eventually, unpack};
 use ibwatch_sim::Config;
 use sa_core::wire::Dialect;
 
@@ -16,7 +16,7 @@ use crate::column;
 fn systemd_is_told_of_readiness_life_and_stopping() {
     let home = Home::default();
     let systemd = UnixDatagram::bind(home.path("notify")).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut command = home.daemon(ibwatch(), "--sim quiet");
     command.env("NOTIFY_SOCKET", home.path("notify"));
     let mut daemon = Daemon::listening(command);
@@ -49,7 +49,7 @@ fn systemd_analyze_finds_no_fault_in_the_unit() {
         fs::read_to_string(artifacts::workspace().join("host/cli/packaging/ibwatch.service"))
             .unwrap();
     let systemd = unpack(&["systemd", "libsystemd-shared"]);
-    let complaints = |unit: &str| {
+    let errors = |unit: &str| {
         let home = Home::default();
         let unit = unit.replace("/usr/bin/ibwatch", artifacts::ibwatch().to_str().unwrap());
         fs::write(home.path("ibwatch.service"), unit).unwrap();
@@ -67,12 +67,12 @@ fn systemd_analyze_finds_no_fault_in_the_unit() {
             .arg(home.path("ibwatch.service"))
             .output()
             .unwrap();
-        let said = String::from_utf8_lossy(&output.stderr).into_owned();
-        (!output.status.success() || said.contains("ibwatch.service")).then_some(said)
+        let message = String::from_utf8_lossy(&output.stderr).into_owned();
+        (!output.status.success() || message.contains("ibwatch.service")).then_some(message)
     };
-    assert_eq!(complaints(&unit), None);
+    assert_eq!(errors(&unit), None);
     assert!(
-        complaints(&unit.replace("WatchdogSec", "WatchDog"))
+        errors(&unit.replace("WatchdogSec", "WatchDog"))
             .unwrap()
             .contains("WatchDog")
     );

@@ -16,7 +16,7 @@ fn a_client_gets_the_state_and_then_changes_and_resumes_by_number() {
     let mut client = home.connect();
     let journal = client.expect("hello")["journal"].clone();
     client.send(json!({"v": 1, "request": "watch"}));
-    let state = client.through("live");
+    let state = client.read_until("live");
     assert_eq!(column(&state, "reply"), ["state", "live"]);
     assert_eq!(
         column(&state, "event"),
@@ -32,7 +32,7 @@ fn a_client_gets_the_state_and_then_changes_and_resumes_by_number() {
     let resume = |journal| {
         let mut client = home.connect();
         client.send(json!({"v": 1, "request": "watch", "after": seq(&first), "journal": journal}));
-        client.through("state")
+        client.read_until("state")
     };
     let past = resume(journal);
     assert_eq!(
@@ -78,9 +78,9 @@ fn a_watcher_is_told_the_difference_when_the_journal_has_been_replaced() {
     watch.signal(Signal::STOP);
     fs::remove_dir_all(home.path("state")).unwrap();
     let (mut upstream, _daemon) = Upstream::start(&home, 2);
-    let mut witness = home.connect().live();
+    let mut observer = home.connect().live();
     upstream.change("port_down", [2]);
-    witness.expect("port_down");
+    observer.expect("port_down");
     watch.signal(Signal::CONT);
 
     watch.expect_event("synced");
@@ -98,7 +98,7 @@ fn a_client_that_does_not_read_holds_up_nobody_and_misses_nothing() {
     let (mut upstream, _daemon) = Upstream::start(&home, 1000);
     let (mut slow, mut quick) = (home.connect().live(), home.connect().live());
     let mut seen = Vec::new();
-    let next_event = |client: &mut ibwatch_e2e::daemon::Line| {
+    let next_event = |client: &mut ibwatch_e2e::daemon::Connection| {
         std::iter::from_fn(|| client.text()).find(|line| !line.starts_with(r#"{"reply":"alive""#))
     };
     for kind in ["port_down", "port_up"].repeat(ROUNDS) {

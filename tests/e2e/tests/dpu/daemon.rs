@@ -6,7 +6,7 @@ use ibwatch_e2e::daemon::{Home, text};
 use ibwatch_lab::Value;
 use sa_core::event::EventKind::{self, PortDown, PortUp};
 
-use crate::scripted::{Scripted, port};
+use crate::scripted::{ScriptedAgent, port};
 
 fn changes(home: &Home) -> Vec<String> {
     let events = home.log("--event port_up,port_down");
@@ -16,24 +16,24 @@ fn changes(home: &Home) -> Vec<String> {
 
 #[test]
 fn after_the_hosts_reboot_the_journal_gains_only_what_it_missed() {
-    let (agent, home) = (Scripted::start(&[2, 3]), Home::default());
+    let (agent, home) = (ScriptedAgent::start(&[2, 3]), Home::default());
     let start = || home.start(&format!("--from dpu:{}", agent.address));
     // The journal keeps nothing that is old.
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap();
-    let tell = |kind: EventKind| agent.script().0.record(now, &kind.into());
-    tell(PortDown(port(2)));
-    tell(PortUp(port(2)));
+    let record = |kind: EventKind| agent.script().0.record(now, &kind.into());
+    record(PortDown(port(2)));
+    record(PortUp(port(2)));
     start().process.kill();
     assert_eq!(changes(&home), ["port_down node2", "port_up node2"]);
 
-    tell(PortDown(port(3)));
-    tell(PortUp(port(3)));
+    record(PortDown(port(3)));
+    record(PortUp(port(3)));
     start().stop();
     assert_eq!(changes(&home)[2..], ["port_down node3", "port_up node3"]);
 
     // The place in one run of the agent says nothing of the next.
     agent.script().boot(2, "mlx5_0", &[2, 3]);
-    tell(PortDown(port(2)));
+    record(PortDown(port(2)));
     start().stop();
     assert_eq!(changes(&home)[4..], ["port_down node2"]);
 }

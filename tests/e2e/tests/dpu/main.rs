@@ -2,7 +2,7 @@
 
 mod daemon;
 mod opensm;
+mod proxy;
 mod reader;
-mod relay;
 mod scripted;
 mod serving;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ibwatch_e2e::dpu::{Agent, read, watch};
 use ibwatch_lab::{Device, Lab, Process, Signal, Topology, Value, artifacts};
 
-use crate::relay::{Fault, Relay};
+use crate::proxy::{Fault, Proxy};
 
 fn exit_status(agent: &Agent, arguments: &str) -> Option<i32> {
     read(agent.address, arguments).wait().code()
@@ -15,13 +15,13 @@ fn exit_status(agent: &Agent, arguments: &str) -> Option<i32> {
 fn a_death_that_nobody_saw_is_given_to_a_later_reader() {
     let lab = Lab::start(Topology::small());
     let mut agent = Agent::start(&lab.machine("host1"));
-    let mut witness = Process::spawn(
+    let mut direct = Process::spawn(
         lab.command("host2", artifacts::ibwatch())
             .args(["watch", "--json"]),
     );
-    witness.expect_event("synced");
+    direct.expect_event("synced");
     lab.unlink("host5");
-    witness.expect_event("port_down");
+    direct.expect_event("port_down");
     lab.sweep();
 
     let mut later = read(agent.address, "watch --json");
@@ -33,7 +33,7 @@ fn a_death_that_nobody_saw_is_given_to_a_later_reader() {
     lab.relink("host5");
 
     // Both have now heard the same, each from its own port.
-    let story = |watch: &mut Process| {
+    let history = |watch: &mut Process| {
         watch.expect_event("port_up");
         let mut events = watch.events();
         events.retain(|event| {
@@ -46,7 +46,7 @@ fn a_death_that_nobody_saw_is_given_to_a_later_reader() {
         }
         events
     };
-    assert_eq!(story(&mut later), story(&mut witness));
+    assert_eq!(history(&mut later), history(&mut direct));
 
     assert_eq!(lab.subscriptions("host1").len(), 7);
     assert!(agent.process.terminate().success());
@@ -175,20 +175,20 @@ fn a_reader_that_is_cut_off_in_a_storm_ends_with_each_event_once() {
     const PORTS: usize = 1000;
     let lab = Lab::start(Topology::behind_one_link(PORTS));
     let agent = Agent::start(&lab.machine("host1"));
-    let relay = Relay::to(agent.address);
-    let (mut cut_off, mut steady) = (watch(relay.address), watch(agent.address));
+    let proxy = Proxy::to(agent.address);
+    let (mut cut_off, mut steady) = (watch(proxy.address), watch(agent.address));
     let await_deaths =
         |watch: &mut Process| (0..PORTS).for_each(|_| _ = watch.expect_event("port_down"));
 
-    relay.stay_cut(true);
-    relay.plan(&[(60_000, Fault::Cut)]);
+    proxy.stay_cut(true);
+    proxy.plan(&[(60_000, Fault::Cut)]);
     lab.unlink_port("near", 1);
     assert_eq!(cut_off.expect_event("gap")["cause"], "agent_lost");
     let before_the_cut = cut_off.events_named("port_down").len();
     assert!((1..PORTS).contains(&before_the_cut), "{before_the_cut}");
     await_deaths(&mut steady);
 
-    relay.stay_cut(false);
+    proxy.stay_cut(false);
     cut_off.expect_event("synced");
     let deaths = |watch: &Process| -> Vec<_> {
         let deaths = watch.events_named("port_down");
@@ -198,7 +198,9 @@ fn a_reader_that_is_cut_off_in_a_storm_ends_with_each_event_once() {
             .collect()
     };
     assert_eq!(deaths(&cut_off), deaths(&steady));
-    let guids: BTreeSet<_> = (cut_off.events_named("port_down").iter())
+    let guids: BTreeSet<_> = cut_off
+        .events_named("port_down")
+        .iter()
         .map(|death| death["guid"].to_string())
         .collect();
     assert_eq!((guids.len(), deaths(&cut_off).len()), (PORTS, PORTS));

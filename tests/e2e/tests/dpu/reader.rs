@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use ibwatch_client::{Error, Guid, Interest, Kind, Message, Options, State, Target, Watcher};
-use ibwatch_lab::PATIENCE;
+use ibwatch_lab::TIMEOUT;
 use sa_core::event::{EventKind, GapCause};
 
-use crate::relay::{Fault, Relay};
-use crate::scripted::{RING, Scripted, port};
+use crate::proxy::{Fault, Proxy};
+use crate::scripted::{RING, ScriptedAgent, port};
 
 fn open(address: SocketAddr) -> Watcher {
     Watcher::open_dpu(address.into(), Options::default()).unwrap()
@@ -17,29 +17,29 @@ fn open(address: SocketAddr) -> Watcher {
 fn synced(address: SocketAddr) -> Watcher {
     let watcher = open(address);
     watcher.register(Interest::everything()).unwrap();
-    assert_eq!(story(&watcher, "synced"), "subscribed, synced");
+    assert_eq!(events_until(&watcher, "synced"), "subscribed, synced");
     watcher
 }
 
 /// The events, in brief, up to the first that is `last`.
-fn story(watcher: &Watcher, last: &str) -> String {
-    let mut story = Vec::new();
-    while story.last().is_none_or(|event| event != last) {
-        let message = watcher.wait(Some(PATIENCE)).unwrap();
+fn events_until(watcher: &Watcher, last: &str) -> String {
+    let mut events = Vec::new();
+    while events.last().is_none_or(|event| event != last) {
+        let message = watcher.wait(Some(TIMEOUT)).unwrap();
         let Some(event) = message
-            .unwrap_or_else(|| panic!("only {story:?}"))
+            .unwrap_or_else(|| panic!("only {events:?}"))
             .into_event()
         else {
             continue;
         };
-        story.push(match (&event.kind, event.kind.peer()) {
+        events.push(match (&event.kind, event.kind.peer()) {
             (Kind::Gap { cause, .. }, _) => format!("gap {cause}"),
             (Kind::Lost { count, .. }, _) => format!("lost {count}"),
             (kind, Some(peer)) => format!("{} {}", kind.name(), peer.guid.0),
             (kind, None) => kind.name().to_owned(),
         });
     }
-    story.join(", ")
+    events.join(", ")
 }
 
 fn state(watcher: &Watcher, guid: u64) -> State {
@@ -48,17 +48,17 @@ fn state(watcher: &Watcher, guid: u64) -> State {
 
 #[test]
 fn past_events_keep_their_time_and_go_to_the_first_registration_that_wants_events() {
-    let agent = Scripted::start(&[2, 3]);
-    agent.script().tell(EventKind::PortDown(port(2)));
+    let agent = ScriptedAgent::start(&[2, 3]);
+    agent.script().record(EventKind::PortDown(port(2)));
     let mut options = Options::default();
     options.names.insert(Guid(2), "renamed".into());
     let watcher = Watcher::open_dpu(agent.address.into(), options).unwrap();
-    assert_eq!(watcher.nodes(PATIENCE).unwrap().len(), 2);
+    assert_eq!(watcher.nodes(TIMEOUT).unwrap().len(), 2);
 
     watcher.register(Interest::all_ports()).unwrap();
-    assert_eq!(story(&watcher, "subscribed"), "subscribed");
+    assert_eq!(events_until(&watcher, "subscribed"), "subscribed");
     let death = watcher
-        .wait(Some(PATIENCE))
+        .wait(Some(TIMEOUT))
         .unwrap()
         .and_then(Message::into_event)
         .unwrap();
@@ -70,55 +70,58 @@ fn past_events_keep_their_time_and_go_to_the_first_registration_that_wants_event
         death.kind.peer().unwrap().name.as_ref().unwrap().as_str(),
         "renamed"
     );
-    assert_eq!(story(&watcher, "synced"), "synced");
+    assert_eq!(events_until(&watcher, "synced"), "synced");
 }
 
 #[test]
 fn a_past_death_is_no_verdict_while_the_reader_has_not_caught_up() {
-    let agent = Scripted::start(&[2]);
-    agent.script().tell(EventKind::PortDown(port(2)));
-    agent.script().tell(EventKind::Gap(GapCause::SaSilent));
-    let relay = Relay::to(agent.address);
-    let watcher = open(relay.address);
-    relay.stay_cut(true);
+    let agent = ScriptedAgent::start(&[2]);
+    agent.script().record(EventKind::PortDown(port(2)));
+    agent.script().record(EventKind::Gap(GapCause::SaSilent));
+    let proxy = Proxy::to(agent.address);
+    let watcher = open(proxy.address);
+    proxy.stay_cut(true);
     // That is after the death, and before the gap.
-    relay.plan(&[(410, Fault::Cut)]);
+    proxy.plan(&[(410, Fault::Cut)]);
     watcher.register(Interest::everything()).unwrap();
-    assert_eq!(story(&watcher, "port_down 2"), "subscribed, port_down 2");
+    assert_eq!(
+        events_until(&watcher, "port_down 2"),
+        "subscribed, port_down 2"
+    );
     assert_eq!(state(&watcher, 2), State::Unknown);
-    assert_eq!(story(&watcher, "gap agent_lost"), "gap agent_lost");
+    assert_eq!(events_until(&watcher, "gap agent_lost"), "gap agent_lost");
 }
 
 #[test]
 fn cuts_and_corruption_are_mended_with_no_loss_no_repeat_and_no_gap() {
-    let agent = Scripted::start(&[2, 3, 4, 5, 6, 7]);
-    let relay = Relay::to(agent.address);
-    let watcher = synced(relay.address);
+    let agent = ScriptedAgent::start(&[2, 3, 4, 5, 6, 7]);
+    let proxy = Proxy::to(agent.address);
+    let watcher = synced(proxy.address);
     for (guids, fault) in [(2..5, Fault::Cut), (5..8, Fault::Flip)] {
-        let (before, last) = (relay.connections(), format!("port_down {}", guids.end - 1));
+        let (before, last) = (proxy.connections(), format!("port_down {}", guids.end - 1));
         let script = agent.script();
-        relay.plan(&[(100, fault)]);
+        proxy.plan(&[(100, fault)]);
         guids
             .clone()
-            .for_each(|guid| script.tell(EventKind::PortDown(port(guid))));
+            .for_each(|guid| script.record(EventKind::PortDown(port(guid))));
         drop(script);
         let expected: Vec<_> = guids.map(|guid| format!("port_down {guid}")).collect();
-        assert_eq!(story(&watcher, &last), expected.join(", "));
-        assert_eq!(relay.connections(), before + 1);
+        assert_eq!(events_until(&watcher, &last), expected.join(", "));
+        assert_eq!(proxy.connections(), before + 1);
     }
 }
 
 #[test]
 fn an_overrun_is_told_and_the_missed_changes_are_found() {
-    let agent = Scripted::start(&[2, 3, 4]);
+    let agent = ScriptedAgent::start(&[2, 3, 4]);
     let watcher = synced(agent.address);
     let script = agent.script();
-    script.tell(EventKind::PortDown(port(2)));
-    script.tell(EventKind::PortUp(port(9)));
-    (0..RING).for_each(|_| script.tell(EventKind::Lost { count: 7 }));
+    script.record(EventKind::PortDown(port(2)));
+    script.record(EventKind::PortUp(port(9)));
+    (0..RING).for_each(|_| script.record(EventKind::Lost { count: 7 }));
     drop(script);
     assert_eq!(
-        story(&watcher, "synced").replace("lost 7, ", ""),
+        events_until(&watcher, "synced").replace("lost 7, ", ""),
         "lost 2, gap overflow, subscribed, port_down 2, port_up 9, synced"
     );
     assert_eq!(
@@ -130,14 +133,14 @@ fn an_overrun_is_told_and_the_missed_changes_are_found() {
 #[test]
 fn after_a_restart_a_port_that_is_gone_is_down_only_if_the_agent_sees_everything() {
     for (sees_everything, verdict) in [(true, "port_down"), (false, "port_unknown")] {
-        let agent = Scripted::start(&[2, 3]);
+        let agent = ScriptedAgent::start(&[2, 3]);
         let watcher = synced(agent.address);
         let script = agent.script();
         script.boot(2, "mlx5_0", &[3, 4]);
         script.0.set_sees_everything(sees_everything);
         drop(script);
         assert_eq!(
-            story(&watcher, "synced"),
+            events_until(&watcher, "synced"),
             format!("gap agent_restarted, subscribed, {verdict} 2, port_up 4, synced")
         );
     }
@@ -145,18 +148,18 @@ fn after_a_restart_a_port_that_is_gone_is_down_only_if_the_agent_sees_everything
 
 #[test]
 fn a_reader_goes_on_from_a_bookmark_and_knows_when_that_is_of_an_earlier_run() {
-    let agent = Scripted::start(&[2, 3]);
+    let agent = ScriptedAgent::start(&[2, 3]);
     let first = synced(agent.address);
-    agent.script().tell(EventKind::PortDown(port(2)));
-    let death = first.wait(Some(PATIENCE)).unwrap().unwrap().into_event();
+    agent.script().record(EventKind::PortDown(port(2)));
+    let death = first.wait(Some(TIMEOUT)).unwrap().unwrap().into_event();
     let mut options = Options::default();
     options.bookmark = death.unwrap().bookmark;
     let resumed = || {
         let watcher = Watcher::open_dpu(agent.address.into(), options.clone()).unwrap();
         watcher.register(Interest::everything()).unwrap();
-        story(&watcher, "synced")
+        events_until(&watcher, "synced")
     };
-    agent.script().tell(EventKind::PortDown(port(3)));
+    agent.script().record(EventKind::PortDown(port(3)));
     assert_eq!(resumed(), "port_down 3, subscribed, synced");
     agent.script().boot(2, "mlx5_0", &[2, 3]);
     assert_eq!(resumed(), "gap agent_restarted, subscribed, synced");
@@ -164,11 +167,11 @@ fn a_reader_goes_on_from_a_bookmark_and_knows_when_that_is_of_an_earlier_run() {
 
 #[test]
 fn a_restart_on_another_port_kills_nobody() {
-    let agent = Scripted::start(&[2, 3]);
+    let agent = ScriptedAgent::start(&[2, 3]);
     let watcher = synced(agent.address);
     agent.script().boot(2, "mlx5_1", &[4]);
     assert_eq!(
-        story(&watcher, "synced"),
+        events_until(&watcher, "synced"),
         "gap agent_restarted, subscribed, synced"
     );
     assert_eq!(
@@ -179,11 +182,11 @@ fn a_restart_on_another_port_kills_nobody() {
 
 #[test]
 fn a_dead_agent_makes_peers_unknown_and_says_why() {
-    let agent = Scripted::start(&[2]);
+    let agent = ScriptedAgent::start(&[2]);
     let watcher = synced(agent.address);
     assert_eq!(state(&watcher, 2), State::Up);
     drop(agent);
-    assert_eq!(story(&watcher, "gap agent_lost"), "gap agent_lost");
+    assert_eq!(events_until(&watcher, "gap agent_lost"), "gap agent_lost");
     assert_eq!(state(&watcher, 2), State::Unknown);
     let error = watcher.nodes(Duration::from_millis(50)).unwrap_err();
     assert!(
@@ -198,31 +201,34 @@ fn a_dead_agent_makes_peers_unknown_and_says_why() {
 
 #[test]
 fn listed_ports_narrow_the_events_and_one_that_is_absent_is_down() {
-    let agent = Scripted::start(&[2, 3]);
-    agent.script().tell(EventKind::PortDown(port(3)));
+    let agent = ScriptedAgent::start(&[2, 3]);
+    agent.script().record(EventKind::PortDown(port(3)));
     let watcher = open(agent.address);
     watcher
         .register(Interest::ports(&[port(2).gid, port(8).gid]).unwrap())
         .unwrap();
-    assert_eq!(story(&watcher, "synced"), "subscribed, port_down 8, synced");
+    assert_eq!(
+        events_until(&watcher, "synced"),
+        "subscribed, port_down 8, synced"
+    );
     watcher
         .register_with_snapshot(Interest::ports(&[port(3).gid]).unwrap())
         .unwrap();
     assert_eq!(
-        story(&watcher, "synced"),
+        events_until(&watcher, "synced"),
         "port_down 3, port_state 3, synced"
     );
 }
 
 #[test]
 fn what_the_agent_lacks_is_warned_of() {
-    let agent = Scripted::start(&[2]);
+    let agent = ScriptedAgent::start(&[2]);
     let watcher = open(agent.address);
     watcher
         .register(Interest::trap(256).with_early_warning())
         .unwrap();
     let warning = loop {
-        let message = watcher.wait(Some(PATIENCE)).unwrap().expect("no warning");
+        let message = watcher.wait(Some(TIMEOUT)).unwrap().expect("no warning");
         if let Message::Diagnostic(warning) = message {
             break warning;
         }

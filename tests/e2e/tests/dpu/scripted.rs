@@ -13,7 +13,7 @@ use sa_core::traps::Traps;
 
 pub(crate) const RING: usize = 8;
 
-pub(crate) struct Scripted {
+pub(crate) struct ScriptedAgent {
     pub(crate) address: SocketAddr,
     script: Arc<Mutex<Script>>,
 }
@@ -27,7 +27,7 @@ pub(crate) fn port(guid: u64) -> Port {
     port
 }
 
-impl Scripted {
+impl ScriptedAgent {
     /// An agent that has synced, and found these ports up.
     pub(crate) fn start(ports: &[u64]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -54,21 +54,21 @@ impl Script {
     pub(crate) fn boot(&self, boot: u64, device: &str, ports: &[u64]) {
         self.0.begin(&Identity::new(boot, device, 1, Guid(1)));
         self.0.set_sees_everything(true);
-        self.tell(EventKind::Subscribed {
+        self.record(EventKind::Subscribed {
             sm_lid: Lid(1),
             traps: Traps::standard(),
         });
         ports
             .iter()
-            .for_each(|&guid| self.tell(EventKind::PortRow(port(guid), State::Up)));
-        self.tell(EventKind::Synced {
+            .for_each(|&guid| self.record(EventKind::PortRow(port(guid), State::Up)));
+        self.record(EventKind::Synced {
             ports: ports.len() as u32,
             changes: 0,
             blind: Duration::ZERO,
         });
     }
 
-    pub(crate) fn tell(&self, kind: EventKind) {
+    pub(crate) fn record(&self, kind: EventKind) {
         self.0.record(Duration::from_secs(1000), &kind.into());
     }
 }

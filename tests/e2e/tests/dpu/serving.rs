@@ -5,11 +5,11 @@ use std::net::TcpStream;
 
 use dpu_firmware::{News, Receiver, StreamError};
 use ibwatch_e2e::dpu::{Agent, read, watch};
-use ibwatch_lab::{Lab, Machine, Notice, PATIENCE, Pace, Process, Topology};
+use ibwatch_lab::{Lab, Machine, Notice, Pace, Process, TIMEOUT, Topology};
 
 fn connect(agent: &Agent) -> TcpStream {
     let socket = TcpStream::connect(agent.address).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket
 }
 
@@ -87,21 +87,24 @@ fn a_stalled_reader_delays_nobody_and_learns_what_it_lost() {
     }
     assert_eq!(steady.events_named("lost").len(), 0);
 
-    let (mut told, mut lost) = (0, 0);
+    let (mut received, mut lost) = (0, 0);
     let mut bytes = std::io::BufReader::new(stalled).bytes();
-    while told + lost < ROUNDS * BURST {
+    while received + lost < ROUNDS * BURST {
         match receiver
             .push(bytes.next().unwrap().unwrap())
             .transpose()
             .unwrap()
         {
-            Some(News::Event { event, .. }) if event.notice.is_some() => told += 1,
+            Some(News::Event { event, .. }) if event.notice.is_some() => received += 1,
             Some(News::Lost(count)) => lost += count as usize,
             _ => {}
         }
     }
-    assert!(told >= 8192 && lost > 0, "{told} told, {lost} lost");
-    assert_eq!(told + lost, ROUNDS * BURST);
+    assert!(
+        received >= 8192 && lost > 0,
+        "{received} received, {lost} lost"
+    );
+    assert_eq!(received + lost, ROUNDS * BURST);
 }
 
 #[test]
@@ -116,7 +119,10 @@ fn a_start_that_cannot_succeed_names_the_cause_and_the_remedy() {
         let machine = Machine::new([]);
         let mut agent = Process::spawn(Agent::command(&machine).arg(argument));
         assert_eq!(agent.wait().code(), Some(status));
-        let said = agent.stderr();
-        assert!(said.contains(cause) && said.contains("hint: "), "{said}");
+        let message = agent.stderr();
+        assert!(
+            message.contains(cause) && message.contains("hint: "),
+            "{message}"
+        );
     }
 }

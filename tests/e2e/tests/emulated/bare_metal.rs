@@ -68,7 +68,7 @@ fn log(folder: &Path) -> Vec<String> {
 
 /// Plays the adapter until the guest is gone, and loses its first Set. Returns how many
 /// copies of that Set arrived.
-fn play_adapter(mut line: UnixStream, fabric: &Fabric) -> u32 {
+fn emulate_adapter(mut line: UnixStream, fabric: &Fabric) -> u32 {
     let mut sa = BareSa::new(fabric, fabric.local_ports()[0].guid).unwrap();
     let port = sa.port_state().unwrap();
     let description = PortFrame {
@@ -146,7 +146,7 @@ fn the_image_subscribes_retries_by_its_own_timer_and_reports_a_death() {
         move || {
             // Setting the UART up empties it.
             eventually("the guest boots", || !log(&folder).is_empty());
-            play_adapter(listener.accept().unwrap().0, &fabric)
+            emulate_adapter(listener.accept().unwrap().0, &fabric)
         }
     });
 
@@ -175,12 +175,12 @@ fn the_image_subscribes_retries_by_its_own_timer_and_reports_a_death() {
     let copies = adapter.join().unwrap();
     assert!(copies >= 2, "the lost Set was not sent again");
     let log = log(folder);
-    let last_words = format!("port {} is down", victim.guid);
+    let death_message = format!("port {} is down", victim.guid);
     for message in [
         "booted: room for 1024 events",
         "sent a request again",
         "subscribed at LID",
-        &last_words,
+        &death_message,
     ] {
         assert!(
             log.iter().any(|line| line.starts_with(message)),

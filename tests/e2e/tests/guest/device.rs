@@ -11,8 +11,8 @@ pub(crate) const SA_GID: &str = "fe80::200:0:0:2";
 
 /// Runs `body` in the guest, with a new device that is removed afterwards.
 pub(crate) fn with_device(body: impl FnOnce()) {
-    struct Tidy;
-    impl Drop for Tidy {
+    struct Cleanup;
+    impl Drop for Cleanup {
         fn drop(&mut self) {
             // This takes the RDMA device along. A test that has failed keeps its own message.
             let _ = command("ip link del d0").output();
@@ -22,7 +22,7 @@ pub(crate) fn with_device(body: impl FnOnce()) {
         eventually("the last test's device has gone", || {
             !run("rdma link").contains(DEVICE)
         });
-        let _tidy = Tidy;
+        let _cleanup = Cleanup;
         run("ip link add d0 type dummy");
         run("ip link set d0 up");
         run(&format!("ip address add {SA_GID}/64 dev d0 nodad"));

@@ -172,12 +172,12 @@ fn watch_names_the_remedy_and_exits_3_where_waiting_cannot_help() {
             ),
         ] {
             assert_eq!(watch.wait().code(), Some(3), "{cause}");
-            let said = watch.stderr();
+            let message = watch.stderr();
             assert!(
                 ["rxe0 port 1", cause, remedy]
                     .iter()
-                    .all(|part| said.contains(part)),
-                "{said}"
+                    .all(|part| message.contains(part)),
+                "{message}"
             );
         }
     });

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ibwatch_e2e::verbs::{Drive, open};
+use ibwatch_e2e::verbs::{LinkExt, open};
 use ibwatch_lab::{eventually, mad};
 use ibwatch_verbs::{AsyncEvents, Element, ErrorKind, Selection, VerbsLink, device_names};
 use sa_core::driver::{Input, Link, Signal};

@@ -32,7 +32,7 @@ fn a_leaf_a_host_and_a_spine_cable_are_one_incident_each() {
 
     let uplink = &site.uplinks(&leaves[2])[0];
     lab.unlink_port(&leaves[2], uplink.0);
-    assert!(site.names(
+    assert!(site.is_cable(
         &expect_incident(&mut client, "cable", "open"),
         &leaves[2],
         uplink
@@ -43,7 +43,7 @@ fn a_leaf_a_host_and_a_spine_cable_are_one_incident_each() {
     assert_eq!(site.history(&format!("incidents --open {host}")).len(), 1);
     let flaps = site.history("flaps --since 7d");
     assert!(
-        flaps.len() == 1 && site.names(&flaps[0], &leaves[2], uplink),
+        flaps.len() == 1 && site.is_cable(&flaps[0], &leaves[2], uplink),
         "{flaps:?}"
     );
 }
@@ -87,11 +87,11 @@ fn hundreds_of_adapters_with_one_factory_name_never_merge() {
     let (_daemon, mut client) = site.daemon("");
     let pulled = ["host25", "host45", "host46"];
     pulled.iter().for_each(|host| site.lab.unlink(host));
-    let told = pulled.map(|_| expect_incident(&mut client, "ports", "open"));
+    let reported = pulled.map(|_| expect_incident(&mut client, "ports", "open"));
     for host in pulled {
-        let is_its_own = |incident: &ibwatch_lab::Value| {
+        let has_only_host = |incident: &ibwatch_lab::Value| {
             incident["guids"] == ibwatch_lab::Value::from([site.lab.guid_text(host)])
         };
-        assert!(told.iter().any(is_its_own));
+        assert!(reported.iter().any(has_only_host));
     }
 }

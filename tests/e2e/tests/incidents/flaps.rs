@@ -17,26 +17,26 @@ fn a_bounce_ranks_its_cable_first_and_a_stuck_or_reset_counter_is_a_lower_bound(
     // With no trap to prompt it, the counters are read after each whole table.
     let (_daemon, mut client) = site.daemon("--probe --reconcile 2s");
 
-    // Nothing tells when a counter has first been read, so raise both until a rise is told.
+    // Nothing tells when a counter has first been read, so raise both until a rise is reported.
     for (cable, start) in [(reset, 200), (bouncing, 0)] {
-        let is_told = (1..=25).any(|step| {
+        let is_reported = (1..=25).any(|step| {
             lab.set_counter(leaf, cable.0, COUNTER, start + step);
-            let is_its = |event: &ibwatch_lab::Value| {
-                event["event"] == "cable_bounced" && site.names(event, leaf, cable)
+            let is_bounce = |event: &ibwatch_lab::Value| {
+                event["event"] == "cable_bounced" && site.is_cable(event, leaf, cable)
             };
-            client.within(Duration::from_secs(4), is_its).is_some()
+            client.within(Duration::from_secs(4), is_bounce).is_some()
         });
-        assert!(is_told);
+        assert!(is_reported);
     }
     lab.set_counter(leaf, reset.0, COUNTER, 1);
     client.expect(|event| event["at_least"] == true && event["counter"] == 1);
     lab.set_counter(leaf, bouncing.0, COUNTER, 100);
-    client.expect(|event| event["event"] == "flapping" && site.names(event, leaf, bouncing));
+    client.expect(|event| event["event"] == "flapping" && site.is_cable(event, leaf, bouncing));
 
     let flaps = site.history("flaps --since 7d");
     assert_eq!(flaps.len(), 3);
     for (row, cable) in flaps.iter().zip([bouncing, reset, stuck]) {
-        assert!(site.names(row, leaf, cable), "{row}");
+        assert!(site.is_cable(row, leaf, cable), "{row}");
     }
     let doubts: Vec<_> = flaps.iter().map(|row| row["doubts"][0].as_str()).collect();
     assert_eq!(doubts, [None, Some("counter_reset"), Some("counter_stuck")]);

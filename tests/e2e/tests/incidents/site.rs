@@ -10,7 +10,7 @@ use ibwatch_lab::{Lab, Process, Topology, Value, artifacts};
 pub(crate) struct Site {
     pub(crate) lab: Lab,
     /// The SM's adapter, on which the daemon runs too.
-    seat: String,
+    daemon_node: String,
 }
 
 impl Site {
@@ -22,10 +22,10 @@ impl Site {
     }
 
     pub(crate) fn on(topology: Topology) -> Self {
-        let seat = topology.adapters().next().unwrap().name.clone();
+        let daemon_node = topology.adapters().next().unwrap().name.clone();
         Self {
             lab: Lab::start(topology),
-            seat,
+            daemon_node,
         }
     }
 
@@ -36,7 +36,7 @@ impl Site {
     /// Starts a daemon, and a client of it that has synced.
     pub(crate) fn daemon(&self, arguments: &str) -> (Process, Process) {
         let mut command = ibwatch(
-            &self.lab.machine(&self.seat),
+            &self.lab.machine(&self.daemon_node),
             &format!("daemon --config /dev/null {arguments}"),
         );
         command.arg("--socket").arg(self.socket());
@@ -67,7 +67,7 @@ impl Site {
     /// The switches with adapters and several uplinks, but for the daemon's own.
     pub(crate) fn leaves(&self) -> Vec<String> {
         let fabric = self.lab.topology();
-        let ours = &fabric.node(&self.seat).cables[0].peer;
+        let ours = &fabric.node(&self.daemon_node).cables[0].peer;
         let switches = fabric
             .nodes()
             .iter()
@@ -119,21 +119,22 @@ impl Site {
     }
 
     /// Whether a row or an event names this cable at both ends.
-    pub(crate) fn names(
+    pub(crate) fn is_cable(
         &self,
         row: &Value,
         leaf: &str,
         (port, spine, spine_port): &(u8, String, u8),
     ) -> bool {
-        let told = ["switch", "peer"].map(|end| {
+        let reported = ["switch", "peer"].map(|end| {
             (
                 row[format!("{end}_guid")].clone(),
                 row[format!("{end}_port")].clone(),
             )
         });
         let ends = [(leaf, port), (spine, spine_port)];
-        ends.iter()
-            .all(|(node, port)| told.contains(&(self.lab.guid_text(node).into(), (**port).into())))
+        ends.iter().all(|(node, port)| {
+            reported.contains(&(self.lab.guid_text(node).into(), (**port).into()))
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The Slurm hook, against a `scontrol` that only writes down what it is told.
+//! The Slurm hook, against a `scontrol` that only writes down what it is reported.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -111,11 +111,11 @@ fn the_library_exports_nothing_but_its_own_functions() {
         .args(["--dynamic", "--defined-only", "--format=just-symbols"])
         .arg(PREFIX.join("lib/libibwatch.so")));
     assert!(symbols.lines().any(|symbol| symbol == "ibwatch_open"));
-    let strays: Vec<_> = symbols
+    let foreign: Vec<_> = symbols
         .lines()
         .filter(|symbol| !symbol.starts_with("ibwatch_"))
         .collect();
-    assert_eq!(strays, [""; 0]);
+    assert_eq!(foreign, [""; 0]);
 }
 
 #[test]
@@ -126,10 +126,10 @@ fn a_host_without_a_device_gets_the_cause_and_the_remedy() {
         .arg("fe80::1")
         .output()
         .unwrap();
-    let said = String::from_utf8(output.stderr).unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(
-        said.contains("no RDMA device") && said.contains("ibv_devices"),
-        "{said}"
+        message.contains("no RDMA device") && message.contains("ibv_devices"),
+        "{message}"
     );
 }

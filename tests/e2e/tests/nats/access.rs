@@ -31,9 +31,12 @@ fn assert_works(url: &str, options: &str) {
 #[track_caller]
 fn assert_ends(arguments: &str, status: i32, words: &str) {
     let (code, process) = run(elsewhere(arguments));
-    let said = process.stdout() + &process.stderr();
-    assert!(said.contains(words) && !said.contains(SECRET), "{said}");
-    assert_eq!(code, status, "{said}");
+    let message = process.stdout() + &process.stderr();
+    assert!(
+        message.contains(words) && !message.contains(SECRET),
+        "{message}"
+    );
+    assert_eq!(code, status, "{message}");
 }
 
 #[test]
@@ -138,8 +141,8 @@ fn the_manuals_permissions_let_a_user_read_and_not_publish() {
     let url = |user: &str| format!("nats://{user}:{user}@127.0.0.1:{}", server.port);
     let _watcher = simulated(&format!("--nats {} --subnet one", url("w")));
     reader(&url("r"));
-    let mut upstart = simulated(&format!("--nats {} --subnet one", url("r")));
-    upstart.process.expect_stderr("Permissions Violation");
+    let mut read_only = simulated(&format!("--nats {} --subnet one", url("r")));
+    read_only.process.expect_stderr("Permissions Violation");
 }
 
 #[test]

@@ -28,8 +28,8 @@ impl Cluster {
         let subject = format!("ibwatch.v1.lab.events.{}", second.await_publishing());
         eventually("the second watcher has said that it is synced", || {
             let stored = Client::connect(&server).stored("lab");
-            let mut its_own = stored.iter().filter(|(on, _)| *on == subject);
-            its_own.any(|(_, batch)| batch["pulse"]["synced"] == true)
+            let mut batches = stored.iter().filter(|(on, _)| *on == subject);
+            batches.any(|(_, batch)| batch["pulse"]["synced"] == true)
         });
         Self {
             reader,
@@ -40,12 +40,12 @@ impl Cluster {
         }
     }
 
-    /// Kills every port behind the one link. `strike` comes when the first death has reached the
+    /// Kills every port behind the one link. `fail` comes when the first death has reached the
     /// reader, and `recover` when the rest have begun.
-    fn storm(&mut self, strike: impl FnOnce(&mut Self), recover: impl FnOnce(&mut Self)) {
+    fn storm(&mut self, fail: impl FnOnce(&mut Self), recover: impl FnOnce(&mut Self)) {
         self.lab.unlink_port("edge0", 1);
         self.reader.expect_event("port_down");
-        strike(self);
+        fail(self);
         self.lab.unlink_port("near", 1);
         recover(self);
         (1..STORM).for_each(|_| _ = self.reader.expect_event("port_down"));
@@ -61,11 +61,12 @@ impl Cluster {
 
     fn expect(&mut self, event: &str, host: &str) -> Value {
         let guid = self.lab.guid_text(host);
-        (self.reader).expect(|line| line["event"] == event && line["guid"] == *guid)
+        self.reader
+            .expect(|line| line["event"] == event && line["guid"] == *guid)
     }
 
     /// What the reader has said of a host.
-    fn story_of(&self, host: &str) -> Vec<Value> {
+    fn events_about(&self, host: &str) -> Vec<Value> {
         let (events, guid) = (self.reader.events(), self.lab.guid_text(host));
         let about = events.iter().filter(|event| event["guid"] == *guid);
         about.map(|event| event["event"].clone()).collect()
@@ -138,7 +139,7 @@ fn a_port_goes_down_up_and_down_while_a_watcher_lags_and_the_reader_ends_right()
     cluster.lab.unlink("host9");
     cluster.expect("port_down", "host9");
     assert_eq!(
-        cluster.story_of("host5"),
+        cluster.events_about("host5"),
         ["port_down", "port_up", "port_down"]
     );
     let (host, url) = (cluster.lab.guid_text("host5"), cluster.server.url());
@@ -199,7 +200,7 @@ fn while_nats_is_away_the_watchers_go_on_and_a_passing_death_is_told_afterwards(
 
     cluster.server.restart();
     cluster.reader.expect_event("synced");
-    assert_eq!(cluster.story_of("host5"), ["port_down", "port_up"]);
+    assert_eq!(cluster.events_about("host5"), ["port_down", "port_up"]);
     assert_eq!(
         guids(&cluster.reader, "link_changed"),
         guids(&local, "link_changed")
@@ -221,7 +222,7 @@ fn a_server_that_has_lost_its_store_is_filled_again() {
         cluster.lab.topology().nodes().len()
     );
     assert!(late.terminate().success());
-    assert_eq!(cluster.story_of("host5"), ["port_down"]);
+    assert_eq!(cluster.events_about("host5"), ["port_down"]);
 }
 
 #[test]

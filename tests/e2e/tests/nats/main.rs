@@ -23,7 +23,8 @@ fn simulated(arguments: &str) -> Daemon {
 /// The GUID of each event of this kind so far, sorted.
 fn guids(process: &Process, event: &str) -> Vec<String> {
     let events = process.events_named(event);
-    let mut guids: Vec<String> = (events.iter())
+    let mut guids: Vec<String> = events
+        .iter()
         .map(|event| event["guid"].as_str().unwrap().into())
         .collect();
     guids.sort();

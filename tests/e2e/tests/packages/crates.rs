@@ -6,7 +6,7 @@ use std::process::Command;
 
 use ibwatch_lab::artifacts::{target_dir, workspace};
 
-use crate::{VERSION, succeed, vacant};
+use crate::{VERSION, fresh_path, succeed};
 
 /// Named together, each finds the others though they are in no registry.
 const CRATES: &[&str] = &[
@@ -29,7 +29,7 @@ fn each_library_builds_from_its_archive_which_has_its_readme_and_licences() {
             .args(packages),
     );
 
-    let user = vacant("crates");
+    let user = fresh_path("crates");
     fs::create_dir(&user).unwrap();
     let mut patches = String::new();
     for name in CRATES {

@@ -45,11 +45,11 @@ fn ibwatch_runs_once_installed_and_purging_keeps_its_journal() {
     assert_eq!(root.service_requests(), ["policy ibwatch.service stop"]);
     assert_eq!(root.sh("tail -n1 /etc/ibwatch/ibwatch.toml"), "# mine\n");
 
-    let said = root.sh("
+    let message = root.sh("
         mkdir -p /etc/systemd/system/multi-user.target.wants
         ln -s /usr/lib/systemd/system/ibwatch.service /etc/systemd/system/multi-user.target.wants
         dpkg --purge ibwatch");
-    assert!(said.contains("/var/lib/ibwatch is kept"), "{said}");
+    assert!(message.contains("/var/lib/ibwatch is kept"), "{message}");
     assert_eq!(root.sh("find /etc /usr -name '*ibwatch*'"), "");
     assert_eq!(root.sh("md5sum /var/lib/ibwatch/*"), journal);
     assert_eq!(root.sh("stat --format=%U /var/lib/ibwatch"), "ibwatch\n");

@@ -29,7 +29,7 @@ fn dist(arch: &str) -> PathBuf {
     if let Some(folder) = env::var_os("IBWATCH_DIST") {
         return artifacts::workspace().join(folder);
     }
-    let out = vacant(&format!("dist-{arch}"));
+    let out = fresh_path(&format!("dist-{arch}"));
     let mut xtask = Command::new(artifacts::executable("xtask", "xtask"));
     xtask.args(["dist", "--profile=dev", "--arch", arch, "--out"]);
     succeed(xtask.arg(&out));
@@ -37,7 +37,7 @@ fn dist(arch: &str) -> PathBuf {
 }
 
 /// A path under [`scratch`], cleared of what an earlier run left there.
-fn vacant(name: &str) -> PathBuf {
+fn fresh_path(name: &str) -> PathBuf {
     let path = scratch().join(name);
     if path.exists() {
         fs::remove_dir_all(&path).unwrap();

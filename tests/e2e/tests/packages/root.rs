@@ -22,12 +22,13 @@ const PREPARE: &str = r#"
 /// Made once, and kept under `target/`. Tests change only copies of it.
 static BASE: LazyLock<PathBuf> = LazyLock::new(|| {
     let os_release = fs::read_to_string("/etc/os-release").unwrap();
-    let release = (os_release.lines())
+    let release = os_release
+        .lines()
         .find_map(|line| line.strip_prefix("VERSION_CODENAME="))
         .expect("these tests need a release of Debian or Ubuntu");
     let base = scratch().join(format!("root-{release}"));
     if !base.exists() {
-        let partial = Root::vacant("partial");
+        let partial = Root::empty("partial");
         // In namespaces of its own, it can leave nothing mounted and nothing running.
         let mut debootstrap = isolated();
         debootstrap.args(["debootstrap", "--variant=minbase", release]);
@@ -58,7 +59,7 @@ pub(crate) struct Root(PathBuf);
 impl Root {
     /// A clean one, with none of our packages and none that they need.
     pub(crate) fn new(name: &str) -> Self {
-        let root = Self::vacant(name);
+        let root = Self::empty(name);
         succeed(as_root("cp").arg("--archive").args([&*BASE, &root.0]));
         // apt must find the mirror in the way that this machine does.
         let mut copy = as_root("cp");
@@ -120,7 +121,7 @@ impl Root {
         succeed(unshare.args(["timeout", "--kill-after=10", "900", "sh", "-ec", script]))
     }
 
-    fn vacant(name: &str) -> Self {
+    fn empty(name: &str) -> Self {
         let root = Self(scratch().join(format!("root-{name}")));
         succeed(&mut root.removal());
         root

@@ -9,8 +9,8 @@ use crate::support::*;
 const DEVICE_SPEED_CHANGE: u32 = 20;
 
 #[track_caller]
-fn assert_unharmed(lab: &Lab, machine: &Machine, watch: &mut Process) {
-    assert_rests(watch);
+fn assert_still_watching(lab: &Lab, machine: &Machine, watch: &mut Process) {
+    assert_idle(watch);
     kill(lab, watch, "host9");
     finish(watch, machine);
     assert_eq!(changes(watch), ["port_down host9 report"]);
@@ -23,7 +23,7 @@ fn a_qp_error_is_a_gap_and_strands_no_record() {
     machine.fail_qps("mlx5_0");
     assert_eq!(expect_recovery(&mut watch).0["cause"], "qp_error");
     assert_eq!(machine.counts().qps, 1);
-    assert_unharmed(&lab, &machine, &mut watch);
+    assert_still_watching(&lab, &machine, &mut watch);
     assert_eq!(lab.subscriptions("host1"), []);
 }
 
@@ -34,7 +34,7 @@ fn a_fatal_error_of_the_device_is_survived() {
     machine.fail_device("mlx5_0");
     expect_with(&mut watch, "local_port", "change", "fatal");
     assert_eq!(expect_recovery(&mut watch).0["cause"], "device_lost");
-    assert_unharmed(&lab, &machine, &mut watch);
+    assert_still_watching(&lab, &machine, &mut watch);
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_removed_device_is_waited_for_and_what_died_meanwhile_is_told() {
     assert_eq!(watch.expect_event("gap")["cause"], "device_lost");
     lab.unlink("host5");
     lab.sweep();
-    assert_rests(&watch);
+    assert_idle(&watch);
 
     machine.add_device(device);
     watch.expect_event("synced");
@@ -59,7 +59,7 @@ fn a_device_that_vanishes_without_an_event_is_missed() {
     let mut watch = watch(&machine, "");
     machine.configure(|config| config.devices.clear());
     expect_with(&mut watch, "local_port", "change", "removed");
-    assert_rests(&watch);
+    assert_idle(&watch);
     finish(&mut watch, &machine);
     assert_eq!(changes(&watch), NONE);
 }
@@ -69,7 +69,7 @@ fn a_device_that_is_plugged_in_later_is_used() {
     let (lab, _) = small_lab();
     let uncabled = Port {
         held_down: true,
-        ..lonely_port()
+        ..unconnected_port()
     };
     let machine = lab.machine_with([Device::new("mlx5_0", [uncabled])]);
     let mut watch = start_watch(&machine, "");
@@ -77,7 +77,7 @@ fn a_device_that_is_plugged_in_later_is_used() {
     let port = lab.machine("host1").config().devices[0].ports[0].clone();
     machine.add_device(Device::new("mlx5_1", [port]));
     assert_eq!(watch.expect_event("synced")["device"], "mlx5_1");
-    assert_unharmed(&lab, &machine, &mut watch);
+    assert_still_watching(&lab, &machine, &mut watch);
 }
 
 #[test]
@@ -87,6 +87,6 @@ fn an_unknown_event_changes_nothing_and_a_failed_completion_queue_is_replaced() 
     machine.raise("mlx5_0", 1, DEVICE_SPEED_CHANGE);
     machine.raise("mlx5_0", 1, event::CQ_ERR);
     expect_recovery(&mut watch);
-    assert_unharmed(&lab, &machine, &mut watch);
+    assert_still_watching(&lab, &machine, &mut watch);
     assert_eq!(watch.events_named("gap").len(), 1);
 }

@@ -7,7 +7,7 @@ use ibwatch_lab::{Loss, Machine, Port, PortState, Value};
 use crate::support::*;
 
 /// Long enough for what does work, where `doctor` must wait for the rest in vain.
-const BRIEFLY: &str = "--timeout 8000";
+const SHORT_TIMEOUT: &str = "--timeout 8000";
 
 /// Checks that exactly this check is not `ok`, and returns its row.
 #[track_caller]
@@ -15,7 +15,8 @@ fn assert_finds(machine: &Machine, options: &str, finding: (&str, &str), remedy:
     let status = i32::from(finding.1 == "fail");
     let mut rows = run(machine, &format!("doctor --json {options}"), status).events();
     rows.retain(|row| row["result"] != "ok");
-    let findings: Vec<_> = (rows.iter())
+    let findings: Vec<_> = rows
+        .iter()
         .map(|row| (text(row, "check"), text(row, "result")))
         .collect();
     assert_eq!(findings, [finding], "{rows:?}");
@@ -26,14 +27,14 @@ fn assert_finds(machine: &Machine, options: &str, finding: (&str, &str), remedy:
 fn port_in(state: PortState) -> Machine {
     machine_with(Port {
         state,
-        ..lonely_port()
+        ..unconnected_port()
     })
 }
 
 #[test]
 fn every_check_passes_on_a_healthy_fabric() {
     let (_lab, machine) = small_lab();
-    let rows = run(&machine, &format!("doctor --json {PATIENTLY}"), 0).events();
+    let rows = run(&machine, &format!("doctor --json {LONG_TIMEOUT}"), 0).events();
     assert!(rows.iter().all(|row| row["result"] == "ok"), "{rows:?}");
     // A check that is added here needs a test below.
     let checks: Vec<_> = rows.iter().map(|row| text(row, "check")).collect();
@@ -50,7 +51,7 @@ fn device() {
 
 #[test]
 fn permission() {
-    let machine = machine_with(lonely_port());
+    let machine = machine_with(unconnected_port());
     machine.configure(|config| config.unprivileged = true);
     assert_finds(&machine, "", ("permission", "fail"), "cap_net_raw");
 }
@@ -59,7 +60,7 @@ fn permission() {
 fn buffers() {
     let (_lab, machine) = small_lab();
     machine.configure(|config| config.memlock = Some(64 << 10));
-    assert_finds(&machine, PATIENTLY, ("buffers", "warn"), "ulimit -l");
+    assert_finds(&machine, LONG_TIMEOUT, ("buffers", "warn"), "ulimit -l");
 }
 
 #[test]
@@ -76,7 +77,7 @@ fn sm() {
 fn partition() {
     let (lab, machine) = small_lab();
     lab.set_partitions("Default=0x7fff : ALL=limited, SELF=full;");
-    assert_finds(&machine, PATIENTLY, ("partition", "fail"), "full member");
+    assert_finds(&machine, LONG_TIMEOUT, ("partition", "fail"), "full member");
 }
 
 #[test]
@@ -89,7 +90,7 @@ fn sa() {
 #[test]
 fn subscription() {
     let (_lab, machine) = small_lab();
-    let options = format!("--trap 65,256 {PATIENTLY}");
+    let options = format!("--trap 65,256 {LONG_TIMEOUT}");
     let row = assert_finds(&machine, &options, ("subscription", "fail"), "log");
     assert!(text(&row, "detail").contains("256"));
 }
@@ -99,13 +100,13 @@ fn roster() {
     let (_lab, machine) = small_lab();
     let tables = Loss::received().method(method::GET_TABLE_RESP);
     machine.lose(tables.attribute(attribute::NODE_RECORD));
-    assert_finds(&machine, BRIEFLY, ("roster", "fail"), "");
+    assert_finds(&machine, SHORT_TIMEOUT, ("roster", "fail"), "");
 }
 
 #[test]
 fn stranded() {
     let (_lab, machine) = small_lab();
     watch(&machine, "").kill();
-    let row = assert_finds(&machine, PATIENTLY, ("stranded", "warn"), "killed");
+    let row = assert_finds(&machine, LONG_TIMEOUT, ("stranded", "warn"), "killed");
     assert!(text(&row, "detail").contains("7 of ibwatch"));
 }

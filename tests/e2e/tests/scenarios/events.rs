@@ -216,7 +216,7 @@ fn a_hostile_description_breaks_no_line_and_reaches_no_terminal() {
     topology.describe("host5", b"evil\"\n\x1b[2J\xc2\x9b\xff\\");
     let lab = Lab::start(topology);
     let machine = lab.machine("host1");
-    let table = run(&machine, &format!("nodes {PATIENTLY}"), 0);
+    let table = run(&machine, &format!("nodes {LONG_TIMEOUT}"), 0);
     let mut plain = Process::spawn(&mut ibwatch(&machine, "watch"));
     plain.expect_line("synced");
     let mut json = watch(&machine, "");

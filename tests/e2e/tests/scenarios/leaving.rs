@@ -98,7 +98,7 @@ fn commands_that_end_by_themselves_leave_no_record() {
         "reachable host5",
         "wait host5 --up",
     ] {
-        run(&machine, &format!("{command} {PATIENTLY}"), 0);
+        run(&machine, &format!("{command} {LONG_TIMEOUT}"), 0);
         assert_eq!(lab.subscriptions("host1"), [], "{command}");
     }
     assert_eq!(machine.refusals(), NONE);

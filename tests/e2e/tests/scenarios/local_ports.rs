@@ -7,11 +7,12 @@ use crate::support::*;
 
 const EIO: i32 = 5;
 /// The node at which each device of [`two_adapters`] is attached.
-const SEATS: [(&str, &str); 2] = [("mlx5_0", "host1"), ("mlx5_1", "host6")];
+const ADAPTERS: [(&str, &str); 2] = [("mlx5_0", "host1"), ("mlx5_1", "host6")];
 
 fn two_adapters() -> (Lab, Machine) {
     let lab = Lab::start(Topology::small());
-    let machine = lab.machine_with(SEATS.map(|(name, node)| Device::new(name, [lab.port(node)])));
+    let machine =
+        lab.machine_with(ADAPTERS.map(|(name, node)| Device::new(name, [lab.port(node)])));
     (lab, machine)
 }
 
@@ -19,7 +20,7 @@ fn two_adapters() -> (Lab, Machine) {
 fn a_standby_port_takes_over_with_no_false_event() {
     let (lab, machine) = two_adapters();
     let mut watch = watch(&machine, "");
-    let [mut first, mut second] = SEATS;
+    let [mut first, mut second] = ADAPTERS;
     if watch.events_named("synced")[0]["device"] == second.0 {
         (first, second) = (second, first);
     }
@@ -54,7 +55,7 @@ fn all_ports_subscribes_and_tells_on_each() {
     let (lab, machine) = two_adapters();
     let mut watch = watch(&machine, "--all-ports");
     watch.expect_event("synced");
-    for (_, node) in SEATS {
+    for (_, node) in ADAPTERS {
         assert_eq!(records(&lab, node), STANDARD_TRAPS);
     }
     lab.unlink("host9");
@@ -62,7 +63,7 @@ fn all_ports_subscribes_and_tells_on_each() {
     devices.sort();
     assert_eq!(devices, [r#""mlx5_0""#, r#""mlx5_1""#]);
     finish(&mut watch, &machine);
-    for (_, node) in SEATS {
+    for (_, node) in ADAPTERS {
         assert_eq!(lab.subscriptions(node), []);
     }
 }
@@ -107,9 +108,9 @@ fn ports_says_why_each_is_used_or_skipped() {
     machine.add_device(Device::new("mlx5_2", [Port::ethernet(0x20)]));
     machine.add_device(Device {
         open_error: Some(EIO),
-        ..Device::new("mlx5_3", [lonely_port()])
+        ..Device::new("mlx5_3", [unconnected_port()])
     });
-    let rows = run(&machine, &format!("ports --json {PATIENTLY}"), 0).events();
+    let rows = run(&machine, &format!("ports --json {LONG_TIMEOUT}"), 0).events();
     let mut roles: Vec<_> = rows.iter().map(|row| text(row, "role")).collect();
     roles[..2].sort_unstable();
     assert_eq!(roles, ["standby", "used", "skipped", "skipped"]);
@@ -120,7 +121,7 @@ fn ports_says_why_each_is_used_or_skipped() {
     let mut watch = watch(&machine, "");
     kill(&lab, &mut watch, "host9");
     finish(&mut watch, &machine);
-    assert_said_once(&watch, "mlx5_3: cannot open", "dmesg");
+    assert_logged_once(&watch, "mlx5_3: cannot open", "dmesg");
 }
 
 #[test]

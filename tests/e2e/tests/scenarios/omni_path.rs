@@ -28,11 +28,11 @@ fn a_death_and_a_return(extended_lids: bool) {
 
     fabric.apply(Action::Kill(victim.guid)).unwrap();
     assert_eq!(watch.expect_event("port_down")["lid"], victim.lid.0);
-    let by_guid = format!("reachable {} {PATIENTLY}", victim.guid);
+    let by_guid = format!("reachable {} {LONG_TIMEOUT}", victim.guid);
     run(machine, &by_guid, 1);
     fabric.apply(Action::Revive(victim.guid)).unwrap();
     watch.expect_event("port_up");
-    let by_lid = format!("reachable lid:{} {PATIENTLY}", victim.lid);
+    let by_lid = format!("reachable lid:{} {LONG_TIMEOUT}", victim.lid);
     run(machine, &by_lid, 0);
 
     finish(&mut watch, machine);

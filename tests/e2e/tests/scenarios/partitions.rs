@@ -10,7 +10,8 @@ const ALL_LIMITED: &str = "Default=0x7fff : ALL=limited, SELF=full;";
 
 /// A line of `partitions.conf` that makes these hosts full members.
 fn partition(lab: &Lab, pkey: u16, hosts: &[&str]) -> String {
-    let members: Vec<_> = (hosts.iter())
+    let members: Vec<_> = hosts
+        .iter()
         .map(|host| format!("{}=full", lab.guid_text(host)))
         .collect();
     format!("\np{pkey}={pkey:#x} : {};", members.join(", "))
@@ -62,7 +63,7 @@ fn reachability_differs_by_partition() {
     ] {
         run(
             &machine,
-            &format!("reachable {question} {PATIENTLY}"),
+            &format!("reachable {question} {LONG_TIMEOUT}"),
             status,
         );
     }
@@ -74,7 +75,7 @@ fn ports_lists_each_partition_once_and_skips_holes() {
     machine.configure_port("mlx5_0", 1, |port| {
         port.pkeys = vec![0x8012, 0, 0xffff, 0x8000, 0x0013];
     });
-    let ports = run(&machine, &format!("ports --json {PATIENTLY}"), 0).events();
+    let ports = run(&machine, &format!("ports --json {LONG_TIMEOUT}"), 0).events();
     let describe = |row: &Value| {
         format!(
             "{} {} {}",

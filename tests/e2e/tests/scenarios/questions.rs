@@ -19,7 +19,7 @@ fn nodes_lists_every_port_by_name_even_when_segments_are_lost() {
             .after(40)
             .times(3),
     );
-    let rows = run(&machine, &format!("nodes --json {PATIENTLY}"), 0).events();
+    let rows = run(&machine, &format!("nodes --json {LONG_TIMEOUT}"), 0).events();
     assert_eq!(machine.counts().lost, 3);
 
     let nodes = lab.topology().nodes();
@@ -53,8 +53,8 @@ fn reachable_exits_0_1_and_3_for_a_live_port_a_dead_one_and_a_stopped_sm() {
     };
     lab.unlink("host5");
     lab.sweep();
-    assert_eq!(ask("host9", PATIENTLY, 0), "reachable");
-    assert_eq!(ask("host5", PATIENTLY, 1), "unreachable");
+    assert_eq!(ask("host9", LONG_TIMEOUT, 0), "reachable");
+    assert_eq!(ask("host5", LONG_TIMEOUT, 1), "unreachable");
     lab.kill_sm();
     assert_eq!(ask("host9", "--timeout 500", 3), "unknown");
 }

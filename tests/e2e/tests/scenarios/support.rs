@@ -11,7 +11,7 @@ pub(crate) const STANDARD_TRAPS: [u16; 7] = [64, 65, 66, 67, 128, 144, 145];
 /// A multicast group that OpenSM does not make by itself.
 pub(crate) const GROUP: &str = "ff12:abcd:ffff::1234";
 /// For a question that must be answered, however busy this host is.
-pub(crate) const PATIENTLY: &str = "--timeout 50000";
+pub(crate) const LONG_TIMEOUT: &str = "--timeout 50000";
 /// No changes, for comparing with [`changes`].
 pub(crate) const NONE: [&str; 0] = [];
 
@@ -28,7 +28,7 @@ pub(crate) fn machine_with(port: Port) -> Machine {
 }
 
 /// An active port that nobody answers.
-pub(crate) fn lonely_port() -> Port {
+pub(crate) fn unconnected_port() -> Port {
     Port::new(Wire::None, 0x10)
 }
 
@@ -99,7 +99,7 @@ pub(crate) fn records(lab: &Lab, node: &str) -> Vec<u16> {
 
 /// Checks that standard error names the cause once, and has the remedy on the next line.
 #[track_caller]
-pub(crate) fn assert_said_once(process: &Process, cause: &str, remedy: &str) {
+pub(crate) fn assert_logged_once(process: &Process, cause: &str, remedy: &str) {
     let stderr = process.stderr();
     let mut lines = stderr.lines().skip_while(|line| !line.contains(cause));
     let hint = lines.nth(1).unwrap_or_default();
@@ -109,7 +109,7 @@ pub(crate) fn assert_said_once(process: &Process, cause: &str, remedy: &str) {
 
 /// Checks that a process sleeps. A busy loop gets more than this even on a crowded host.
 #[track_caller]
-pub(crate) fn assert_rests(process: &Process) {
+pub(crate) fn assert_idle(process: &Process) {
     let before = process.cpu_time();
     thread::sleep(Duration::from_secs(3));
     let used = process.cpu_time().saturating_sub(before);

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use ibwatch_e2e::verbs::Drive;
+use ibwatch_e2e::verbs::LinkExt;
 use ibwatch_lab::{Datagram, Grh, event, mad};
 use ibwatch_verbs::{Limit, VerbsLink};
 use sa_core::driver::{Input, Link, Signal};
@@ -167,7 +167,7 @@ fn answers_wait_their_turn_intact_while_the_adapter_completes_no_send() {
 
         rig.machine.configure(|config| config.sends_held = false);
         while rig.machine.counts().sent < 3000 {
-            assert!(link.wakes_within(ibwatch_lab::PATIENCE));
+            assert!(link.wakes_within(ibwatch_lab::TIMEOUT));
             assert_eq!(link.inputs(), []);
         }
         assert_sent_in_order(rig, 3000);

@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use ibwatch_e2e::verbs::Drive;
-use ibwatch_lab::{PATIENCE, event, eventually};
+use ibwatch_e2e::verbs::LinkExt;
+use ibwatch_lab::{TIMEOUT, event, eventually};
 use ibwatch_verbs::{ErrorKind, device_names};
 use sa_core::driver::{Input, Link, Signal};
 use sa_core::event::LocalChange;
@@ -102,7 +102,7 @@ fn a_fatal_device_error_ends_the_link_with_sends_pending_and_a_new_link_works() 
         link.inputs();
         rig.machine.fail_device(DEVICE);
         link.send(&SA, &report(5)).unwrap();
-        assert!(link.wakes_within(PATIENCE));
+        assert!(link.wakes_within(TIMEOUT));
         // From here on the descriptor is always ready and every read fails: `None` would spin.
         for _ in 0..3 {
             let error = link.receive(&mut MadBuf::new()).unwrap_err();

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use ibwatch_e2e::verbs::Drive;
+use ibwatch_e2e::verbs::LinkExt;
 use ibwatch_lab::Device;
 use ibwatch_lab_wire::config::ibdev_path;
 use ibwatch_verbs::{Selection, scan};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ibwatch_e2e::verbs::Drive;
+use ibwatch_e2e::verbs::LinkExt;
 use ibwatch_lab::{Device, PortState, event};
 use ibwatch_verbs::{AsyncEvents, Element, ErrorKind, VerbsLink};
 use sa_core::driver::{Input, Link, Signal};
@@ -38,7 +38,7 @@ fn every_port_event_becomes_a_signal_in_order() {
         for number in numbers {
             rig.machine.raise(DEVICE, 1, number);
         }
-        assert!(link.wakes_within(ibwatch_lab::PATIENCE));
+        assert!(link.wakes_within(ibwatch_lab::TIMEOUT));
         assert_eq!(changes(link.inputs()), expected);
     });
 }

@@ -2,8 +2,8 @@
 
 use std::env;
 
-use ibwatch_e2e::verbs::{Drive, open, test_name};
-use ibwatch_lab::{Datagram, Device, Machine, PATIENCE, Port, SocketWire, eventually, mad};
+use ibwatch_e2e::verbs::{LinkExt, open, test_name};
+use ibwatch_lab::{Datagram, Device, Machine, Port, SocketWire, TIMEOUT, eventually, mad};
 use ibwatch_lab_wire::config::FOLDER_VARIABLE;
 use ibwatch_verbs::{Error, Selection, VerbsLink};
 use sa_core::driver::Link;
@@ -63,10 +63,10 @@ fn run_preloaded() {
         .args(["--exact", &test_name(), "--color=never"])
         .output()
         .unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let message = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(
-        output.status.success() && said.contains("ok. 1 passed"),
-        "{said}"
+        output.status.success() && message.contains("ok. 1 passed"),
+        "{message}"
     );
 }
 
@@ -141,7 +141,7 @@ impl Rig {
 
     /// The next packet that the link has sent.
     pub(crate) fn sent(&self) -> Datagram {
-        self.wire.receive(PATIENCE).expect("nothing was sent")
+        self.wire.receive(TIMEOUT).expect("nothing was sent")
     }
 
     /// Sends to wherever the port now says that the SA is, gets a reply, and returns the request.

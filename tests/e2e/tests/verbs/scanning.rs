@@ -1,6 +1,6 @@
 //! Finding ports.
 
-use ibwatch_e2e::verbs::{Drive, open};
+use ibwatch_e2e::verbs::{LinkExt, open};
 use ibwatch_lab::{Device, Port, PortState};
 use ibwatch_verbs::{ErrorKind, LinkLayer, Selection, device_names, scan};
 use rustix::io::Errno;

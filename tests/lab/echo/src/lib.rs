@@ -24,7 +24,7 @@ fn check(result: c_int) -> io::Result<()> {
     }
 }
 
-fn made<T>(object: *mut T) -> io::Result<*mut T> {
+fn non_null<T>(object: *mut T) -> io::Result<*mut T> {
     if object.is_null() {
         Err(io::Error::last_os_error())
     } else {
@@ -56,22 +56,22 @@ impl Endpoint {
     pub fn open(receives: usize, mad_size: usize) -> io::Result<Self> {
         // SAFETY: each object is checked before it is used, and the memory is leaked.
         unsafe {
-            let first = *made(ibv_get_device_list(ptr::null_mut()))?;
+            let first = *non_null(ibv_get_device_list(ptr::null_mut()))?;
             if first.is_null() {
                 return Err(io::Error::from_raw_os_error(libc::ENODEV));
             }
-            let context = made(ibv_open_device(first))?;
-            let pd = made(ibv_alloc_pd(context))?;
-            let channel = made(ibv_create_comp_channel(context))?;
+            let context = non_null(ibv_open_device(first))?;
+            let pd = non_null(ibv_alloc_pd(context))?;
+            let channel = non_null(ibv_create_comp_channel(context))?;
             let entries = receives as c_int + SENDS as c_int;
-            let cq = made(ibv_create_cq(context, entries, ptr::null_mut(), channel, 0))?;
+            let cq = non_null(ibv_create_cq(context, entries, ptr::null_mut(), channel, 0))?;
 
             // The last buffer is for sending.
             let buffer_size = GRH + mad_size.min(MAX_MAD);
             let length = (receives + 1) * buffer_size;
             let buffers = vec![0; length].leak().as_mut_ptr();
             let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0 as c_int;
-            let lkey = (*made(ibv_reg_mr(pd, buffers.cast(), length, access))?).lkey;
+            let lkey = (*non_null(ibv_reg_mr(pd, buffers.cast(), length, access))?).lkey;
 
             let mut init: ibv_qp_init_attr = mem::zeroed();
             (init.send_cq, init.recv_cq, init.qp_type) = (cq, cq, ibv_qp_type::IBV_QPT_UD);
@@ -82,7 +82,7 @@ impl Endpoint {
                 max_recv_sge: 1,
                 max_inline_data: 256,
             };
-            let qp = made(ibv_create_qp(pd, &raw mut init))?;
+            let qp = non_null(ibv_create_qp(pd, &raw mut init))?;
             Ok(Self {
                 context,
                 pd,
@@ -157,7 +157,7 @@ impl Endpoint {
                 ..mem::zeroed()
             };
             attr.grh.dgid.raw = gid.unwrap_or(0).to_be_bytes();
-            self.ah = made(ibv_create_ah(self.pd, &raw mut attr))?;
+            self.ah = non_null(ibv_create_ah(self.pd, &raw mut attr))?;
         }
         Ok(())
     }

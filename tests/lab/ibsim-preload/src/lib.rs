@@ -14,9 +14,9 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::{Mutex, MutexGuard};
 use std::{fs, io, mem, slice};
 
-use ibwatch_lab_wire::hidden;
 use ibwatch_lab_wire::ibsim::{DESCRIPTION_FILE, MAD_OFFSET, PACKET_SIZE};
 use ibwatch_lab_wire::mad::{self, attribute, class};
+use ibwatch_lab_wire::next_symbol;
 use libc::{fd_set, sockaddr, socklen_t, timeval};
 
 type Packet = [u8; PACKET_SIZE];
@@ -66,7 +66,7 @@ unsafe extern "C" fn write(fd: c_int, buffer: *const c_void, length: usize) -> i
     if fd <= libc::STDERR_FILENO || length != PACKET_SIZE {
         type Write = unsafe extern "C" fn(c_int, *const c_void, usize) -> isize;
         // SAFETY: that is the function's type, and the arguments are the caller's.
-        return unsafe { hidden!(c"write" as Write)(fd, buffer, length) };
+        return unsafe { next_symbol!(c"write" as Write)(fd, buffer, length) };
     }
     // SAFETY: the caller of `write` vouches for `length` bytes.
     let mut packet = mad::array(unsafe { slice::from_raw_parts(buffer.cast(), length) }, 0);
@@ -90,7 +90,7 @@ unsafe extern "C" fn connect(socket: c_int, address: *const sockaddr, length: so
     type Connect = unsafe extern "C" fn(c_int, *const sockaddr, socklen_t) -> c_int;
     queues().remove(&socket);
     // SAFETY: that is the function's type, and the arguments are the caller's.
-    unsafe { hidden!(c"connect" as Connect)(socket, address, length) }
+    unsafe { next_symbol!(c"connect" as Connect)(socket, address, length) }
 }
 
 /// ibsim waits only to read, and does not mind waking to find nothing.
@@ -113,6 +113,6 @@ unsafe extern "C" fn select(
         for socket in queues.keys() {
             libc::FD_SET(*socket, &raw mut full);
         }
-        hidden!(c"select" as Select)(count, read, &raw mut full, except, timeout)
+        next_symbol!(c"select" as Select)(count, read, &raw mut full, except, timeout)
     }
 }

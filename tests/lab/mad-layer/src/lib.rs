@@ -18,7 +18,7 @@ use std::{env, ptr, slice, thread};
 use ibwatch_lab_wire::counters::{self, Counter, Counters};
 use ibwatch_lab_wire::ibsim::RETRANSMIT_VARIABLE;
 use ibwatch_lab_wire::mad::{self, attribute, class, method, rmpp};
-use ibwatch_lab_wire::{hidden, preload};
+use ibwatch_lab_wire::{next_symbol, preload};
 
 use crate::requests::Requests;
 use crate::tables::Tables;
@@ -50,14 +50,14 @@ fn with_layer<T>(work: impl FnOnce(&mut Layer) -> T) -> T {
     let mut before = 0;
     // SAFETY: `before` is a valid place for the old state.
     unsafe { pthread_setcancelstate(CANCEL_DISABLE, &raw mut before) };
-    TIMER.call_once(|| preload::spawn_without_signals("mad-layer", keep_time));
+    TIMER.call_once(|| preload::spawn_without_signals("mad-layer", run_timers));
     let result = work(&mut LAYER.lock().unwrap());
     // SAFETY: this restores the state read above; the old state need not be asked for.
     unsafe { pthread_setcancelstate(before, ptr::null_mut()) };
     result
 }
 
-fn keep_time() {
+fn run_timers() {
     loop {
         thread::sleep(TICK);
         with_layer(|layer| {
@@ -127,7 +127,7 @@ unsafe extern "C-unwind" fn umad_recv(
         *length = room;
         // SAFETY: that is the function's type, and the arguments are the caller's. A thread that
         // is cancelled in there unwinds through this frame, which holds nothing to drop.
-        let agent = unsafe { hidden!(c"umad_recv" as Recv)(port, buffer, length, timeout_ms) };
+        let agent = unsafe { next_symbol!(c"umad_recv" as Recv)(port, buffer, length, timeout_ms) };
         if agent < 0 {
             return agent;
         }
@@ -198,5 +198,5 @@ unsafe extern "C-unwind" fn open(path: *const c_char, flags: c_int, mode: libc::
         path
     };
     // SAFETY: that is the function's type, and `path` is still a C string.
-    unsafe { hidden!(c"open" as Open)(path, flags, mode) }
+    unsafe { next_symbol!(c"open" as Open)(path, flags, mode) }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use ibwatch_lab_wire::{hidden, mad};
+use ibwatch_lab_wire::{mad, next_symbol};
 
 const STATUS: usize = 4;
 const QPN: usize = 20;
@@ -36,7 +36,7 @@ pub(crate) fn clear_unwritten(header: &mut [u8]) {
 
 pub(crate) fn header_size() -> usize {
     // SAFETY: that is the function's type.
-    unsafe { hidden!(c"umad_size" as unsafe extern "C" fn() -> usize)() }
+    unsafe { next_symbol!(c"umad_size" as unsafe extern "C" fn() -> usize)() }
 }
 
 /// # Safety
@@ -52,7 +52,7 @@ pub(crate) unsafe fn send(
 ) -> c_int {
     type Send = unsafe extern "C-unwind" fn(c_int, c_int, *mut u8, c_int, c_int, c_int) -> c_int;
     // SAFETY: that is the function's type, and the caller vouches for the buffer.
-    unsafe { hidden!(c"umad_send" as Send)(port, agent, buffer, length, timeout_ms, retries) }
+    unsafe { next_symbol!(c"umad_send" as Send)(port, agent, buffer, length, timeout_ms, retries) }
 }
 
 /// All that is needed to send more MADs the way that the program sent one.

@@ -8,7 +8,7 @@ use ibwatch_lab_wire::config::event;
 use crate::abi::{self, Handle, Lent, Plain, Wc, status};
 use crate::device::MAX_CQE;
 use crate::events::{self, Events};
-use crate::state::{State, errno, explain, invalid, minus_one, object, refuse, unknown, with};
+use crate::state::{State, errno, invalid, log_refusal, minus_one, object, refuse, unknown, with};
 
 pub(crate) struct Channel {
     _lent: Lent<abi::CompChannel>,
@@ -52,7 +52,7 @@ impl State {
             ..
         } = cq.lent.get();
         if cq.completions.len() == cqe as usize {
-            explain(format_args!(
+            log_refusal(format_args!(
                 "a completion queue of {cqe} entries overflowed"
             ));
             cq.overrun = true;
@@ -212,7 +212,7 @@ unsafe extern "C" fn ibv_get_cq_event(
                 .get(&channel)
                 .ok_or_else(|| unknown("completion channel"))?
                 .events
-                .doorbell
+                .event_fd
                 .clone())
         },
         |state| {

@@ -15,10 +15,10 @@ use crate::abi::{AsyncEvent, Handle};
 use crate::state::{Deferred, Result, State, minus_one, unknown, with};
 
 /// A descriptor that can be read once for each time that it was rung.
-pub(crate) struct Doorbell(File);
+pub(crate) struct EventFd(File);
 
-impl Doorbell {
-    pub(crate) fn ring(&self, times: u64) {
+impl EventFd {
+    pub(crate) fn notify(&self, times: u64) {
         (&self.0)
             .write_all(&times.to_ne_bytes())
             .expect("the program closed an event descriptor");
@@ -35,7 +35,7 @@ fn errno_of(error: io::Error) -> c_int {
 }
 
 pub(crate) struct Events<T> {
-    pub(crate) doorbell: Arc<Doorbell>,
+    pub(crate) event_fd: Arc<EventFd>,
     pub(crate) queue: VecDeque<T>,
 }
 
@@ -47,32 +47,32 @@ impl<T> Events<T> {
             return Err(errno_of(io::Error::last_os_error()));
         }
         // SAFETY: the descriptor is new, so nothing else owns it.
-        let doorbell = Doorbell(unsafe { File::from_raw_fd(fd) });
+        let event_fd = EventFd(unsafe { File::from_raw_fd(fd) });
         Ok(Self {
-            doorbell: Arc::new(doorbell),
+            event_fd: Arc::new(event_fd),
             queue: VecDeque::new(),
         })
     }
 
     pub(crate) fn fd(&self) -> c_int {
-        self.doorbell.0.as_raw_fd()
+        self.event_fd.0.as_raw_fd()
     }
 
     pub(crate) fn push(&mut self, event: T) -> Deferred {
         self.queue.push_back(event);
-        Deferred::Ring(self.doorbell.clone())
+        Deferred::Notify(self.event_fd.clone())
     }
 }
 
 /// Waits for a ring that `take` finds an event for. The events of a destroyed object leave rings
 /// without one.
 pub(crate) fn next<T>(
-    doorbell: impl FnOnce(&mut State) -> Result<Arc<Doorbell>>,
+    event_fd: impl FnOnce(&mut State) -> Result<Arc<EventFd>>,
     take: impl Fn(&mut State) -> Result<Option<T>>,
 ) -> Result<T> {
-    let doorbell = with(doorbell)?;
+    let event_fd = with(event_fd)?;
     loop {
-        doorbell.wait()?;
+        event_fd.wait()?;
         if let Some(event) = with(&take)? {
             return Ok(event);
         }
@@ -143,7 +143,7 @@ unsafe extern "C" fn ibv_get_async_event(handle: Handle, out: *mut AsyncEvent) -
                 .get(&handle)
                 .ok_or_else(|| unknown("context"))?
                 .events
-                .doorbell
+                .event_fd
                 .clone())
         },
         |state| {

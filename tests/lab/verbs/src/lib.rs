@@ -12,11 +12,11 @@
 
 mod abi;
 mod completion;
+mod control;
 mod device;
 mod events;
 mod link;
 mod memory;
-mod orders;
 mod qp;
 mod receive;
 mod send;

@@ -80,9 +80,9 @@ impl Link {
 }
 
 /// A link, and the thread that delivers from it until this is dropped.
-pub(crate) struct Plug(Arc<Link>);
+pub(crate) struct Attachment(Arc<Link>);
 
-impl Plug {
+impl Attachment {
     pub(crate) fn new(wire: &Wire, qp: Handle, qpn: u32) -> io::Result<Option<Self>> {
         let link = Arc::new(match wire {
             Wire::None => return Ok(None),
@@ -95,13 +95,13 @@ impl Plug {
                 fabric: datagram::fabric_socket(folder),
             },
         });
-        let plug = Self(link.clone());
+        let attachment = Self(link.clone());
         preload::spawn_without_signals("verbs-receive", move || {
             while let Some(datagram) = link.receive() {
                 state::with(|state| state.deliver(qp, datagram));
             }
         });
-        Ok(Some(plug))
+        Ok(Some(attachment))
     }
 
     pub(crate) fn link(&self) -> Arc<Link> {
@@ -109,7 +109,7 @@ impl Plug {
     }
 }
 
-impl Drop for Plug {
+impl Drop for Attachment {
     fn drop(&mut self) {
         let socket = match &*self.0 {
             Link::Ibsim { connection, .. } => connection.socket(),

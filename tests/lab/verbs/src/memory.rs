@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use crate::abi::{self, Handle, Lent, Plain, Sge};
-use crate::state::{State, errno, explain, invalid, object, refuse, unknown};
+use crate::state::{State, errno, invalid, log_refusal, object, refuse, unknown};
 
 const ACCESS_LOCAL_WRITE: u32 = 1;
 
@@ -32,7 +32,7 @@ impl State {
             })
         });
         if !registered {
-            explain("a buffer is not registered for this use");
+            log_refusal("a buffer is not registered for this use");
         }
         registered
     }

@@ -10,7 +10,7 @@ use crate::abi::{self, Handle, Lent, Plain, Wc, status};
 use crate::completion::Completion;
 use crate::device::MAX_SGE;
 use crate::events;
-use crate::link::Plug;
+use crate::link::Attachment;
 use crate::receive::Receive;
 use crate::send::Send;
 use crate::state::{COUNTERS, Result, State, errno, invalid, object, refuse, unknown};
@@ -85,7 +85,7 @@ pub(crate) struct Qp {
     pub(crate) port: u8,
     pub(crate) pkey_index: u16,
     pub(crate) qkey: u32,
-    pub(crate) plug: Option<Plug>,
+    pub(crate) attachment: Option<Attachment>,
     pub(crate) receives: VecDeque<Receive>,
     pub(crate) held_sends: Vec<Send>,
     pub(crate) send_slots_taken: u32,
@@ -188,8 +188,8 @@ impl State {
             }
             if number != qp.port {
                 let (wire, qp) = (port.wire.clone(), self.qp_mut(handle)?);
-                qp.plug = None;
-                qp.plug = Plug::new(&wire, handle, qp.number).map_err(|error| {
+                qp.attachment = None;
+                qp.attachment = Attachment::new(&wire, handle, qp.number).map_err(|error| {
                     refuse(libc::EIO, format_args!("cannot reach the wire: {error}"))
                 })?;
             }
@@ -268,7 +268,7 @@ extern "C" fn ibv_create_qp(pd: Handle, init: &mut abi::QpInitAttr) -> Handle {
             port: 0,
             pkey_index: 0,
             qkey: 0,
-            plug: None,
+            attachment: None,
             receives: VecDeque::new(),
             held_sends: Vec::new(),
             send_slots_taken: 0,

@@ -12,7 +12,7 @@ use crate::abi::{Handle, RecvWr, Sge, Wc, status};
 use crate::device::sges;
 use crate::link;
 use crate::qp::{Qp, QpState};
-use crate::state::{COUNTERS, Result, State, errno, explain, invalid, refuse};
+use crate::state::{COUNTERS, Result, State, errno, invalid, log_refusal, refuse};
 
 const OPCODE_RECEIVE: u32 = 1 << 7;
 const WITH_GRH: u32 = 1;
@@ -78,7 +78,7 @@ impl State {
             return None;
         }
         if let Some(fault) = wrong_key(qp, port, &datagram) {
-            explain(format_args!("a received packet was dropped: {fault}"));
+            log_refusal(format_args!("a received packet was dropped: {fault}"));
             return None;
         }
         link::add_missing_grh(port, &mut datagram);
@@ -124,7 +124,7 @@ impl State {
             .sum::<usize>()
             < bytes.len()
         {
-            explain(format_args!(
+            log_refusal(format_args!(
                 "a receive is too short for {} bytes",
                 bytes.len()
             ));

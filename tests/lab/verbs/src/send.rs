@@ -12,7 +12,9 @@ use crate::abi::{AhAttr, Handle, SendWr, Sge, status};
 use crate::device::sges;
 use crate::link;
 use crate::qp::{CONTROLLED_QKEY, QpState};
-use crate::state::{COUNTERS, Deferred, Result, State, errno, explain, invalid, refuse, unknown};
+use crate::state::{
+    COUNTERS, Deferred, Result, State, errno, invalid, log_refusal, refuse, unknown,
+};
 
 const OPCODE_SEND: u32 = 2;
 const SIGNALLED: u32 = 1 << 1;
@@ -110,7 +112,7 @@ impl State {
             qp.held_sends.push(send);
             return Ok(());
         }
-        self.carry_out(handle, &send)
+        self.execute(handle, &send)
     }
 
     /// Carries out the sends that were held.
@@ -119,12 +121,12 @@ impl State {
             let sends = self.qp_mut(handle).map(|qp| mem::take(&mut qp.held_sends));
             for send in sends.unwrap_or_default() {
                 // The device is dead, or the refusal has been recorded.
-                let _ = self.carry_out(handle, &send);
+                let _ = self.execute(handle, &send);
             }
         }
     }
 
-    fn carry_out(&mut self, handle: Handle, send: &Send) -> Result<()> {
+    fn execute(&mut self, handle: Handle, send: &Send) -> Result<()> {
         let qp = self.qp(handle)?;
         let to = self
             .ahs
@@ -142,7 +144,7 @@ impl State {
         };
         let status = match mad {
             Ok(mad) if mad.len() > MAX_MAD => {
-                explain(format_args!("{} bytes are more than any MAD", mad.len()));
+                log_refusal(format_args!("{} bytes are more than any MAD", mad.len()));
                 status::LOCAL_LENGTH
             }
             Ok(mad) => {
@@ -158,10 +160,10 @@ impl State {
         let qp = self.qp(handle)?;
         let port = self.port(qp.context, qp.port)?;
         let Some(link) = qp
-            .plug
+            .attachment
             .as_ref()
             .filter(|_| link::is_up(port))
-            .map(|plug| plug.link())
+            .map(|attachment| attachment.link())
         else {
             return Ok(());
         };
@@ -188,7 +190,7 @@ impl State {
             mad,
         };
         if let Some(fault) = link::fault(port, &datagram) {
-            explain(format_args!("a sent packet was dropped: {fault}"));
+            log_refusal(format_args!("a sent packet was dropped: {fault}"));
         } else if !self.loses(Direction::Sent, &datagram.mad) {
             COUNTERS.add(Counter::Sent);
             if datagram.mad.get(mad::METHOD) == Some(&mad::method::REPORT_RESP) {

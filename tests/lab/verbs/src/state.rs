@@ -16,11 +16,11 @@ use ibwatch_lab_wire::preload::set_errno;
 
 use crate::abi::{self, Handle, Lent};
 use crate::completion::{Channel, Cq};
+use crate::control;
 use crate::device::Context;
-use crate::events::Doorbell;
+use crate::events::EventFd;
 use crate::link::Link;
 use crate::memory::{Ah, Mr};
-use crate::orders;
 use crate::qp::Qp;
 
 /// The result of a verb; the error is an errno.
@@ -38,7 +38,7 @@ pub(crate) static COUNTERS: LazyLock<Counters> = LazyLock::new(|| {
 
 /// A system call that wakes someone, put off so that they do not find the lock taken.
 pub(crate) enum Deferred {
-    Ring(Arc<Doorbell>),
+    Notify(Arc<EventFd>),
     Send(Arc<Link>, Datagram),
 }
 
@@ -63,7 +63,7 @@ pub(crate) struct State {
 impl State {
     fn load() -> Self {
         // Listen first: a change made after the file is read then comes as an order.
-        orders::listen();
+        control::listen();
         let json = fs::read(FOLDER.join(config::CONFIG_FILE)).expect("cannot read the machine");
         let mut state = Self::default();
         state.configure(serde_json::from_slice(&json).expect("cannot parse the machine"));
@@ -125,7 +125,7 @@ pub(crate) fn with<T>(work: impl FnOnce(&mut State) -> T) -> T {
     drop(state);
     for call in deferred {
         match call {
-            Deferred::Ring(doorbell) => doorbell.ring(1),
+            Deferred::Notify(event_fd) => event_fd.notify(1),
             Deferred::Send(link, datagram) => link.send(&datagram),
         }
     }
@@ -155,7 +155,7 @@ pub(crate) fn minus_one(result: Result<()>) -> c_int {
 }
 
 /// Tells the test why something was refused. An adapter would not say.
-pub(crate) fn explain(reason: impl Display) {
+pub(crate) fn log_refusal(reason: impl Display) {
     let log = File::options()
         .append(true)
         .create(true)
@@ -165,7 +165,7 @@ pub(crate) fn explain(reason: impl Display) {
 }
 
 pub(crate) fn refuse(errno: c_int, reason: impl Display) -> c_int {
-    explain(reason);
+    log_refusal(reason);
     errno
 }
 

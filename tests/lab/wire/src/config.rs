@@ -1,7 +1,7 @@
 //! The RDMA hardware that the verbs stand-in presents, and the orders that a test can give it.
 //!
 //! Both travel as JSON through the machine's folder: a process reads [`CONFIG_FILE`] when it
-//! starts, and from then on takes an [`Order`] per connection on its socket in [`PROCESSES`].
+//! starts, and from then on takes an [`ControlRequest`] per connection on its socket in [`PROCESSES`].
 
 use std::path::{Path, PathBuf};
 
@@ -312,7 +312,7 @@ pub mod event {
 
 /// What a test can tell a running process's stand-in to do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum ControlRequest {
     /// Become this machine. Open devices that it lacks die without an event.
     Configure(Config),
     /// Raise an event and change nothing. One about QPs or CQs is raised for each of them.

@@ -23,7 +23,7 @@ pub const RETRANSMIT_VARIABLE: &str = "IBWATCH_LAB_RETRANSMIT";
 /// Marks a node description that stands for the bytes of a file in ibsim's working directory.
 pub const DESCRIPTION_FILE: &str = "description-file-";
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
 enum Control {
@@ -62,21 +62,21 @@ impl Connection {
     pub fn attach(base: &str, node: &str, qpn: u32) -> io::Result<Self> {
         let (id, control, packets) = bind(base)?;
         control.connect_addr(&address(base, "ctl")?)?;
-        control.set_read_timeout(Some(PATIENCE))?;
+        control.set_read_timeout(Some(TIMEOUT))?;
 
         let mut hello = [0; 44];
         put(&mut hello, 0, id.to_ne_bytes());
         put(&mut hello, 4, qpn.to_ne_bytes());
         put(&mut hello, 12, node);
         let start = Instant::now();
-        let welcome = loop {
+        let reply = loop {
             match exchange(&control, 0, Control::Connect, &hello)? {
-                Some(welcome) => break welcome,
-                None if start.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(20)),
+                Some(reply) => break reply,
+                None if start.elapsed() < TIMEOUT => thread::sleep(Duration::from_millis(20)),
                 None => return Err(io::Error::other("all ten client slots of ibsim are taken")),
             }
         };
-        let slot = u32::from_ne_bytes(array(&welcome, 0));
+        let slot = u32::from_ne_bytes(array(&reply, 0));
         packets.connect_addr(&address(base, &format!("out{slot}"))?)?;
         Ok(Self {
             control,
@@ -168,7 +168,7 @@ impl Drop for Connection {
     fn drop(&mut self) {
         // ibsim serves control messages first, and would never read what was sent last.
         let start = Instant::now();
-        while self.has_unread_packets() && start.elapsed() < PATIENCE {
+        while self.has_unread_packets() && start.elapsed() < TIMEOUT {
             thread::sleep(Duration::from_micros(200));
         }
         // This fails only when the simulator has gone, and the slot with it.

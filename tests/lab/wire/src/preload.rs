@@ -28,7 +28,7 @@ pub fn set_errno(errno: i32) {
 /// The function that a preloaded one of the same name hides. Use it in an `unsafe` block that
 /// vouches for the type.
 #[macro_export]
-macro_rules! hidden {
+macro_rules! next_symbol {
     ($name:literal as $type:ty) => {{
         static ADDRESS: std::sync::OnceLock<$type> = std::sync::OnceLock::new();
         *ADDRESS.get_or_init(|| {

@@ -50,7 +50,7 @@ fn run(endpoint: &mut Endpoint, words: &[&str]) -> io::Result<String> {
         ["reset"] => endpoint.move_to(IBV_QPS_RESET, 0, 0)?,
         ["address"] => endpoint.address_sm(None)?,
         ["address", gid] => endpoint.address_sm(Some(number(gid)))?,
-        ["spoil-key"] => endpoint.lkey += 1,
+        ["corrupt-key"] => endpoint.lkey += 1,
         ["receive"] => endpoint.post_receive(0)?,
         ["arm"] => endpoint.arm()?,
         ["send", qkey, length] => {

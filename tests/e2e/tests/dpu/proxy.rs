@@ -12,7 +12,7 @@ pub(crate) enum Fault {
     Flip,
 }
 
-pub(crate) struct Relay {
+pub(crate) struct Proxy {
     pub(crate) address: SocketAddr,
     state: Arc<Mutex<State>>,
 }
@@ -26,7 +26,7 @@ struct State {
     stays_cut: bool,
 }
 
-impl Relay {
+impl Proxy {
     pub(crate) fn to(agent: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, state) = (
@@ -38,7 +38,7 @@ impl Relay {
             for reader in listener.incoming().flatten() {
                 let Some(state) = weak.upgrade() else { return };
                 if !state.lock().unwrap().is_unplugged {
-                    thread::spawn(move || carry(&reader, agent, &state));
+                    thread::spawn(move || forward(&reader, agent, &state));
                 }
             }
         });
@@ -60,7 +60,7 @@ impl Relay {
     }
 }
 
-fn carry(mut reader: &TcpStream, agent: SocketAddr, state: &Mutex<State>) -> io::Result<()> {
+fn forward(mut reader: &TcpStream, agent: SocketAddr, state: &Mutex<State>) -> io::Result<()> {
     let mut agent = TcpStream::connect(agent)?;
     state.lock().unwrap().connections += 1;
     let (mut requests, mut to_agent) = (reader.try_clone()?, agent.try_clone()?);

@@ -4,14 +4,14 @@ use std::io::BufReader;
 use std::os::unix::net::UnixListener;
 use std::{fs, mem, process};
 
-use ibwatch_lab_wire::config::{self, Config, Order, Port, PortState, event};
+use ibwatch_lab_wire::config::{self, Config, ControlRequest, Port, PortState, event};
 use ibwatch_lab_wire::preload;
 
 use crate::abi::Handle;
 use crate::events::{Subject, subject};
 use crate::state::{self, FOLDER, State};
 
-/// Takes an order from each connection, and closes it when the order has been carried out.
+/// Takes a request from each connection, and closes it when the request has been carried out.
 pub(crate) fn listen() {
     let path = FOLDER
         .join(config::PROCESSES)
@@ -19,10 +19,10 @@ pub(crate) fn listen() {
     // An earlier process may have had the same ID.
     let _ = fs::remove_file(&path);
     let listener = UnixListener::bind(path).expect("cannot listen for the lab's orders");
-    preload::spawn_without_signals("verbs-orders", move || {
+    preload::spawn_without_signals("verbs-control", move || {
         for connection in listener.incoming().flatten() {
-            if let Ok(order) = serde_json::from_reader(BufReader::new(&connection)) {
-                state::with(|state| state.obey(order));
+            if let Ok(request) = serde_json::from_reader(BufReader::new(&connection)) {
+                state::with(|state| state.apply(request));
             }
         }
     });
@@ -47,15 +47,15 @@ fn events_between(old: &Port, new: &Port) -> impl Iterator<Item = u32> {
 }
 
 impl State {
-    fn obey(&mut self, order: Order) {
-        match order {
-            Order::Configure(config) => self.configure(config),
-            Order::Raise {
+    fn apply(&mut self, request: ControlRequest) {
+        match request {
+            ControlRequest::Configure(config) => self.configure(config),
+            ControlRequest::Raise {
                 device,
                 port,
                 event,
             } => self.raise_on(&device, port, event),
-            Order::FailQps(device) => {
+            ControlRequest::FailQps(device) => {
                 self.raise_on(&device, 0, event::QP_FATAL);
                 for context in self.contexts_of(&device) {
                     for qp in self.qps_of(context) {
@@ -63,7 +63,7 @@ impl State {
                     }
                 }
             }
-            Order::FailDevice(device) => {
+            ControlRequest::FailDevice(device) => {
                 self.raise_on(&device, 0, event::DEVICE_FATAL);
                 for context in self
                     .contexts
@@ -72,7 +72,7 @@ impl State {
                 {
                     context.dead = true;
                     // The kernel's descriptor stays ready from now on, and fails every read.
-                    context.events.doorbell.ring(u32::MAX.into());
+                    context.events.event_fd.notify(u32::MAX.into());
                 }
             }
         }

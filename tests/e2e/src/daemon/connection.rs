@@ -4,20 +4,20 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use ibwatch_lab::{PATIENCE, Value};
+use ibwatch_lab::{TIMEOUT, Value};
 
 /// A connection, in lines of JSON.
 #[derive(Debug)]
-pub struct Line(BufReader<UnixStream>);
+pub struct Connection(BufReader<UnixStream>);
 
-impl Line {
+impl Connection {
     pub(crate) fn connect(path: &Path) -> Self {
         Self::new(UnixStream::connect(path).expect("cannot connect to the daemon"))
     }
 
     pub(crate) fn new(stream: UnixStream) -> Self {
         stream
-            .set_read_timeout(Some(PATIENCE))
+            .set_read_timeout(Some(TIMEOUT))
             .expect("the timeout is valid");
         Self(BufReader::with_capacity(64 << 10, stream))
     }
@@ -46,7 +46,7 @@ impl Line {
 
     /// Every line up to and including the first whose `reply` or `event` is `name`.
     #[track_caller]
-    pub fn through(&mut self, name: &str) -> Vec<Value> {
+    pub fn read_until(&mut self, name: &str) -> Vec<Value> {
         let mut lines = Vec::new();
         while let Some(line) = self.read() {
             let is_last = line["reply"] == name || line["event"] == name;
@@ -64,7 +64,9 @@ impl Line {
     /// The next line whose `reply` or `event` is `name`.
     #[track_caller]
     pub fn expect(&mut self, name: &str) -> Value {
-        self.through(name).pop().expect("the last line is the one")
+        self.read_until(name)
+            .pop()
+            .expect("the last line is the one")
     }
 
     /// Asks for the stream, and reads past the state.
