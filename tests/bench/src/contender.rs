@@ -11,10 +11,9 @@ use crate::bench::{client_node, machine};
 pub(crate) const UNKNOWN_GID: u128 = 0xfe80 << 112 | 0x0bad_0000_0000;
 
 pub(crate) struct Contender<'a> {
-    lab: &'a Lab,
     pub(crate) process: Process,
     pub(crate) machine: Machine,
-    strangers: u128,
+    deaths: Deaths<'a>,
 }
 
 impl<'a> Contender<'a> {
@@ -45,10 +44,9 @@ impl<'a> Contender<'a> {
 
     fn new(lab: &'a Lab, process: Process, machine: Machine) -> Self {
         Self {
-            lab,
+            deaths: Deaths::new(lab, &machine),
             process,
             machine,
-            strangers: 0,
         }
     }
 
@@ -56,9 +54,38 @@ impl<'a> Contender<'a> {
     ///
     /// Each is news that ibwatch must record and print, while srp_daemon only answers it.
     pub(crate) fn report_deaths(&mut self, count: usize, pace: Pace) -> Vec<Option<Duration>> {
-        let gids = (UNKNOWN_GID + self.strangers..).take(count);
-        self.strangers += count as u128;
-        let notices = gids.map(|gid| Notice::about(65, gid));
+        self.deaths.report(count, pace, || {})
+    }
+}
+
+/// Injects Reports of trap 65 to one machine, each about another port that no fabric has.
+pub(crate) struct Deaths<'a> {
+    lab: &'a Lab,
+    machine: Machine,
+    next_gid: u128,
+}
+
+impl<'a> Deaths<'a> {
+    pub(crate) fn new(lab: &'a Lab, machine: &Machine) -> Self {
+        Self {
+            lab,
+            machine: machine.clone(),
+            next_gid: UNKNOWN_GID,
+        }
+    }
+
+    /// Returns the times of the answers. The last call of `sending` is just before the first Report.
+    pub(crate) fn report(
+        &mut self,
+        count: usize,
+        pace: Pace,
+        mut sending: impl FnMut(),
+    ) -> Vec<Option<Duration>> {
+        let gids = (self.next_gid..).take(count);
+        self.next_gid += count as u128;
+        let notices = gids
+            .map(|gid| Notice::about(65, gid))
+            .inspect(|_| sending());
         self.lab.inject(
             client_node(self.lab),
             self.machine.last_qpn(),

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use ibwatch_lab::Process;
+use ibwatch_lab::{Process, succeed};
 
 /// The middle sample.
 pub(crate) fn median<T: Ord>(samples: impl IntoIterator<Item = T>) -> T {
@@ -38,12 +38,6 @@ pub(crate) fn time_to_event(command: &mut Command, event: &str) -> (Duration, Pr
 /// Runs a program to its successful end, and gives the time and the output.
 pub(crate) fn time_to_exit(command: &mut Command) -> (Duration, String) {
     let start = Instant::now();
-    let output = command.output().expect("cannot start a contender");
-    let time = start.elapsed();
-    assert!(
-        output.status.success(),
-        "{command:?} failed: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    (time, String::from_utf8_lossy(&output.stdout).into())
+    let output = succeed(command);
+    (start.elapsed(), output)
 }

@@ -5,6 +5,8 @@ use std::process::Command;
 
 use ibwatch_lab::{Machine, Process, artifacts};
 
+use crate::{reader, without_rdma};
+
 /// A running `ibwatch-dpu`.
 #[derive(Debug)]
 pub struct Agent {
@@ -47,17 +49,12 @@ impl Agent {
 
 /// Starts `ibwatch ARGUMENTS --from dpu:ADDRESS`, where there is no RDMA device.
 pub fn read(address: SocketAddr, arguments: &str) -> Process {
-    let mut command = Command::new(artifacts::ibwatch());
-    Process::spawn(
-        command
-            .args(arguments.split(' '))
-            .arg(format!("--from=dpu:{address}")),
-    )
+    Process::spawn(&mut without_rdma(&format!(
+        "{arguments} --from=dpu:{address}"
+    )))
 }
 
 /// Starts `ibwatch watch --json` on an agent, and waits until it has caught up.
 pub fn watch(address: SocketAddr) -> Process {
-    let mut watch = read(address, "watch --json");
-    watch.expect_event("synced");
-    watch
+    reader(&format!("dpu:{address}"))
 }

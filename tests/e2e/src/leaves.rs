@@ -22,32 +22,23 @@ impl<'a> Leaves<'a> {
         Self { topology, leaves }
     }
 
-    fn cables(&self, leaf: &'a Node, to_switch: bool) -> impl Iterator<Item = &'a Cable> + use<'a> {
-        let topology = self.topology;
-        leaf.cables
-            .iter()
-            .filter(move |cable| topology.node(&cable.peer).is_switch == to_switch)
-    }
-
     /// One adapter's cable on each leaf but the SM's. It is never the SM's or the second
     /// adapter's, where tests attach, since those may have a port on another leaf too.
     pub fn one_adapter_each(&self) -> impl Iterator<Item = (&'a str, &'a Cable)> {
         let is_spare = |cable: &&Cable| {
-            self.topology
-                .adapters()
-                .take(2)
-                .all(|kept| kept.name != cable.peer)
+            let mut kept = self.topology.adapters().take(2);
+            !self.topology.node(&cable.peer).is_switch && kept.all(|kept| kept.name != cable.peer)
         };
-        let pick = move |leaf: &&'a Node| {
-            Some((leaf.name.as_str(), self.cables(leaf, false).find(is_spare)?))
-        };
+        let pick =
+            move |leaf: &&'a Node| Some((leaf.name.as_str(), leaf.cables.iter().find(is_spare)?));
         self.leaves[1..].iter().filter_map(pick)
     }
 
     /// The cables from the `nth` leaf to other switches.
     pub fn uplinks(&self, nth: usize) -> impl Iterator<Item = (&'a str, &'a Cable)> + use<'a> {
         let leaf = self.leaves[nth];
-        self.cables(leaf, true)
+        self.topology
+            .uplinks(&leaf.name)
             .map(|cable| (leaf.name.as_str(), cable))
     }
 

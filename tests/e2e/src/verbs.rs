@@ -1,6 +1,5 @@
 //! Drives a verbs link by hand, for its tests on the stand-in and in the Soft-RoCE guest.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use ibwatch_lab::TIMEOUT;
@@ -9,14 +8,6 @@ use rustix::event::{PollFd, PollFlags, poll};
 use sa_core::driver::{Input, Link, Signal};
 use sa_core::port::Address;
 use sa_core::wire::MadBuf;
-
-/// The name of the running test, as `--exact` takes it.
-pub fn test_name() -> String {
-    thread::current()
-        .name()
-        .expect("each test has a thread named after it")
-        .into()
-}
 
 /// Opens the first selected port.
 pub fn open(selection: &Selection) -> Result<VerbsLink, ibwatch_verbs::Error> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use crate::packages::run;
+use crate::succeed;
 
 /// The `ibwatch` executable.
 pub fn ibwatch() -> PathBuf {
@@ -27,6 +27,13 @@ pub fn executable(package: &str, name: &str) -> PathBuf {
         .map_or_else(|| build(&["--package", package]).join(name), PathBuf::from)
 }
 
+/// An example program of a workspace package.
+pub fn example(package: &str, name: &str) -> PathBuf {
+    build(&["--package", package, "--example", name])
+        .join("examples")
+        .join(name)
+}
+
 /// Runs `cargo build` with these arguments, and returns the folder of the results.
 pub fn build(arguments: &[&str]) -> &'static Path {
     // `cargo xtask test` has built everything. One package alone would get other features
@@ -39,7 +46,7 @@ pub fn build(arguments: &[&str]) -> &'static Path {
     let key = arguments.join(" ");
     if !succeeded.contains_key(&key) {
         succeeded.insert(key.clone(), false);
-        run(cargo().args(arguments)).unwrap_or_else(|error| panic!("{error}"));
+        succeed(cargo().args(arguments));
         succeeded.insert(key.clone(), true);
     }
     assert!(

@@ -29,6 +29,7 @@ mod lab;
 mod machine;
 mod packages;
 mod process;
+mod run;
 mod simulator;
 mod sm;
 mod socket_wire;
@@ -52,23 +53,33 @@ pub use crate::lab::{Lab, Options};
 pub use crate::machine::Machine;
 pub use crate::packages::{Unpacked, unpack};
 pub use crate::process::Process;
+pub use crate::run::succeed;
 pub use crate::socket_wire::SocketWire;
 pub use crate::topology::{Cable, Node, Topology};
 
-/// How long the lab waits for anything. It is generous, since only a failing test spends it.
+/// How long the lab waits for anything. It is long, since only a failing test waits it out.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Waits until `condition` holds, and panics with `what` if it never does.
+/// Waits until `condition` holds. After [`TIMEOUT`] it panics, naming the condition with `what`.
 #[track_caller]
-pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    assert!(
+        poll_until(TIMEOUT, condition),
+        "timed out after {TIMEOUT:?} waiting until {what}"
+    );
+}
+
+/// Waits at most `timeout` until `condition` holds, and returns whether it did.
+#[must_use]
+pub fn poll_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        assert!(
-            start.elapsed() < TIMEOUT,
-            "waited {TIMEOUT:?} in vain until {what}"
-        );
+        if start.elapsed() >= timeout {
+            return false;
+        }
         thread::sleep(Duration::from_millis(10));
     }
+    true
 }
 
 /// A private folder, short enough for the paths of Unix sockets.

@@ -6,11 +6,12 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, io};
 
 use rustix::fs::{FlockOperation, flock};
 
+use crate::run::run;
 use crate::{artifacts, process};
 
 /// The files of some packages, and of the libraries that they need and the machine lacks.
@@ -130,20 +131,4 @@ fn apt_get(lists: Option<&Path>) -> Command {
         command.args(["-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache="]);
     }
     command
-}
-
-/// Runs a command and returns its output. The error of a failure quotes what it message.
-pub(crate) fn run(command: &mut Command) -> io::Result<String> {
-    let output = command
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| io::Error::other(format!("{command:?}: {error}")))?;
-    if !output.status.success() {
-        let message = String::from_utf8_lossy(&output.stderr);
-        return Err(io::Error::other(format!(
-            "{command:?}: {}\n{message}",
-            output.status
-        )));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

@@ -198,6 +198,14 @@ impl Process {
         }
     }
 
+    /// Runs a command to its end, and checks its exit status.
+    #[track_caller]
+    pub fn run(command: &mut Command, status: i32) -> Self {
+        let mut process = Self::spawn(command);
+        assert_eq!(process.wait().code(), Some(status), "{}", process.name);
+        process
+    }
+
     /// Waits for a JSON line that satisfies `wanted`. A line that is not JSON fails the test.
     #[track_caller]
     pub fn expect(&mut self, wanted: impl FnMut(&Value) -> bool) -> Value {

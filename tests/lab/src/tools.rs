@@ -10,8 +10,7 @@ use std::{env, fs, io};
 use ibwatch_lab_wire::config::{FOLDER_VARIABLE, SYSFS};
 use ibwatch_lab_wire::counters::FILE_VARIABLE;
 
-use crate::packages::run;
-use crate::{Counts, Device, Lab, Machine, Process, Unpacked, artifacts, unpack};
+use crate::{Counts, Device, Lab, Machine, Process, Unpacked, artifacts, succeed, unpack};
 
 /// The name of umad2sim's only device.
 const DEVICE: &str = "ibsim0";
@@ -50,7 +49,7 @@ fn assert_preloaded(program: &str, preloads: &OsStr) {
     trace
         .env("LD_PRELOAD", preloads)
         .env("LD_TRACE_LOADED_OBJECTS", "1");
-    let loaded = run(&mut trace).unwrap_or_else(|error| panic!("{error}"));
+    let loaded = succeed(&mut trace);
     let is_preloaded = env::split_paths(preloads)
         .all(|library| loaded.contains(&format!("{} (0x", library.display())));
     assert!(

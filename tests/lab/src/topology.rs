@@ -179,6 +179,12 @@ impl Topology {
         self.nodes.iter().filter(|node| !node.is_switch)
     }
 
+    /// The cables from a node to switches.
+    pub fn uplinks<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Cable> + use<'a> {
+        let cables = self.node(name).cables.iter();
+        cables.filter(|cable| self.node(&cable.peer).is_switch)
+    }
+
     /// The node of that name or, failing that, the first with that description.
     #[track_caller]
     pub fn node(&self, name: &str) -> &Node {

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ibwatch_e2e::nats::{Client, Daemon, Server, reader, start_reader};
-use ibwatch_e2e::watch;
+use ibwatch_e2e::nats::{Client, Daemon, Server};
+use ibwatch_e2e::{reader, start_reader, watch};
 use ibwatch_lab::{Lab, Machine, Notice, Pace, Process, TIMEOUT, Topology, eventually};
 
 use crate::bench::Bench;

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use ibwatch_e2e::daemon::{Connection, Home, Upstream};
 use ibwatch_e2e::watch;
-use ibwatch_lab::{Lab, Machine, Notice, Pace, Topology};
+use ibwatch_lab::{Lab, Pace, Topology};
 
-use crate::bench::{Bench, client_node, machine};
+use crate::bench::{Bench, machine};
+use crate::contender::Deaths;
 use crate::measure::{interleaved, median, time_to_exit};
 use crate::row::{Figure, Row};
 
@@ -20,40 +21,6 @@ pub(super) fn run(bench: &mut Bench) {
     storm(bench, &lab);
     drop(lab);
     million(bench);
-}
-
-/// Reports of trap 65, each about another port that no fabric has.
-struct Deaths<'a> {
-    lab: &'a Lab,
-    machine: &'a Machine,
-    next: u128,
-}
-
-impl<'a> Deaths<'a> {
-    fn new(lab: &'a Lab, machine: &'a Machine) -> Self {
-        let next = 0xfe80 << 112 | 0x0bad_0000_0000;
-        Self { lab, machine, next }
-    }
-
-    /// `sending` is called just before the first goes out.
-    fn report(
-        &mut self,
-        count: usize,
-        pace: Pace,
-        mut sending: impl FnMut(),
-    ) -> Vec<Option<Duration>> {
-        let gids = (self.next..).take(count);
-        self.next += count as u128;
-        let notices = gids
-            .map(|gid| Notice::about(65, gid))
-            .inspect(|_| sending());
-        self.lab.inject(
-            client_node(self.lab),
-            self.machine.last_qpn(),
-            notices,
-            pace,
-        )
-    }
 }
 
 /// When the last of the next `count` deaths arrived.

@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 pub use self::connection::Connection;
 pub use self::upstream::Upstream;
+use crate::{reader, text, without_rdma};
 
 /// The state folder, socket and configuration of one daemon after another.
 #[derive(Debug)]
@@ -63,32 +64,28 @@ impl Home {
 
     /// Starts the daemon with a source in `arguments`, and waits until it has synced.
     pub fn start(&self, arguments: &str) -> Daemon {
-        Daemon::synced(self.daemon(ibwatch(), arguments))
+        Daemon::synced(self.daemon(without_rdma(""), arguments))
     }
 
     /// `ibwatch` with these arguments, on a host without RDMA, run from this folder.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = ibwatch();
-        command
-            .current_dir(self.0.path())
-            .args(arguments.split_whitespace());
+        let mut command = without_rdma(arguments);
+        command.current_dir(self.0.path());
         command
     }
 
     /// Runs that to its end, which must come with this status.
     #[track_caller]
     pub fn run(&self, arguments: &str, status: i32) -> Process {
-        let mut process = Process::spawn(&mut self.command(arguments));
-        assert_eq!(process.wait().code(), Some(status), "ibwatch {arguments}");
-        process
+        Process::run(&mut self.command(arguments), status)
     }
 
     /// Starts `watch --json` on the socket with more arguments, and waits until it has synced.
     pub fn watch(&self, arguments: &str) -> Process {
-        let arguments = format!("watch --json --from unix:socket {arguments}");
-        let mut watch = Process::spawn(&mut self.command(&arguments));
-        watch.expect_event("synced");
-        watch
+        reader(&format!(
+            "unix:{} {arguments}",
+            self.path("socket").display()
+        ))
     }
 
     /// The output of `log --json` with more arguments.
@@ -104,7 +101,7 @@ impl Home {
             .run("nodes --json --from unix:socket --timeout 60000", 0)
             .events();
         rows.iter()
-            .map(|row| (text(&row["guid"]), text(&row["state"])))
+            .map(|row| (text(&row["guid"]).into(), text(&row["state"]).into()))
             .collect()
     }
 
@@ -112,20 +109,6 @@ impl Home {
     pub fn connect(&self) -> Connection {
         Connection::connect(&self.path("socket"))
     }
-}
-
-/// The executable, with no arguments yet.
-pub fn ibwatch() -> Command {
-    Command::new(artifacts::ibwatch())
-}
-
-/// A JSON string's text.
-#[track_caller]
-pub fn text(value: &Value) -> String {
-    value
-        .as_str()
-        .unwrap_or_else(|| panic!("{value} is no string"))
-        .into()
 }
 
 /// A running daemon.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use ibwatch_lab::Process;
+use ibwatch_lab::succeed;
 
 use super::{Connection, Daemon, Home};
 
@@ -23,7 +23,7 @@ pub struct Upstream {
 impl Upstream {
     /// Starts a daemon on a synced fabric of `ports` ports, which are all up.
     pub fn start(home: &Home, ports: u32) -> (Self, Daemon) {
-        Self::start_with(home, super::ibwatch(), ports)
+        Self::start_with(home, crate::without_rdma(""), ports)
     }
 
     /// The same, with `ibwatch` as [`Home::daemon`] takes it.
@@ -110,6 +110,7 @@ fn port(n: u32) -> String {
 }
 
 fn now() -> String {
-    let mut date = Process::spawn(Command::new("date").args(["-u", "+%FT%TZ"]));
-    date.expect_line("Z").trim().into()
+    succeed(Command::new("date").args(["-u", "+%FT%TZ"]))
+        .trim()
+        .into()
 }

@@ -2,9 +2,9 @@
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, fs};
 
-use ibwatch_lab::{Process, Unpacked, artifacts, unpack};
+use ibwatch_lab::{Process, Unpacked, artifacts, poll_until, unpack};
 
 use super::{MARKER, image};
 
@@ -59,10 +59,7 @@ pub(crate) fn run() -> String {
     ]);
 
     let (mut guest, start) = (Process::spawn(&mut command), Instant::now());
-    while guest.is_running() && start.elapsed() < RUN_TIMEOUT {
-        thread::sleep(Duration::from_millis(200));
-    }
-    if guest.is_running() {
+    if !poll_until(RUN_TIMEOUT, || !guest.is_running()) {
         guest.kill();
     }
     let status = guest.wait();

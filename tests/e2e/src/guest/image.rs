@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use ibwatch_lab::{Unpacked, artifacts, unpack};
-
-use super::output;
+use ibwatch_lab::{Unpacked, artifacts, succeed, unpack};
 
 /// In the order of loading. One that has no file is built into the kernel.
 const MODULES: [&str; 8] = [
@@ -61,7 +59,7 @@ pub(crate) fn build(kernel: &Unpacked, folder: &Path) -> PathBuf {
         "-c",
         r#""$0" find . | "$0" cpio -o -H newc -R 0:0 > ../initramfs"#,
     ]);
-    output(pack.arg(tools.program("busybox")).current_dir(&image.root));
+    succeed(pack.arg(tools.program("busybox")).current_dir(&image.root));
     folder.join("initramfs")
 }
 
@@ -127,7 +125,7 @@ impl Image<'_> {
         let folders =
             ["lib", "usr/lib"].map(|lib| self.tools.root().join(lib).join("x86_64-linux-gnu"));
         let search = env::join_paths(folders).expect("the target folder's path has no colon");
-        let listing = output(Command::new("ldd").arg(from).env("LD_LIBRARY_PATH", search));
+        let listing = succeed(Command::new("ldd").arg(from).env("LD_LIBRARY_PATH", search));
         assert!(
             !listing.contains("not found"),
             "{} lacks a library:\n{listing}",

@@ -10,7 +10,7 @@ mod image;
 use std::fs;
 use std::sync::OnceLock;
 
-use crate::verbs::test_name;
+use crate::test_name;
 
 /// The word on the guest's kernel command line.
 const MARKER: &str = "ibwatch.guest";
@@ -37,21 +37,6 @@ fn has_passed(console: &str, test: &str) -> bool {
     console
         .lines()
         .any(|line| line.trim_end() == format!("test {test} ... ok"))
-}
-
-/// Runs a command to its end, and returns its standard output. It must succeed.
-#[track_caller]
-pub fn output(command: &mut std::process::Command) -> String {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    assert!(
-        output.status.success(),
-        "{command:?}: {}\n{}",
-        output.status,
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8_lossy(&output.stdout).into()
 }
 
 #[cfg(test)]

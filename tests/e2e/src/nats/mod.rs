@@ -6,62 +6,45 @@ mod server;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::ibwatch;
 use ibwatch_lab::{Machine, Process, artifacts};
-use tempfile::TempDir;
 
 pub use self::client::Client;
 pub use self::server::Server;
+use crate::daemon::Home;
+use crate::without_rdma;
 
-/// `ibwatch` on a host with no RDMA device, with arguments that are separated by spaces.
-pub fn elsewhere(arguments: &str) -> Command {
-    let mut command = Command::new(artifacts::ibwatch());
-    command.args(arguments.split_whitespace());
-    command
-}
-
-/// Starts `ibwatch watch --json --from` with a URL and any more arguments.
-pub fn start_reader(from: &str) -> Process {
-    Process::spawn(&mut elsewhere(&format!("watch --json --from {from}")))
-}
-
-/// Starts a reader, and waits until it has synced.
-pub fn reader(from: &str) -> Process {
-    let mut reader = start_reader(from);
-    reader.expect_event("synced");
-    reader
-}
-
-/// `ibwatch daemon`, with a folder of its own and nothing of this host's.
+/// An `ibwatch daemon` that publishes to NATS or reads from it.
+///
+/// Starting one waits for nothing, since it may never sync.
 #[derive(Debug)]
 pub struct Daemon {
     /// Its process.
     pub process: Process,
     command: Command,
-    folder: TempDir,
+    home: Home,
 }
 
 impl Daemon {
     /// Starts one on a lab's machine that publishes the subnet `lab`.
     pub fn watching(machine: &Machine, url: &str) -> Self {
-        Self::start(ibwatch(
-            machine,
-            &format!("daemon --nats {url} --subnet lab"),
-        ))
+        Self::spawn(
+            machine.command(artifacts::ibwatch()),
+            &format!("--nats {url} --subnet lab"),
+        )
     }
 
-    /// Starts a command that runs `ibwatch daemon`.
-    pub fn start(mut command: Command) -> Self {
-        let folder = tempfile::tempdir_in("/tmp").expect("cannot make a folder");
-        if !command.get_args().any(|argument| argument == "--config") {
-            command.args(["--config", "/dev/null"]);
-        }
-        command.arg("--state-dir").arg(folder.path());
-        command.arg("--socket").arg(folder.path().join("socket"));
+    /// Starts one with its source in `arguments`.
+    pub fn start(arguments: &str) -> Self {
+        Self::spawn(without_rdma(""), arguments)
+    }
+
+    fn spawn(ibwatch: Command, arguments: &str) -> Self {
+        let home = Home::default();
+        let mut command = home.daemon(ibwatch, arguments);
         Self {
             process: Process::spawn(&mut command),
             command,
-            folder,
+            home,
         }
     }
 
@@ -78,6 +61,6 @@ impl Daemon {
 
     /// Its socket.
     pub fn socket(&self) -> PathBuf {
-        self.folder.path().join("socket")
+        self.home.path("socket")
     }
 }

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use ibwatch_e2e::daemon::{Home, Upstream, ibwatch};
+use ibwatch_e2e::daemon::{Home, Upstream};
+use ibwatch_e2e::without_rdma;
 use ibwatch_lab::{Process, artifacts, eventually};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::json;
@@ -27,9 +28,7 @@ fn released(version: u32, edit: impl FnOnce(&mut Vec<u8>)) -> Home {
 /// The daemon's complaint when it refuses to start.
 #[track_caller]
 fn refusal(home: &Home, arguments: &str, status: i32) -> String {
-    let mut daemon = Process::spawn(&mut home.daemon(ibwatch(), arguments));
-    assert_eq!(daemon.wait().code(), Some(status));
-    daemon.stderr()
+    Process::run(&mut home.daemon(without_rdma(""), arguments), status).stderr()
 }
 
 #[test]

@@ -9,7 +9,7 @@ mod opensm;
 mod service;
 mod socket;
 
-use ibwatch_e2e::daemon::text;
+use ibwatch_e2e::column;
 use ibwatch_lab::Value;
 
 /// A hook that appends its input to `fired`, and a line to `runs`. More keys may follow.
@@ -18,15 +18,6 @@ const RECORDER: &str = r#"
 name = "recorder"
 command = ["sh", "-c", "cat >> fired; echo >> runs"]
 "#;
-
-/// One field of each line that has it.
-fn column(lines: &[Value], field: &str) -> Vec<String> {
-    lines
-        .iter()
-        .filter_map(|line| line.get(field))
-        .map(text)
-        .collect()
-}
 
 fn seq(line: &Value) -> u64 {
     line["seq"].as_u64().expect("an event has a number")

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
 use ibwatch_e2e::daemon::{Home, Upstream, get};
-use ibwatch_lab::{Process, Value, artifacts, eventually, unpack};
+use ibwatch_lab::{Process, Value, artifacts, eventually, succeed, unpack};
 
 use crate::RECORDER;
 
@@ -13,17 +13,10 @@ fn prometheus(program: &str) -> Command {
     unpack(&["prometheus"]).command(program)
 }
 
-#[track_caller]
-fn succeeds(command: &mut Command) {
-    let output = command.output().unwrap();
-    let message = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success(), "{message}");
-}
-
 pub(crate) fn check_with_promtool(page: &str) {
     let home = Home::default();
     fs::write(home.path("page"), page).unwrap();
-    succeeds(
+    succeed(
         prometheus("promtool")
             .args(["check", "metrics"])
             .stdin(File::open(home.path("page")).unwrap()),
@@ -36,9 +29,9 @@ fn promtool_accepts_the_metrics_and_the_rules_which_name_only_metrics_that_exist
     let page = home.start("--sim quiet").scrape();
     check_with_promtool(&page);
     let rules = artifacts::workspace().join("host/cli/packaging/alerts.yml");
-    succeeds(prometheus("promtool").args(["check", "rules"]).arg(&rules));
+    succeed(prometheus("promtool").args(["check", "rules"]).arg(&rules));
     let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/alerts_test.yml");
-    succeeds(prometheus("promtool").args(["test", "rules", cases]));
+    succeed(prometheus("promtool").args(["test", "rules", cases]));
     let rules = fs::read_to_string(rules).unwrap();
     let words = rules.split(|c: char| !c.is_alphanumeric() && c != '_');
     for name in words.filter(|word| word.starts_with("ibwatch_")) {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::Duration;
 
-use ibwatch_e2e::daemon::{Daemon, Home, text};
+use ibwatch_e2e::daemon::{Daemon, Home};
+use ibwatch_e2e::text;
 use ibwatch_lab::{Lab, Process, Topology, artifacts, eventually};
 
 use crate::metrics::check_with_promtool;

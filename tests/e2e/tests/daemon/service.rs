@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::net::UnixDatagram;
 
-use ibwatch_e2e::WiredSim;
-use ibwatch_e2e::daemon::{Daemon, Home, ibwatch};
+use ibwatch_e2e::daemon::{Daemon, Home};
+use ibwatch_e2e::{WiredSim, without_rdma};
 use ibwatch_lab::{Device, Lab, TIMEOUT, Topology, artifacts, eventually, unpack};
 use ibwatch_sim::Config;
 use sa_core::wire::Dialect;
@@ -17,7 +17,7 @@ fn systemd_is_told_of_readiness_life_and_stopping() {
     let home = Home::default();
     let systemd = UnixDatagram::bind(home.path("notify")).unwrap();
     systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
-    let mut command = home.daemon(ibwatch(), "--sim quiet");
+    let mut command = home.daemon(without_rdma(""), "--sim quiet");
     command.env("NOTIFY_SOCKET", home.path("notify"));
     let mut daemon = Daemon::listening(command);
     let expect = |wanted: &str| {

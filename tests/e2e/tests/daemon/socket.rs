@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
-use ibwatch_e2e::daemon::{Home, Upstream, text};
-use ibwatch_lab::{Process, Signal};
+use ibwatch_e2e::daemon::{Home, Upstream};
+use ibwatch_e2e::text;
+use ibwatch_lab::{Process, Signal, artifacts};
 use serde_json::json;
 
 use crate::{column, seq};
@@ -173,9 +175,7 @@ fn bad_requests_and_broken_limits_get_a_clear_refusal() {
 fn the_default_open_of_the_library_uses_the_daemon() {
     let home = Home::default();
     let (mut upstream, _daemon) = Upstream::start(&home, 2);
-    let examples =
-        ibwatch_lab::artifacts::build(&["-pibwatch-client", "--example=drop_dead_peers"]);
-    let mut command = std::process::Command::new(examples.join("examples/drop_dead_peers"));
+    let mut command = Command::new(artifacts::example("ibwatch-client", "drop_dead_peers"));
     let mut program = Process::spawn(
         command
             .env("IBWATCH_SOCKET", home.path("socket"))

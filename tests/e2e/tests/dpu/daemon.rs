@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use ibwatch_e2e::daemon::{Home, text};
+use ibwatch_e2e::daemon::Home;
+use ibwatch_e2e::text;
 use ibwatch_lab::Value;
 use sa_core::event::EventKind::{self, PortDown, PortUp};
 

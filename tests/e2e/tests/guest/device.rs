@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use ibwatch_e2e::guest::{in_guest, output};
-use ibwatch_lab::{Process, eventually};
+use ibwatch_e2e::guest::in_guest;
+use ibwatch_lab::{Process, eventually, succeed};
 
 pub(crate) const DEVICE: &str = "rxe0";
 /// The interface's second address. Its first, from the MAC address, is the client's GID.
@@ -57,5 +57,5 @@ pub(crate) fn command(line: &str) -> Command {
 
 #[track_caller]
 fn run(line: &str) -> String {
-    output(&mut command(line))
+    succeed(&mut command(line))
 }

@@ -1,7 +1,6 @@
 //! The `ibwatch` executable, as an operator would run it.
 
-use ibwatch_e2e::guest::output;
-use ibwatch_lab::{Process, Value, eventually};
+use ibwatch_lab::{Process, Value, eventually, succeed};
 
 use crate::device::{self, SA_GID, command, with_device};
 use crate::link::break_queue_pair;
@@ -68,7 +67,7 @@ fn watch_subscribes_acknowledges_and_tells_each_of_200_reports_and_unsubscribes(
 fn nodes_fetches_5000_rows_from_the_kernels_rmpp_sender() {
     with_device(|| {
         let _sa = Sa::start(1..=5000);
-        let listing = output(&mut command(&format!(
+        let listing = succeed(&mut command(&format!(
             "ibwatch nodes --json -t 120000 --sa-address {SA_GID}"
         )));
         let mut rows: Vec<Value> = listing.lines().map(|line| line.parse().unwrap()).collect();

@@ -30,8 +30,8 @@ fn a_leaf_a_host_and_a_spine_cable_are_one_incident_each() {
         host
     );
 
-    let uplink = &site.uplinks(&leaves[2])[0];
-    lab.unlink_port(&leaves[2], uplink.0);
+    let uplink = site.uplinks(&leaves[2])[0];
+    lab.unlink_port(&leaves[2], uplink.port);
     assert!(site.is_cable(
         &expect_incident(&mut client, "cable", "open"),
         &leaves[2],

@@ -1,67 +1,43 @@
 //! A fabric with a daemon on it, and the parts of it that a test may break.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
-use std::process::Command;
 
-use ibwatch_e2e::ibwatch;
-use ibwatch_lab::{Lab, Process, Topology, Value, artifacts};
+use ibwatch_e2e::daemon::{Daemon, Home};
+use ibwatch_e2e::topology_or;
+use ibwatch_lab::{Cable, Lab, Process, Topology, Value, artifacts};
 
 pub(crate) struct Site {
     pub(crate) lab: Lab,
+    pub(crate) home: Home,
     /// The SM's adapter, on which the daemon runs too.
     daemon_node: String,
 }
 
 impl Site {
     pub(crate) fn start() -> Self {
-        Self::on(
-            std::env::var_os("IBWATCH_TOPOLOGY")
-                .map_or_else(|| Topology::eight_rails(4), Topology::load),
-        )
+        Self::on(topology_or(Topology::eight_rails(4)))
     }
 
     pub(crate) fn on(topology: Topology) -> Self {
         let daemon_node = topology.adapters().next().unwrap().name.clone();
         Self {
             lab: Lab::start(topology),
+            home: Home::default(),
             daemon_node,
         }
     }
 
-    pub(crate) fn socket(&self) -> PathBuf {
-        self.lab.folder().join("ibwatch.sock")
-    }
-
     /// Starts a daemon, and a client of it that has synced.
     pub(crate) fn daemon(&self, arguments: &str) -> (Process, Process) {
-        let mut command = ibwatch(
-            &self.lab.machine(&self.daemon_node),
-            &format!("daemon --config /dev/null {arguments}"),
-        );
-        command.arg("--socket").arg(self.socket());
-        let mut daemon = Process::spawn(
-            command
-                .arg("--state-dir")
-                .arg(self.lab.folder().join("state")),
-        );
-        daemon.expect_stderr("is synced");
-        let from = format!("--from=unix:{}", self.socket().display());
-        let mut client =
-            Process::spawn(Command::new(artifacts::ibwatch()).args(["watch", "--json", &from]));
-        client.expect_event("synced");
-        (daemon, client)
+        let ibwatch = self.lab.command(&self.daemon_node, artifacts::ibwatch());
+        let daemon = Daemon::synced(self.home.daemon(ibwatch, arguments));
+        (daemon.process, self.home.watch(""))
     }
 
     /// The rows of a command that reads the journal.
     pub(crate) fn history(&self, arguments: &str) -> Vec<Value> {
-        let mut command = Command::new(artifacts::ibwatch());
-        command
-            .args(arguments.split(' '))
-            .args(["--json", "--state-dir"]);
-        let mut process = Process::spawn(command.arg(self.lab.folder().join("state")));
-        assert!(process.wait().success());
-        process.events()
+        let arguments = format!("{arguments} --json --state-dir state");
+        self.home.run(&arguments, 0).events()
     }
 
     /// The switches with adapters and several uplinks, but for the daemon's own.
@@ -73,27 +49,15 @@ impl Site {
             .iter()
             .filter(|node| node.is_switch && node.name != *ours);
         let leaves = switches.filter(|node| {
-            let uplinks = node
-                .cables
-                .iter()
-                .filter(|cable| fabric.node(&cable.peer).is_switch)
-                .count();
+            let uplinks = fabric.uplinks(&node.name).count();
             uplinks > 1 && node.cables.len() > uplinks + 3
         });
         leaves.map(|node| node.name.clone()).collect()
     }
 
-    /// A leaf's cables to other switches: its port, the other switch, and that one's port.
-    pub(crate) fn uplinks(&self, leaf: &str) -> Vec<(u8, String, u8)> {
-        let fabric = self.lab.topology();
-        let uplinks = fabric
-            .node(leaf)
-            .cables
-            .iter()
-            .filter(|cable| fabric.node(&cable.peer).is_switch);
-        uplinks
-            .map(|cable| (cable.port, cable.peer.clone(), cable.peer_port))
-            .collect()
+    /// A leaf's cables to other switches.
+    pub(crate) fn uplinks(&self, leaf: &str) -> Vec<&Cable> {
+        self.lab.topology().uplinks(leaf).collect()
     }
 
     /// The name and the adapters of the `nth` host on a leaf.
@@ -119,21 +83,16 @@ impl Site {
     }
 
     /// Whether a row or an event names this cable at both ends.
-    pub(crate) fn is_cable(
-        &self,
-        row: &Value,
-        leaf: &str,
-        (port, spine, spine_port): &(u8, String, u8),
-    ) -> bool {
+    pub(crate) fn is_cable(&self, row: &Value, leaf: &str, cable: &Cable) -> bool {
         let reported = ["switch", "peer"].map(|end| {
             (
                 row[format!("{end}_guid")].clone(),
                 row[format!("{end}_port")].clone(),
             )
         });
-        let ends = [(leaf, port), (spine, spine_port)];
+        let ends = [(leaf, cable.port), (&cable.peer, cable.peer_port)];
         ends.iter().all(|(node, port)| {
-            reported.contains(&(self.lab.guid_text(node).into(), (**port).into()))
+            reported.contains(&(self.lab.guid_text(node).into(), (*port).into()))
         })
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use ibwatch_lab::{Process, Topology, artifacts};
+use ibwatch_lab::{Process, Topology, artifacts, succeed};
 
 use crate::site::{Site, expect_incident};
 
@@ -45,13 +45,8 @@ fn run_hook(
     hook.arg("--ibwatch")
         .arg(artifacts::ibwatch())
         .arg("--socket")
-        .arg(site.socket());
-    assert!(
-        hook.stdin(fs::File::open(file("slurm-events")).unwrap())
-            .status()
-            .unwrap()
-            .success()
-    );
+        .arg(site.home.path("socket"));
+    succeed(hook.stdin(fs::File::open(file("slurm-events")).unwrap()));
     fs::read_to_string(file("updates")).unwrap()
 }
 
@@ -115,11 +110,7 @@ fn forgetting_a_replaced_adapter_resumes_its_node() {
     let (_daemon, mut client) = site.daemon("");
     site.lab.unlink(&adapters[0]);
     client.expect_event("port_down");
-    let mut forget = Command::new(artifacts::ibwatch());
-    forget
-        .args(["forget", &host, "--socket"])
-        .arg(site.socket());
-    assert!(Process::spawn(&mut forget).wait().success());
+    site.home.run(&format!("forget {host} --socket socket"), 0);
     client.expect_event("port_forgotten");
     assert_eq!(
         run_hook(

@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use ibwatch_lab::{Machine, artifacts};
-
-use crate::run;
+use ibwatch_lab::{Machine, artifacts, succeed};
 
 static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libibwatch");
-    run(Command::new(source("host/capi/install.sh"))
-        .arg(&prefix)
-        .env("BUILT", artifacts::build(&["--package", "ibwatch-capi"]))
-        .env_remove("DESTDIR")
-        .env_remove("LIBDIR"));
+    succeed(
+        Command::new(source("host/capi/install.sh"))
+            .arg(&prefix)
+            .env("BUILT", artifacts::build(&["--package", "ibwatch-capi"]))
+            .env_remove("DESTDIR")
+            .env_remove("LIBDIR"),
+    );
     prefix
 });
 
@@ -25,22 +25,26 @@ fn source(path: &str) -> PathBuf {
 }
 
 fn pkg_config(options: &[&str]) -> Vec<String> {
-    let flags = run(Command::new("pkg-config")
-        .args(options)
-        .arg("ibwatch")
-        .env("PKG_CONFIG_PATH", PREFIX.join("lib/pkgconfig")));
+    let flags = succeed(
+        Command::new("pkg-config")
+            .args(options)
+            .arg("ibwatch")
+            .env("PKG_CONFIG_PATH", PREFIX.join("lib/pkgconfig")),
+    );
     flags.split_whitespace().map(String::from).collect()
 }
 
 fn compile(file: &str, name: &str, flags: Vec<String>) -> PathBuf {
     let program = PREFIX.join(name);
-    run(Command::new("cc")
-        .args(STRICT)
-        .args(["-std=c99", "-g", "-pthread"])
-        .arg(source(file))
-        .args(flags)
-        .arg("-o")
-        .arg(&program));
+    succeed(
+        Command::new("cc")
+            .args(STRICT)
+            .args(["-std=c99", "-g", "-pthread"])
+            .arg(source(file))
+            .args(flags)
+            .arg("-o")
+            .arg(&program),
+    );
     program
 }
 
@@ -58,20 +62,22 @@ pub(crate) fn program(file: &str, name: &str) -> PathBuf {
 static TESTS: LazyLock<PathBuf> = LazyLock::new(|| program("tests/e2e/tests/library/api.c", "api"));
 
 fn under_valgrind(fabric: &str) {
-    let report = run(Command::new("valgrind")
-        .args([
-            "--quiet",
-            "--error-exitcode=1",
-            "--leak-check=full",
-            "--fair-sched=yes",
-        ])
-        // Rust's standard library keeps an inner pointer to the main thread's handle.
-        .args([
-            "--errors-for-leak-kinds=definite,indirect",
-            "--show-leak-kinds=definite,indirect",
-        ])
-        .arg(&*TESTS)
-        .arg(fabric));
+    let report = succeed(
+        Command::new("valgrind")
+            .args([
+                "--quiet",
+                "--error-exitcode=1",
+                "--leak-check=full",
+                "--fair-sched=yes",
+            ])
+            // Rust's standard library keeps an inner pointer to the main thread's handle.
+            .args([
+                "--errors-for-leak-kinds=definite,indirect",
+                "--show-leak-kinds=definite,indirect",
+            ])
+            .arg(&*TESTS)
+            .arg(fabric),
+    );
     assert!(report.ends_with("all passed\n"), "{report}");
 }
 
@@ -94,22 +100,24 @@ fn the_static_library_links_with_the_flags_of_pkg_config() {
         "api-static",
         flags.collect(),
     );
-    assert!(!run(Command::new("readelf").arg("-d").arg(&program)).contains("libibwatch.so"));
-    assert!(run(Command::new(program).arg("ib")).ends_with("all passed\n"));
+    assert!(!succeed(Command::new("readelf").arg("-d").arg(&program)).contains("libibwatch.so"));
+    assert!(succeed(Command::new(program).arg("ib")).ends_with("all passed\n"));
 }
 
 #[test]
 fn programs_depend_on_the_versioned_soname() {
-    let needs = run(Command::new("readelf").arg("-d").arg(&*TESTS));
+    let needs = succeed(Command::new("readelf").arg("-d").arg(&*TESTS));
     assert!(needs.contains("[libibwatch.so.1]"), "{needs}");
     assert_eq!(pkg_config(&["--modversion"]), [env!("CARGO_PKG_VERSION")]);
 }
 
 #[test]
 fn the_library_exports_nothing_but_its_own_functions() {
-    let symbols = run(Command::new("nm")
-        .args(["--dynamic", "--defined-only", "--format=just-symbols"])
-        .arg(PREFIX.join("lib/libibwatch.so")));
+    let symbols = succeed(
+        Command::new("nm")
+            .args(["--dynamic", "--defined-only", "--format=just-symbols"])
+            .arg(PREFIX.join("lib/libibwatch.so")),
+    );
     assert!(symbols.lines().any(|symbol| symbol == "ibwatch_open"));
     let foreign: Vec<_> = symbols
         .lines()

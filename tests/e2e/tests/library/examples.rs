@@ -8,13 +8,7 @@ use ibwatch_lab::{Device, Lab, Process, Topology, artifacts};
 use crate::c;
 
 fn rust_example() -> PathBuf {
-    artifacts::build(&[
-        "--package",
-        "ibwatch-client",
-        "--example",
-        "drop_dead_peers",
-    ])
-    .join("examples/drop_dead_peers")
+    artifacts::example("ibwatch-client", "drop_dead_peers")
 }
 
 fn gid(lab: &Lab, node: &str) -> String {

@@ -5,9 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use ibwatch_lab::{artifacts, unpack};
-
-use crate::run;
+use ibwatch_lab::{artifacts, succeed, unpack};
 
 /// The `nth` TOML block of the page.
 fn documented_manifest(nth: usize) -> String {
@@ -56,7 +54,7 @@ fn main_with(statement: &str) -> String {
 #[test]
 #[ignore = "slow: downloads LLVM, and builds the library again"]
 fn it_builds_with_the_patch_and_libclang_16_or_later() {
-    let known = run(Command::new("apt-cache").args(["pkgnames", "libclang1-"]));
+    let known = succeed(Command::new("apt-cache").args(["pkgnames", "libclang1-"]));
     let versions = known
         .lines()
         .filter_map(|name| name.rsplit('-').next()?.parse().ok());
@@ -74,10 +72,12 @@ fn it_builds_with_the_patch_and_libclang_16_or_later() {
     let folder = tempfile::tempdir().unwrap();
     // It links the verbs code, but opens no device.
     let main = main_with("std::hint::black_box(Watcher::open as fn(_) -> _);");
-    let printed = run(cargo_run(folder.path(), &documented_manifest(0), &main)
-        .env("LIBCLANG_PATH", &library)
-        .env("LD_LIBRARY_PATH", library.parent().unwrap())
-        .env("BINDGEN_EXTRA_CLANG_ARGS", format!("-isystem '{headers}'")));
+    let printed = succeed(
+        cargo_run(folder.path(), &documented_manifest(0), &main)
+            .env("LIBCLANG_PATH", &library)
+            .env("LD_LIBRARY_PATH", library.parent().unwrap())
+            .env("BINDGEN_EXTRA_CLANG_ARGS", format!("-isystem '{headers}'")),
+    );
     assert_eq!(printed, "up");
 }
 
@@ -85,7 +85,7 @@ fn it_builds_with_the_patch_and_libclang_16_or_later() {
 #[ignore = "slow: builds the library again"]
 fn without_verbs_it_needs_no_patch_and_no_rdma_crate() {
     let folder = tempfile::tempdir().unwrap();
-    let printed = run(&mut cargo_run(
+    let printed = succeed(&mut cargo_run(
         folder.path(),
         &documented_manifest(1),
         &main_with(""),

@@ -4,8 +4,9 @@ use std::fs;
 use std::process::Command;
 
 use data_encoding::BASE64URL_NOPAD;
-use ibwatch_e2e::nats::{Server, elsewhere, reader};
-use ibwatch_lab::Value;
+use ibwatch_e2e::nats::Server;
+use ibwatch_e2e::reader;
+use ibwatch_lab::{Value, succeed};
 use nkeys::KeyPair;
 use serde_json::json;
 use tempfile::TempDir;
@@ -30,13 +31,12 @@ fn assert_works(url: &str, options: &str) {
 
 #[track_caller]
 fn assert_ends(arguments: &str, status: i32, words: &str) {
-    let (code, process) = run(elsewhere(arguments));
+    let process = run(arguments, status);
     let message = process.stdout() + &process.stderr();
     assert!(
         message.contains(words) && !message.contains(SECRET),
         "{message}"
     );
-    assert_eq!(code, status, "{message}");
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn tls_checks_both_ends_and_is_never_dropped() {
         ]);
         openssl.args(["-addext", "basicConstraints=critical,CA:FALSE"]);
         openssl.args(["-out", &path, "-keyout", &format!("{path}.key")]);
-        assert_eq!(run(openssl).0, 0);
+        succeed(&mut openssl);
         path
     });
     let server = Server::start(&format!(

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ibwatch_e2e::nats::{Client, Daemon, Server, elsewhere, reader};
+use ibwatch_e2e::nats::{Client, Daemon, Server};
+use ibwatch_e2e::reader;
 use ibwatch_lab::{Lab, Process, Signal, Topology, Value, eventually};
 
 use crate::{guids, run};
@@ -143,10 +144,7 @@ fn a_port_goes_down_up_and_down_while_a_watcher_lags_and_the_reader_ends_right()
         ["port_down", "port_up", "port_down"]
     );
     let (host, url) = (cluster.lab.guid_text("host5"), cluster.server.url());
-    assert_eq!(
-        run(elsewhere(&format!("wait {host} --down --from {url}"))).0,
-        0
-    );
+    run(&format!("wait {host} --down --from {url}"), 0);
 }
 
 #[test]
@@ -157,10 +155,7 @@ fn both_watchers_are_killed_and_the_reader_tells_a_gap_and_no_deaths() {
     assert_eq!(cluster.reader.expect_event("gap")["cause"], "watchers_lost");
     assert_eq!(guids(&cluster.reader, "port_down"), [""; 0]);
     let url = cluster.server.url();
-    let (status, wait) = run(elsewhere(&format!(
-        "wait host5 --down --for 1s --from {url}"
-    )));
-    assert_eq!(status, 3);
+    let wait = run(&format!("wait host5 --down --for 1s --from {url}"), 3);
     assert!(wait.stderr().contains("no watcher of the subnet is alive"));
 
     cluster.lab.unlink("host5");

@@ -1,8 +1,8 @@
 //! What readers get, and what the stream holds.
 
-use ibwatch_e2e::ibwatch;
-use ibwatch_e2e::nats::{Client, Daemon, Server, elsewhere, reader, start_reader};
-use ibwatch_lab::{Lab, Topology, Value, eventually};
+use ibwatch_e2e::nats::{Client, Daemon, Server};
+use ibwatch_e2e::{ibwatch, reader, start_reader};
+use ibwatch_lab::{Lab, Process, Topology, Value, eventually};
 
 use crate::{guids, run, simulated};
 
@@ -10,14 +10,14 @@ use crate::{guids, run, simulated};
 fn a_compute_nodes_daemon_and_the_questions_say_what_a_local_port_would() {
     let (lab, server) = (Lab::start(Topology::small()), Server::start(""));
     let url = server.url();
-    let mut node = Daemon::start(elsewhere(&format!("daemon --from {url}")));
+    let mut node = Daemon::start(&format!("--from {url}"));
     node.process.expect_stderr("no watcher has published");
     let _watcher = Daemon::watching(&lab.machine("host1"), &url);
     node.process.expect_stderr("is synced");
     let mut program = reader(&format!("unix:{}", node.socket().display()));
 
-    let direct = run(ibwatch(&lab.machine("host2"), "nodes --json")).1;
-    let relayed = run(elsewhere(&format!("nodes --json --from {url}"))).1;
+    let direct = Process::run(&mut ibwatch(&lab.machine("host2"), "nodes --json"), 0);
+    let relayed = run(&format!("nodes --json --from {url}"), 0);
     assert_eq!(relayed.events().len(), lab.topology().nodes().len());
     assert_eq!(relayed.events(), direct.events());
 
@@ -27,15 +27,10 @@ fn a_compute_nodes_daemon_and_the_questions_say_what_a_local_port_would() {
         (&death["guid"], &death["trap"]),
         (&lab.guid_text("host5").into(), &65.into())
     );
-    let wait = |what: &str| run(elsewhere(&format!("wait {what} --from {url}"))).0;
-    assert_eq!(
-        [
-            wait("host5 --down"),
-            wait("host6 --up"),
-            wait("0x1234 --down")
-        ],
-        [0; 3]
-    );
+    let wait = |what: &str| run(&format!("wait {what} --from {url}"), 0);
+    wait("host5 --down");
+    wait("host6 --up");
+    wait("0x1234 --down");
     let listed = reader(&format!(
         "{url} {} {}",
         lab.guid_text("host5"),
@@ -46,7 +41,7 @@ fn a_compute_nodes_daemon_and_the_questions_say_what_a_local_port_would() {
     // What it misses while it is stopped, it tells once.
     assert!(node.process.terminate().success());
     lab.unlink("host9");
-    assert_eq!(wait("host9 --down"), 0);
+    wait("host9 --down");
     node.restart();
     program.expect(|event| event["guid"] == *lab.guid_text("host9"));
     program.expect_event("synced");
@@ -89,13 +84,11 @@ fn a_subnet_must_be_named_only_where_there_are_several() {
     let mut two = simulated(&format!("--nats {url} --subnet two"));
     two.await_publishing();
 
-    let nodes = |more: &str| run(elsewhere(&format!("nodes --from {url} {more}")));
-    let (status, ambiguous) = nodes("");
-    assert_eq!(status, 2);
+    let nodes = |more: &str, status| run(&format!("nodes --from {url} {more}"), status);
+    let ambiguous = nodes("", 2);
     assert!(ambiguous.stderr().contains("several subnets: one, two"));
-    assert_eq!(nodes("--subnet two -t 60000").0, 0);
-    let (status, unknown) = nodes("--subnet three -t 100");
-    assert_eq!(status, 3);
+    nodes("--subnet two -t 60000", 0);
+    let unknown = nodes("--subnet three -t 100", 3);
     assert!(unknown.stderr().contains("NATS carries one, two"));
 }
 
@@ -119,9 +112,7 @@ fn the_stream_is_bounded_and_a_state_that_is_purged_is_published_again() {
 fn a_daemon_that_watches_two_subnets_says_that_it_cannot_publish_them_as_one() {
     let server = Server::start("");
     let url = server.url();
-    let mut watcher = Daemon::start(elsewhere(&format!(
-        "daemon --sim subnets --nats {url} --subnet x"
-    )));
+    let mut watcher = Daemon::start(&format!("--sim subnets --nats {url} --subnet x"));
     watcher
         .process
         .expect_stderr("choose the subnet's port with -C");
@@ -131,15 +122,15 @@ fn a_daemon_that_watches_two_subnets_says_that_it_cannot_publish_them_as_one() {
 fn a_state_arrives_whole(scenario: &str, configuration: &str) -> usize {
     let server = Server::start(configuration);
     let url = server.url();
-    let arguments = format!("daemon --sim {scenario} --nats {url} --subnet big");
-    let mut watcher = Daemon::start(elsewhere(&arguments));
+    let arguments = format!("--sim {scenario} --nats {url} --subnet big");
+    let mut watcher = Daemon::start(&arguments);
     watcher.process.expect_stderr("is synced");
     // Its first state may have come before its first row.
     assert!(watcher.process.terminate().success());
     watcher.restart();
     watcher.await_publishing();
 
-    let nodes = |from: &str| run(elsewhere(&format!("nodes --json -t 60000 {from}"))).1;
+    let nodes = |from: &str| run(&format!("nodes --json -t 60000 {from}"), 0);
     let direct = nodes(&format!("--sim {scenario}")).stdout();
     assert!(nodes(&format!("--from {url}")).stdout() == direct);
     eventually("a state has several parts", || {

@@ -11,11 +11,11 @@ mod root;
 mod tarball;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use ibwatch_lab::artifacts;
+use ibwatch_lab::{artifacts, succeed};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// It prints [`C_OUTPUT`] once it has watched a simulated fabric.
@@ -60,19 +60,4 @@ fn untar(folder: &Path, name: &str, arch: &str, prefix: &Path) {
     let mut tar = Command::new("tar");
     tar.args(["--strip-components=1", "--no-overwrite-dir", "-C"]);
     succeed(tar.arg(prefix).arg("-xf").arg(archive));
-}
-
-/// Runs a command to its end, however long that takes, and returns its output.
-#[track_caller]
-fn succeed(command: &mut Command) -> String {
-    let output = command.stdin(Stdio::null()).output();
-    let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    let [stdout, stderr] =
-        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(
-        output.status.success(),
-        "{command:?}: {}\n{stdout}{stderr}",
-        output.status
-    );
-    stdout.into()
 }

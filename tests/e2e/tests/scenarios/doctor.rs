@@ -17,10 +17,10 @@ fn assert_finds(machine: &Machine, options: &str, finding: (&str, &str), remedy:
     rows.retain(|row| row["result"] != "ok");
     let findings: Vec<_> = rows
         .iter()
-        .map(|row| (text(row, "check"), text(row, "result")))
+        .map(|row| (text(&row["check"]), text(&row["result"])))
         .collect();
     assert_eq!(findings, [finding], "{rows:?}");
-    assert!(text(&rows[0], "remedy").contains(remedy), "{rows:?}");
+    assert!(text(&rows[0]["remedy"]).contains(remedy), "{rows:?}");
     rows.remove(0)
 }
 
@@ -37,7 +37,7 @@ fn every_check_passes_on_a_healthy_fabric() {
     let rows = run(&machine, &format!("doctor --json {LONG_TIMEOUT}"), 0).events();
     assert!(rows.iter().all(|row| row["result"] == "ok"), "{rows:?}");
     // A check that is added here needs a test below.
-    let checks: Vec<_> = rows.iter().map(|row| text(row, "check")).collect();
+    let checks: Vec<_> = rows.iter().map(|row| text(&row["check"])).collect();
     assert_eq!(
         checks.join(" "),
         "device permission buffers link sm partition sa subscription roster stranded"
@@ -92,7 +92,7 @@ fn subscription() {
     let (_lab, machine) = small_lab();
     let options = format!("--trap 65,256 {LONG_TIMEOUT}");
     let row = assert_finds(&machine, &options, ("subscription", "fail"), "log");
-    assert!(text(&row, "detail").contains("256"));
+    assert!(text(&row["detail"]).contains("256"));
 }
 
 #[test]
@@ -108,5 +108,5 @@ fn stranded() {
     let (_lab, machine) = small_lab();
     watch(&machine, "").kill();
     let row = assert_finds(&machine, LONG_TIMEOUT, ("stranded", "warn"), "killed");
-    assert!(text(&row, "detail").contains("7 of ibwatch"));
+    assert!(text(&row["detail"]).contains("7 of ibwatch"));
 }

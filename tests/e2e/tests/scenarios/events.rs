@@ -155,7 +155,7 @@ fn vendor_notices_come_on_request_and_all_traps_take_one_record() {
     let notice = watch.expect_event("notice");
     assert_eq!(notice["generic"], false);
     assert_eq!(notice["vendor_id"], 0x0002c9);
-    assert!(text(&notice, "data").contains("abcd"));
+    assert!(text(&notice["data"]).contains("abcd"));
     finish(&mut watch, &machine);
     assert_eq!(lab.subscriptions("host1"), []);
 }
@@ -222,7 +222,7 @@ fn a_hostile_description_breaks_no_line_and_reaches_no_terminal() {
     let mut json = watch(&machine, "");
 
     let down = kill(&lab, &mut json, "host5");
-    assert!(text(&down, "name").starts_with("evil\""));
+    assert!(text(&down["name"]).starts_with("evil\""));
     assert!(plain.expect_line("evil").contains("[2J"));
     for output in [table.stdout(), plain.stdout(), json.stdout()] {
         let line = output.lines().find(|line| line.contains("evil")).unwrap();

@@ -111,12 +111,12 @@ fn ports_says_why_each_is_used_or_skipped() {
         ..Device::new("mlx5_3", [unconnected_port()])
     });
     let rows = run(&machine, &format!("ports --json {LONG_TIMEOUT}"), 0).events();
-    let mut roles: Vec<_> = rows.iter().map(|row| text(row, "role")).collect();
+    let mut roles: Vec<_> = rows.iter().map(|row| text(&row["role"])).collect();
     roles[..2].sort_unstable();
     assert_eq!(roles, ["standby", "used", "skipped", "skipped"]);
     assert_eq!(rows[0]["guid"], lab.guid_text("host1"));
-    assert!(text(&rows[2], "reason").contains("Ethernet"));
-    assert!(text(&rows[3], "reason").contains("cannot open"));
+    assert!(text(&rows[2]["reason"]).contains("Ethernet"));
+    assert!(text(&rows[3]["reason"]).contains("cannot open"));
 
     let mut watch = watch(&machine, "");
     kill(&lab, &mut watch, "host9");

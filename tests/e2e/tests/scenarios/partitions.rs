@@ -79,9 +79,9 @@ fn ports_lists_each_partition_once_and_skips_holes() {
     let describe = |row: &Value| {
         format!(
             "{} {} {}",
-            text(row, "pkey"),
+            text(&row["pkey"]),
             row["index"],
-            text(row, "membership")
+            text(&row["membership"])
         )
     };
     let rows = ports[0]["partitions"].as_array().unwrap();

@@ -4,6 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use ibwatch_e2e::ibwatch;
+pub(crate) use ibwatch_e2e::text;
 use ibwatch_lab::{Device, Lab, Machine, Port, Process, Topology, Value, Wire};
 
 /// The traps to which `watch` subscribes by default.
@@ -35,9 +36,7 @@ pub(crate) fn unconnected_port() -> Port {
 /// Runs a command to its end, which must have this exit status.
 #[track_caller]
 pub(crate) fn run(machine: &Machine, arguments: &str, status: i32) -> Process {
-    let mut process = Process::spawn(&mut ibwatch(machine, arguments));
-    assert_eq!(process.wait().code(), Some(status));
-    process
+    Process::run(&mut ibwatch(machine, arguments), status)
 }
 
 /// Ends a watcher, which must exit 0, have numbered its events, and not have misused verbs.
@@ -50,16 +49,11 @@ pub(crate) fn finish(watch: &mut Process, machine: &Machine) {
     assert_eq!(machine.refusals(), NONE);
 }
 
-/// The text of a field, or `-`.
-pub(crate) fn text<'a>(event: &'a Value, field: &str) -> &'a str {
-    event[field].as_str().unwrap_or("-")
-}
-
 /// Each change of a port so far, such as `port_down host5 report`.
 pub(crate) fn changes(watch: &Process) -> Vec<String> {
-    let describe = |event: &Value| match text(event, "event") {
+    let describe = |event: &Value| match text(&event["event"]) {
         kind @ ("port_up" | "port_down" | "port_unknown") => {
-            let host = text(event, "name").split(' ').next()?;
+            let host = event["name"].as_str().unwrap_or("-").split(' ').next()?;
             let reason = event["source"].as_str().or(event["cause"].as_str())?;
             Some(format!("{kind} {host} {reason}"))
         }

@@ -2,8 +2,9 @@
 
 use std::env;
 
-use ibwatch_e2e::verbs::{LinkExt, open, test_name};
-use ibwatch_lab::{Datagram, Device, Machine, Port, SocketWire, TIMEOUT, eventually, mad};
+use ibwatch_e2e::test_name;
+use ibwatch_e2e::verbs::{LinkExt, open};
+use ibwatch_lab::{Datagram, Device, Machine, Port, SocketWire, TIMEOUT, eventually, mad, succeed};
 use ibwatch_lab_wire::config::FOLDER_VARIABLE;
 use ibwatch_verbs::{Error, Selection, VerbsLink};
 use sa_core::driver::Link;
@@ -59,15 +60,8 @@ pub(crate) fn on_stand_in_refusing(expected: &[&str], body: impl FnOnce(&Rig)) {
 fn run_preloaded() {
     let machine = Machine::new([]);
     let mut command = machine.command(env::current_exe().unwrap());
-    let output = command
-        .args(["--exact", &test_name(), "--color=never"])
-        .output()
-        .unwrap();
-    let message = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(
-        output.status.success() && message.contains("ok. 1 passed"),
-        "{message}"
-    );
+    let output = succeed(command.args(["--exact", &test_name(), "--color=never"]));
+    assert!(output.contains("ok. 1 passed"), "{output}");
 }
 
 /// A Report that its TID tells from all others.
