@@ -18,7 +18,7 @@ pub const MAX_PORTS: usize = 65_535;
 pub const MAX_LOOKUPS: usize = 64;
 /// The most Reports among which a retransmission is recognised.
 pub const MAX_RECENT_REPORTS: usize = 16_384;
-/// The most reachability questions that can be open at once.
+/// The most questions about paths and cables that can be open at once.
 pub const MAX_QUESTIONS: usize = crate::transaction::Owner::Questions.quota();
 /// The most switch ports whose cables are kept.
 pub const MAX_CABLE_ENDS: usize = 1 << 19;

@@ -1,12 +1,15 @@
-//! The caller's own questions: can that port be reached from here?
+//! The caller's own questions: can that port be reached from here, and is that cable there?
 
 use crate::event::State;
 use crate::id::{Gid, Guid, Lid, Pkey};
 use crate::limits::MAX_QUESTIONS;
+use crate::memory::{Slot, Table};
+use crate::roster::Roster;
 use crate::schedule::Tick;
 use crate::time::Instant;
+use crate::topology::CableQuery;
 use crate::transaction::{Owner, Transaction, Transactions};
-use crate::wire::Status;
+use crate::wire::Mad;
 use crate::wire::request::{PathEnd, Request};
 
 /// The far end of a path.
@@ -22,13 +25,13 @@ pub enum Destination {
     Lid(Lid),
 }
 
-/// The SA's word on a path. It reflects the SM's last sweep, not this instant.
+/// The SA's answer about a path or a cable. It reflects the SM's last sweep, not this instant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Reachability {
-    /// There is a path.
+    /// The path or cable exists.
     Reachable,
-    /// There is none: the port is down, or shares no usable partition with ours.
+    /// It does not: the port or cable is down, or shares no usable partition with ours.
     Unreachable,
     /// The SA did not say in time.
     Unknown,
@@ -65,7 +68,23 @@ struct Question {
     ticket: Ticket,
     deadline: Instant,
     stage: Stage,
-    request: Option<Request>,
+    /// `None` if there is nothing that the SA could be asked.
+    query: Option<Query>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Query {
+    Path(PathEnd, Option<Pkey>),
+    Cable(CableQuery),
+}
+
+impl Query {
+    fn request(&self) -> Request {
+        match self {
+            Self::Path(to, pkey) => Request::Path(*to, *pkey),
+            Self::Cable(query) => query.request(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,28 +108,41 @@ impl Questions {
         pkey: Option<Pkey>,
         deadline: Instant,
     ) -> Result<Ticket, Busy> {
+        self.add(to.map(|to| Query::Path(to, pkey)), deadline)
+    }
+
+    /// Without a query, the question is answered as unknown.
+    pub(crate) fn ask_cable(
+        &mut self,
+        query: Option<CableQuery>,
+        deadline: Instant,
+    ) -> Result<Ticket, Busy> {
+        self.add(query.map(Query::Cable), deadline)
+    }
+
+    fn add(&mut self, query: Option<Query>, deadline: Instant) -> Result<Ticket, Busy> {
         let ticket = Ticket(self.asked);
-        let request = to.map(|to| Request::Path(to, pkey));
         self.open
             .push(Question {
                 ticket,
                 deadline,
                 stage: Stage::Unsent,
-                request,
+                query,
             })
             .or(Err(Busy))?;
         self.asked += 1;
         Ok(ticket)
     }
 
-    /// Asks the open questions again. The caller has cancelled all transactions.
+    /// Asks for paths again, and gives up on cables, whose LIDs may have changed.
+    /// The caller has cancelled all transactions.
     pub(crate) fn reset(&mut self) {
-        for question in self
-            .open
-            .iter_mut()
-            .filter(|question| question.stage == Stage::InFlight)
-        {
-            question.stage = Stage::Unsent;
+        for question in &mut self.open {
+            question.stage = match (question.stage, question.query) {
+                (Stage::Answered(_), _) => continue,
+                (_, Some(Query::Cable(_))) => Stage::Answered(Reachability::Unknown),
+                _ => Stage::Unsent,
+            };
         }
     }
 
@@ -122,11 +154,11 @@ impl Questions {
     ) {
         for question in &mut self.open {
             let Ticket(mark) = question.ticket;
-            match (question.stage, question.request) {
+            match (question.stage, question.query) {
                 (Stage::Answered(_), _) => {}
-                (stage, Some(request)) if !tick.due(question.deadline) => {
+                (stage, Some(query)) if !tick.due(question.deadline) => {
                     if stage == Stage::Unsent && can_send {
-                        transactions.start(tick.now, Owner::Questions, request, mark);
+                        transactions.start(tick.now, Owner::Questions, query.request(), mark);
                         question.stage = Stage::InFlight;
                     }
                 }
@@ -138,18 +170,25 @@ impl Questions {
         }
     }
 
-    pub(crate) fn handle_answer(&mut self, transaction: &Transaction, status: Status) {
-        if let Some(question) = self
-            .open
-            .iter_mut()
-            .find(|question| question.ticket.0 == transaction.mark)
-        {
-            question.stage = Stage::Answered(match status.found() {
+    pub(crate) fn handle_answer(
+        &mut self,
+        transaction: &Transaction,
+        mad: &Mad<'_>,
+        roster: &Roster<impl Table<Slot>>,
+    ) {
+        let is_answered = |question: &&mut Question| question.ticket.0 == transaction.mark;
+        let Some(question) = self.open.iter_mut().find(is_answered) else {
+            return;
+        };
+        let answer = match &mut question.query {
+            Some(Query::Cable(query)) => query.handle_answer(mad, roster),
+            _ => Some(match mad.header.status().found() {
                 Some(true) => Reachability::Reachable,
                 Some(false) => Reachability::Unreachable,
                 None => Reachability::Unknown,
-            });
-        }
+            }),
+        };
+        question.stage = answer.map_or(Stage::Unsent, Stage::Answered);
     }
 
     pub(crate) fn poll_answer(&mut self) -> Option<(Ticket, Reachability)> {

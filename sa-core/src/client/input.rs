@@ -337,7 +337,7 @@ impl<M: Memory> Client<M> {
                 );
             }
             Owner::Srp => self.srp.handle_answer(transaction, status),
-            Owner::Questions => self.questions.handle_answer(transaction, status),
+            Owner::Questions => self.questions.handle_answer(transaction, mad, &self.roster),
             // It only asks for tables.
             Owner::Topology => {}
         }

@@ -29,7 +29,7 @@ use crate::srp::Srp;
 use crate::stranded::Stranded;
 use crate::subscription::Subscriptions;
 use crate::time::Instant;
-use crate::topology::Topology;
+use crate::topology::{CableQuery, Topology};
 use crate::transaction::Transactions;
 use crate::traps::Traps;
 use crate::wire::SmRecord;
@@ -277,6 +277,23 @@ impl<M: Memory> Client<M> {
             ours.map(|partition| partition.pkey).or(pkey),
             now + timeout,
         )?;
+        self.tick(now);
+        Ok(ticket)
+    }
+
+    /// Asks the SA whether it has a cable. The filter must keep all ports.
+    ///
+    /// The answer comes from [`poll_answer`](Self::poll_answer), within `timeout`. As for cable
+    /// events, only a switch that is up can be asked. So the answer is unknown during a gap,
+    /// and for a cable that has no live switch at either end.
+    pub fn ask_cable(
+        &mut self,
+        now: Instant,
+        cable: Cable,
+        timeout: Duration,
+    ) -> Result<Ticket, Busy> {
+        let query = CableQuery::new(cable, &self.roster).filter(|_| self.is_synced());
+        let ticket = self.questions.ask_cable(query, now + timeout)?;
         self.tick(now);
         Ok(ticket)
     }

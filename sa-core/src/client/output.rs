@@ -41,7 +41,8 @@ impl<M: Memory> Client<M> {
         self.roster.has_absent() || !self.port.has_been_read()
     }
 
-    /// The answer to one of the questions put by [`ask_path`](Self::ask_path).
+    /// The answer to one of the questions put by [`ask_path`](Self::ask_path) or
+    /// [`ask_cable`](Self::ask_cable).
     pub fn poll_answer(&mut self) -> Option<(Ticket, Reachability)> {
         self.questions.poll_answer()
     }

@@ -4,11 +4,13 @@
 //! is. So after a switch reports a change, we ask for its cables several times, ever less often.
 
 mod cables;
+mod query;
 
 use core::time::Duration;
 
 pub use cables::CableSlot;
 pub(crate) use cables::{Cables, Flags};
+pub(crate) use query::CableQuery;
 
 use crate::event::{Cable, End, EventKind};
 use crate::id::Guid;

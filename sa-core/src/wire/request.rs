@@ -30,6 +30,8 @@ pub(crate) enum Request {
     DeviceManagers,
     /// The table of one switch's cables, or of all.
     Links(Option<Lid>),
+    /// The cable in one port of the switch at a LID.
+    Link(Lid, u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +72,7 @@ impl Request {
             Self::Path(..) => Attribute::PATH_RECORD,
             Self::Group(_) => Attribute::MC_MEMBER_RECORD,
             Self::DeviceManagers => Attribute::PORT_INFO_RECORD,
-            Self::Links(_) => Attribute::LINK_RECORD,
+            Self::Links(_) | Self::Link(..) => Attribute::LINK_RECORD,
         }
     }
 
@@ -199,6 +201,20 @@ impl Request {
                     }
                 );
             }
+            (Self::Link(from, from_port), InfiniBand) => send!(
+                0b11,
+                ib::LinkRecord {
+                    from_lid: (from.0 as u16).into(),
+                    from_port: from_port
+                }
+            ),
+            (Self::Link(from, from_port), OmniPath) => send!(
+                0b11,
+                opa::LinkRecord {
+                    from_lid: from.0.into(),
+                    from_port: from_port
+                }
+            ),
             (Self::DeviceManagers, _) => {
                 send!(
                     1 << 7,
