@@ -14,36 +14,53 @@ use sa_core::traps::Traps;
 use sa_core::wire::MadBuf;
 use sa_core::{Client, Config, Probing};
 
-use crate::Journal;
+use crate::answerer::Answerer;
+use crate::journal::{CableTable, Cables, Journal};
 use crate::status::Flags;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+const WITH_TOPOLOGY: Filter<'static> = Filter::new(
+    Filter::EVERYTHING.interest.union(Interest::TOPOLOGY),
+    &[],
+    &[],
+);
 
 /// Watches every port and group of a subnet, and keeps what happens in a [`Journal`].
-pub struct Agent<'a, M: Memory, const EVENTS: usize, const PORTS: usize> {
+pub struct Agent<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable = Cables<0>>
+{
     client: Client<M>,
     pump: Pump,
-    journal: &'a Journal<EVENTS, PORTS>,
+    answerer: Answerer,
+    journal: &'a Journal<EVENTS, PORTS, C>,
     beat_at: Instant,
 }
 
-impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize> Agent<'a, M, EVENTS, PORTS> {
+impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
+    Agent<'a, M, EVENTS, PORTS, C>
+{
     /// An agent that subscribes to `traps` once it is run.
     ///
-    /// `tables` must hold as many ports as the journal, or readers take the rest for dead.
+    /// `tables` must hold as many ports as the journal, or the rest get no row. If the journal has
+    /// room for cables, `tables` must have room for them too, and `traps` should include 128.
     pub fn new(
         now: Instant,
         config: Config,
         tables: Tables<M>,
         traps: &Traps,
-        journal: &'a Journal<EVENTS, PORTS>,
+        journal: &'a Journal<EVENTS, PORTS, C>,
     ) -> Self {
         let mut client = Client::new(config, tables);
         client.set_traps(now, traps);
-        let _lists_nothing_to_refuse = client.set_filter(now, &Filter::EVERYTHING);
+        let filter = if C::IS_ENABLED {
+            &WITH_TOPOLOGY
+        } else {
+            &Filter::EVERYTHING
+        };
+        let _empty_lists_are_valid = client.set_filter(now, filter);
         Self {
             client,
             pump: Pump::new(),
+            answerer: Answerer::default(),
             journal,
             beat_at: now,
         }
@@ -52,8 +69,7 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize> Agent<'a, M, EVENTS
     /// Asks a switch's ports as soon as it reports a change, and so warns of a death before the
     /// SA does. The tables must have room for cables.
     pub fn warn_early(&mut self, now: Instant) {
-        let filter = Filter::new(Filter::EVERYTHING.interest | Interest::TOPOLOGY, &[], &[]);
-        let _lists_nothing_to_refuse = self.client.set_filter(now, &filter);
+        let _empty_lists_are_valid = self.client.set_filter(now, &WITH_TOPOLOGY);
         let mut probing = Probing::default();
         probing.early_warning = true;
         self.client.set_probing(now, probing);
@@ -61,8 +77,9 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize> Agent<'a, M, EVENTS
             .with(|books| books.heartbeat.set(Flags::WARNS_EARLY, true));
     }
 
-    /// Does all that can be done now. Run it again when the link has input, or at
-    /// [`poll_at`](Self::poll_at); after each run the sessions may have something to send.
+    /// Does all that can be done now. Run it again when the link has input, when the journal
+    /// [has new questions](Journal::has_new_questions), or at [`poll_at`](Self::poll_at).
+    /// After each run the sessions may have something to send.
     ///
     /// `calendar` is the time since 1970, or zero. `observe` sees each event, for a log.
     pub fn run<L: Link>(
@@ -78,6 +95,8 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize> Agent<'a, M, EVENTS
             observe(&event);
         });
         let result = self.pump.run(now, &mut self.client, link, &mut sink);
+        let result = result.and_then(|()| self.answerer.run(now, &mut self.client, link, journal));
+        journal.with(|books| books.heartbeat.set(Flags::ANSWERS_QUESTIONS, true));
         journal.set_sees_everything(self.client.local_port().partitions.sees_everything());
         if self.beat_at <= now {
             self.beat_at = now + HEARTBEAT_INTERVAL;
@@ -100,7 +119,9 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize> Agent<'a, M, EVENTS
 
     /// When to run again if no input comes. It may be in the past.
     pub fn poll_at(&self) -> Instant {
-        self.pump.poll_at(&self.client).min(self.beat_at)
+        let at = self.pump.poll_at(&self.client).min(self.beat_at);
+        let questions_at = self.journal.with(|books| books.questions.poll_at());
+        at.min(questions_at.unwrap_or(at))
     }
 
     /// Begins to unsubscribe. Keep running the agent until it [`is_closed`](Self::is_closed).
@@ -119,8 +140,8 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize> Agent<'a, M, EVENTS
     }
 }
 
-impl<M: Memory, const EVENTS: usize, const PORTS: usize> fmt::Debug
-    for Agent<'_, M, EVENTS, PORTS>
+impl<M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable> fmt::Debug
+    for Agent<'_, M, EVENTS, PORTS, C>
 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Agent")

@@ -84,7 +84,7 @@ fn encode_bytes(kind: u8, sequence: u16, body: &[u8]) -> Encoded {
     encoded
 }
 
-/// Why the bytes between two zeros are no frame.
+/// Why the bytes between two zeros are rejected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -94,6 +94,9 @@ pub enum Error {
     /// They are a frame of another version.
     #[error("the stream has version {0}, and this program reads version {VERSION}")]
     Version(u8),
+    /// They are a question, from a reader that keeps asking without reading the answers.
+    #[error("the reader sends questions faster than it reads their answers")]
+    TooManyQuestions,
 }
 
 /// Finds the frames in a run of bytes, which may begin anywhere. No input makes it panic.

@@ -16,6 +16,10 @@ pub(crate) mod kind {
     pub(crate) const OVERRUN: u8 = 6;
     /// The agent has all the readers that it can serve.
     pub(crate) const BUSY: u8 = 7;
+    pub(crate) const CABLE: u8 = 8;
+    /// From the reader.
+    pub(crate) const QUESTION: u8 = 9;
+    pub(crate) const ANSWER: u8 = 10;
 }
 
 macro_rules! layouts {
@@ -51,13 +55,13 @@ layouts! {
         device: Description,
     }
 
-    struct Numbered: 210 {
+    struct Numbered: 211 {
         number: U64,
         record: Record,
     }
 
     /// One event. [`crate::record`] has the codes.
-    struct Record: 202 {
+    struct Record: 203 {
         /// Microseconds since 1970; zero from an agent without a calendar.
         time: U64,
         kind: u8,
@@ -69,6 +73,52 @@ layouts! {
         port: Port,
         /// The notice, or else the details that the kind calls for.
         data: [u8; 96],
+        /// As in a [`PortRow`].
+        port_flags: u8,
+    }
+
+    struct PortRow: 95 {
+        port: Port,
+        /// Bit 0: it is an alias GUID.
+        flags: u8,
+    }
+
+    struct CableRow: 19 {
+        /// 1 up, 2 down.
+        state: u8,
+        cable: Cable,
+    }
+
+    struct Cable: 18 {
+        switch: End,
+        peer: End,
+    }
+
+    /// The details of `CableBounced`.
+    struct Bounce: 21 {
+        cable: Cable,
+        count: u8,
+        at_least: u8,
+        counter: u8,
+    }
+
+    /// [`crate::question`] has the codes.
+    struct Question: 30 {
+        id: U32,
+        timeout_millis: U32,
+        kind: u8,
+        has_pkey: u8,
+        pkey: U16,
+        /// A GID, GUID, LID or [`Cable`], as the kind says.
+        subject: [u8; 18],
+    }
+
+    struct Answer: 6 {
+        id: U32,
+        /// 1 reachable, 2 unreachable. Anything else is unknown.
+        answer: u8,
+        /// Bit 0: the agent sees every port.
+        flags: u8,
     }
 
     /// A port of the fabric. Whatever is not known is zero.
@@ -112,8 +162,8 @@ layouts! {
         status: U16,
     }
 
-    /// Where a suspect's cable is plugged in.
-    struct Switch: 9 {
+    /// Where a cable is plugged in.
+    struct End: 9 {
         guid: U64,
         port: u8,
     }

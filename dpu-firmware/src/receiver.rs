@@ -2,12 +2,15 @@
 
 use core::time::Duration;
 
-use sa_core::event::{Event, Port, State};
+use sa_core::Reachability;
+use sa_core::event::{Cable, Event, Port, State};
 use sa_core::id::Guid;
 use zerocopy::big_endian::U64;
 
 use crate::frame::{self, Decoder, Encoded, Frame};
-use crate::layout::{self, Heartbeat, Hello, Identity, Numbered, Position, kind};
+use crate::layout::{
+    Answer, CableRow, Heartbeat, Hello, Identity, Numbered, PortRow, Position, kind,
+};
 use crate::status::Status;
 
 /// Turns an agent's bytes into [`News`], and keeps its place from one connection to the next.
@@ -52,6 +55,19 @@ pub enum News {
     Row(Port, State),
     /// The agent is alive, and the reader has all its events and rows.
     Heartbeat(Status),
+    /// A cable and whether it is up, at this place in the stream. These follow the ports' rows.
+    Cable(Cable, bool),
+    /// The answer to a [`Question`](crate::Question) of this reader. It follows every event that
+    /// the agent had when the SA answered, and precedes every later one.
+    Answer {
+        /// The question's id.
+        id: u32,
+        /// What the SA said.
+        answer: Reachability,
+        /// Whether the agent was synced and a full member of the default partition just after
+        /// the SA answered. See [`Reachability::verdict`].
+        sees_everything: bool,
+    },
 }
 
 /// Why a stream cannot be followed further without a new request.
@@ -97,7 +113,8 @@ impl Receiver {
         (boot.get(), next.get())
     }
 
-    /// The frame that asks the agent to resume. Whatever comes before its answer is skipped.
+    /// The frame that asks the agent to resume. Whatever comes before its hello is skipped,
+    /// and questions that are still open are never answered.
     pub fn request(&mut self) -> Encoded {
         self.decoder = Decoder::default();
         (self.place.asked, self.place.sequence) = (self.place.position, None);
@@ -149,8 +166,21 @@ impl Place {
                 (oldest > next).then(|| News::Lost(oldest - next))
             }
             kind::ROW => {
-                let row: layout::Port = frame.read();
+                let row: PortRow = frame.read();
                 Some(News::Row(row.port(), row.state()))
+            }
+            kind::CABLE => {
+                let row: CableRow = frame.read();
+                row.is_up()
+                    .map(|is_up| News::Cable(row.cable.cable(), is_up))
+            }
+            kind::ANSWER => {
+                let answer: Answer = frame.read();
+                Some(News::Answer {
+                    id: answer.id.get(),
+                    answer: answer.reachability(),
+                    sees_everything: answer.sees_everything(),
+                })
             }
             kind::HEARTBEAT => Some(News::Heartbeat(frame.read::<Heartbeat>().status())),
             _ => None,

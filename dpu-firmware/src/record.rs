@@ -6,7 +6,7 @@
 use core::time::Duration;
 
 use sa_core::event::{
-    ClearedCause, End, Event, EventKind, GapCause, LocalChange, Port, State, UnknownCause,
+    Cable, ClearedCause, End, Event, EventKind, GapCause, LocalChange, Port, State, UnknownCause,
 };
 use sa_core::id::{Gid, Guid, Lid};
 use sa_core::traps::{Topic, Traps};
@@ -15,7 +15,7 @@ use zerocopy::big_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::frame::read_padded;
-use crate::layout::{self, Record, Refusal, Subscription, Switch, Synced};
+use crate::layout::{self, Bounce, CableRow, PortRow, Record, Refusal, Subscription, Synced};
 
 const NOTICE: u8 = 1;
 const PORT_UP: u8 = 2;
@@ -32,6 +32,12 @@ const SYNCED: u8 = 12;
 const LOST: u8 = 13;
 const PORT_SUSPECT: u8 = 14;
 const PORT_CLEARED: u8 = 15;
+const CABLE_UP: u8 = 16;
+const CABLE_DOWN: u8 = 17;
+const CABLE_BOUNCED: u8 = 18;
+
+/// In the flags of a port.
+const ALIAS: u8 = 1;
 
 // In these tables a value's code is its place, counted from 1.
 const DIALECTS: [Dialect; 2] = [Dialect::InfiniBand, Dialect::OmniPath];
@@ -65,12 +71,12 @@ const GAP_CAUSES: [GapCause; 7] = [
 /// Marks a gap's cause as one of the `LOCAL_CHANGES`.
 const LOCAL_GAP: u8 = 0x80;
 
-fn code<T: PartialEq>(table: &[T], value: T) -> u8 {
+pub(crate) fn code<T: PartialEq>(table: &[T], value: T) -> u8 {
     let found = (1..).zip(table).find(|(_, known)| **known == value);
     found.map_or(0, |(code, _)| code)
 }
 
-fn value<T: Copy>(table: &[T], code: u8) -> Option<T> {
+pub(crate) fn value<T: Copy>(table: &[T], code: u8) -> Option<T> {
     table.get(usize::from(code.checked_sub(1)?)).copied()
 }
 
@@ -79,7 +85,7 @@ pub(crate) fn micros(span: Duration) -> U64 {
 }
 
 impl Record {
-    /// `None` for what is state and not history, such as a row or a stall, and for cables.
+    /// `None` for what is state and not history, such as a row or a stall.
     pub(crate) fn new(time: Duration, event: &Event) -> Option<Self> {
         let mut record = Self::ZERO;
         record.time = micros(time);
@@ -135,7 +141,7 @@ impl Record {
             }
             EventKind::PortSuspect { port, switch } => record
                 .about(PORT_SUSPECT, port)
-                .with(PORT_SUSPECT, &Switch::new(*switch)),
+                .with(PORT_SUSPECT, &layout::End::new(*switch)),
             EventKind::PortCleared {
                 port,
                 switch,
@@ -144,16 +150,37 @@ impl Record {
                 cause: code(&CLEARED_CAUSES, *cause),
                 ..record
                     .about(PORT_CLEARED, port)
-                    .with(PORT_CLEARED, &Switch::new(*switch))
+                    .with(PORT_CLEARED, &layout::End::new(*switch))
             },
+            EventKind::CableUp(cable) => record.with(CABLE_UP, &layout::Cable::new(*cable)),
+            EventKind::CableDown(cable) => record.with(CABLE_DOWN, &layout::Cable::new(*cable)),
+            &EventKind::CableBounced {
+                cable,
+                count,
+                at_least,
+                counter,
+            } => {
+                let bounce = Bounce {
+                    cable: layout::Cable::new(cable),
+                    count,
+                    at_least: at_least.into(),
+                    counter,
+                };
+                record.with(CABLE_BOUNCED, &bounce)
+            }
             EventKind::Lost { count } => record.with(LOST, &U64::new(*count)),
             _ => event.notice.map(|_| record.because(NOTICE, 0))?,
         })
     }
 
     fn about(self, kind: u8, port: &Port) -> Self {
-        let port = layout::Port::new(port, State::Unknown);
-        Self { kind, port, ..self }
+        let row = PortRow::new(port, State::Unknown);
+        Self {
+            kind,
+            port: row.port,
+            port_flags: row.flags,
+            ..self
+        }
     }
 
     fn because(self, kind: u8, cause: u8) -> Self {
@@ -171,7 +198,11 @@ impl Record {
 
     /// `None` if only a later release can understand it.
     pub(crate) fn event(&self) -> Option<Event> {
-        let (port, notice) = (self.port.port(), self.notice());
+        let row = PortRow {
+            port: self.port,
+            flags: self.port_flags,
+        };
+        let (port, notice) = (row.port(), self.notice());
         let kind = match self.kind {
             NOTICE => return notice.map(Event::from_notice),
             PORT_UP => EventKind::PortUp(port),
@@ -220,14 +251,25 @@ impl Record {
             }
             PORT_SUSPECT => EventKind::PortSuspect {
                 port,
-                switch: self.details::<Switch>().end(),
+                switch: self.details::<layout::End>().end(),
             },
             PORT_CLEARED => EventKind::PortCleared {
                 port,
-                switch: self.details::<Switch>().end(),
+                switch: self.details::<layout::End>().end(),
                 // A suspicion must end, whatever the reason.
                 cause: value(&CLEARED_CAUSES, self.cause).unwrap_or(ClearedCause::Expired),
             },
+            CABLE_UP => EventKind::CableUp(self.details::<layout::Cable>().cable()),
+            CABLE_DOWN => EventKind::CableDown(self.details::<layout::Cable>().cable()),
+            CABLE_BOUNCED => {
+                let bounce: Bounce = self.details();
+                EventKind::CableBounced {
+                    cable: bounce.cable.cable(),
+                    count: bounce.count,
+                    at_least: bounce.at_least != 0,
+                    counter: bounce.counter,
+                }
+            }
             LOST => EventKind::Lost {
                 count: self.details::<U64>().get(),
             },
@@ -248,33 +290,68 @@ impl Record {
     }
 }
 
-impl layout::Port {
+impl PortRow {
     pub(crate) fn new(port: &Port, state: State) -> Self {
         Self {
-            state: code(&STATES, state),
-            node_type: port.node_type.unwrap_or_default().0,
-            gid: port.gid,
-            lid: port.lid.unwrap_or_default().0.into(),
-            node_guid: port.node_guid.unwrap_or_default().0.into(),
-            name: port.name.unwrap_or_default(),
+            port: layout::Port {
+                state: code(&STATES, state),
+                node_type: port.node_type.unwrap_or_default().0,
+                gid: port.gid,
+                lid: port.lid.unwrap_or_default().0.into(),
+                node_guid: port.node_guid.unwrap_or_default().0.into(),
+                name: port.name.unwrap_or_default(),
+            },
+            flags: if port.is_alias { ALIAS } else { 0 },
         }
     }
 
     pub(crate) fn port(&self) -> Port {
-        let mut port = Port::new(self.gid);
-        port.lid = (self.lid != 0).then(|| Lid(self.lid.get()));
-        port.name = self.name.non_empty();
-        port.node_guid = (self.node_guid != 0).then(|| Guid(self.node_guid.get()));
-        port.node_type = (self.node_type != 0).then_some(NodeType(self.node_type));
+        let raw = &self.port;
+        let mut port = Port::new(raw.gid);
+        port.lid = (raw.lid != 0).then(|| Lid(raw.lid.get()));
+        port.name = raw.name.non_empty();
+        port.node_guid = (raw.node_guid != 0).then(|| Guid(raw.node_guid.get()));
+        port.node_type = (raw.node_type != 0).then_some(NodeType(raw.node_type));
+        port.is_alias = self.flags & ALIAS != 0;
         port
     }
 
     pub(crate) fn state(&self) -> State {
-        value(&STATES, self.state).unwrap_or(State::Unknown)
+        value(&STATES, self.port.state).unwrap_or(State::Unknown)
     }
 }
 
-impl Switch {
+impl CableRow {
+    pub(crate) fn new(cable: Cable, is_up: bool) -> Self {
+        Self {
+            state: code(&STATES, if is_up { State::Up } else { State::Down }),
+            cable: layout::Cable::new(cable),
+        }
+    }
+
+    /// `None` for a state that only a later release knows, which must not be read as down.
+    pub(crate) fn is_up(&self) -> Option<bool> {
+        value(&STATES, self.state).map(|state| state == State::Up)
+    }
+}
+
+impl layout::Cable {
+    pub(crate) fn new(cable: Cable) -> Self {
+        Self {
+            switch: layout::End::new(cable.switch),
+            peer: layout::End::new(cable.peer),
+        }
+    }
+
+    pub(crate) fn cable(self) -> Cable {
+        Cable {
+            switch: self.switch.end(),
+            peer: self.peer.end(),
+        }
+    }
+}
+
+impl layout::End {
     fn new(End { guid, port }: End) -> Self {
         let guid = guid.0.into();
         Self { guid, port }

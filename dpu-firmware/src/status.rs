@@ -17,6 +17,8 @@ bitflags::bitflags! {
         const SYNCED = 1 << 1;
         const COMPLETE = 1 << 2;
         const WARNS_EARLY = 1 << 3;
+        const HAS_CABLES = 1 << 4;
+        const ANSWERS_QUESTIONS = 1 << 5;
     }
 }
 
@@ -28,11 +30,17 @@ pub struct Status {
     pub subscription: Option<(Lid, Traps)>,
     /// Whether the roster agrees with the SA. If not, every port is unknown.
     pub synced: bool,
-    /// Whether a port that has no row is down. It may not be if the roster is full, or if the
-    /// agent is a limited member of the default partition, from which the SA hides live ports.
+    /// Whether the roster has room for every port, and the agent is a full member of the default
+    /// partition, from which the SA hides no live port. Even then a port without a row may be
+    /// up, as an alias GUID or after a table that was cut short: ask before calling it down.
     pub complete: bool,
     /// Whether the agent asks ports itself, to warn of a death before the SA does.
     pub warns_early: bool,
+    /// Whether the stream carries cable events and cable rows.
+    pub has_cables: bool,
+    /// Whether the agent answers a [`Question`](crate::Question). Send none to one that does
+    /// not: it ignores them, and closes the connection after a few.
+    pub answers_questions: bool,
     /// What the agent is waiting for.
     pub stall: Option<Stall>,
 }
@@ -64,10 +72,14 @@ impl Heartbeat {
     pub(crate) fn status(&self) -> Status {
         let flags = Flags::from_bits_retain(self.flags);
         Status {
-            subscription: (flags.contains(Flags::SUBSCRIBED)).then(|| self.subscription.parts()),
+            subscription: flags
+                .contains(Flags::SUBSCRIBED)
+                .then(|| self.subscription.parts()),
             synced: flags.contains(Flags::SYNCED),
             complete: flags.contains(Flags::COMPLETE),
             warns_early: flags.contains(Flags::WARNS_EARLY),
+            has_cables: flags.contains(Flags::HAS_CABLES),
+            answers_questions: flags.contains(Flags::ANSWERS_QUESTIONS),
             stall: self.stall.stall(),
         }
     }

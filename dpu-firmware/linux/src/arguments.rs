@@ -25,7 +25,7 @@ Options:
   -C, --ca NAME           The local device [default: that of the first port that is up]
   -P, --port N            The local port
       --listen ADDR       IP:PORT, IP or PORT [default: 127.0.0.1:7465]
-      --trap N[,N...]     What to subscribe to besides 64 and 65, or `all` [default: 66,67,128,144,145]
+      --trap N[,N...]     What to subscribe to besides 64, 65 and 128, or `all` [default: 66,67,144,145]
       --vendor            Subscribe to vendors' notices too
       --probe             Early warning: ask a switch's ports as soon as it reports a change
       --smkey-file FILE   The SA key, for the security traps 256-259
@@ -80,13 +80,18 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
     if topics.is_empty() {
         topics.extend(Traps::standard().topics());
     }
-    // Readers are promised a current roster.
-    topics.extend([Topic::Trap(64), Topic::Trap(65)].into_iter().chain(vendor));
-    topics.extend(probe.then_some(Topic::Trap(128)));
+    // Readers rely on current ports and cables.
+    topics.extend([64, 65].map(Topic::Trap).into_iter().chain(vendor));
+    let with_cables = topics.iter().copied().chain([Topic::Trap(128)]);
+    let traps = match Traps::from_topics(with_cables) {
+        // The list has no room for 128, so only the periodic table finds a cable's change.
+        Err(_) if !probe => Traps::from_topics(topics),
+        traps => traps,
+    };
     Ok(Request::Run(Settings {
         selection,
         listen,
-        traps: Traps::from_topics(topics).map_err(|error| error.to_string())?,
+        traps: traps.map_err(|error| error.to_string())?,
         sm_key,
         probe,
     }))
@@ -157,10 +162,25 @@ mod tests {
     }
 
     #[test]
-    fn deaths_and_returns_are_always_subscribed_to() {
+    fn changes_of_ports_and_links_are_always_subscribed_to() {
         assert_eq!(settings("").unwrap().traps, Traps::standard());
         let traps = settings("--trap 256 --vendor").unwrap().traps;
-        assert!(traps.topics().map(Topic::number).eq([64, 65, 256, 0xffff]));
+        assert!(
+            traps
+                .topics()
+                .map(Topic::number)
+                .eq([64, 65, 128, 256, 0xffff])
+        );
+    }
+
+    #[test]
+    fn a_full_list_of_traps_is_accepted_without_128() {
+        let list: Vec<_> = (1..=30).map(|trap| trap.to_string()).collect();
+        let traps = settings(&format!("--trap {}", list.join(",")))
+            .unwrap()
+            .traps;
+        assert_eq!(traps.topics().count(), Traps::MAX_NAMED);
+        assert!(traps.covers(Topic::Trap(65)) && !traps.covers(Topic::Trap(128)));
     }
 
     #[test]

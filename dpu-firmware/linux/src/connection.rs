@@ -16,7 +16,7 @@ const ASKING_TIME: Duration = Duration::from_secs(10);
 /// How long sent data may stay unacknowledged, as when the host has hung. A reader that is
 /// dropped loses nothing by it: the ring keeps its events.
 const STALL_MILLIS: u32 = 30_000;
-/// All that a reader may ever send: room for the longest request.
+/// How much a reader may send without a question in it: room for the longest request.
 const MAX_INPUT: usize = 2 * frame::MAX_BODY;
 /// How much a reader is sent in one turn, and so all that it costs in memory.
 const BATCH: usize = 8 << 10;
@@ -27,6 +27,7 @@ const SEND_BUFFER: usize = 64 << 10;
 pub(crate) struct Connection {
     socket: TcpStream,
     opened: Instant,
+    /// The bytes received since the last question.
     received: usize,
     session: Session,
     batch: Batch,
@@ -74,13 +75,18 @@ impl Connection {
         let Some(len) = unless_blocked(self.socket.read(&mut input))? else {
             return Ok(());
         };
+        let questions = self.session.questions_received();
+        self.session
+            .handle_input(&input[..len])
+            .map_err(io::Error::other)?;
         self.received += len;
+        if self.session.questions_received() > questions {
+            self.received = 0;
+        }
         if len == 0 || self.received > MAX_INPUT {
             return Err(ErrorKind::ConnectionAborted.into());
         }
-        self.session
-            .handle_input(&input[..len])
-            .map_err(io::Error::other)
+        Ok(())
     }
 
     pub(crate) fn write(&mut self) -> io::Result<()> {
@@ -92,6 +98,12 @@ impl Connection {
         }
         self.is_behind = !has_everything || !bytes.is_empty();
         Ok(())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.session.cancel_questions(&JOURNAL);
     }
 }
 

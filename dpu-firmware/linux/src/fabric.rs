@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::os::fd::AsFd;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::{self, Duration, SystemTime};
 
@@ -16,7 +17,7 @@ use sa_core::time::Instant;
 use crate::arguments::Settings;
 use crate::bell::{self, Bell};
 use crate::log::Log;
-use crate::{EVENTS, JOURNAL, PORTS};
+use crate::{Cables, EVENTS, JOURNAL, PORTS};
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -27,7 +28,7 @@ impl Memory for Heap {
 }
 
 /// An agent is large, and each move of it would leave a copy resident on some stack.
-type BoxedAgent = Box<Agent<'static, Heap, EVENTS, PORTS>>;
+type BoxedAgent = Box<Agent<'static, Heap, EVENTS, PORTS, Cables>>;
 
 pub(crate) struct Fabric {
     settings: Settings,
@@ -67,21 +68,23 @@ impl Fabric {
     }
 
     /// Watches until `stop` rings, and then unsubscribes. It does that after a panic too.
-    pub(crate) fn watch(mut self, stop: &Bell, news: &Bell) -> io::Result<()> {
+    pub(crate) fn watch(mut self, stop: &Bell, questions: &Bell, news: &Bell) -> io::Result<()> {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             loop {
                 self.find_port();
                 self.run();
                 news.ring();
-                if self.sleep(Some(stop))? {
+                self.sleep(&[stop, questions])?;
+                if stop.answer() == Some(true) {
                     return Ok(());
                 }
+                questions.answer();
             }
         }));
         self.agent.shut_down(self.now());
         self.run();
         while !self.agent.is_closed() {
-            self.sleep(None)?;
+            self.sleep(&[])?;
             self.run();
         }
         self.log.say("stopped");
@@ -110,16 +113,14 @@ impl Fabric {
         }
     }
 
-    /// Sleeps until there is work, and says whether `stop` has rung.
-    fn sleep(&self, stop: Option<&Bell>) -> io::Result<bool> {
+    /// Sleeps until the agent has work, or one of `wakers` is woken.
+    fn sleep(&self, wakers: &[&Bell]) -> io::Result<()> {
         let link = self.link.iter().flat_map(VerbsLink::fds);
-        let mut descriptors: Vec<_> = (stop
-            .map(|stop| PollFd::new(stop, PollFlags::IN))
-            .into_iter())
-        .chain(link.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)))
-        .collect();
-        bell::sleep(&mut descriptors, self.agent.poll_at() - self.now())?;
-        Ok(stop.is_some() && !descriptors[0].revents().is_empty())
+        let fds = wakers.iter().map(|waker| waker.as_fd()).chain(link);
+        let mut fds: Vec<_> = fds
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        bell::sleep(&mut fds, self.agent.poll_at() - self.now())
     }
 
     fn find_port(&mut self) {

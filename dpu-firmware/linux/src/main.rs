@@ -26,7 +26,10 @@ const EVENTS: usize = 8192;
 /// More than a subnet can hold.
 const PORTS: usize = 65_536;
 
-static JOURNAL: dpu_firmware::Journal<EVENTS, PORTS> = dpu_firmware::Journal::new();
+/// Room for all the cables that the core can keep.
+type Cables = dpu_firmware::Cables<{ sa_core::limits::MAX_CABLE_ENDS }>;
+
+static JOURNAL: dpu_firmware::Journal<EVENTS, PORTS, Cables> = dpu_firmware::Journal::new();
 
 /// Why the agent cannot run.
 #[derive(Debug)]
@@ -82,7 +85,7 @@ fn main() -> ExitCode {
 }
 
 fn run(settings: Settings) -> Result<(), Failure> {
-    let (stop, news) = (Bell::new()?, Bell::new()?);
+    let (stop, news, questions) = (Bell::new()?, Bell::new()?, Bell::new()?);
     for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
         stop.ring_on(signal)?;
     }
@@ -104,15 +107,15 @@ fn run(settings: Settings) -> Result<(), Failure> {
 
     thread::scope(|scope| {
         // Whichever ends first, and however, takes the other along.
-        let (stop, news) = (&stop, &news);
+        let (stop, news, questions) = (&stop, &news, &questions);
         let server = thread::Builder::new().spawn_scoped(scope, move || {
             let _stop_on_exit = stop.ring_on_drop();
-            server::serve(&listener, news, &log)
+            server::serve(&listener, news, questions, &log)
         })?;
         let close_on_exit = news.close_on_drop();
         let watcher = thread::Builder::new().spawn_scoped(scope, move || {
             let _close_on_exit = close_on_exit;
-            fabric.watch(stop, news)
+            fabric.watch(stop, questions, news)
         })?;
         for line in lines {
             log::print(io::stderr(), &line);

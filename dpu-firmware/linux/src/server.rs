@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use dpu_firmware::Session;
 use rustix::event::{PollFd, PollFlags};
 
+use crate::JOURNAL;
 use crate::bell::{self, Bell};
 use crate::connection::Connection;
 use crate::log::Log;
@@ -22,7 +23,12 @@ const PAUSE: Duration = Duration::from_secs(1);
 const HUNG: Duration = Duration::from_secs(4);
 
 /// Serves until `news` is closed, and then sends what the sockets will still take.
-pub(crate) fn serve(listener: &TcpListener, news: &Bell, log: &Log) -> io::Result<()> {
+pub(crate) fn serve(
+    listener: &TcpListener,
+    news: &Bell,
+    questions: &Bell,
+    log: &Log,
+) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let mut server = Server {
         readers: Vec::new(),
@@ -46,6 +52,9 @@ pub(crate) fn serve(listener: &TcpListener, news: &Bell, log: &Log) -> io::Resul
         server
             .readers
             .retain_mut(|reader| reader.read().and_then(|()| reader.write()).is_ok());
+        if JOURNAL.has_new_questions() {
+            questions.ring();
+        }
         if answer.is_none() {
             return Ok(());
         }

@@ -1,25 +1,35 @@
-//! What the agent remembers: the latest events, the roster that they lead to, and its own state.
+//! What the agent shares with its sessions: the latest events, the ports and cables that they
+//! lead to, its own state, and the readers' questions.
+
+mod cables;
+mod queue;
+mod rows;
 
 use core::cell::RefCell;
 use core::fmt;
 use core::time::Duration;
 
 use critical_section::Mutex;
-use heapless::index_map::FnvIndexMap;
-use sa_core::event::{Event, EventKind, Port, State};
-use sa_core::id::Guid;
+use sa_core::event::{Event, EventKind, State};
 
-use crate::layout::{self, Heartbeat, Hello, Identity, Record};
+pub use cables::{CableTable, Cables};
+pub(crate) use queue::{Key, QuestionQueue, Reply};
+use rows::Rows;
+
+use crate::layout::{Heartbeat, Hello, Identity, PortRow, Record};
 use crate::status::Flags;
 
-/// A ring of the last `EVENTS` events, and a roster of fewer than `PORTS` ports.
+/// A ring of the last `EVENTS` events, a roster of fewer than `PORTS` ports, and room for
+/// [`Cables`], as in `Journal<8192, 65_536, Cables<262_144>>`.
 ///
-/// `PORTS` is a power of two, at most 65,536. In a full roster a new port takes the place of one
-/// that is not up, or else gets none. Put the journal in a `static`: it starts as zeros, so it
-/// takes no room in the executable, and under an operating system no memory until it is used.
-pub struct Journal<const EVENTS: usize, const PORTS: usize>(Mutex<RefCell<Books<EVENTS, PORTS>>>);
+/// In a full roster a new port takes the row of one that is not up, or else gets none.
+/// Put the journal in a `static`: it starts as zeros, so it takes no room in the executable,
+/// and under an operating system no memory until it is used.
+pub struct Journal<const EVENTS: usize, const PORTS: usize, C: CableTable = Cables<0>>(
+    Mutex<RefCell<Books<EVENTS, PORTS, C>>>,
+);
 
-pub(crate) struct Books<const EVENTS: usize, const PORTS: usize> {
+pub(crate) struct Books<const EVENTS: usize, const PORTS: usize, C> {
     /// Without the positions' numbers, which are each session's own.
     pub(crate) hello: Hello,
     pub(crate) heartbeat: Heartbeat,
@@ -28,23 +38,17 @@ pub(crate) struct Books<const EVENTS: usize, const PORTS: usize> {
     /// The number of the latest event.
     latest: u64,
     ring: [Record; EVENTS],
-    /// Counts the changes of rows that no event tells of.
+    /// Counts the changes of rows that no event carries.
     pub(crate) revision: u64,
-    /// A row never moves, so a session can walk them while they change.
-    rows: heapless::Vec<Row, PORTS>,
-    places: FnvIndexMap<Guid, u16, PORTS>,
+    pub(crate) ports: Rows<PortRow, PORTS>,
+    pub(crate) cables: C,
+    pub(crate) questions: QuestionQueue,
 }
 
-struct Row {
-    port: layout::Port,
-    /// The revision at which it last had such a change; at least 1.
-    revision: u64,
-}
-
-impl<const EVENTS: usize, const PORTS: usize> Journal<EVENTS, PORTS> {
+impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Journal<EVENTS, PORTS, C> {
     /// An empty journal, which has no readers until it is [begun](Self::begin).
     pub const fn new() -> Self {
-        const { assert!(EVENTS > 0 && PORTS <= 1 << u16::BITS) };
+        const { assert!(EVENTS > 0) };
         Self(Mutex::new(RefCell::new(Books {
             hello: Hello::ZERO,
             heartbeat: Heartbeat::ZERO,
@@ -52,8 +56,9 @@ impl<const EVENTS: usize, const PORTS: usize> Journal<EVENTS, PORTS> {
             latest: 0,
             ring: [Record::ZERO; EVENTS],
             revision: 0,
-            rows: heapless::Vec::new(),
-            places: FnvIndexMap::new(),
+            ports: Rows::new(),
+            cables: C::EMPTY,
+            questions: QuestionQueue::new(),
         })))
     }
 
@@ -66,24 +71,28 @@ impl<const EVENTS: usize, const PORTS: usize> Journal<EVENTS, PORTS> {
             books.hello.guid = identity.guid.0.into();
             books.heartbeat = Heartbeat::ZERO;
             (books.latest, books.revision) = (0, 1);
-            books.rows.clear();
-            books.places.clear();
+            books.ports.clear();
+            books.cables.clear();
+            books.questions.clear();
         });
     }
 
     /// Takes an event that happened at `time` since 1970, or at zero if nobody knows.
     /// It overwrites the oldest, read or not.
     pub fn record(&self, time: Duration, event: &Event) {
+        let is_about_cable = matches!(
+            event.kind,
+            EventKind::CableRow(..)
+                | EventKind::CableUp(_)
+                | EventKind::CableDown(_)
+                | EventKind::CableBounced { .. }
+        );
+        if is_about_cable && !C::IS_ENABLED {
+            return;
+        }
         let record = Record::new(time, event);
         self.with(|books| {
-            match &event.kind {
-                EventKind::PortUp(port) => books.keep(port, State::Up, false),
-                EventKind::PortDown(port) => books.keep(port, State::Down, false),
-                EventKind::PortUnknown(port, _) => books.keep(port, State::Unknown, false),
-                // Rows stay out of the ring, which a large fabric's would fill at start-up.
-                EventKind::PortRow(port, state) => books.keep(port, *state, true),
-                other => books.heartbeat.apply(other),
-            }
+            books.apply(&event.kind);
             if let Some(record) = record {
                 books.latest += 1;
                 books.ring[(books.latest % EVENTS as u64) as usize] = record;
@@ -102,12 +111,18 @@ impl<const EVENTS: usize, const PORTS: usize> Journal<EVENTS, PORTS> {
         self.with(|books| books.heartbeat.set(Flags::COMPLETE, sees_everything));
     }
 
-    pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Books<EVENTS, PORTS>) -> T) -> T {
+    /// Whether a [`Session`](crate::Session) has handed in a question since the agent last ran.
+    /// A shell whose agent sleeps on another thread should then wake it.
+    pub fn has_new_questions(&self) -> bool {
+        self.with(|books| books.questions.has_new())
+    }
+
+    pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Books<EVENTS, PORTS, C>) -> T) -> T {
         critical_section::with(|section| action(&mut self.0.borrow_ref_mut(section)))
     }
 }
 
-impl<const EVENTS: usize, const PORTS: usize> Books<EVENTS, PORTS> {
+impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Books<EVENTS, PORTS, C> {
     pub(crate) fn boot(&self) -> u64 {
         self.hello.start.boot.get()
     }
@@ -127,64 +142,45 @@ impl<const EVENTS: usize, const PORTS: usize> Books<EVENTS, PORTS> {
         is_held.then(|| self.ring[(number % EVENTS as u64) as usize])
     }
 
-    /// The first row from `place` on that is newer than `revision`, and its place.
-    pub(crate) fn row(&self, place: usize, revision: u64) -> Option<(usize, layout::Port)> {
-        let mut rows = (place..).zip(self.rows.get(place..)?);
-        let (place, row) = rows.find(|(_, row)| row.revision > revision)?;
-        Some((place, row.port))
-    }
-
     pub(crate) fn heartbeat(&self) -> Heartbeat {
         let mut heartbeat = self.heartbeat;
-        if self.is_full() {
+        heartbeat.set(Flags::HAS_CABLES, C::IS_ENABLED);
+        if self.ports.is_full() {
             heartbeat.set(Flags::COMPLETE, false);
         }
         heartbeat
     }
 
-    fn is_full(&self) -> bool {
-        self.rows.len() + 1 >= PORTS
-    }
-
-    fn keep(&mut self, port: &Port, state: State, is_untold: bool) {
-        let Some(place) = self.place_for(port.gid.guid()) else {
-            return;
+    fn apply(&mut self, event: &EventKind) {
+        // Rows stay out of the ring, which a large fabric's would fill at start-up.
+        let is_row = matches!(event, EventKind::PortRow(..) | EventKind::CableRow(..));
+        self.revision += u64::from(is_row);
+        let revision = is_row.then_some(self.revision);
+        let (port, state) = match event {
+            EventKind::PortUp(port) => (port, State::Up),
+            EventKind::PortDown(port) => (port, State::Down),
+            EventKind::PortUnknown(port, _) => (port, State::Unknown),
+            EventKind::PortRow(port, state) => (port, *state),
+            EventKind::CableUp(cable) => return self.cables.set(*cable, true, revision),
+            EventKind::CableDown(cable) => return self.cables.set(*cable, false, revision),
+            EventKind::CableRow(cable, is_up) => return self.cables.set(*cable, *is_up, revision),
+            other => return self.heartbeat.apply(other),
         };
-        let row = &mut self.rows[place];
-        row.port = layout::Port::new(port, state);
-        if is_untold {
-            self.revision += 1;
-            row.revision = self.revision;
-        }
-    }
-
-    fn place_for(&mut self, guid: Guid) -> Option<usize> {
-        if let Some(&place) = self.places.get(&guid) {
-            return Some(place.into());
-        }
-        let place = if self.is_full() {
-            let place = (self.rows.iter()).position(|row| row.port.state() != State::Up)?;
-            self.places.swap_remove(&self.rows[place].port.gid.guid());
-            place
-        } else {
-            let port = layout::Port::ZERO;
-            self.rows.push(Row { port, revision: 1 }).ok()?;
-            self.rows.len() - 1
-        };
-        self.places.insert(guid, place as u16).ok()?;
-        Some(place)
+        self.ports.set(PortRow::new(port, state), revision);
     }
 }
 
-impl<const EVENTS: usize, const PORTS: usize> Default for Journal<EVENTS, PORTS> {
+impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Default for Journal<EVENTS, PORTS, C> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<const EVENTS: usize, const PORTS: usize> fmt::Debug for Journal<EVENTS, PORTS> {
+impl<const EVENTS: usize, const PORTS: usize, C: CableTable> fmt::Debug
+    for Journal<EVENTS, PORTS, C>
+{
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (events, ports) = self.with(|books| (books.latest, books.rows.len()));
+        let (events, ports) = self.with(|books| (books.latest, books.ports.len()));
         f.debug_struct("Journal")
             .field("events", &events)
             .field("ports", &ports)

@@ -1,22 +1,28 @@
 //! The agent's end of one reader's stream.
 
+mod questions;
+
 use embedded_io::{Write, WriteReady};
 use zerocopy::big_endian::U64;
 
+use self::questions::OpenQuestions;
 use crate::frame::{self, Decoder, Encoded};
-use crate::journal::{Books, Journal};
-use crate::layout::{Heartbeat, Hello, Numbered, Port, Position, kind};
+use crate::journal::{Books, CableTable, Journal};
+use crate::layout::{Answer, CableRow, Heartbeat, Hello, Numbered, PortRow, Position, kind};
 
 /// Sends one reader what it lacks of a [`Journal`], at that reader's pace.
 ///
 /// After the greeting, events always go first, then rows, and a heartbeat only when neither is
 /// left. So each row is true at its place in the stream, although the roster is never locked
 /// or copied whole, and at a heartbeat the reader knows all that the agent does.
+/// The answer to a question is sent between the events that came before and after it.
 #[derive(Debug, Default)]
 pub struct Session {
     decoder: Decoder,
     /// `None` until the reader has asked.
     progress: Option<Progress>,
+    questions: OpenQuestions,
+    questions_received: u64,
     frame: Encoded,
     /// How much of that frame has been written.
     written: usize,
@@ -31,10 +37,19 @@ struct Progress {
     next_event: u64,
     /// The revision of the roster that the reader has in full.
     revision: u64,
-    /// The place of the next row to look at, and the revision at which this walk began.
-    walk: Option<(usize, u64)>,
+    /// The pass over the rows that is under way.
+    walk: Option<Walk>,
     /// The last heartbeat, and the agent's count of beats then.
     told: Option<(Heartbeat, u64)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Walk {
+    /// The journal's revision when it began.
+    revision: u64,
+    /// The index of the next port to look at; `None` once it has reached the cables.
+    port: Option<usize>,
+    cable: usize,
 }
 
 /// A frame's body, copied out of the journal to be encoded outside its critical section.
@@ -42,7 +57,9 @@ enum Next {
     Hello(Hello),
     Overrun(u64),
     Event(Numbered),
-    Row(Port),
+    Port(PortRow),
+    Cable(CableRow),
+    Answer(Answer),
     Heartbeat(Heartbeat),
 }
 
@@ -52,15 +69,21 @@ impl Session {
         frame::encode(kind::BUSY, 0, &())
     }
 
-    /// Takes bytes from the reader. Each request in them starts the stream anew.
+    /// Takes bytes from the reader. Each request in them starts the stream anew, and cancels the
+    /// open questions. The next [`transmit`](Self::transmit) hands new questions to the agent.
     ///
-    /// An error says that there was damage among them. The session stays usable.
+    /// An error says that some of them were dropped. The session stays usable.
     pub fn handle_input(&mut self, bytes: &[u8]) -> Result<(), frame::Error> {
         let mut result = Ok(());
         for &byte in bytes {
             match self.decoder.push(byte) {
                 Some(Ok(frame)) if frame.kind == kind::RESUME => {
                     self.progress = Some(Progress::new(frame.read()));
+                    self.questions.cancel_all();
+                }
+                Some(Ok(frame)) if frame.kind == kind::QUESTION && self.progress.is_some() => {
+                    self.questions_received += 1;
+                    result = result.and(self.questions.add(frame.read()));
                 }
                 Some(Err(error)) => result = Err(error),
                 _ => {}
@@ -74,18 +97,35 @@ impl Session {
         self.progress.is_some()
     }
 
+    /// How many questions the reader has sent.
+    pub fn questions_received(&self) -> u64 {
+        self.questions_received
+    }
+
+    /// Withdraws the open questions of a reader that has gone, so that the SA is not asked them.
+    pub fn cancel_questions<const EVENTS: usize, const PORTS: usize>(
+        &mut self,
+        journal: &Journal<EVENTS, PORTS, impl CableTable>,
+    ) {
+        self.questions.cancel_all();
+        journal.with(|books| self.questions.exchange(&mut books.questions));
+    }
+
     /// Writes until `out` is not ready or the reader has everything, and says whether it has.
     pub fn transmit<W: Write + WriteReady, const EVENTS: usize, const PORTS: usize>(
         &mut self,
-        journal: &Journal<EVENTS, PORTS>,
+        journal: &Journal<EVENTS, PORTS, impl CableTable>,
         out: &mut W,
     ) -> Result<bool, W::Error> {
         let Some(progress) = &mut self.progress else {
             return Ok(true);
         };
+        let questions = &mut self.questions;
+        // Even if nothing can be written: a slow reader must not hold places in the queue.
+        journal.with(|books| questions.exchange(&mut books.questions));
         while out.write_ready()? {
             if self.written == self.frame.len() {
-                let Some(next) = journal.with(|books| progress.next(books)) else {
+                let Some(next) = journal.with(|books| progress.next(books, questions)) else {
                     return Ok(true);
                 };
                 (self.frame, self.written) = (next.encode(progress.sequence), 0);
@@ -110,18 +150,31 @@ impl Progress {
         }
     }
 
-    fn next<const E: usize, const P: usize>(&mut self, books: &Books<E, P>) -> Option<Next> {
+    fn next<const E: usize, const P: usize>(
+        &mut self,
+        books: &mut Books<E, P, impl CableTable>,
+        questions: &mut OpenQuestions,
+    ) -> Option<Next> {
+        // In the same critical section, so that no later event can overtake an answer.
+        questions.exchange(&mut books.questions);
         if books.boot() == 0 {
             return None;
         }
         if books.boot() != self.boot {
+            if self.boot != 0 {
+                questions.invalidate_before(u64::MAX);
+            }
             return Some(Next::Hello(self.greet(books)));
         }
         if self.next_event < books.oldest() {
             // The lost events changed rows, and nobody knows which.
             (self.revision, self.walk, self.told) = (0, None, None);
             self.next_event = books.oldest();
+            questions.invalidate_before(self.next_event);
             return Some(Next::Overrun(self.next_event));
+        }
+        if let Some(answer) = questions.take_answer(self.next_event) {
+            return Some(Next::Answer(answer));
         }
         if let Some(record) = books.event(self.next_event) {
             let number = self.next_event.into();
@@ -129,18 +182,25 @@ impl Progress {
             return Some(Next::Event(Numbered { number, record }));
         }
         while self.revision < books.revision {
-            let (place, began_at) = self.walk.unwrap_or((0, books.revision));
-            if let Some((place, row)) = books.row(place, self.revision) {
-                self.walk = Some((place + 1, began_at));
-                return Some(Next::Row(row));
+            let walk = self.walk.get_or_insert(Walk {
+                revision: books.revision,
+                port: Some(0),
+                cable: 0,
+            });
+            if let Some(row) = walk.next(books, self.revision) {
+                return Some(row);
             }
-            (self.revision, self.walk) = (began_at, None);
+            self.revision = walk.revision;
+            self.walk = None;
         }
         let now = (books.heartbeat(), books.beats);
         (self.told.replace(now) != Some(now)).then_some(Next::Heartbeat(now.0))
     }
 
-    fn greet<const E: usize, const P: usize>(&mut self, books: &Books<E, P>) -> Hello {
+    fn greet<const E: usize, const P: usize>(
+        &mut self,
+        books: &Books<E, P, impl CableTable>,
+    ) -> Hello {
         let next_event = match (self.boot, self.asked.boot.get()) {
             // A new reader has missed nothing.
             (0, 0) => books.oldest(),
@@ -158,13 +218,35 @@ impl Progress {
     }
 }
 
+impl Walk {
+    /// The next row that is newer than `revision`: the ports first, and then the cables.
+    fn next<const E: usize, const P: usize>(
+        &mut self,
+        books: &Books<E, P, impl CableTable>,
+        revision: u64,
+    ) -> Option<Next> {
+        let port = self
+            .port
+            .and_then(|at| books.ports.next_changed(at, revision));
+        self.port = port.map(|(at, _)| at + 1);
+        if let Some((_, row)) = port {
+            return Some(Next::Port(row));
+        }
+        let (at, cable, is_up) = books.cables.next_changed(self.cable, revision)?;
+        self.cable = at + 1;
+        Some(Next::Cable(CableRow::new(cable, is_up)))
+    }
+}
+
 impl Next {
     fn encode(&self, sequence: u16) -> Encoded {
         match self {
             Self::Hello(hello) => frame::encode(kind::HELLO, sequence, hello),
             Self::Overrun(oldest) => frame::encode(kind::OVERRUN, sequence, &U64::new(*oldest)),
             Self::Event(event) => frame::encode(kind::EVENT, sequence, event),
-            Self::Row(row) => frame::encode(kind::ROW, sequence, row),
+            Self::Port(row) => frame::encode(kind::ROW, sequence, row),
+            Self::Cable(row) => frame::encode(kind::CABLE, sequence, row),
+            Self::Answer(answer) => frame::encode(kind::ANSWER, sequence, answer),
             Self::Heartbeat(heartbeat) => frame::encode(kind::HEARTBEAT, sequence, heartbeat),
         }
     }
