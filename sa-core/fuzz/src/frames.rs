@@ -5,25 +5,25 @@ use dpu_firmware::{News, Receiver};
 
 const FIXTURE: &str = include_str!("../../../dpu-firmware/tests/stream/version_1.hex");
 
-/// Reads `input` as raw bytes from a line, and again as the kind and body of a sound frame,
+/// Reads `input` as raw bytes from a line, and again as the kind and body of a valid frame,
 /// since a fuzzer would never get past the checksum by itself.
 pub fn run(input: &[u8]) {
     let mut decoder = Decoder::default();
     for &byte in input {
-        let _any_verdict = decoder.push(byte);
+        let _any_result = decoder.push(byte);
     }
 
     let (&kind, content) = input.split_first().unwrap_or((&0, &[]));
     let body: [u8; MAX_BODY] = std::array::from_fn(|at| content.get(at).copied().unwrap_or(0));
-    let sound = frame::encode(kind, 1, &body);
-    let last = sound.iter().filter_map(|&byte| {
+    let valid = frame::encode(kind, 1, &body);
+    let last = valid.iter().filter_map(|&byte| {
         let frame = decoder.push(byte)?.ok()?;
         Some((frame.kind, frame.read::<[u8; MAX_BODY]>()))
     });
     assert_eq!(last.last(), Some((kind, body)), "no recovery after noise");
 
     let hello = fixture().next().expect("the fixture has frames");
-    for rest in [input, &sound] {
+    for rest in [input, &valid] {
         let mut receiver = Receiver::default();
         let stream = hello.iter().chain(rest);
         let news: Vec<_> = stream.filter_map(|&byte| receiver.push(byte)).collect();

@@ -14,7 +14,7 @@ use sa_core::wire::Dialect;
 const DIALECTS: [Dialect; 2] = [Dialect::InfiniBand, Dialect::OmniPath];
 
 /// Writes a fuzzer's first inputs into the folder that `FUZZ_CORPUS` names, if it names one.
-pub fn sow(seeds: fn() -> Vec<Vec<u8>>) {
+pub fn write_seeds(seeds: fn() -> Vec<Vec<u8>>) {
     let Some(corpus) = env::var_os("FUZZ_CORPUS") else {
         return;
     };

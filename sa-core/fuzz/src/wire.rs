@@ -1,4 +1,4 @@
-//! Every decoder, on one datagram.
+//! Runs every decoder on one datagram.
 
 use std::collections::BTreeMap;
 

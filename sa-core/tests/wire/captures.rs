@@ -1,4 +1,4 @@
-//! Datagrams of a real OpenSM against the values that other tools read from them.
+//! Checks captured OpenSM datagrams against the values that other tools read from them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -243,7 +243,7 @@ fn describe_notice(bytes: &[u8]) -> String {
             v.gid1.unwrap(),
             v.gid2.unwrap(),
         ),
-        (_, kind) => panic!("trap {trap} was taken for {kind:?}"),
+        (_, kind) => panic!("trap {trap} was classified as {kind:?}"),
     };
     format!(
         "generic {}, type {}, producer/vendor {:#x}, trap/device {trap}, issuer LID {}, \

@@ -30,7 +30,7 @@ pub(crate) fn report(trap: u16, details: &str) -> Vec<u8> {
 }
 
 #[test]
-fn every_field_of_the_header_has_its_place() {
+fn every_header_field_is_read_from_its_offset() {
     let bytes = padded(
         "01 03 02 92 | 0300 0000 | 1122334455667788 | 0011 0000 80000001 \
          | 01 01 fd 00 00000007 00000044 | 0102030405060708 | 000e 0000 | 0000000000000100",
@@ -54,7 +54,7 @@ fn every_field_of_the_header_has_its_place() {
 }
 
 #[test]
-fn what_is_not_an_sa_datagram_is_refused_with_the_cause() {
+fn a_malformed_datagram_is_refused_with_its_cause() {
     let error = |text, len| Mad::parse(&padded(text, len)).unwrap_err();
     assert!(matches!(
         error("01 03 02 06", 55),

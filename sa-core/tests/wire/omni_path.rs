@@ -11,7 +11,7 @@ use crate::{classify, gid, hex, notice, padded, violation};
 
 const OPA: Dialect = Dialect::OmniPath;
 /// The length of every Report from opa-fm, which leaves 32 bytes of details.
-const CUT: usize = 120;
+const OPA_FM_REPORT_LEN: usize = 120;
 const MANAGER: &str = "fe80000000000000 00117501010000aa";
 const PORT: &str = "fe80000000000000 0011750101000042";
 const GIDS: &str = "fe80000000000000 0000000000000011 | fe80000000000000 0000000000000022";
@@ -34,10 +34,10 @@ pub(crate) fn report(trap: u16, details: &str) -> Vec<u8> {
     report_from(MANAGER, trap, details)
 }
 
-/// The event of a trap that must survive being cut short.
+/// The event of a trap, which must be the same when the Report is truncated as opa-fm's are.
 fn event(trap: u16, details: &str) -> EventKind {
     let whole = report(trap, details);
-    assert_eq!(classify(&whole), classify(&whole[..CUT]));
+    assert_eq!(classify(&whole), classify(&whole[..OPA_FM_REPORT_LEN]));
     classify(&whole)
 }
 
@@ -170,11 +170,11 @@ fn an_mgid_is_found_in_either_place_and_either_byte_order() {
         "38220c0000000000 000001801b4012ff",
     ] {
         assert_eq!(
-            classify(&report_from(sent, 66, "")[..CUT]),
+            classify(&report_from(sent, 66, "")[..OPA_FM_REPORT_LEN]),
             EventKind::GroupCreated(mgid)
         );
         assert_eq!(
-            classify(&report_from(sent, 67, "")[..CUT]),
+            classify(&report_from(sent, 67, "")[..OPA_FM_REPORT_LEN]),
             EventKind::GroupDeleted(mgid)
         );
         assert_eq!(event(67, sent), EventKind::GroupDeleted(mgid));
@@ -183,7 +183,7 @@ fn an_mgid_is_found_in_either_place_and_either_byte_order() {
 }
 
 #[test]
-fn of_an_mgid_with_ff_at_both_ends_the_valid_reading_is_taken() {
+fn an_mgid_with_ff_at_both_ends_takes_the_valid_byte_order() {
     let broadcast = EventKind::GroupDeleted(gid("ff12:401b:8001::ffff:ffff"));
     assert_eq!(event(67, "ff12401b80010000 00000000ffffffff"), broadcast);
     assert_eq!(event(67, "ffffffff00000000 000001801b4012ff"), broadcast);
@@ -258,7 +258,7 @@ fn trap_256_keeps_all_but_the_key() {
 }
 
 #[test]
-fn key_violations_give_as_much_as_arrived() {
+fn a_truncated_key_violation_gives_the_fields_that_arrived() {
     let at_a_port =
         format!("00020003 | 00040005 | 00008001 | 98 000000 | {GIDS} | 00 010048 | 00 020049");
     let at_a_switch =
@@ -268,7 +268,7 @@ fn key_violations_give_as_much_as_arrived() {
             (257 | 259, EventKind::BadPkey(found)) | (258, EventKind::BadQkey(found)) => {
                 violation(found)
             }
-            (_, kind) => panic!("trap {trap} was taken for {kind:?}"),
+            (_, kind) => panic!("trap {trap} was classified as {kind:?}"),
         };
         let whole = report(trap, details);
         assert_eq!(
@@ -276,7 +276,7 @@ fn key_violations_give_as_much_as_arrived() {
             "key=8001 sl=13 lid1=20003 lid2=40005 qp1=10048 qp2=20049 gid1=fe80::11 gid2=fe80::22"
         );
         assert_eq!(
-            read(&whole[..CUT]),
+            read(&whole[..OPA_FM_REPORT_LEN]),
             "key=8001 sl=13 lid1=20003 lid2=40005 gid1=fe80::11"
         );
     }

@@ -1,4 +1,4 @@
-//! No key survives `redact`, and nothing else is harmed.
+//! `redact` zeroes every key, and changes nothing else.
 
 use sa_core::wire::redact;
 
@@ -88,7 +88,7 @@ fn a_key_is_zeroed_wherever_its_record_falls_in_a_table() {
 }
 
 #[test]
-fn a_datagram_without_secrets_is_left_alone() {
+fn a_datagram_without_secrets_is_unchanged() {
     for name in [
         "getresp_noderecord",
         "getresp_pathrecord",

@@ -13,8 +13,8 @@ use sa_core::wire::{
 use crate::captures::{capture, index};
 use crate::{infiniband, omni_path};
 
-/// Good datagrams with some bytes changed and the end cut or grown. Bytes that are wholly
-/// random would seldom get past the check of the versions.
+/// Valid datagrams with some bytes changed, then truncated or extended. Wholly random bytes would
+/// seldom get past the version check.
 fn damaged_mad() -> impl Strategy<Value = Vec<u8>> {
     let mut good: Vec<_> = index().iter().map(|entry| capture(entry.name)).collect();
     for trap in (64..=69)

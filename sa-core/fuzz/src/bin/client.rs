@@ -2,6 +2,6 @@
 
 #![no_main]
 
-use sa_core_fuzz::{client, sow};
+use sa_core_fuzz::{client, write_seeds};
 
-libfuzzer_sys::fuzz_target!(init: sow(client::seeds), |input: &[u8]| client::run(input));
+libfuzzer_sys::fuzz_target!(init: write_seeds(client::seeds), |input: &[u8]| client::run(input));

@@ -2,6 +2,6 @@
 
 #![no_main]
 
-use sa_core_fuzz::{frames, sow};
+use sa_core_fuzz::{frames, write_seeds};
 
-libfuzzer_sys::fuzz_target!(init: sow(frames::seeds), |input: &[u8]| frames::run(input));
+libfuzzer_sys::fuzz_target!(init: write_seeds(frames::seeds), |input: &[u8]| frames::run(input));

@@ -2,6 +2,6 @@
 
 #![no_main]
 
-use sa_core_fuzz::{rmpp, sow};
+use sa_core_fuzz::{rmpp, write_seeds};
 
-libfuzzer_sys::fuzz_target!(init: sow(rmpp::seeds), |input: &[u8]| rmpp::run(input));
+libfuzzer_sys::fuzz_target!(init: write_seeds(rmpp::seeds), |input: &[u8]| rmpp::run(input));

@@ -2,6 +2,6 @@
 
 #![no_main]
 
-use sa_core_fuzz::{sow, wire};
+use sa_core_fuzz::{wire, write_seeds};
 
-libfuzzer_sys::fuzz_target!(init: sow(wire::seeds), |input: &[u8]| wire::run(input));
+libfuzzer_sys::fuzz_target!(init: write_seeds(wire::seeds), |input: &[u8]| wire::run(input));

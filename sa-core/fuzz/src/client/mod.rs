@@ -1,8 +1,9 @@
 //! The whole client, on a simulated fabric whose datagrams may be damaged.
 //!
-//! The input is a series of moves: by the fabric, by the network and by the client's caller.
-//! Whatever they were, the client must not panic or spin, must find the truth once they are
-//! over, and must leave in time. With `FUZZ_SHOW` set, the moves and events are printed.
+//! The input is a series of actions: by the fabric, by the network and by the client's caller.
+//! Whatever they are, the client must not panic or spin, its roster must match the fabric once they
+//! are over, and it must shut down in time. With `FUZZ_SHOW` set, the actions and events are
+//! printed.
 
 mod world;
 
@@ -36,12 +37,12 @@ fn show(what: impl fmt::Debug) {
     }
 }
 
-/// Plays `input`.
+/// Runs the actions that `input` encodes.
 pub fn run(input: &[u8]) {
     datagrams(input);
 }
 
-/// Plays `input`, and returns the datagrams that the SA sent.
+/// Runs the actions that `input` encodes, and returns the datagrams that the SA sent.
 pub(crate) fn datagrams(input: &[u8]) -> Vec<Vec<u8>> {
     let choices = &mut Choices(input);
     let mut world = World::new(choices);
@@ -49,22 +50,22 @@ pub(crate) fn datagrams(input: &[u8]) -> Vec<Vec<u8>> {
         match choices.byte() % 8 {
             0 | 1 => world.wait(span(choices)),
             2 | 3 => {
-                let action = fabric_move(&world, choices);
+                let action = fabric_action(&world, choices);
                 show(&action);
                 // Some name a cable that the node does not have.
                 world.fabric.apply(action).ok();
             }
-            4 => sm_move(&world, choices),
-            5 => world.meddle(choices),
-            _ => caller_move(&mut world, choices),
+            4 => apply_sm_action(&world, choices),
+            5 => world.tamper(choices),
+            _ => call_client(&mut world, choices),
         }
     }
-    recovers(&mut world);
-    leaves(&mut world);
+    check_recovery(&mut world);
+    check_shutdown(&mut world);
     world.received()
 }
 
-/// Short runs of random moves, from which the fuzzer soon breeds better ones.
+/// Short sequences of random actions, for the fuzzer to mutate.
 pub fn seeds() -> Vec<Vec<u8>> {
     let seed = |nth: u8| {
         let mut input = vec![nth; 20 + 4 * usize::from(nth)];
@@ -81,7 +82,7 @@ fn span(choices: &mut Choices<'_>) -> Duration {
     Duration::from_micros(choices.one_of(&micros))
 }
 
-/// Some of these can be read both ways on Omni-Path.
+/// On Omni-Path, some of these are valid MGIDs in both byte orders.
 fn group(choices: &mut Choices<'_>) -> Gid {
     let halves = [
         (0xff12, 1),
@@ -93,7 +94,7 @@ fn group(choices: &mut Choices<'_>) -> Gid {
     Gid::new(high << 48, Guid(low))
 }
 
-fn fabric_move(world: &World, choices: &mut Choices<'_>) -> Action {
+fn fabric_action(world: &World, choices: &mut Choices<'_>) -> Action {
     let node = choices.one_of(&world.guids);
     // Every port stays in the default partition, without which it could not reach the SA.
     let tables: [&[u16]; 4] = [
@@ -124,7 +125,7 @@ fn fabric_move(world: &World, choices: &mut Choices<'_>) -> Action {
         9 => Action::ChangeLid(node),
         10 if choices.flag() => Action::AddAlias(node, ALIAS),
         10 => Action::RemoveAlias(node, ALIAS),
-        // Only the SM tells of ports and groups.
+        // Leave out traps 64 to 67, which only the SM raises.
         11 => Action::Trap(node, choices.one_of(&TRAPS[4..]), bytes(choices)),
         12 => Action::VendorNotice(node, bytes(choices)),
         13 => Action::CreateGroupOf(group(choices), node),
@@ -133,7 +134,7 @@ fn fabric_move(world: &World, choices: &mut Choices<'_>) -> Action {
     }
 }
 
-fn sm_move(world: &World, choices: &mut Choices<'_>) {
+fn apply_sm_action(world: &World, choices: &mut Choices<'_>) {
     let action = match choices.byte() % 10 {
         0 => Action::RestartSm(span(choices)),
         1 => Action::RestartSmWithDatabase(span(choices)),
@@ -157,15 +158,15 @@ fn sm_move(world: &World, choices: &mut Choices<'_>) {
     world.apply(action);
 }
 
-fn caller_move(world: &mut World, choices: &mut Choices<'_>) {
+fn call_client(world: &mut World, choices: &mut Choices<'_>) {
     let (now, guids) = (world.now, &world.guids);
-    let [first, second] = &mut world.seats;
-    let (seat, other) = if choices.byte() < 224 {
+    let [first, second] = &mut world.endpoints;
+    let (endpoint, other) = if choices.byte() < 224 {
         (first, second)
     } else {
         (second, first)
     };
-    let (client, call) = (&mut seat.client, choices.byte() % 10);
+    let (client, call) = (&mut endpoint.client, choices.byte() % 10);
     show((
         "call",
         call,
@@ -210,7 +211,7 @@ fn caller_move(world: &mut World, choices: &mut Choices<'_>) {
         4 => client.take_over(now, &mut other.client),
         5 if choices.flag() => client.stand_by(now),
         5 => client.resume(now),
-        6 => seat.reader.is_blocked ^= true,
+        6 => endpoint.reader.is_blocked ^= true,
         7 => {
             let mut probing = Probing::default();
             (probing.early_warning, probing.only_listed) = (choices.flag(), choices.flag());
@@ -225,10 +226,10 @@ fn caller_move(world: &mut World, choices: &mut Choices<'_>) {
     }
 }
 
-/// Repairs everything but the last host, and expects the first client to find that out.
-fn recovers(world: &mut World) {
+/// Repairs everything, kills the last host, and checks that the first client's roster converges.
+fn check_recovery(world: &mut World) {
     show("the faults are over");
-    world.stop_meddling();
+    world.stop_tampering();
     world.apply(Action::SetFaults(Faults::default()));
     for &node in &world.guids {
         world.apply(Action::Revive(node));
@@ -239,31 +240,31 @@ fn recovers(world: &mut World) {
     }
     world.apply(Action::Kill(world.victim));
     world.apply(Action::StartSm);
-    let (now, client) = (world.now, &mut world.seats[0].client);
+    let (now, client) = (world.now, &mut world.endpoints[0].client);
     client.set_probing(now, Probing::default());
     client.set_traps(now, &Traps::standard());
     client.set_filter(now, &Filter::EVERYTHING).unwrap();
     client.resume(now);
     world.wait(Duration::from_secs(5) + world::RECONCILE_EVERY + Duration::from_secs(15));
 
-    let client = &world.seats[0].client;
+    let client = &world.endpoints[0].client;
     assert!(client.is_synced(), "{client:?}");
     for port in world.fabric.ports() {
         match client.port(port.guid) {
             Some((_, state)) => assert_eq!(state == State::Up, port.up, "{port:?}"),
-            None => assert!(!port.up || world.is_cramped, "{port:?} is missing"),
+            None => assert!(!port.up || world.has_small_tables, "{port:?} is missing"),
         }
     }
 }
 
-fn leaves(world: &mut World) {
+fn check_shutdown(world: &mut World) {
     let now = world.now;
     world
-        .seats
+        .endpoints
         .iter_mut()
-        .for_each(|seat| seat.client.shut_down(now));
+        .for_each(|endpoint| endpoint.client.shut_down(now));
     world.wait(SHUTDOWN_TIME);
-    for seat in &world.seats {
-        assert!(seat.client.is_closed() && !seat.client.holds_subscriptions());
+    for endpoint in &world.endpoints {
+        assert!(endpoint.client.is_closed() && !endpoint.client.holds_subscriptions());
     }
 }

@@ -106,7 +106,7 @@ impl Link for Network {
     }
 }
 
-pub(super) struct Seat {
+pub(super) struct Endpoint {
     pub client: Client<Fixed>,
     pub reader: Reader,
     network: Network,
@@ -119,11 +119,11 @@ pub(super) struct World {
     pub guids: Vec<Guid>,
     pub victim: Guid,
     /// The first watches, and the second stands by.
-    pub seats: [Seat; 2],
+    pub endpoints: [Endpoint; 2],
     /// Whether the roster may have had no room for a port.
-    pub is_cramped: bool,
-    /// Whether the clients may have been lied to.
-    is_meddled_with: bool,
+    pub has_small_tables: bool,
+    /// Whether a datagram may have been damaged or replayed, so that a false death is possible.
+    is_tampered_with: bool,
 }
 
 impl World {
@@ -142,11 +142,11 @@ impl World {
         config.receives = bit(3).then_some(8);
         show(&config);
         let fabric = Fabric::new(&config).unwrap();
-        let (now, is_cramped) = (Instant::ZERO, bit(4));
+        let (now, has_small_tables) = (Instant::ZERO, bit(4));
         fabric.advance(now);
 
-        let mut seats = [0, 1].map(|nth| {
-            let size = if is_cramped { 4 } else { 256 };
+        let mut endpoints = [0, 1].map(|nth| {
+            let size = if has_small_tables { 4 } else { 256 };
             let tables = Tables::new(Entries::new(size), Entries::new(size));
             let mut config = sa_core::Config::default();
             (config.seed, config.reconcile_every) = (nth as u64, RECONCILE_EVERY);
@@ -159,22 +159,22 @@ impl World {
                 replayed: VecDeque::new(),
                 damage: VecDeque::new(),
             };
-            Seat {
+            Endpoint {
                 client,
                 reader: Reader::default(),
                 network,
                 pump: Pump::new(),
             }
         });
-        seats[1].client.stand_by(now);
+        endpoints[1].client.stand_by(now);
         Self {
             now,
             guids: fabric.ports().iter().map(|port| port.guid).collect(),
             victim: fabric.port_named("gpu003").unwrap().guid,
             fabric,
-            seats,
-            is_cramped,
-            is_meddled_with: false,
+            endpoints,
+            has_small_tables,
+            is_tampered_with: false,
         }
     }
 
@@ -183,9 +183,9 @@ impl World {
     }
 
     /// Plans to damage a coming datagram, or to deliver an old one again.
-    pub(super) fn meddle(&mut self, choices: &mut Choices<'_>) {
-        self.is_meddled_with = true;
-        let network = &mut self.seats[0].network;
+    pub(super) fn tamper(&mut self, choices: &mut Choices<'_>) {
+        self.is_tampered_with = true;
+        let network = &mut self.endpoints[0].network;
         if choices.flag() {
             network
                 .damage
@@ -199,10 +199,10 @@ impl World {
         }
     }
 
-    pub(super) fn stop_meddling(&mut self) {
-        for seat in &mut self.seats {
-            seat.network.damage.clear();
-            seat.reader.is_blocked = false;
+    pub(super) fn stop_tampering(&mut self) {
+        for endpoint in &mut self.endpoints {
+            endpoint.network.damage.clear();
+            endpoint.reader.is_blocked = false;
         }
     }
 
@@ -211,12 +211,12 @@ impl World {
         let (end, mut spins) = (self.now + span, 0);
         loop {
             let mut next = Instant::from_micros(u64::MAX);
-            for Seat {
+            for Endpoint {
                 client,
                 reader,
                 network,
                 pump,
-            } in &mut self.seats
+            } in &mut self.endpoints
             {
                 pump.run(self.now, client, network, reader).unwrap();
                 while client.poll_answer().is_some() {}
@@ -224,8 +224,8 @@ impl World {
                 for guid in reader.deaths.drain(..) {
                     let never_died = self.fabric.port(guid).is_some_and(|port| port.deaths == 0);
                     assert!(
-                        self.is_meddled_with || !never_died,
-                        "{guid} was called dead"
+                        self.is_tampered_with || !never_died,
+                        "{guid} was reported down but never died"
                     );
                 }
             }
@@ -241,7 +241,7 @@ impl World {
     }
 
     pub(super) fn received(self) -> Vec<Vec<u8>> {
-        let [first, _] = self.seats;
+        let [first, _] = self.endpoints;
         first
             .network
             .received
