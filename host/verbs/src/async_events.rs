@@ -1,4 +1,4 @@
-//! A device's asynchronous events, as libibverbs tells them.
+//! A device's asynchronous events, as libibverbs reports them.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -96,7 +96,7 @@ impl AsyncEvent {
         NAMES.get(self.number as usize).copied()
     }
 
-    /// What it says of the port with this number.
+    /// The change that this event reports for `port`, if any.
     pub(crate) fn change_of(&self, port: u8) -> Option<LocalChange> {
         let change = match self.number {
             number::PORT_ACTIVE => LocalChange::Active,
@@ -114,8 +114,8 @@ impl AsyncEvent {
 
 /// The events of every port of one device, whatever its link layer. It needs no privilege.
 ///
-/// Its descriptor is readable when there is an event. The kernel tells of a queue pair or
-/// completion queue only to the context that made it, and this one makes none.
+/// Its descriptor is readable when there is an event. The kernel sends the events of a queue pair
+/// or completion queue only to the context that created it, and this one creates none.
 #[derive(Debug)]
 pub struct AsyncEvents {
     context: Context,
@@ -136,11 +136,12 @@ impl AsyncEvents {
 
     /// Takes the next event, or `None` when the caller may sleep.
     ///
-    /// Call it every second or two even so: removal may raise no event, and may wait until
-    /// this is dropped. After an `Err` there are no more events.
+    /// Call it every second or two even if the descriptor is not readable: a device's removal may
+    /// raise no event, and may block until this is dropped. After an `Err` there are no more
+    /// events.
     pub fn next_event(&mut self) -> Result<Option<AsyncEvent>, Error> {
         let kind = match self.context.next_event() {
-            Ok(None) if self.context.is_leaving() => ErrorKind::DeviceRemoved,
+            Ok(None) if self.context.is_being_removed() => ErrorKind::DeviceRemoved,
             Ok(event) => return Ok(event),
             Err(errno) => scan::diagnose(&self.device, ErrorKind::during("read events")(errno)),
         };

@@ -1,4 +1,4 @@
-//! What can go wrong, and what to do about it.
+//! Errors, each with a hint for the operator.
 
 use std::{fmt, io};
 
@@ -26,13 +26,13 @@ pub enum ErrorKind {
     /// No device has the name that was asked for.
     #[error("no such RDMA device (found: {})", present.join(", "))]
     NoSuchDevice {
-        /// The devices that there are.
+        /// The devices that exist.
         present: Vec<String>,
     },
     /// The port number that was asked for is not among the device's.
     #[error("no such port (the highest is {highest})")]
     NoSuchPort {
-        /// The highest port number that there is.
+        /// The device's highest port number.
         highest: u8,
     },
     /// This port's link layer is Ethernet.
@@ -44,7 +44,7 @@ pub enum ErrorKind {
     /// The device is listed, but cannot be opened.
     #[error("cannot open the device: {}", os_error(*errno))]
     CannotOpen {
-        /// The system's reason.
+        /// The error number.
         errno: i32,
     },
     /// The process lacks `CAP_NET_RAW`.
@@ -67,7 +67,7 @@ pub enum ErrorKind {
     Verbs {
         /// What the call was for.
         action: &'static str,
-        /// The system's reason.
+        /// The error number.
         errno: i32,
     },
 }
@@ -76,7 +76,7 @@ fn os_error(errno: i32) -> io::Error {
     io::Error::from_raw_os_error(errno)
 }
 
-fn is_denial(errno: i32) -> bool {
+fn is_permission_denied(errno: i32) -> bool {
     os_error(errno).kind() == io::ErrorKind::PermissionDenied
 }
 
@@ -121,7 +121,7 @@ impl Error {
                 "use an InfiniBand or Omni-Path port; an adapter that can do both is switched \
                  with `mlxconfig` (LINK_TYPE_P1=IB)"
             }
-            ErrorKind::CannotOpen { errno } if is_denial(errno) => {
+            ErrorKind::CannotOpen { errno } if is_permission_denied(errno) => {
                 "give this user, container or unit read and write access to /dev/infiniband/uverbs*"
             }
             ErrorKind::CannotOpen { .. } => {
@@ -142,12 +142,13 @@ impl Error {
 
     /// Whether trying again later may succeed although nobody has acted on the [hint](Self::hint).
     ///
-    /// An absent device counts as lasting. A caller that has seen it before knows better.
+    /// An absent device counts as a permanent error. A caller that has seen the device before may
+    /// still choose to wait for it.
     pub fn waiting_can_help(&self) -> bool {
         match self.kind {
             ErrorKind::DeviceFatal | ErrorKind::DeviceRemoved | ErrorKind::CompletionQueue => true,
             ErrorKind::CannotOpen { errno } | ErrorKind::Verbs { errno, .. } => {
-                !is_denial(errno) && os_error(errno).kind() != io::ErrorKind::Unsupported
+                !is_permission_denied(errno) && os_error(errno).kind() != io::ErrorKind::Unsupported
             }
             ErrorKind::NoRdma
             | ErrorKind::NoDevice
@@ -160,7 +161,7 @@ impl Error {
         }
     }
 
-    /// What to tell of the local port when an open link ends with this error.
+    /// The change to report for the local port when an open link ends with this error.
     pub fn local_change(&self) -> LocalChange {
         match self.kind {
             ErrorKind::DeviceRemoved => LocalChange::Removed,

@@ -1,4 +1,4 @@
-//! The link: an endpoint kept in step with its port.
+//! The link: an endpoint that follows the state of its port.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,10 +18,10 @@ use crate::recovery::Recovery;
 use crate::scan;
 use crate::sizing::{self, Shortfall};
 
-/// How many datagrams in a row may go ahead of news of the port.
-const LONGEST_RUN: u32 = 1024;
-/// How old a scan may be for opening to trust its P_Key table.
-const FRESH_SCAN: Duration = Duration::from_millis(100);
+/// How many datagrams may be returned in a row before the port's events are checked.
+const MAX_DATAGRAMS_IN_A_ROW: u32 = 1024;
+/// Opening reads the P_Key table again if the scan is older than this.
+const MAX_SCAN_AGE: Duration = Duration::from_millis(100);
 
 /// One unreliable-datagram queue pair in the default partition of one port.
 ///
@@ -40,8 +40,8 @@ pub struct VerbsLink {
     shortfall: Option<Shortfall>,
     recovery: Recovery,
     signals: VecDeque<Signal>,
-    /// The datagrams given out since the last housekeeping.
-    run: u32,
+    /// The datagrams returned since the last [`maintain`](Self::maintain).
+    datagrams_in_a_row: u32,
 }
 
 impl VerbsLink {
@@ -59,7 +59,7 @@ impl VerbsLink {
             .map_or(sizing::wanted_receives(port.state.dialect), |short| {
                 short.receives
             });
-        port.doubt_table(FRESH_SCAN);
+        port.expire_pkey_table(MAX_SCAN_AGE);
         let mut link = Self {
             endpoint,
             context,
@@ -67,7 +67,7 @@ impl VerbsLink {
             shortfall,
             recovery: Recovery::default(),
             signals: VecDeque::new(),
-            run: 0,
+            datagrams_in_a_row: 0,
         };
         link.port_state()?;
         Ok(link)
@@ -93,16 +93,16 @@ impl VerbsLink {
         self.endpoint.dropped_sends()
     }
 
-    fn explain(&self, kind: ErrorKind) -> Error {
+    fn diagnose(&self, kind: ErrorKind) -> Error {
         self.port.error(scan::diagnose(&self.port.device, kind))
     }
 
     fn refresh(&mut self) -> Result<(), ErrorKind> {
-        if self.context.is_leaving() {
+        if self.context.is_being_removed() {
             return Err(ErrorKind::DeviceRemoved);
         }
         if self.port.refresh(&self.context)? {
-            self.endpoint.forget_routes();
+            self.endpoint.clear_address_handles();
         }
         match self.port.pkey_index() {
             _ if self.recovery.is_waiting() => Ok(()),
@@ -117,31 +117,32 @@ impl VerbsLink {
             if let Some(signal) = self.signals.pop_front() {
                 return Ok(Some(Input::Signal(signal)));
             }
-            if self.run < LONGEST_RUN
+            if self.datagrams_in_a_row < MAX_DATAGRAMS_IN_A_ROW
                 && let Some(mut sender) = self.endpoint.receive(buf)?
             {
-                self.run += 1;
+                self.datagrams_in_a_row += 1;
                 if self.port.link_layer == LinkLayer::Ethernet {
-                    // There these fields of a completion are unset, or describe a VLAN.
+                    // On Ethernet these fields of a completion are unset, or describe a VLAN.
                     (sender.lid, sender.sl) = (Lid(0), 0);
                 }
                 return Ok(Some(Input::Datagram(sender)));
             }
-            self.keep_house()?;
+            self.maintain()?;
             if self.signals.is_empty() && !self.endpoint.has_arrivals() {
                 return Ok(None);
             }
         }
     }
 
-    /// Everything that can wait until the datagrams at hand have been answered.
-    fn keep_house(&mut self) -> Result<(), ErrorKind> {
-        self.run = 0;
+    /// Does the work that can wait until the received datagrams have been answered: handles events,
+    /// posts receives and restarts a failed queue pair.
+    fn maintain(&mut self) -> Result<(), ErrorKind> {
+        self.datagrams_in_a_row = 0;
         let qp_event = self.take_events()?;
-        self.endpoint.settle()?;
-        // An event may be about a failure that a reset has already mended.
-        let blamed = qp_event && !self.recovery.is_waiting() && !self.endpoint.is_active();
-        let failed = blamed || self.endpoint.has_failed();
+        self.endpoint.maintain()?;
+        // The event may be for a failure that a reset has already fixed.
+        let qp_is_broken = qp_event && !self.recovery.is_waiting() && !self.endpoint.is_active();
+        let failed = qp_is_broken || self.endpoint.has_failed();
         let now = Instant::now();
         if failed {
             self.endpoint.stop()?;
@@ -151,18 +152,18 @@ impl VerbsLink {
         if restart {
             self.refresh()?;
         }
-        // When the restart has to wait, both are told: that we are deaf, and that we hear again.
+        // If the restart is delayed, signal twice: when receiving stops, and when it resumes.
         if failed || restart {
             self.signals.push_back(Signal::QpError);
         }
-        // The survivors of a burst are answered before its losses are made good.
+        // Signal an overrun only after the datagrams that did arrive have been answered.
         if !self.endpoint.has_arrivals() && self.endpoint.take_overrun() {
             self.signals.push_back(Signal::Overrun);
         }
         Ok(())
     }
 
-    /// Turns asynchronous events into signals, and says whether one blamed the queue pair.
+    /// Turns asynchronous events into signals. Returns whether one was an error of the queue pair.
     fn take_events(&mut self) -> Result<bool, ErrorKind> {
         let mut qp_event = false;
         while let Some(event) = self
@@ -177,8 +178,8 @@ impl VerbsLink {
                 _ => {}
             }
             if let Some(change) = event.change_of(self.port.number) {
-                self.port.doubt_table(Duration::ZERO);
-                self.endpoint.forget_routes();
+                self.port.expire_pkey_table(Duration::ZERO);
+                self.endpoint.clear_address_handles();
                 self.signals.push_back(Signal::Port(change));
             }
         }
@@ -190,17 +191,17 @@ impl Link for VerbsLink {
     type Error = Error;
 
     fn port_state(&mut self) -> Result<PortState, Error> {
-        self.refresh().map_err(|kind| self.explain(kind))?;
+        self.refresh().map_err(|kind| self.diagnose(kind))?;
         Ok(self.port.state.clone())
     }
 
     fn receive(&mut self, buf: &mut MadBuf) -> Result<Option<Input>, Error> {
-        self.next_input(buf).map_err(|kind| self.explain(kind))
+        self.next_input(buf).map_err(|kind| self.diagnose(kind))
     }
 
     fn send(&mut self, to: &Address, mad: &[u8]) -> Result<(), Error> {
         self.endpoint
             .send(to, mad)
-            .map_err(|kind| self.explain(kind))
+            .map_err(|kind| self.diagnose(kind))
     }
 }

@@ -18,9 +18,9 @@ const IBV_QPF_GRH_REQUIRED: u8 = 1;
 
 /// How long a P_Key table is trusted without an event. Each entry costs a read from sysfs,
 /// which some drivers turn into a firmware command.
-const TABLE_LIFE: Duration = Duration::from_secs(30);
+const PKEY_TABLE_TTL: Duration = Duration::from_secs(30);
 
-/// What a port's cable carries. Omni-Path ports say InfiniBand; their dialect tells them apart.
+/// A port's link layer. Omni-Path ports report InfiniBand; their dialect distinguishes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LinkLayer {
@@ -40,7 +40,7 @@ impl LinkLayer {
     }
 }
 
-/// A port that a [`scan`](crate::scan) found, as it was then. It holds nothing open.
+/// A port that a [`scan`](crate::scan) found, with its state at that time. It holds nothing open.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Port {
@@ -52,8 +52,8 @@ pub struct Port {
     pub link_layer: LinkLayer,
     /// Its dialect, state, addresses and partitions. `qpn` and `receives` are zero.
     pub state: PortState,
-    table_len: u16,
-    table_read_at: Option<Instant>,
+    pkey_table_len: u16,
+    pkey_table_read_at: Option<Instant>,
 }
 
 impl Port {
@@ -62,7 +62,7 @@ impl Port {
         VerbsLink::open(self.clone())
     }
 
-    /// A port of which nothing has been read yet.
+    /// A port whose state has not been read yet.
     pub(crate) fn new(device: &str, number: u8, link_layer: LinkLayer, dialect: Dialect) -> Self {
         let mut state = PortState::default();
         state.dialect = dialect;
@@ -71,8 +71,8 @@ impl Port {
             number,
             link_layer,
             state,
-            table_len: 0,
-            table_read_at: None,
+            pkey_table_len: 0,
+            pkey_table_read_at: None,
         }
     }
 
@@ -80,22 +80,22 @@ impl Port {
         Error::new(Some(&self.device), Some(self.number), kind)
     }
 
-    /// The P_Key index for the queue pair. Outside the default partition any will do, since
-    /// nothing is sent; a port without a table has none.
+    /// The P_Key index for the queue pair. A port outside the default partition sends nothing, so
+    /// index 0 will do. `None` if the port has no P_Key table.
     pub(crate) fn pkey_index(&self) -> Option<u16> {
         let management = self.state.partitions.management();
         management
             .map(|partition| partition.index)
-            .or((self.table_len > 0).then_some(0))
+            .or((self.pkey_table_len > 0).then_some(0))
     }
 
     /// Makes the next [`refresh`](Self::refresh) read the whole P_Key table, unless that was done
     /// less than `age` ago.
-    pub(crate) fn doubt_table(&mut self, age: Duration) {
-        self.table_read_at.take_if(|at| at.elapsed() >= age);
+    pub(crate) fn expire_pkey_table(&mut self, age: Duration) {
+        self.pkey_table_read_at.take_if(|at| at.elapsed() >= age);
     }
 
-    /// Reads the state afresh, and says whether the port's link or addresses have changed.
+    /// Reads the state again, and returns whether the port's link or addresses have changed.
     pub(crate) fn refresh(&mut self, context: &Context) -> Result<bool, ErrorKind> {
         let attr = context
             .query_port(self.number)
@@ -112,8 +112,8 @@ impl Port {
             }
             _ => LinkState::Down,
         };
-        let lid = self.whole_lid(context, attr.lid, "lid");
-        let sm_lid = self.whole_lid(context, attr.sm_lid, "sm_lid");
+        let lid = self.full_lid(context, attr.lid, "lid");
+        let sm_lid = self.full_lid(context, attr.sm_lid, "sm_lid");
 
         let state = &mut self.state;
         let changed = (state.link, state.gid, state.lid, state.sm_lid) != (link, gid, lid, sm_lid);
@@ -122,20 +122,24 @@ impl Port {
         state.subnet_timeout = attr.subnet_timeout;
         state.grh_required = attr.flags & IBV_QPF_GRH_REQUIRED != 0;
 
-        if changed || attr.pkey_tbl_len != self.table_len || !self.table_seems_current(context)? {
+        if changed
+            || attr.pkey_tbl_len != self.pkey_table_len
+            || !self.pkey_table_seems_current(context)?
+        {
             let table: Result<Vec<_>, _> = (0..attr.pkey_tbl_len)
                 .map(|index| self.pkey(context, index))
                 .collect();
             self.state.partitions = Partitions::from_table(table?);
-            (self.table_len, self.table_read_at) = (attr.pkey_tbl_len, Some(Instant::now()));
+            (self.pkey_table_len, self.pkey_table_read_at) =
+                (attr.pkey_tbl_len, Some(Instant::now()));
         }
         Ok(changed)
     }
 
-    fn table_seems_current(&self, context: &Context) -> Result<bool, ErrorKind> {
+    fn pkey_table_seems_current(&self, context: &Context) -> Result<bool, ErrorKind> {
         if self
-            .table_read_at
-            .is_none_or(|at| at.elapsed() >= TABLE_LIFE)
+            .pkey_table_read_at
+            .is_none_or(|at| at.elapsed() >= PKEY_TABLE_TTL)
         {
             return Ok(false);
         }
@@ -152,7 +156,7 @@ impl Port {
     }
 
     /// Verbs report an extended Omni-Path LID as zero, but sysfs has all of it.
-    fn whole_lid(&self, context: &Context, reported: u16, file: &str) -> Lid {
+    fn full_lid(&self, context: &Context, reported: u16, file: &str) -> Lid {
         if reported != 0 || self.state.dialect != Dialect::OmniPath {
             return reported.into();
         }

@@ -18,7 +18,7 @@ pub struct Selection {
     pub port: Option<u8>,
     /// Overrides the dialect, which is otherwise Omni-Path for the hfi1 driver alone.
     pub dialect: Option<Dialect>,
-    /// The SA's address, if the caller has been told it. A GID admits Ethernet ports.
+    /// The SA's address, if it is configured. With a GID, Ethernet ports are selected too.
     pub sa_address: Option<SaAddress>,
 }
 
@@ -38,11 +38,11 @@ impl Scan {
         if !self.ports.is_empty() {
             return Ok(self.ports);
         }
-        let telling = self
+        let most_specific = self
             .skipped
             .iter()
             .find(|error| *error.kind() != ErrorKind::Ethernet);
-        Err(match (telling, self.skipped.as_slice()) {
+        Err(match (most_specific, self.skipped.as_slice()) {
             (Some(error), _) | (None, [error]) => error.clone(),
             (None, []) => Error::new(None, None, ErrorKind::NoDevice),
             (None, _) => Error::new(None, None, ErrorKind::EthernetOnly),
@@ -52,7 +52,7 @@ impl Scan {
 
 /// The names of the devices, in natural order; none if the kernel has no RDMA.
 ///
-/// This opens nothing, so it is the call to repeat: [`scan`] the names that are new.
+/// This opens no device, so it is cheap enough to poll. Then [`scan`] the names that are new.
 pub fn device_names() -> Result<Vec<String>, Error> {
     match list() {
         Ok(list) => Ok(sorted(&list).into_iter().map(|(name, _)| name).collect()),
@@ -148,7 +148,8 @@ pub(crate) fn open_device(wanted: Option<&str>) -> Result<(String, Context), Err
     Ok((name, context))
 }
 
-/// Tells why a call on an open device failed. Once a device is dead or gone, any call may.
+/// Finds out why a call on an open device failed: once a device is dead or removed, any call may
+/// fail.
 pub(crate) fn diagnose(device: &str, kind: ErrorKind) -> ErrorKind {
     if device_names().is_ok_and(|names| !names.iter().any(|name| name == device)) {
         ErrorKind::DeviceRemoved
@@ -175,7 +176,7 @@ fn list() -> Result<DeviceList, Error> {
     })
 }
 
-/// The wanted device, or else all: never none.
+/// The wanted device, or else all devices. An empty selection is an error.
 fn select<'a>(
     list: &'a DeviceList,
     wanted: Option<&str>,
@@ -203,7 +204,7 @@ fn sorted(list: &DeviceList) -> Vec<(String, Device<'_>)> {
     devices
 }
 
-/// Cuts a name into runs of digits and of other bytes. A longer number is a larger one.
+/// Splits a name into runs of digits and of other bytes, so that a longer number sorts later.
 fn natural_key(name: &str) -> Vec<(usize, Vec<u8>)> {
     let runs = name
         .as_bytes()

@@ -10,9 +10,9 @@ use crate::port::Port;
 use crate::raw::{Context, Depths, Endpoint};
 
 /// With fewer receives than this, not even the answers to the subscriptions would fit.
-const FEWEST_RECEIVES: u32 = 16;
+const MIN_RECEIVES: u32 = 16;
 /// Sends complete within microseconds, and any that find no buffer wait for one.
-const MOST_SENDS: u32 = 128;
+const MAX_SENDS: u32 = 128;
 
 /// A warning: the link works, but holds fewer datagrams than it should.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Shortfall {
     pub wanted: u32,
     /// The receives that it has.
     pub receives: u32,
-    /// What stood in the way.
+    /// The limit that was reached.
     pub limit: Limit,
 }
 
@@ -32,7 +32,7 @@ pub struct Shortfall {
 pub enum Limit {
     /// The process may not lock enough memory.
     Memlock,
-    /// The device's queues are no longer.
+    /// The device does not support longer queues.
     Device,
 }
 
@@ -62,7 +62,8 @@ impl fmt::Display for Shortfall {
     }
 }
 
-/// A dead switch is one unpaced burst from OpenSM. Omni-Path's manager paces itself.
+/// OpenSM sends all the Reports about a dead switch in one burst. opa-fm sends one notice at a
+/// time.
 pub(crate) fn wanted_receives(dialect: Dialect) -> u32 {
     match dialect {
         Dialect::InfiniBand => 4096,
@@ -85,7 +86,7 @@ pub(crate) fn largest_endpoint(
     loop {
         let depths = Depths {
             receives,
-            sends: (receives / 4).clamp(1, MOST_SENDS),
+            sends: (receives / 4).clamp(1, MAX_SENDS),
         };
         match Endpoint::new(context, port.number, depths, port.state.dialect.max_len()) {
             Ok(endpoint) => {
@@ -98,7 +99,7 @@ pub(crate) fn largest_endpoint(
                     }),
                 ));
             }
-            Err(ErrorKind::Memlock) if receives / 2 >= FEWEST_RECEIVES => {
+            Err(ErrorKind::Memlock) if receives / 2 >= MIN_RECEIVES => {
                 (receives, limit) = (receives / 2, Some(Limit::Memlock));
             }
             Err(kind) => return Err(kind),

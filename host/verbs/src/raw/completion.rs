@@ -33,7 +33,7 @@ impl Channel {
         Ok(Arc::new(channel))
     }
 
-    /// Takes and acknowledges every waiting event, and says whether there was any.
+    /// Takes and acknowledges every waiting event, and returns whether there was any.
     pub(super) fn drain(&self) -> Result<bool, Errno> {
         let (mut queue, mut user_data) = (ptr::null_mut(), ptr::null_mut());
         let mut any = false;

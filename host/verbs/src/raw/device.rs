@@ -15,7 +15,7 @@ use sa_core::id::{Gid, Pkey};
 use super::{Owned, Zeroed, check, check_event, last_errno, set_nonblocking};
 use crate::async_events::{AsyncEvent, Element, number};
 
-/// The devices that there were at one moment.
+/// A snapshot of the RDMA devices, from `ibv_get_device_list`.
 pub(crate) struct DeviceList {
     list: NonNull<*mut sys::ibv_device>,
     len: usize,
@@ -97,7 +97,7 @@ impl Context {
 
     /// Whether the kernel has begun to remove the device. Some drivers raise no event, go on
     /// answering queries, and wait until every context is closed.
-    pub(crate) fn is_leaving(&self) -> bool {
+    pub(crate) fn is_being_removed(&self) -> bool {
         let is_gone = |path: &PathBuf| matches!(path.try_exists(), Ok(false));
         self.uverbs.as_ref().is_some_and(is_gone)
     }

@@ -10,7 +10,7 @@ use sa_core::wire::MadBuf;
 
 use super::Context;
 use super::completion::{Channel, CompletionQueue};
-use super::memory::{Buffers, Domain};
+use super::memory::{Buffers, ProtectionDomain};
 use super::queue_pair::QueuePair;
 use super::receiver::{GRH_LEN, Receiver};
 use super::sender::Sender;
@@ -23,10 +23,10 @@ pub(crate) struct Depths {
     pub(crate) sends: u32,
 }
 
-/// Its descriptor is readable when [`settle`](Self::settle) has work.
+/// Its descriptor is readable when [`maintain`](Self::maintain) has work.
 #[derive(Debug)]
 pub(crate) struct Endpoint {
-    // First, so that it is destroyed before the buffers and routes that its requests use.
+    // First, so that it is destroyed before the buffers and address handles that its requests use.
     qp: QueuePair,
     receiver: Receiver,
     sender: Sender,
@@ -39,7 +39,7 @@ fn queue_failed(_: Errno) -> ErrorKind {
     ErrorKind::CompletionQueue
 }
 
-/// For calls that lock pages. The kernel says `EPERM` when the limit is zero.
+/// For calls that lock pages. The kernel returns `EPERM` when the limit is zero.
 fn locking(action: &'static str) -> impl Fn(Errno) -> ErrorKind {
     move |errno| match errno {
         Errno::NOMEM | Errno::PERM => ErrorKind::Memlock,
@@ -55,8 +55,8 @@ impl Endpoint {
         depths: Depths,
         mad_len: usize,
     ) -> Result<Self, ErrorKind> {
-        let domain =
-            Domain::new(context).map_err(ErrorKind::during("allocate a protection domain"))?;
+        let domain = ProtectionDomain::new(context)
+            .map_err(ErrorKind::during("allocate a protection domain"))?;
         let buffers =
             |count, size| Buffers::new(&domain, count, size).map_err(locking("register buffers"));
         let receiver = Receiver::new(buffers(depths.receives, GRH_LEN + mad_len)?);
@@ -93,7 +93,8 @@ impl Endpoint {
         self.pkey_index
     }
 
-    /// Starts, or starts afresh: the index of an active queue pair cannot be changed.
+    /// Starts or restarts the queue pair. It is reset first, because the P_Key index of an active
+    /// queue pair cannot be changed.
     pub(crate) fn start(&mut self, pkey_index: u16) -> Result<(), ErrorKind> {
         self.stop()?;
         self.qp
@@ -131,7 +132,7 @@ impl Endpoint {
         self.qp.send_queue.drain(|_| {}).map_err(queue_failed)
     }
 
-    /// Takes a datagram by the shortest path: no system call, and no housekeeping that can wait.
+    /// Takes a datagram on the fast path: no system call, and no work that can wait.
     pub(crate) fn receive(&mut self, buf: &mut MadBuf) -> Result<Option<Address>, ErrorKind> {
         if self.pkey_index.is_some() && self.receiver.is_running_low() {
             self.receiver.replenish(&self.qp).map_err(queue_failed)?;
@@ -149,9 +150,9 @@ impl Endpoint {
         self.sender.send(&self.qp, to, mad).map_err(queue_failed)
     }
 
-    /// Does the housekeeping. Unless there are then [arrivals](Self::has_arrivals), the next
-    /// datagram makes the descriptor readable.
-    pub(crate) fn settle(&mut self) -> Result<(), ErrorKind> {
+    /// Re-arms the completion queue, posts receives and flushes sends. Unless there are then
+    /// [arrivals](Self::has_arrivals), the next datagram makes the descriptor readable.
+    pub(crate) fn maintain(&mut self) -> Result<(), ErrorKind> {
         // Take the event, arm, and only then poll: in any other order a completion can slip
         // in between and raise no event.
         if self
@@ -177,7 +178,7 @@ impl Endpoint {
         self.receiver.failed || self.sender.failed
     }
 
-    /// Whether the device says that the queue pair works.
+    /// Whether the device reports that the queue pair can receive and send.
     pub(crate) fn is_active(&self) -> bool {
         self.qp.is_active()
     }
@@ -187,9 +188,9 @@ impl Endpoint {
         mem::take(&mut self.receiver.overrun)
     }
 
-    /// Makes new address handles from now on. They hold parts of the port's own address.
-    pub(crate) fn forget_routes(&mut self) {
-        self.sender.forget_routes();
+    /// Drops the cached address handles, which hold parts of the port's own address.
+    pub(crate) fn clear_address_handles(&mut self) {
+        self.sender.clear_address_handles();
     }
 
     pub(crate) fn dropped_sends(&self) -> u64 {

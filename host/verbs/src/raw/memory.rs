@@ -12,12 +12,12 @@ use sa_core::port::Address;
 use super::{Context, Owned, Zeroed};
 
 #[derive(Debug)]
-pub(super) struct Domain {
+pub(super) struct ProtectionDomain {
     pub(super) raw: Owned<sys::ibv_pd>,
     _context: Arc<Context>,
 }
 
-impl Domain {
+impl ProtectionDomain {
     pub(super) fn new(context: &Arc<Context>) -> Result<Arc<Self>, Errno> {
         // SAFETY: the context is open, and stays so while we hold it.
         let raw = unsafe { Owned::new(sys::ibv_alloc_pd(context.as_ptr()), sys::ibv_dealloc_pd) }?;
@@ -58,20 +58,24 @@ impl Drop for Pages {
     }
 }
 
-/// Equal buffers in one registered region. The adapter owns a slot from its posting until its
-/// completion or the queue pair's reset.
+/// Buffers of equal size in one registered region. The adapter owns a slot from when it is posted
+/// until its completion or the queue pair's reset.
 #[derive(Debug)]
 pub(super) struct Buffers {
     _region: Owned<sys::ibv_mr>,
     pages: Pages,
-    _domain: Arc<Domain>,
+    _domain: Arc<ProtectionDomain>,
     lkey: u32,
     pub(super) count: u32,
     pub(super) size: usize,
 }
 
 impl Buffers {
-    pub(super) fn new(domain: &Arc<Domain>, count: u32, size: usize) -> Result<Self, Errno> {
+    pub(super) fn new(
+        domain: &Arc<ProtectionDomain>,
+        count: u32,
+        size: usize,
+    ) -> Result<Self, Errno> {
         let pages = Pages::new(count as usize * size)?;
         let access = sys::ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0 as c_int;
         // SAFETY: the domain and the pages are kept, and dropped after the region.
@@ -123,15 +127,19 @@ impl Buffers {
     }
 }
 
-/// The route to one destination.
+/// The address handle of one destination.
 #[derive(Debug)]
 pub(super) struct AddressHandle {
     pub(super) raw: Owned<sys::ibv_ah>,
-    _domain: Arc<Domain>,
+    _domain: Arc<ProtectionDomain>,
 }
 
 impl AddressHandle {
-    pub(super) fn new(domain: &Arc<Domain>, port: u8, to: &Address) -> Result<Self, Errno> {
+    pub(super) fn new(
+        domain: &Arc<ProtectionDomain>,
+        port: u8,
+        to: &Address,
+    ) -> Result<Self, Errno> {
         let mut attr = sys::ibv_ah_attr {
             // The rest of an extended LID travels in the GID.
             dlid: to.lid.0 as u16,

@@ -98,7 +98,8 @@ fn last_errno() -> Errno {
     Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
 }
 
-/// Reads a status. Most calls return a positive errno, some -1, and some providers its negative.
+/// Converts a status to a `Result`. On failure most calls return a positive errno, some return -1
+/// and set `errno`, and some providers return a negative errno.
 fn check(status: c_int) -> Result<(), Errno> {
     match status {
         0 => Ok(()),
@@ -108,7 +109,8 @@ fn check(status: c_int) -> Result<(), Errno> {
     }
 }
 
-/// Reads the status of taking an event from a non-blocking descriptor: whether there was one.
+/// Converts the status of reading an event from a non-blocking descriptor: `Ok(false)` if there was
+/// none.
 fn check_event(status: c_int) -> Result<bool, Errno> {
     match check(status) {
         Ok(()) => Ok(true),

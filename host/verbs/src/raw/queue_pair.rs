@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use sa_core::wire::QKEY;
 
 use super::completion::CompletionQueue;
-use super::memory::Domain;
+use super::memory::ProtectionDomain;
 use super::{Depths, Owned, WorkId, Zeroed, check};
 
 #[derive(Debug)]
@@ -16,14 +16,14 @@ pub(super) struct QueuePair {
     pub(super) raw: Owned<sys::ibv_qp>,
     pub(super) send_queue: Arc<CompletionQueue>,
     pub(super) receive_queue: Arc<CompletionQueue>,
-    pub(super) domain: Arc<Domain>,
+    pub(super) domain: Arc<ProtectionDomain>,
     pub(super) port: u8,
     epoch: u32,
 }
 
 impl QueuePair {
     pub(super) fn new(
-        domain: Arc<Domain>,
+        domain: Arc<ProtectionDomain>,
         port: u8,
         send_queue: Arc<CompletionQueue>,
         receive_queue: Arc<CompletionQueue>,
@@ -73,7 +73,7 @@ impl QueuePair {
         .into()
     }
 
-    /// The slot that a completion gives back, unless a reset has already done so.
+    /// The slot that a completion releases. `None` if a reset has already released it.
     pub(super) fn slot_of(&self, completion: &sys::ibv_wc) -> Option<u32> {
         let id = WorkId::from(completion.wr_id);
         (id.epoch == self.epoch).then_some(id.slot)
@@ -81,7 +81,7 @@ impl QueuePair {
 
     /// Discards every work request. On success the adapter owns no buffer.
     pub(super) fn reset(&mut self) -> Result<(), Errno> {
-        self.enter(state::IBV_QPS_RESET, Zeroed::zeroed(), Mask(0))?;
+        self.modify(state::IBV_QPS_RESET, Zeroed::zeroed(), Mask(0))?;
         self.epoch = self.epoch.wrapping_add(1);
         Ok(())
     }
@@ -94,17 +94,17 @@ impl QueuePair {
             qkey: QKEY,
             ..Zeroed::zeroed()
         };
-        let given = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_QKEY;
-        self.enter(state::IBV_QPS_INIT, attr, given)
+        let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_QKEY;
+        self.modify(state::IBV_QPS_INIT, attr, mask)
     }
 
     /// Lets an initialized queue pair receive and send.
     pub(super) fn activate(&self) -> Result<(), Errno> {
-        self.enter(state::IBV_QPS_RTR, Zeroed::zeroed(), Mask(0))?;
-        self.enter(state::IBV_QPS_RTS, Zeroed::zeroed(), Mask::IBV_QP_SQ_PSN)
+        self.modify(state::IBV_QPS_RTR, Zeroed::zeroed(), Mask(0))?;
+        self.modify(state::IBV_QPS_RTS, Zeroed::zeroed(), Mask::IBV_QP_SQ_PSN)
     }
 
-    /// Whether the device says that the queue pair can still receive and send.
+    /// Whether the device reports that the queue pair can still receive and send.
     pub(super) fn is_active(&self) -> bool {
         let (mut attr, mut initial) = (sys::ibv_qp_attr::zeroed(), Zeroed::zeroed());
         let wanted = Mask::IBV_QP_STATE.0 as c_int;
@@ -114,15 +114,15 @@ impl QueuePair {
         status == 0 && attr.qp_state == state::IBV_QPS_RTS
     }
 
-    fn enter(
+    fn modify(
         &self,
         next: state::Type,
         mut attr: sys::ibv_qp_attr,
-        given: Mask,
+        mask: Mask,
     ) -> Result<(), Errno> {
         attr.qp_state = next;
-        let given = (given | Mask::IBV_QP_STATE).0 as c_int;
+        let mask = (mask | Mask::IBV_QP_STATE).0 as c_int;
         // SAFETY: the queue pair is alive, and `attr` holds no pointer.
-        check(unsafe { sys::ibv_modify_qp(self.raw.as_ptr(), &mut attr, given) })
+        check(unsafe { sys::ibv_modify_qp(self.raw.as_ptr(), &mut attr, mask) })
     }
 }

@@ -1,4 +1,4 @@
-//! The receive side. A buffer goes round: spent, posted, arrived, spent.
+//! The receive side. Each buffer is in turn free, posted to the adapter, and holding an arrival.
 
 use std::collections::VecDeque;
 use std::{array, mem, ptr};
@@ -15,10 +15,10 @@ use super::{Zeroed, check};
 
 /// Every buffer begins with room for a global route header, whether or not one came.
 pub(super) const GRH_LEN: usize = 40;
-/// Where the sender's GID stands in that header.
+/// The offset of the sender's GID in that header.
 const SOURCE_GID: usize = 8;
 /// How many buffers one call posts.
-const CHAIN: usize = 32;
+const POST_BATCH: usize = 32;
 
 /// A successful completion whose buffer has not been read yet.
 #[derive(Debug)]
@@ -34,7 +34,7 @@ struct Arrival {
 #[derive(Debug)]
 pub(super) struct Receiver {
     buffers: Buffers,
-    spent: Vec<u32>,
+    free: Vec<u32>,
     posted: usize,
     arrived: VecDeque<Arrival>,
     /// Set when a request fails.
@@ -46,7 +46,7 @@ pub(super) struct Receiver {
 impl Receiver {
     pub(super) fn new(buffers: Buffers) -> Self {
         Self {
-            spent: (0..buffers.count).collect(),
+            free: (0..buffers.count).collect(),
             buffers,
             posted: 0,
             arrived: VecDeque::new(),
@@ -65,8 +65,8 @@ impl Receiver {
         for arrival in &self.arrived {
             unread[arrival.slot as usize] = true;
         }
-        self.spent.clear();
-        self.spent
+        self.free.clear();
+        self.free
             .extend((0..self.buffers.count).filter(|slot| !unread[*slot as usize]));
         (self.posted, self.failed) = (0, false);
     }
@@ -75,15 +75,15 @@ impl Receiver {
         !self.arrived.is_empty()
     }
 
-    /// Whether so many buffers are spent that posting them should not wait for a pause.
+    /// Whether so many buffers are free that they should be posted now, even during a burst.
     pub(super) fn is_running_low(&self) -> bool {
-        self.spent.len() >= CHAIN.min(self.buffers.count as usize / 4).max(1)
+        self.free.len() >= POST_BATCH.min(self.buffers.count as usize / 4).max(1)
     }
 
     /// Copies out the oldest arrival.
     pub(super) fn pop(&mut self, buf: &mut MadBuf) -> Option<Address> {
         let arrival = self.arrived.pop_front()?;
-        self.spent.push(arrival.slot);
+        self.free.push(arrival.slot);
         // SAFETY: the slot's receive has completed, and only `post` hands it over again.
         let bytes = unsafe { self.buffers.bytes(arrival.slot, arrival.len as usize) };
         let (grh, mad) = bytes.split_at(GRH_LEN);
@@ -106,7 +106,7 @@ impl Receiver {
                 return;
             };
             self.posted -= 1;
-            // Of a failed completion, only the identity and the status mean anything.
+            // In a failed completion, only `wr_id` and the status are valid.
             let succeeded = completion.status == sys::ibv_wc_status::IBV_WC_SUCCESS;
             self.failed |= !succeeded;
             if succeeded && (GRH_LEN..=self.buffers.size).contains(&(completion.byte_len as usize))
@@ -120,43 +120,43 @@ impl Receiver {
                     has_grh: completion.wc_flags & sys::ibv_wc_flags::IBV_WC_GRH.0 != 0,
                 });
             } else {
-                self.spent.push(slot);
+                self.free.push(slot);
             }
         })?;
         Ok(before - self.posted)
     }
 
-    /// Posts the spent buffers, then collects. If all the older ones come back, the adapter may
-    /// have run out before the new ones reached it.
+    /// Posts the free buffers, then collects completions. If all the buffers that were posted
+    /// before have completed, the adapter may have run out before the new ones reached it.
     pub(super) fn replenish(&mut self, qp: &QueuePair) -> Result<(), Errno> {
-        let older = self.posted;
+        let posted_before = self.posted;
         // Posting to a failed queue pair would only bring the buffers straight back.
         if !self.failed {
             self.failed = self.post(qp).is_err();
         }
         let returned = self.collect(qp)?;
-        self.overrun |= returned >= older && !self.failed;
+        self.overrun |= returned >= posted_before && !self.failed;
         Ok(())
     }
 
-    /// Hands every spent buffer to the adapter. After a failure, some stay out of use until
+    /// Posts every free buffer. After a failure, some stay out of use until
     /// [`reclaim`](Self::reclaim).
     pub(super) fn post(&mut self, qp: &QueuePair) -> Result<(), Errno> {
-        let mut spent = mem::take(&mut self.spent);
-        self.posted += spent.len();
-        let result = spent
-            .chunks(CHAIN)
+        let mut free = mem::take(&mut self.free);
+        self.posted += free.len();
+        let result = free
+            .chunks(POST_BATCH)
             .try_for_each(|slots| self.post_chain(qp, slots));
-        spent.clear();
-        self.spent = spent;
+        free.clear();
+        self.free = free;
         result
     }
 
     fn post_chain(&self, qp: &QueuePair, slots: &[u32]) -> Result<(), Errno> {
-        let mut links: [(sys::ibv_recv_wr, sys::ibv_sge); CHAIN] =
+        let mut chain: [(sys::ibv_recv_wr, sys::ibv_sge); POST_BATCH] =
             array::from_fn(|_| (Zeroed::zeroed(), Zeroed::zeroed()));
         let mut next = ptr::null_mut();
-        for ((request, entry), &slot) in links.iter_mut().zip(slots).rev() {
+        for ((request, entry), &slot) in chain.iter_mut().zip(slots).rev() {
             *entry = self.buffers.entry(slot, self.buffers.size);
             *request = sys::ibv_recv_wr {
                 wr_id: qp.work_id(slot),

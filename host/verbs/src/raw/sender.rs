@@ -13,18 +13,18 @@ use super::memory::{AddressHandle, Buffers};
 use super::queue_pair::QueuePair;
 use super::{Zeroed, check};
 
-/// How many routes are remembered. Nearly everything goes to one SA.
-const ROUTES: usize = 8;
+/// How many address handles are cached. Nearly everything goes to one SA.
+const MAX_ADDRESS_HANDLES: usize = 8;
 /// How many datagrams may wait for a buffer: the answers to two full receive queues.
-const BACKLOG: usize = 8192;
+const MAX_BACKLOG: usize = 8192;
 
 #[derive(Debug)]
 pub(super) struct Sender {
     buffers: Buffers,
     free: Vec<u32>,
-    /// By slot: the route of the send that the adapter has yet to complete.
+    /// By slot: the address handle of the send that the adapter has yet to complete.
     in_flight: Vec<Option<Arc<AddressHandle>>>,
-    routes: VecDeque<(Address, Arc<AddressHandle>)>,
+    address_handles: VecDeque<(Address, Arc<AddressHandle>)>,
     backlog: VecDeque<(Address, Box<[u8]>)>,
     /// Set when a request fails.
     pub(super) failed: bool,
@@ -38,7 +38,7 @@ impl Sender {
             free: (0..buffers.count).collect(),
             in_flight: vec![None; buffers.count as usize],
             buffers,
-            routes: VecDeque::new(),
+            address_handles: VecDeque::new(),
             backlog: VecDeque::new(),
             failed: false,
             dropped: 0,
@@ -57,15 +57,15 @@ impl Sender {
         self.failed = false;
     }
 
-    pub(super) fn forget_routes(&mut self) {
-        self.routes.clear();
+    pub(super) fn clear_address_handles(&mut self) {
+        self.address_handles.clear();
     }
 
     pub(super) fn send(&mut self, qp: &QueuePair, to: &Address, mad: &[u8]) -> Result<(), Errno> {
         if self.free.is_empty() {
             self.collect(qp)?;
         }
-        if mad.len() > self.buffers.size || self.backlog.len() == BACKLOG {
+        if mad.len() > self.buffers.size || self.backlog.len() == MAX_BACKLOG {
             self.dropped += 1;
         } else if let Some(slot) = self.free.pop() {
             self.post(qp, slot, to, mad);
@@ -76,8 +76,8 @@ impl Sender {
         Ok(())
     }
 
-    /// Collects, and makes sure that the caller is woken if datagrams still wait.
-    /// Otherwise a send's completion is not worth a wake-up.
+    /// Collects completions. The send queue is armed only while datagrams wait for a buffer:
+    /// otherwise a send's completion is not worth a wake-up.
     pub(super) fn flush(&mut self, qp: &QueuePair) -> Result<(), Errno> {
         if !self.backlog.is_empty() {
             qp.send_queue.arm()?;
@@ -85,7 +85,7 @@ impl Sender {
         self.collect(qp)
     }
 
-    /// Frees the buffers of completed sends, and spends them on the backlog.
+    /// Frees the buffers of completed sends, and uses them for the backlog.
     fn collect(&mut self, qp: &QueuePair) -> Result<(), Errno> {
         if self.free.len() == self.in_flight.len() {
             return Ok(());
@@ -108,15 +108,16 @@ impl Sender {
 
     /// Sends from a slot that was taken off the free list, or else puts it back.
     fn post(&mut self, qp: &QueuePair, slot: u32, to: &Address, mad: &[u8]) {
-        // A route cannot be made while the port has no address, which is no fault of the queue pair.
-        let Ok(route) = self.route(qp, to) else {
-            return self.give_up(slot);
+        // An address handle cannot be created while the port has no address. That is not a failure
+        // of the queue pair.
+        let Ok(handle) = self.address_handle(qp, to) else {
+            return self.drop_send(slot);
         };
         // SAFETY: the slot was free, so the adapter does not own it.
         unsafe { self.buffers.bytes(slot, mad.len()) }.copy_from_slice(mad);
         let mut entry = self.buffers.entry(slot, mad.len());
         let ud = sys::ud_t {
-            ah: route.raw.as_ptr(),
+            ah: handle.raw.as_ptr(),
             remote_qpn: to.qpn,
             remote_qkey: QKEY,
         };
@@ -129,30 +130,34 @@ impl Sender {
             ..Zeroed::zeroed()
         };
         request.wr.ud = ud;
-        // SAFETY: the request lives through the call. Its buffer and route are left alone until its
+        // SAFETY: the request lives through the call. Its buffer and handle are left alone until its
         // completion or a reset, and outlive the queue pair (see `Endpoint`).
         let status =
             unsafe { sys::ibv_post_send(qp.raw.as_ptr(), &mut request, &mut ptr::null_mut()) };
         // A provider may fail after it has queued the request, so only a reset frees the slot.
-        self.in_flight[slot as usize] = Some(route);
+        self.in_flight[slot as usize] = Some(handle);
         if check(status).is_err() {
             self.failed = true;
             self.dropped += 1;
         }
     }
 
-    fn give_up(&mut self, slot: u32) {
+    fn drop_send(&mut self, slot: u32) {
         self.free.push(slot);
         self.dropped += 1;
     }
 
-    fn route(&mut self, qp: &QueuePair, to: &Address) -> Result<Arc<AddressHandle>, Errno> {
-        if let Some((_, route)) = self.routes.iter().find(|(known, _)| known == to) {
-            return Ok(route.clone());
+    fn address_handle(
+        &mut self,
+        qp: &QueuePair,
+        to: &Address,
+    ) -> Result<Arc<AddressHandle>, Errno> {
+        if let Some((_, handle)) = self.address_handles.iter().find(|(known, _)| known == to) {
+            return Ok(handle.clone());
         }
-        let route = Arc::new(AddressHandle::new(&qp.domain, qp.port, to)?);
-        self.routes.truncate(ROUTES - 1);
-        self.routes.push_front((*to, route.clone()));
-        Ok(route)
+        let handle = Arc::new(AddressHandle::new(&qp.domain, qp.port, to)?);
+        self.address_handles.truncate(MAX_ADDRESS_HANDLES - 1);
+        self.address_handles.push_front((*to, handle.clone()));
+        Ok(handle)
     }
 }
