@@ -1,4 +1,4 @@
-//! How often each cable has gone down through a fault of its own.
+//! Counts how often each cable has gone down, leaving out reboots and dead switches.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -9,13 +9,15 @@ use ibwatch_client::{Event, Guid, Kind, State};
 
 use crate::Survey;
 
-/// No machine reboots faster, and a link that only bounces is back sooner. The ports of one
-/// reboot go down within this time of each other, and its last effects are told within it.
-const REBOOT: Duration = Duration::from_secs(30);
-/// How long before a node's death is told its cables may be told down.
-const LEAD: Duration = Duration::from_secs(10);
-/// The most marks that a live watch keeps. Beyond it the oldest go, and counts only fall.
-const MAX_MARKS: usize = 65_536;
+/// The time that separates a reboot from a bounce: no machine reboots faster, and a link that only
+/// bounces is back sooner. The ports of a rebooting host go down within this time of each other,
+/// and the last events that the reboot causes come within this time of its end.
+const REBOOT_TIME: Duration = Duration::from_secs(30);
+/// How long before a node's `port_down` its cables may be reported down.
+const CABLE_LEAD_TIME: Duration = Duration::from_secs(10);
+/// The most records that a live watch keeps. Beyond it the oldest are dropped, which can only lower
+/// a count.
+const MAX_RECORDS: usize = 65_536;
 
 type Ends = [(Guid, u8); 2];
 /// From a node's death to its return, if it has returned.
@@ -61,7 +63,7 @@ impl Doubt {
     }
 }
 
-/// One cable's record.
+/// One cable's failures.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Flap {
     /// The cable.
@@ -70,12 +72,12 @@ pub struct Flap {
     pub count: u32,
     /// Why it may have been more often.
     pub doubts: BTreeSet<Doubt>,
-    /// When it last did.
+    /// When it last went down.
     pub last: Option<SystemTime>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Mark {
+enum Record {
     Died(Guid),
     Returned(Guid),
     Down(Ends),
@@ -87,12 +89,13 @@ enum Mark {
     Gap,
 }
 
-/// Three witnesses to the same failures. Each misses some, and none invents any.
+/// Three independent counts of the same failures. Each can miss some and none overcounts, so the
+/// largest is used.
 #[derive(Default)]
 struct Tally {
     port_deaths: u32,
     cable_downs: u32,
-    counted: u32,
+    counter_rise: u32,
     was_reset: bool,
     last: Option<SystemTime>,
 }
@@ -100,7 +103,7 @@ struct Tally {
 /// The failures of links, gathered from events.
 #[derive(Debug, Default)]
 pub struct Flaps {
-    marks: VecDeque<(SystemTime, Mark)>,
+    records: VecDeque<(SystemTime, Record)>,
     stuck: BTreeSet<Ends>,
     flapping: BTreeSet<Ends>,
 }
@@ -115,15 +118,15 @@ impl Flaps {
         "flapping",
         "gap",
     ];
-    /// How far before a period its events must begin, to tell reboots from flaps at its start.
+    /// How far before a period its events must begin, to classify the outages at its start.
     pub const LOOK_BACK: Duration = Duration::from_secs(3600);
 
-    /// Takes note of an event.
+    /// Records an event.
     pub fn observe(&mut self, event: &Event) {
-        let mark = match &event.kind {
-            Kind::PortDown(change) => Mark::Died(change.peer.guid),
-            Kind::PortUp(change) => Mark::Returned(change.peer.guid),
-            Kind::CableDown(cable) => Mark::Down(cable.ends()),
+        let record = match &event.kind {
+            Kind::PortDown(change) => Record::Died(change.peer.guid),
+            Kind::PortUp(change) => Record::Returned(change.peer.guid),
+            Kind::CableDown(cable) => Record::Down(cable.ends()),
             &Kind::CableBounced {
                 ref cable,
                 count,
@@ -137,7 +140,7 @@ impl Flaps {
                     _ if at_least => _ = self.stuck.remove(&ends),
                     _ => {}
                 }
-                Mark::Bounced {
+                Record::Bounced {
                     ends,
                     count,
                     was_reset: at_least && counter != u8::MAX,
@@ -147,24 +150,25 @@ impl Flaps {
                 self.flapping.insert(cable.ends());
                 return;
             }
-            Kind::Gap { .. } => Mark::Gap,
+            Kind::Gap { .. } => Record::Gap,
             _ => return,
         };
-        self.marks.push_back((event.time, mark));
+        self.records.push_back((event.time, record));
     }
 
     /// The cables that have gone down since `since`, the worst first, and then those whose
     /// counters are stuck. `now` is when the events end.
     pub fn rank(&self, survey: &Survey, since: SystemTime, now: SystemTime) -> Vec<Flap> {
         let outages = self.outages();
-        let excuses = excuses(&outages, survey, now);
-        let is_excused = |ends: &Ends, time: SystemTime| {
+        let unrelated = unrelated_outages(&outages, survey, now);
+        let is_in_unrelated_outage = |ends: &Ends, time: SystemTime| {
             ends.iter()
-                .filter_map(|(guid, _)| excuses.get(guid))
+                .filter_map(|(guid, _)| unrelated.get(guid))
                 .any(|list| {
-                    let begun = list.partition_point(|(start, _)| *start <= time + LEAD);
-                    (list[..begun].last())
-                        .is_some_and(|(_, end)| end.is_none_or(|end| time <= end + REBOOT))
+                    let begun = list.partition_point(|(start, _)| *start <= time + CABLE_LEAD_TIME);
+                    list[..begun]
+                        .last()
+                        .is_some_and(|(_, end)| end.is_none_or(|end| time <= end + REBOOT_TIME))
                 })
         };
         let cable_of = |guid| {
@@ -175,38 +179,44 @@ impl Flaps {
             )
         };
 
-        let mut tallies: BTreeMap<_, _> =
-            (self.stuck.iter().map(|ends| (*ends, Tally::default()))).collect();
+        let mut tallies: BTreeMap<_, _> = self
+            .stuck
+            .iter()
+            .map(|ends| (*ends, Tally::default()))
+            .collect();
         let mut had_gap = false;
-        for &(time, mark) in self.marks.iter().filter(|(time, _)| *time >= since) {
-            had_gap |= matches!(mark, Mark::Gap);
-            let ends = match mark {
-                Mark::Died(guid) => cable_of(guid),
-                Mark::Down(ends) | Mark::Bounced { ends, .. } => Some(ends),
-                Mark::Returned(_) | Mark::Gap => None,
+        for &(time, record) in self.records.iter().filter(|(time, _)| *time >= since) {
+            had_gap |= matches!(record, Record::Gap);
+            let ends = match record {
+                Record::Died(guid) => cable_of(guid),
+                Record::Down(ends) | Record::Bounced { ends, .. } => Some(ends),
+                Record::Returned(_) | Record::Gap => None,
             };
-            let Some(ends) = ends.filter(|ends| !is_excused(ends, time)) else {
+            let Some(ends) = ends.filter(|ends| !is_in_unrelated_outage(ends, time)) else {
                 continue;
             };
             let tally = tallies.entry(ends).or_default();
-            match mark {
-                Mark::Bounced {
+            match record {
+                Record::Bounced {
                     count, was_reset, ..
                 } => {
-                    tally.counted += u32::from(count);
+                    tally.counter_rise += u32::from(count);
                     tally.was_reset |= was_reset;
                     if count == 0 {
                         continue;
                     }
                 }
-                Mark::Died(_) => tally.port_deaths += 1,
+                Record::Died(_) => tally.port_deaths += 1,
                 _ => tally.cable_downs += 1,
             }
             tally.last = Some(time);
         }
 
         let flap = |(ends, tally): (Ends, Tally)| {
-            let count = tally.counted.max(tally.port_deaths).max(tally.cable_downs);
+            let count = tally
+                .counter_rise
+                .max(tally.port_deaths)
+                .max(tally.cable_downs);
             let is_stuck = self.stuck.contains(&ends);
             let doubts = [
                 (is_stuck, Doubt::CounterStuck),
@@ -219,10 +229,10 @@ impl Flaps {
             (count > 0 || is_stuck).then(|| Flap {
                 cable,
                 count,
-                doubts: (doubts
+                doubts: doubts
                     .into_iter()
-                    .filter_map(|(holds, doubt)| holds.then_some(doubt)))
-                .collect(),
+                    .filter_map(|(holds, doubt)| holds.then_some(doubt))
+                    .collect(),
                 last: tally.last,
             })
         };
@@ -233,9 +243,9 @@ impl Flaps {
 
     /// Drops what a count over `window` no longer needs.
     pub(crate) fn trim(&mut self, now: SystemTime, window: Duration) {
-        let is_old = |(time, _): &(SystemTime, Mark)| *time + window + Self::LOOK_BACK < now;
-        while self.marks.len() >= MAX_MARKS || self.marks.front().is_some_and(is_old) {
-            self.marks.pop_front();
+        let is_old = |(time, _): &(SystemTime, Record)| *time + window + Self::LOOK_BACK < now;
+        while self.records.len() >= MAX_RECORDS || self.records.front().is_some_and(is_old) {
+            self.records.pop_front();
         }
     }
 
@@ -255,33 +265,33 @@ impl Flaps {
         let mut flaps = self.rank(survey, since, now);
         flaps.retain(|flap| flap.count >= threshold.count);
         let all = flaps.iter().map(|flap| flap.cable.ends()).collect();
-        let told = std::mem::replace(&mut self.flapping, all);
-        (flaps
+        let reported = std::mem::replace(&mut self.flapping, all);
+        flaps
             .into_iter()
-            .filter(|flap| !told.contains(&flap.cable.ends())))
-        .map(|flap| {
-            Kind::flapping(
-                flap.cable,
-                flap.count,
-                !flap.doubts.is_empty(),
-                threshold.window,
-            )
-        })
-        .collect()
+            .filter(|flap| !reported.contains(&flap.cable.ends()))
+            .map(|flap| {
+                Kind::flapping(
+                    flap.cable,
+                    flap.count,
+                    !flap.doubts.is_empty(),
+                    threshold.window,
+                )
+            })
+            .collect()
     }
 
     fn outages(&self) -> BTreeMap<Guid, Vec<Outage>> {
         let mut outages: BTreeMap<_, Vec<Outage>> = BTreeMap::new();
-        for &(time, mark) in &self.marks {
-            let (Mark::Died(guid) | Mark::Returned(guid)) = mark else {
+        for &(time, record) in &self.records {
+            let (Record::Died(guid) | Record::Returned(guid)) = record else {
                 continue;
             };
             let list = outages.entry(guid).or_insert_with(|| Vec::with_capacity(1));
-            match (mark, list.last_mut()) {
-                (Mark::Returned(_), Some((_, end))) => _ = end.get_or_insert(time),
-                // It died before the marks begin.
-                (Mark::Returned(_), None) => list.push((SystemTime::UNIX_EPOCH, Some(time))),
-                // A second watching port tells of the same death.
+            match (record, list.last_mut()) {
+                (Record::Returned(_), Some((_, end))) => _ = end.get_or_insert(time),
+                // It died before the first record.
+                (Record::Returned(_), None) => list.push((SystemTime::UNIX_EPOCH, Some(time))),
+                // A second local port has reported the same death.
                 (_, Some((_, None))) => {}
                 _ => list.push((time, None)),
             }
@@ -290,13 +300,14 @@ impl Flaps {
     }
 }
 
-/// The outages that are not a cable's fault, or are too young to tell.
-fn excuses(
+/// The outages that do not count against a cable: those of a switch or a rebooting host, and those
+/// too recent to classify.
+fn unrelated_outages(
     outages: &BTreeMap<Guid, Vec<Outage>>,
     survey: &Survey,
     now: SystemTime,
 ) -> BTreeMap<Guid, Vec<Outage>> {
-    let is_excuse = |guid: Guid, (start, end): Outage| {
+    let is_unrelated = |guid: Guid, (start, end): Outage| {
         let Some(port) = survey
             .find(guid)
             .map(|at| &survey.ports[at])
@@ -304,28 +315,28 @@ fn excuses(
         else {
             return true;
         };
-        let went_too = |other: Guid| {
+        let died_together = |other: Guid| {
             let list = outages.get(&other).map_or(&[][..], Vec::as_slice);
-            let next = list.get(list.partition_point(|(begun, _)| *begun + REBOOT < start));
-            next.is_some_and(|(begun, _)| *begun <= start + REBOOT)
+            let next = list.get(list.partition_point(|(begun, _)| *begun + REBOOT_TIME < start));
+            next.is_some_and(|(begun, _)| *begun <= start + REBOOT_TIME)
         };
-        let (mut with, mut without) = (0, 0);
+        let (mut also_died, mut survived) = (0, 0);
         for other in survey
             .host_ports(port)
             .map(|at| &survey.ports[at])
             .filter(|other| other.guid != guid)
         {
-            match went_too(other.guid) {
-                true => with += 1,
-                false => without += usize::from(other.state != State::Down),
+            match died_together(other.guid) {
+                true => also_died += 1,
+                false => survived += usize::from(other.state != State::Down),
             }
         }
-        let is_long = end.unwrap_or(now) >= start + REBOOT;
-        (end.is_none() && !is_long) || with > without || (without == 0 && is_long)
+        let is_long = end.unwrap_or(now) >= start + REBOOT_TIME;
+        (end.is_none() && !is_long) || also_died > survived || (survived == 0 && is_long)
     };
     let of_node = |(&guid, list): (&Guid, &Vec<Outage>)| {
         let mut list = list.clone();
-        list.retain(|outage| is_excuse(guid, *outage));
+        list.retain(|outage| is_unrelated(guid, *outage));
         (guid, list)
     };
     outages.iter().map(of_node).collect()

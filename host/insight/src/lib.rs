@@ -1,10 +1,10 @@
-//! Causes from symptoms: hosts and rails, incidents, and flapping cables.
+//! Derives hosts and rails, incidents, and flapping cables from ibwatch's events.
 //!
-//! Nothing here reads a clock or does I/O, and no event is held back. Show each event to an
+//! Nothing here reads a clock or does I/O, and no event is delayed. Give each event to an
 //! [`Insight`] and pass it on. When the insight is [due](Insight::due_at), give it a [`Survey`] of
-//! the fabric as those events have left it, and pass on the events that it adds.
+//! the fabric's state after those events, and pass on the events that it returns.
 //!
-//! Incidents are drawn from that state and not from the events, so the order of a burst cannot
+//! Incidents are derived from that state and not from the events, so the order of a burst cannot
 //! matter. This crate is a part of the `ibwatch` executable: its events are stable, and its Rust
 //! interface is not.
 
@@ -25,9 +25,9 @@ pub use survey::{Port, Survey};
 use incidents::Incidents;
 
 /// A burst is over when nothing has changed for this long. It outlasts a Report's retransmissions.
-const QUIET: Duration = Duration::from_secs(1);
-/// A fabric that is never quiet is judged this long after a change, but for its newest changes.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const QUIET_TIME: Duration = Duration::from_secs(1);
+/// A fabric that is never quiet is evaluated this long after a change, without its newest changes.
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// Follows a stream of events, and adds `incident` and `flapping` to it.
 #[derive(Debug)]
@@ -35,28 +35,28 @@ pub struct Insight {
     incidents: Incidents,
     flaps: Flaps,
     threshold: Threshold,
-    /// The first and the last change that have not been judged.
-    unjudged: Option<(Instant, Instant)>,
-    /// Until something has failed, a `synced` is no reason to survey the fabric.
+    /// The times of the first and the last change since the last evaluation.
+    pending_changes: Option<(Instant, Instant)>,
+    /// Whether anything has changed yet. Until then, a `synced` does not trigger an evaluation.
     has_seen_change: bool,
     /// The local port and the time of the newest change.
     newest: Option<(Origin, SystemTime)>,
 }
 
 impl Insight {
-    /// An insight into a fabric on which nothing has failed yet.
+    /// Starts with no incidents and no flaps.
     pub fn new(threshold: Threshold) -> Self {
         Self {
             incidents: Incidents::default(),
             flaps: Flaps::default(),
             threshold,
-            unjudged: None,
+            pending_changes: None,
             has_seen_change: false,
             newest: None,
         }
     }
 
-    /// Goes on from an earlier run: its open incidents, the last id that it gave, and its flaps.
+    /// Resumes an earlier run, from its open incidents, its last incident id and its flaps.
     pub fn resume(threshold: Threshold, open: Vec<Incident>, last_id: u64, flaps: Flaps) -> Self {
         Self {
             incidents: Incidents::resume(open, last_id),
@@ -66,7 +66,7 @@ impl Insight {
         }
     }
 
-    /// Takes note of an event, in constant time.
+    /// Records an event, in constant time.
     pub fn observe(&mut self, now: Instant, event: &Event) {
         self.flaps.observe(event);
         self.flaps.trim(event.time, self.threshold.window);
@@ -77,37 +77,38 @@ impl Insight {
             Kind::CableDown(_) | Kind::CableUp(_) | Kind::CableBounced { .. } => {}
             Kind::Synced { .. } if self.has_seen_change => {}
             // Another sweep has begun, which may find more of the same failure.
-            Kind::LinkChanged { .. } if self.unjudged.is_some() => {}
+            Kind::LinkChanged { .. } if self.pending_changes.is_some() => {}
             _ => return,
         }
         self.reconsider(now, event);
     }
 
-    /// Has the fabric judged again because of `event`, as when it retires a port.
+    /// Schedules an evaluation because of `event`, such as one that retires a port.
     pub fn reconsider(&mut self, now: Instant, event: &Event) {
         self.has_seen_change = true;
-        self.unjudged.get_or_insert((now, now)).1 = now;
+        self.pending_changes.get_or_insert((now, now)).1 = now;
         self.newest = Some((event.origin.clone(), event.time));
     }
 
-    /// When to call [`conclude`](Self::conclude). It is never while the fabric is at rest.
+    /// When to call [`conclude`](Self::conclude). `None` while nothing is pending.
     pub fn due_at(&self) -> Option<Instant> {
-        match self.unjudged {
-            Some((first, last)) => Some((last + QUIET).min(first + LONGEST_WAIT)),
+        match self.pending_changes {
+            Some((first, last)) => Some((last + QUIET_TIME).min(first + MAX_WAIT)),
             None => self.incidents.review_at(),
         }
     }
 
     /// The events to add to the stream, each with the local port of the newest change.
     pub fn conclude(&mut self, now: Instant, survey: &Survey) -> Vec<(Origin, Kind)> {
-        self.unjudged = None;
+        self.pending_changes = None;
         let Some((origin, time)) = &self.newest else {
             return Vec::new();
         };
-        let incidents = self.incidents.judge(now, survey).into_iter();
+        let incidents = self.incidents.evaluate(now, survey).into_iter();
         let incidents = incidents.map(|incident| Kind::Incident(incident.into()));
         let flapping = self.flaps.newly_flapping(survey, *time, self.threshold);
-        (incidents.chain(flapping))
+        incidents
+            .chain(flapping)
             .map(|kind| (origin.clone(), kind))
             .collect()
     }

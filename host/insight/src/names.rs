@@ -1,6 +1,6 @@
-//! What a node description says of its host, if anything.
+//! Reads host, adapter and switch names from node descriptions.
 
-/// What installers and images call a machine that nobody has named.
+/// The default host names of installers and images.
 const DEFAULT_NAMES: [&str; 14] = [
     "almalinux",
     "archlinux",
@@ -17,7 +17,7 @@ const DEFAULT_NAMES: [&str; 14] = [
     "ubuntu",
     "ubuntu-server",
 ];
-/// How the names of adapters begin. A digit comes somewhere after.
+/// The prefixes of adapters' names. Such a name also contains a digit.
 const DEVICES: [&str; 9] = [
     "hca", "hfi", "ib", "ipath", "mlx", "mthca", "opa", "qib", "roce",
 ];
@@ -46,21 +46,25 @@ impl<'a> Rail<'a> {
         let (host, device) = (words.next()?, words.next());
         let short = host.split('.').next()?;
         let is_host = host.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && (host.chars()).all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+            && host
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
             && !(DEFAULT_NAMES.iter()).any(|name| name.eq_ignore_ascii_case(short));
-        // A host with no name at all leaves only its adapter's.
-        let is_whole = device.map_or(!is_bare_device(host), is_device);
-        (is_host && is_whole).then_some(Self { host, device })
+        // The description of a host without a name is only its adapter's name.
+        let is_valid_device = device.map_or(!is_bare_device(host), is_device);
+        (is_host && is_valid_device).then_some(Self { host, device })
     }
 }
 
 fn is_device(word: &str) -> bool {
-    let begins =
-        |stem: &&str| (word.get(..stem.len())).is_some_and(|it| it.eq_ignore_ascii_case(stem));
+    let begins = |stem: &&str| {
+        word.get(..stem.len())
+            .is_some_and(|it| it.eq_ignore_ascii_case(stem))
+    };
     DEVICES.iter().any(begins) && word.contains(|c: char| c.is_ascii_digit())
 }
 
-/// Stricter than [`is_device`], for `ibnode01` and `opa12` may well be hosts.
+/// Stricter than [`is_device`], because `ibnode01` and `opa12` may well be hosts.
 fn is_bare_device(word: &str) -> bool {
     is_device(word) && (word.contains('_') || word.starts_with("HCA-"))
 }
@@ -114,7 +118,7 @@ mod tests {
     }
 
     #[test]
-    fn a_switch_is_called_what_its_owner_called_it() {
+    fn a_switch_name_loses_what_the_firmware_adds() {
         assert_eq!(switch_name("MF0;leaf12:MQM8700/U1"), Some("leaf12"));
         assert_eq!(switch_name("Quantum Mellanox Technologies"), None);
     }

@@ -10,7 +10,7 @@ use crate::{Rail, switch_name};
 
 /// A name on more ports than this is an image's default, and not a host's.
 const MAX_HOST_PORTS: usize = 64;
-/// So is one that has the same adapter more often than any adapter has ports.
+/// A host name is also an image's default if more ports than this share one adapter name under it.
 const MAX_DEVICE_PORTS: usize = 4;
 
 /// An end port, or a switch.
@@ -24,11 +24,11 @@ pub struct Port {
     pub state: State,
     /// Whether it is a switch's own port.
     pub is_switch: bool,
-    /// Whether it is down, and another adapter now has its socket.
+    /// Whether it is down, and another adapter now uses its switch port.
     pub(crate) is_replaced: bool,
     /// An end port's cable: the one that is up, if any is.
     link: Option<u32>,
-    /// Where its host's ports stand in `by_host`.
+    /// The range of its host's ports in `by_host`.
     host: Range<u32>,
 }
 
@@ -38,7 +38,7 @@ impl Port {
         Rail::of(self.name.as_ref().filter(|_| !self.host.is_empty())?)
     }
 
-    /// What to call it. A name that does not tell it from others comes with the GUID.
+    /// Its label in messages. A name that is not unique is shown with the GUID.
     pub fn label(&self) -> String {
         let name = self.name.as_deref().map_or("", str::trim);
         match switch_name(name) {
@@ -50,11 +50,11 @@ impl Port {
     }
 }
 
-/// A cable, with the index of the port at each end and the number of its socket.
+/// A cable. For each end: the node's index in [`Survey::ports`], and the port number on that node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Link {
     nodes: [u32; 2],
-    pub(crate) sockets: [u8; 2],
+    pub(crate) port_numbers: [u8; 2],
     pub(crate) state: State,
 }
 
@@ -65,7 +65,7 @@ impl Link {
     }
 
     fn ends(&self) -> [(u32, u8); 2] {
-        [0, 1].map(|end| (self.nodes[end], self.sockets[end]))
+        [0, 1].map(|end| (self.nodes[end], self.port_numbers[end]))
     }
 }
 
@@ -93,7 +93,11 @@ impl Survey {
         let mut survey = Self::default();
         let mut renamed = BTreeMap::new();
         for node in nodes {
-            renamed.extend(node.peer.description.map(|own| (survey.ports.len(), own)));
+            renamed.extend(
+                node.peer
+                    .description
+                    .map(|description| (survey.ports.len(), description)),
+            );
             survey.ports.push(Port {
                 guid: node.peer.guid,
                 name: node.peer.name,
@@ -104,18 +108,18 @@ impl Survey {
                 host: 0..0,
             });
         }
-        survey.keep_hosts_whole(renamed);
+        survey.undo_partial_renames(renamed);
         survey.ports.sort_unstable_by_key(|port| port.guid);
         let link = |(cable, state): (Cable, State)| {
             let [switch, peer] = cable.ends().map(|(guid, _)| survey.find(guid));
             Some(Link {
                 nodes: [switch? as u32, peer? as u32],
-                sockets: [cable.switch_port, cable.peer_port],
+                port_numbers: [cable.switch_port, cable.peer_port],
                 state,
             })
         };
         survey.links = cables.filter_map(link).collect();
-        survey.plug_in();
+        survey.resolve_links();
         survey.group_hosts();
         survey
     }
@@ -133,7 +137,9 @@ impl Survey {
     }
 
     pub(crate) fn find(&self, guid: Guid) -> Option<usize> {
-        (self.ports.binary_search_by_key(&guid, |port| port.guid)).ok()
+        self.ports
+            .binary_search_by_key(&guid, |port| port.guid)
+            .ok()
     }
 
     pub(crate) fn link_of(&self, port: &Port) -> Option<&Link> {
@@ -148,14 +154,18 @@ impl Survey {
 
     pub(crate) fn cable(&self, link: &Link) -> Cable {
         let [switch, peer] = link.nodes().map(|at| &self.ports[at]);
-        let mut cable = Cable::new((switch.guid, link.sockets[0]), (peer.guid, link.sockets[1]));
+        let mut cable = Cable::new(
+            (switch.guid, link.port_numbers[0]),
+            (peer.guid, link.port_numbers[1]),
+        );
         (cable.switch_name, cable.peer_name) = (switch.name.clone(), peer.name.clone());
         cable
     }
 
-    /// Gives a renamed port its description back if its host has other adapters that go by theirs.
-    /// Without it, the death of those would pass for the host's.
-    fn keep_hosts_whole(&mut self, mut renamed: BTreeMap<usize, Text>) {
+    /// Restores the description of a port that the node-name-map renames, if other ports of its
+    /// host are not renamed. Otherwise the host would be split in two, and the death of one part
+    /// would be reported as the whole host's.
+    fn undo_partial_renames(&mut self, mut renamed: BTreeMap<usize, Text>) {
         if renamed.is_empty() {
             return;
         }
@@ -166,27 +176,30 @@ impl Survey {
             .collect();
         let host_of = |name| Rail::of(name).map(|rail| rail.host.to_owned());
         let hosts: BTreeSet<_> = names.iter().copied().filter_map(host_of).collect();
-        // A description that another port has too is an image's, and the map is there to mend it.
-        renamed.retain(|_, own| {
-            !names.contains(own.as_str())
-                && Rail::of(own).is_some_and(|rail| hosts.contains(rail.host))
+        // A description that another port shares is an image's default, which the map is meant to
+        // fix.
+        renamed.retain(|_, description| {
+            !names.contains(description.as_str())
+                && Rail::of(description).is_some_and(|rail| hosts.contains(rail.host))
         });
-        for (at, own) in renamed {
-            self.ports[at].name = Some(own);
+        for (at, description) in renamed {
+            self.ports[at].name = Some(description);
         }
     }
 
-    /// Keeps one link for each cable, and none for a cable whose socket now holds another.
-    fn plug_in(&mut self) {
+    /// Keeps one link for each cable, drops a dead cable if another now uses one of its ports, and
+    /// gives each end port its link.
+    fn resolve_links(&mut self) {
         let rank = |link: &Link| (link.state != State::Up, link.state != State::Down);
-        (self.links).sort_unstable_by_key(|link| (link.ends(), rank(link)));
+        self.links
+            .sort_unstable_by_key(|link| (link.ends(), rank(link)));
         self.links.dedup_by_key(|link| link.ends());
 
         let live = self.links.iter().filter(|link| link.state == State::Up);
-        let mut taken: Vec<_> = live.flat_map(Link::ends).collect();
-        taken.sort_unstable();
+        let mut occupied: Vec<_> = live.flat_map(Link::ends).collect();
+        occupied.sort_unstable();
         self.links.retain(|link| {
-            let [switch, peer] = link.ends().map(|end| taken.binary_search(&end).is_ok());
+            let [switch, peer] = link.ends().map(|end| occupied.binary_search(&end).is_ok());
             let is_gone = link.state == State::Down && (switch || peer);
             let port = &mut self.ports[link.nodes()[1]];
             port.is_replaced |= is_gone && !peer && !port.is_switch && port.state == State::Down;
@@ -201,7 +214,7 @@ impl Survey {
     }
 
     fn group_hosts(&mut self) {
-        // Sorting by the first word keeps no parsed name in memory, and brings a host's together.
+        // Sorting by words groups each host's ports, without storing parsed names.
         let ports = &self.ports;
         let words = |at: u32| {
             ports[at as usize]

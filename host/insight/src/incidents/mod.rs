@@ -1,4 +1,4 @@
-//! Keeps the open incidents, and tells how the causes found now differ from them.
+//! Keeps the open incidents, and opens, updates and closes them to match the current causes.
 
 mod causes;
 mod wording;
@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use ibwatch_client::event::{Cable, Incident, IncidentKind, IncidentState};
 use ibwatch_client::{Guid, State, Text};
 
-use crate::{QUIET, Survey};
+use crate::{QUIET_TIME, Survey};
 use causes::Causes;
 
-/// How long some of a host's ports are given to turn into all of them: a few sweeps.
+/// How long to wait, after some of a host's ports fail, for the rest to fail too: a few sweeps.
 const PARTIAL_WAIT: Duration = Duration::from_secs(5);
-/// How long the ports and cables of a switch or host that is back are given to follow it.
+/// How long to wait, after a switch or host returns, for its ports and cables to return too.
 const RECOVERY_WAIT: Duration = Duration::from_secs(30);
 
 /// What an incident is about. There is at most one open for each.
@@ -42,29 +42,29 @@ impl Subject {
 }
 
 #[derive(Debug)]
-struct Open {
-    told: Incident,
-    /// The ports that it has been told to hold, sorted. `told` may list only some.
+struct OpenIncident {
+    reported: Incident,
+    /// All of its ports, sorted. `reported` may list only some.
     members: Vec<Guid>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Incidents {
-    open: BTreeMap<Subject, Open>,
+    open: BTreeMap<Subject, OpenIncident>,
     last_id: u64,
-    /// When ports last went or came, for as long as that matters.
+    /// When each port last went down or came up. Entries are kept for [`PARTIAL_WAIT`].
     changed: HashMap<Guid, Instant>,
-    /// Until when nothing is blamed on the members of an incident that has ended.
+    /// For each port of a closed incident, the time until which it opens no new one.
     recovering: HashMap<Guid, Instant>,
     review_at: Option<Instant>,
 }
 
 impl Incidents {
     pub(crate) fn resume(open: Vec<Incident>, last_id: u64) -> Self {
-        let entry = |told: Incident| {
-            let mut members = told.guids.clone();
+        let entry = |reported: Incident| {
+            let mut members = reported.guids.clone();
             members.sort_unstable();
-            Some((Subject::of(&told)?, Open { told, members }))
+            Some((Subject::of(&reported)?, OpenIncident { reported, members }))
         };
         Self {
             open: open.into_iter().filter_map(entry).collect(),
@@ -74,7 +74,7 @@ impl Incidents {
     }
 
     pub(crate) fn open(&self) -> impl Iterator<Item = &Incident> {
-        self.open.values().map(|open| &open.told)
+        self.open.values().map(|open| &open.reported)
     }
 
     pub(crate) fn last_id(&self) -> u64 {
@@ -85,13 +85,13 @@ impl Incidents {
         self.changed.insert(guid, now);
     }
 
-    /// When a verdict that was put off is due.
+    /// When a deferred decision is due.
     pub(crate) fn review_at(&self) -> Option<Instant> {
         self.review_at
     }
 
-    /// The incidents that have opened or spread, and then those that have closed.
-    pub(crate) fn judge(&mut self, now: Instant, survey: &Survey) -> Vec<Incident> {
+    /// The incidents that have opened or grown, and then those that have closed.
+    pub(crate) fn evaluate(&mut self, now: Instant, survey: &Survey) -> Vec<Incident> {
         self.changed.retain(|_, at| now < *at + PARTIAL_WAIT);
         self.changed.shrink_to_fit();
         self.recovering.retain(|_, until| now < *until);
@@ -99,94 +99,104 @@ impl Incidents {
 
         // A port that has only just changed may be the start of a burst.
         let mut states: Vec<_> = survey.ports.iter().map(|port| port.state).collect();
-        let fresh = self.changed.iter().filter(|(_, at)| now < **at + QUIET);
+        let fresh = self
+            .changed
+            .iter()
+            .filter(|(_, at)| now < **at + QUIET_TIME);
         let fresh: Vec<_> = fresh.filter_map(|(guid, _)| survey.find(*guid)).collect();
         fresh.iter().for_each(|&at| states[at] = State::Unknown);
-        self.review_at = (!fresh.is_empty()).then_some(now + QUIET);
+        self.review_at = (!fresh.is_empty()).then_some(now + QUIET_TIME);
 
         let causes = Causes::find(survey, &states, &self.open);
-        let over = self.take_over(now, survey, &causes);
-        let mut told = Vec::new();
+        let ended = self.remove_ended(now, survey, &causes);
+        let mut updates = Vec::new();
         for (subject, members) in &causes.found {
             let mut guids: Vec<_> = members.iter().map(|&at| survey.ports[at].guid).collect();
             guids.sort_unstable();
             let open = self.open.get(subject);
-            let is_told = |open: &Open| {
+            let is_reported = |open: &OpenIncident| {
                 guids
                     .iter()
                     .all(|guid| open.members.binary_search(guid).is_ok())
             };
-            if open.is_some_and(is_told) {
+            if open.is_some_and(is_reported) {
                 continue;
             }
-            if let Some(until) = self.put_off(subject, &guids) {
+            if let Some(until) = self.deferred_until(subject, &guids) {
                 self.review_at = self.review_at.into_iter().chain([until]).min();
                 continue;
             }
-            let id = open.map_or(self.last_id + 1, |open| open.told.id);
+            let id = open.map_or(self.last_id + 1, |open| open.reported.id);
             self.last_id = self.last_id.max(id);
-            let incident = wording::opening(id, subject, members, survey);
-            told.push(incident.clone());
+            let incident = wording::new_incident(id, subject, members, survey);
+            updates.push(incident.clone());
             self.open.insert(
                 subject.clone(),
-                Open {
-                    told: incident,
+                OpenIncident {
+                    reported: incident,
                     members: guids,
                 },
             );
         }
         for (
             subject,
-            Open {
-                told: mut incident, ..
+            OpenIncident {
+                reported: mut incident,
+                ..
             },
-            heir,
-        ) in over
+            successor,
+        ) in ended
         {
-            let heir = heir.and_then(|heir| self.open.get(&heir));
-            incident.summary =
-                wording::closing(&subject, &incident, heir.map(|heir| heir.told.id), survey);
+            let successor = successor.and_then(|successor| self.open.get(&successor));
+            incident.summary = wording::closing_summary(
+                &subject,
+                &incident,
+                successor.map(|successor| successor.reported.id),
+                survey,
+            );
             incident.state = IncidentState::Closed;
-            told.push(incident);
+            updates.push(incident);
         }
-        told
+        updates
     }
 
-    /// Removes the incidents that no longer hold, each with the one that it has become part of.
-    fn take_over(
+    /// Removes the incidents that no longer hold. Each comes with the larger incident that has
+    /// absorbed it, if there is one.
+    fn remove_ended(
         &mut self,
         now: Instant,
         survey: &Survey,
         causes: &Causes<'_>,
-    ) -> Vec<(Subject, Open, Option<Subject>)> {
-        let mut over = Vec::new();
+    ) -> Vec<(Subject, OpenIncident, Option<Subject>)> {
+        let mut ended = Vec::new();
         for (subject, open) in std::mem::take(&mut self.open) {
             let ports = || open.members.iter().filter_map(|guid| survey.find(*guid));
-            if causes.found.contains_key(&subject) || causes.is_in_doubt(&subject, ports()) {
+            if causes.found.contains_key(&subject) || causes.may_still_hold(&subject, ports()) {
                 self.open.insert(subject, open);
                 continue;
             }
             let is_larger =
                 |cause: &&Subject| matches!(cause, Subject::Switch(_) | Subject::Host(_));
-            let heir = match subject {
+            let successor = match subject {
                 Subject::Cable(_) => None,
                 _ => ports()
-                    .map(|at| causes.blamed_for(at).filter(is_larger))
+                    .map(|at| causes.cause_of(at).filter(is_larger))
                     .reduce(|a, b| a.and(b))
                     .flatten(),
             };
-            if heir.is_none() && is_larger(&&subject) {
-                (self.recovering)
+            if successor.is_none() && is_larger(&&subject) {
+                self.recovering
                     .extend(open.members.iter().map(|guid| (*guid, now + RECOVERY_WAIT)));
             }
-            let heir = heir.cloned();
-            over.push((subject, open, heir));
+            let successor = successor.cloned();
+            ended.push((subject, open, successor));
         }
-        over
+        ended
     }
 
-    /// Until when a cause is too young to tell. A port that has failed afresh is no straggler.
-    fn put_off(&self, subject: &Subject, guids: &[Guid]) -> Option<Instant> {
+    /// The time until which a cause is too recent to report. A port that has failed again is not
+    /// treated as still recovering.
+    fn deferred_until(&self, subject: &Subject, guids: &[Guid]) -> Option<Instant> {
         let recovering = |guid| self.recovering.get(guid).copied();
         if let Subject::Cable(_) = subject {
             return guids.iter().filter_map(recovering).max();

@@ -1,4 +1,4 @@
-//! An incident's fields and its one line.
+//! Builds an incident's fields and its one-line summary.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,12 @@ use crate::{Port, Survey};
 /// The ports that each host has lost.
 type Losses<'a> = BTreeMap<&'a str, Vec<&'a Port>>;
 
-pub(super) fn opening(id: u64, subject: &Subject, members: &[usize], survey: &Survey) -> Incident {
+pub(super) fn new_incident(
+    id: u64,
+    subject: &Subject,
+    members: &[usize],
+    survey: &Survey,
+) -> Incident {
     let ports: Vec<_> = members.iter().map(|&at| &survey.ports[at]).collect();
     let mut losses = Losses::new();
     for port in &ports {
@@ -24,7 +29,7 @@ pub(super) fn opening(id: u64, subject: &Subject, members: &[usize], survey: &Su
         Some(link) => format!(
             " at {} port {}",
             survey.ports[link.nodes()[0]].label(),
-            link.sockets[0]
+            link.port_numbers[0]
         ),
         None => String::new(),
     };
@@ -34,7 +39,7 @@ pub(super) fn opening(id: u64, subject: &Subject, members: &[usize], survey: &Su
             format!(
                 "switch {} down: {}",
                 first.label(),
-                toll(&ports, &losses, survey)
+                impact(&ports, &losses, survey)
             ),
         ),
         Subject::Host(host) => {
@@ -43,7 +48,7 @@ pub(super) fn opening(id: u64, subject: &Subject, members: &[usize], survey: &Su
                 IncidentKind::Host,
                 format!(
                     "host {host} down: {rails} of {}",
-                    counted(rails, "rail", "rails")
+                    pluralize(rails, "rail", "rails")
                 ),
             )
         }
@@ -80,10 +85,10 @@ pub(super) fn opening(id: u64, subject: &Subject, members: &[usize], survey: &Su
     incident
 }
 
-pub(super) fn closing(
+pub(super) fn closing_summary(
     subject: &Subject,
-    told: &Incident,
-    heir: Option<u64>,
+    reported: &Incident,
+    successor: Option<u64>,
     survey: &Survey,
 ) -> Text {
     let name = match subject {
@@ -98,14 +103,14 @@ pub(super) fn closing(
             .find(*guid)
             .is_some_and(|at| survey.ports[at].state == State::Up)
     };
-    let is_back = match &told.cable {
-        Some(cable) => (survey.links.iter()).any(|link| {
-            link.sockets == [cable.switch_port, cable.peer_port]
+    let is_back = match &reported.cable {
+        Some(cable) => survey.links.iter().any(|link| {
+            link.port_numbers == [cable.switch_port, cable.peer_port]
                 && survey.cable(link).ends() == cable.ends()
         }),
-        None => told.guids.iter().any(is_up),
+        None => reported.guids.iter().any(is_up),
     };
-    let outcome = match heir {
+    let outcome = match successor {
         Some(id) => format!("now part of incident {id}"),
         None if is_back => "up again".into(),
         None => "replaced or retired".into(),
@@ -114,7 +119,7 @@ pub(super) fn closing(
 }
 
 /// `17 hosts lost mlx5_9 (1 of 8 rails), 0 unreachable`.
-fn toll(ports: &[&Port], losses: &Losses<'_>, survey: &Survey) -> String {
+fn impact(ports: &[&Port], losses: &Losses<'_>, survey: &Survey) -> String {
     let mut parts = Vec::new();
     if !losses.is_empty() {
         let is_cut_off = |lost: &&Vec<&Port>| {
@@ -124,7 +129,7 @@ fn toll(ports: &[&Port], losses: &Losses<'_>, survey: &Survey) -> String {
         };
         parts.push(format!(
             "{} lost {}",
-            counted(losses.len(), "host", "hosts"),
+            pluralize(losses.len(), "host", "hosts"),
             rails(losses, survey)
         ));
         parts.push(format!(
@@ -139,12 +144,15 @@ fn toll(ports: &[&Port], losses: &Losses<'_>, survey: &Survey) -> String {
     if nameless > 0 {
         parts.push(format!(
             "{} of no known host down",
-            counted(nameless, "port", "ports")
+            pluralize(nameless, "port", "ports")
         ));
     }
     let behind = ports.iter().filter(|port| port.is_switch).count() - 1;
     if behind > 0 {
-        parts.push(format!("{} cut off", counted(behind, "switch", "switches")));
+        parts.push(format!(
+            "{} cut off",
+            pluralize(behind, "switch", "switches")
+        ));
     }
     match parts.is_empty() {
         true => "no host lost a port".into(),
@@ -182,9 +190,11 @@ fn cable(ends: &[(Guid, u8); 2], survey: &Survey) -> String {
 }
 
 fn label(guid: Guid, survey: &Survey) -> String {
-    (survey.find(guid)).map_or_else(|| guid.to_string(), |at| survey.ports[at].label())
+    survey
+        .find(guid)
+        .map_or_else(|| guid.to_string(), |at| survey.ports[at].label())
 }
 
-fn counted(count: usize, one: &str, many: &str) -> String {
+fn pluralize(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }

@@ -14,11 +14,13 @@ fn bounce(rig: &mut Rig, cable: &Cable, count: u8, at_least: bool, counter: u8) 
         json!({"event": "cable_bounced", "count": count, "at_least": at_least, "counter": counter});
     let fields = json!(cable).as_object().unwrap().clone();
     kind.as_object_mut().unwrap().extend(fields);
-    rig.tell_json(kind);
+    rig.apply_json(kind);
 }
 
 fn ranking(rig: &Rig) -> Vec<String> {
-    let flaps = (rig.flaps).rank(&Survey::of(&rig.roster), SystemTime::UNIX_EPOCH, rig.time());
+    let flaps = rig
+        .flaps
+        .rank(&Survey::of(&rig.roster), SystemTime::UNIX_EPOCH, rig.time());
     let line = |flap: ibwatch_insight::Flap| {
         let (switch, peer) = (
             flap.cable.switch_name.unwrap(),
@@ -30,18 +32,18 @@ fn ranking(rig: &Rig) -> Vec<String> {
 }
 
 #[test]
-fn a_failure_that_three_witnesses_saw_counts_once() {
+fn a_failure_seen_as_port_down_cable_down_and_counter_counts_once() {
     let mut rig = Rig::new(4, 2);
     let (port, cable) = ([rig.guid("gpu1 mlx5_0")], rig.cable("leaf0", "gpu1 mlx5_0"));
     for counter in 1..=2 {
         rig.kill(&port);
         bounce(&mut rig, &cable, 1, false, counter);
-        rig.pass(2000);
+        rig.advance(2000);
         rig.revive(&port);
-        rig.pass(100_000);
+        rig.advance(100_000);
     }
     let trunk = rig.cable("leaf1", "spine0");
-    rig.tell(Kind::CableDown(trunk.clone()));
+    rig.apply(Kind::CableDown(trunk.clone()));
     bounce(&mut rig, &trunk, 3, false, 3);
     assert_eq!(
         ranking(&rig),
@@ -50,7 +52,7 @@ fn a_failure_that_three_witnesses_saw_counts_once() {
 }
 
 #[test]
-fn a_reboot_or_a_dead_switch_is_no_bad_cable() {
+fn a_reboot_or_a_dead_switch_does_not_count_against_a_cable() {
     let mut rig = Rig::new(4, 2);
     let lone = rig.attach("login1 HCA-1", rig.guid("leaf0"), 9);
     let host = vec![rig.guid("gpu1 mlx5_0"), rig.guid("gpu1 mlx5_1")];
@@ -60,15 +62,15 @@ fn a_reboot_or_a_dead_switch_is_no_bad_cable() {
         (rig.with_ports("leaf0"), 3000, "spine0"),
     ] {
         rig.kill(&dead);
-        rig.pass(millis);
+        rig.advance(millis);
         rig.revive(&dead);
         let cable = rig.cable("leaf0", peer);
         bounce(&mut rig, &cable, 3, false, 3);
-        rig.pass(100_000);
+        rig.advance(100_000);
     }
     assert_eq!(ranking(&rig), [""; 0]);
     rig.kill(&[lone]);
-    rig.pass(2000);
+    rig.advance(2000);
     rig.revive(&[lone]);
     assert_eq!(ranking(&rig), ["1 leaf0 login1 HCA-1 {}"]);
 }
@@ -91,14 +93,14 @@ fn a_stuck_or_reset_counter_and_a_gap_give_lower_bounds() {
 }
 
 #[test]
-fn flapping_is_told_once_each_time_that_the_threshold_is_crossed() {
+fn flapping_is_reported_once_each_time_that_the_threshold_is_crossed() {
     let mut rig = Rig::new(1, 2);
     let cable = rig.cable("leaf0", "spine0");
     for _ in 0..2 {
-        for (count, told) in [(4, 0), (1, 1), (9, 0)] {
+        for (count, reported) in [(4, 0), (1, 1), (9, 0)] {
             bounce(&mut rig, &cable, count, false, 9);
-            assert_eq!(rig.told(), vec!["flapping"; told]);
+            assert_eq!(rig.reported(), vec!["flapping"; reported]);
         }
-        rig.pass(3_600_000);
+        rig.advance(3_600_000);
     }
 }

@@ -39,29 +39,29 @@ fn a_burst_gives_the_same_incidents_in_any_order_and_recovery_closes_them() {
         burst.push(Kind::CableDown(pulled.clone()));
         rng.shuffle(&mut burst);
         for kind in burst {
-            rig.tell(kind);
-            rig.pass(rng.u64(0..200));
+            rig.apply(kind);
+            rig.advance(rng.u64(0..200));
         }
         let expected = [
             "1 switch open: switch leaf2 down: 17 hosts lost mlx5_2 (1 of 8 rails), 0 unreachable, 1 port of no known host down",
             "2 switch open: switch leaf5 down: 18 hosts lost 1 of 1-8 rails, 1 unreachable, 2 switches cut off",
             "3 cable open: cable down: leaf0 port 34 to spine1 port 1",
         ];
-        assert_eq!(rig.told(), expected, "seed {seed}");
+        assert_eq!(rig.reported(), expected, "seed {seed}");
 
         rig.revive(&dead);
-        rig.tell(Kind::CableUp(pulled));
+        rig.apply(Kind::CableUp(pulled));
         let expected = [
             "1 switch closed: switch leaf2: up again",
             "2 switch closed: switch leaf5: up again",
             "3 cable closed: cable leaf0 port 34 to spine1 port 1: up again",
         ];
-        assert_eq!(rig.told(), expected, "seed {seed}");
+        assert_eq!(rig.reported(), expected, "seed {seed}");
     }
 }
 
 #[test]
-fn a_host_that_goes_and_comes_over_several_sweeps_is_one_incident() {
+fn a_host_that_fails_and_returns_over_several_sweeps_is_one_incident() {
     for seed in 0..100 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut rig = Rig::new(4, 8);
@@ -69,19 +69,19 @@ fn a_host_that_goes_and_comes_over_several_sweeps_is_one_incident() {
         rng.shuffle(&mut ports);
         for sweep in ports.chunks(3) {
             rig.kill(sweep);
-            rig.pass(rng.u64(0..2400));
+            rig.advance(rng.u64(0..2400));
         }
         assert_eq!(
-            rig.told(),
+            rig.reported(),
             ["1 host open: host gpu3 down: 8 of 8 rails"],
             "seed {seed}"
         );
         for port in ports {
             rig.revive(&[port]);
-            rig.pass(rng.u64(0..3000));
+            rig.advance(rng.u64(0..3000));
         }
         assert_eq!(
-            rig.told(),
+            rig.reported(),
             ["1 host closed: host gpu3: up again"],
             "seed {seed}"
         );
@@ -94,10 +94,10 @@ fn a_lost_rail_becomes_part_of_its_hosts_death_and_outlasts_it() {
     let ports = host(&rig, "gpu3", 2);
     let lost = "ports open: host gpu3 lost mlx5_0 (1 of 2 rails) at leaf0 port 4";
     rig.kill(&ports[..1]);
-    assert_eq!(rig.told(), [format!("1 {lost}")]);
+    assert_eq!(rig.reported(), [format!("1 {lost}")]);
     rig.kill(&ports[1..]);
     assert_eq!(
-        rig.told(),
+        rig.reported(),
         [
             "2 host open: host gpu3 down: 2 of 2 rails",
             "1 ports closed: ports of host gpu3: now part of incident 2"
@@ -105,19 +105,19 @@ fn a_lost_rail_becomes_part_of_its_hosts_death_and_outlasts_it() {
     );
     rig.revive(&ports[1..]);
     assert_eq!(
-        rig.told(),
+        rig.reported(),
         ["2 host closed: host gpu3: up again", &format!("3 {lost}")]
     );
 }
 
 #[test]
-fn a_leaf_that_takes_a_hosts_last_rail_is_no_host_incident() {
+fn losing_a_hosts_last_rail_to_a_dead_leaf_opens_no_host_incident() {
     let mut rig = Rig::new(4, 2);
     rig.kill(&[rig.guid("gpu3 mlx5_0")]);
-    rig.told();
+    rig.reported();
     rig.kill(&rig.with_ports("leaf1"));
     assert_eq!(
-        rig.told(),
+        rig.reported(),
         ["2 switch open: switch leaf1 down: 4 hosts lost mlx5_1 (1 of 2 rails), 1 unreachable"]
     );
 }
@@ -132,23 +132,26 @@ fn a_gap_neither_opens_nor_closes_an_incident() {
     ] {
         change(&mut rig, &leaf);
         rig.gap();
-        assert_eq!(rig.told(), NOTHING);
+        assert_eq!(rig.reported(), NOTHING);
         rig.synced();
-        let told = rig.told();
-        assert!(told.len() == 1 && told[0].starts_with(expected), "{told:?}");
+        let reported = rig.reported();
+        assert!(
+            reported.len() == 1 && reported[0].starts_with(expected),
+            "{reported:?}"
+        );
     }
 }
 
 #[test]
-fn a_port_that_never_rests_delays_no_other_incident_for_long() {
+fn a_flapping_port_delays_no_other_incident_for_long() {
     let mut rig = Rig::new(4, 2);
-    let restless = [rig.guid("gpu0 mlx5_0")];
+    let flapping = [rig.guid("gpu0 mlx5_0")];
     rig.kill(&rig.with_ports("leaf1"));
     for _ in 0..15 {
-        rig.kill(&restless);
-        rig.pass(400);
-        rig.revive(&restless);
-        rig.pass(400);
+        rig.kill(&flapping);
+        rig.advance(400);
+        rig.revive(&flapping);
+        rig.advance(400);
     }
     let incidents = rig.added.iter().filter(|kind| kind.name() == "incident");
     assert_eq!(incidents.count(), 1);
@@ -172,40 +175,41 @@ fn adapters_that_share_a_name_never_merge() {
             })
             .collect();
         rig.kill(&dead);
-        let told = rig.told();
-        assert_eq!(told.len(), 300);
+        let reported = rig.reported();
+        assert_eq!(reported.len(), 300);
         assert!(
-            told.iter()
+            reported
+                .iter()
                 .all(|line| line.contains("ports open: port down: 0x"))
         );
     }
 }
 
 #[test]
-fn a_new_adapter_in_the_socket_ends_the_old_ones_incident() {
+fn a_new_adapter_on_the_switch_port_closes_the_old_ones_incident() {
     let mut rig = Rig::new(4, 1);
     rig.kill(&[rig.guid("gpu3 mlx5_0")]);
-    rig.told();
+    rig.reported();
     rig.attach("gpu3 mlx5_0", rig.guid("leaf0"), 4);
     rig.synced();
     assert_eq!(
-        rig.told(),
+        rig.reported(),
         ["1 host closed: host gpu3: replaced or retired"]
     );
 }
 
 #[test]
-fn a_resumed_incident_is_not_told_again_and_closes_under_its_id() {
+fn a_resumed_incident_is_not_reported_again_and_closes_under_its_id() {
     let mut rig = Rig::new(4, 2);
     let leaf = rig.with_ports("leaf1");
     rig.kill(&leaf);
-    rig.told();
+    rig.reported();
     let open = rig.insight.open_incidents().cloned().collect();
     rig.insight = Insight::resume(Threshold::default(), open, 1, Flaps::default());
     rig.synced();
-    assert_eq!(rig.told(), NOTHING);
+    assert_eq!(rig.reported(), NOTHING);
     rig.revive(&leaf);
-    assert_eq!(rig.told(), ["1 switch closed: switch leaf1: up again"]);
+    assert_eq!(rig.reported(), ["1 switch closed: switch leaf1: up again"]);
 }
 
 #[test]
@@ -223,10 +227,10 @@ fn a_storm_of_25000_ports_behind_one_switch_is_one_short_event() {
         );
     }
     rig.kill(&dead);
-    rig.pass(1000);
+    rig.advance(1000);
     assert!(serde_json::to_string(&rig.added).unwrap().len() < 20_000);
     assert_eq!(
-        rig.told(),
+        rig.reported(),
         [
             "1 switch open: switch top down: 25000 hosts lost HCA-1 (1 of 1 rail), 25000 unreachable, 125 switches cut off"
         ]
@@ -234,16 +238,16 @@ fn a_storm_of_25000_ports_behind_one_switch_is_one_short_event() {
 }
 
 #[test]
-fn uplinks_that_are_told_down_long_before_their_switch_are_no_cable_incidents() {
+fn uplinks_reported_down_long_before_their_switch_open_no_cable_incident() {
     let mut rig = Rig::new(4, 2);
     for spine in ["spine0", "spine1"] {
-        rig.tell(Kind::CableDown(rig.cable("leaf1", spine)));
+        rig.apply(Kind::CableDown(rig.cable("leaf1", spine)));
     }
-    assert_eq!(rig.told(), NOTHING);
+    assert_eq!(rig.reported(), NOTHING);
     rig.kill(&rig.with_ports("leaf1"));
-    let told = rig.told();
+    let reported = rig.reported();
     assert!(
-        told.len() == 1 && told[0].starts_with("1 switch open"),
-        "{told:?}"
+        reported.len() == 1 && reported[0].starts_with("1 switch open"),
+        "{reported:?}"
     );
 }

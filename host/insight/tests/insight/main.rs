@@ -23,7 +23,7 @@ struct Rig {
 }
 
 impl Rig {
-    /// Hosts `gpu0`… have `mlx5_R` on `leafR`. Each leaf hangs from `spine0` and `spine1`.
+    /// Hosts `gpu0`… have `mlx5_R` on `leafR`. Each leaf is cabled to `spine0` and `spine1`.
     fn new(hosts: usize, rails: usize) -> Self {
         let mut rig = Self {
             peers: Vec::new(),
@@ -55,7 +55,7 @@ impl Rig {
         self.peers.push(peer.clone());
         let mut node = Node::new(peer, State::Up);
         node.node_type = Some(node_type);
-        self.tell(Kind::PortState(node));
+        self.apply(Kind::PortState(node));
         guid
     }
 
@@ -68,7 +68,7 @@ impl Rig {
     fn connect(&mut self, switch: (Guid, u8), peer: (Guid, u8)) {
         let (cable, state) = (Cable::new(switch, peer), State::Up);
         self.cables.push(cable.clone());
-        self.tell(Kind::cable_state(cable, state));
+        self.apply(Kind::cable_state(cable, state));
     }
 
     fn guid(&self, name: &str) -> Guid {
@@ -100,10 +100,12 @@ impl Rig {
             .collect()
     }
 
-    /// A switch and the end ports that hang from it.
+    /// A switch and the end ports that are cabled to it.
     fn with_ports(&self, switch: &str) -> Vec<Guid> {
         let switch = self.guid(switch);
-        let own = (self.cables.iter())
+        let own = self
+            .cables
+            .iter()
             .filter(|cable| cable.switch_guid == switch && cable.switch_port < 33);
         own.map(|cable| cable.peer_guid).chain([switch]).collect()
     }
@@ -111,12 +113,12 @@ impl Rig {
     fn kill(&mut self, dead: &[Guid]) {
         self.deaths(dead)
             .into_iter()
-            .for_each(|kind| self.tell(kind));
+            .for_each(|kind| self.apply(kind));
     }
 
     fn revive(&mut self, dead: &[Guid]) {
         for kind in self.deaths(dead) {
-            self.tell(match kind {
+            self.apply(match kind {
                 Kind::PortDown(change) => Kind::PortUp(change),
                 other => Kind::CableUp(other.cable().unwrap().clone()),
             });
@@ -127,7 +129,7 @@ impl Rig {
         SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000) + self.elapsed
     }
 
-    fn tell(&mut self, kind: Kind) {
+    fn apply(&mut self, kind: Kind) {
         let mut event = Event::new(
             Origin {
                 device: "mlx5_0".into(),
@@ -141,32 +143,33 @@ impl Rig {
         self.insight.observe(self.start + self.elapsed, &event);
     }
 
-    fn tell_json(&mut self, kind: Value) {
-        self.tell(serde_json::from_value(kind).unwrap());
+    fn apply_json(&mut self, kind: Value) {
+        self.apply(serde_json::from_value(kind).unwrap());
     }
 
     fn gap(&mut self) {
-        self.tell_json(json!({"event": "gap", "cause": "sa_silent"}));
+        self.apply_json(json!({"event": "gap", "cause": "sa_silent"}));
     }
 
     fn synced(&mut self) {
-        self.tell_json(json!({"event": "synced", "ports": 1, "changes": 0, "blind_seconds": 1}));
+        self.apply_json(json!({"event": "synced", "ports": 1, "changes": 0, "blind_seconds": 1}));
     }
 
-    fn pass(&mut self, millis: u64) {
+    fn advance(&mut self, millis: u64) {
         let end = self.elapsed + Duration::from_millis(millis);
         while let Some(due) = self.insight.due_at().filter(|due| *due <= self.start + end) {
             self.elapsed = self.elapsed.max(due - self.start);
-            let added =
-                (self.insight).conclude(self.start + self.elapsed, &Survey::of(&self.roster));
+            let added = self
+                .insight
+                .conclude(self.start + self.elapsed, &Survey::of(&self.roster));
             self.added.extend(added.into_iter().map(|(_, kind)| kind));
         }
         self.elapsed = end;
     }
 
-    /// What has been added by the time that everything put off is due.
-    fn told(&mut self) -> Vec<String> {
-        self.pass(60_000);
+    /// Advances until every deferred decision is due, and takes the events that were added.
+    fn reported(&mut self) -> Vec<String> {
+        self.advance(60_000);
         assert_eq!(self.insight.due_at(), None);
         let line = |kind| match kind {
             Kind::Incident(it) => format!("{} {} {}: {}", it.id, it.kind, it.state, it.summary),
