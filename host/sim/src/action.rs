@@ -1,4 +1,4 @@
-//! What can be done to a subnet.
+//! The actions and faults that can be applied to a subnet.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use sa_core::wire::Status;
 /// Something that happens to a subnet. Nodes are named by their port's GUID.
 ///
 /// As on a real fabric, the SA knows of a change only after the SM's next sweep. That takes some
-/// tens of milliseconds, or up to 10 s once OpenSM has muted a switch for its tenth trap in a row.
+/// tens of milliseconds, or up to 10 s once OpenSM has begun to ignore a switch after its tenth trap in a row.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Action {
@@ -21,8 +21,8 @@ pub enum Action {
     Unplug(Guid, u8),
     /// Puts that cable back.
     Plug(Guid, u8),
-    /// Makes a node ignore the questions that are put to it directly, or answer them again.
-    /// Its link stays up, so the SM notices nothing.
+    /// Makes a node ignore performance-management probes, or answer them again. Its link stays up,
+    /// so the SM notices nothing.
     SetMute(Guid, bool),
     /// Sets the LinkDownedCounter of a node's port with this number, as a bounce between
     /// two sweeps or another tool's reset would.
@@ -31,30 +31,31 @@ pub enum Action {
     Rename(Guid, Description),
     /// Changes a port's capabilities (trap 144). Device management makes it an SRP target.
     SetCapabilities(Guid, Capabilities),
-    /// Replaces a port's P_Key table, which may have holes. No trap tells of it.
+    /// Replaces a port's P_Key table, which may have holes. This raises no trap.
     SetPartitions(Guid, Vec<Pkey>),
-    /// Gives a port a LID that none has had, if one is left. No trap tells of it.
+    /// Gives a port a LID that has never been used, if one is left. This raises no trap.
     ChangeLid(Guid),
-    /// Gives the first port the second GUID too, as SR-IOV does. No trap tells of it.
+    /// Gives the port with the first GUID the second as an alias, as SR-IOV does. This raises no
+    /// trap.
     AddAlias(Guid, Guid),
-    /// Takes that alias away.
+    /// Removes that alias.
     RemoveAlias(Guid, Guid),
-    /// Has a node raise the generic trap with this number and these details, which are
-    /// laid out for the fabric's dialect and cut to what a notice holds.
+    /// Makes a node raise the generic trap with this number and these details, which must be laid
+    /// out for the fabric's dialect and are truncated to what a notice holds.
     Trap(Guid, u16, Vec<u8>),
-    /// Has a node raise its vendor's own notice, with these details.
+    /// Makes a node raise its vendor's own notice, with these details.
     VendorNotice(Guid, Vec<u8>),
 
     /// Creates a multicast group (trap 66), unless it exists.
     CreateGroup(Gid),
-    /// Creates a group whose only member is this port, and which ends when the port does.
+    /// Creates a group whose only member is this port, and which is deleted when the port dies.
     CreateGroupOf(Gid, Guid),
     /// Deletes a group (trap 67), if it exists.
     DeleteGroup(Gid),
 
     /// Ends the master SM's process. Its host answers with status `0x000c`, and no standby takes over.
     StopSm,
-    /// Starts the master SM afresh, with no subscriptions, whether or not it was running.
+    /// Starts a new master SM process, with no subscriptions, whether or not one was running.
     StartSm,
     /// Stops the master SM and starts it again after this long, with no subscriptions.
     RestartSm(Duration),
@@ -63,16 +64,16 @@ pub enum Action {
     /// Ends the master SM's process; the standby takes over after this long.
     FailOver(Duration),
     /// Makes the standby master at once. A former OpenSM master keeps its subscriptions,
-    /// which revive when it is master again.
+    /// which become active when it is master again.
     HandOver,
     /// Freezes the master SM, which then neither answers nor sweeps.
     PauseSm,
-    /// Lets it go on.
+    /// Unfreezes the master SM.
     ResumeSm,
-    /// Makes the SA forget every subscription, with no other sign.
+    /// Makes the SA drop every subscription silently.
     ForgetSubscriptions,
 
-    /// Fails and resets every queue pair on an adapter. What they held unread is lost.
+    /// Fails and resets every queue pair on an adapter. Their unread datagrams are lost.
     QpError(Guid),
     /// Fails an adapter's device: its links return errors from then on. New links work.
     FailDevice(Guid),
@@ -80,7 +81,7 @@ pub enum Action {
     SetFaults(Faults),
 }
 
-/// What goes wrong between the SA and its clients. Chances run from 0, the default, to 1.
+/// Faults between the SA and its clients. Chances range from 0, the default, to 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Faults {
@@ -88,15 +89,15 @@ pub struct Faults {
     pub loss: f64,
     /// The chance that it arrives twice.
     pub duplicate: f64,
-    /// The chance that it is held up, so that later ones overtake it.
+    /// The chance that it is delayed, so that later ones overtake it.
     pub reorder: f64,
-    /// The longest that it is held up.
+    /// The longest that it is delayed.
     pub reorder_delay: Duration,
     /// How much longer every datagram takes.
     pub delay: Duration,
     /// The chance that the SA answers a request with Busy.
     pub busy: f64,
-    /// The chance that a table stalls, is aborted, or lacks its end with no sign.
+    /// The chance that a table stalls, is aborted, or is silently truncated.
     pub cut_table: f64,
     /// The status with which the SA refuses every new subscription.
     pub refuse: Option<Status>,

@@ -9,20 +9,21 @@ use sa_core::wire::MadBuf;
 
 use crate::{Error, Fabric, SimLink};
 
-/// Takes and gives datagrams, so that the simulated SA can stand behind a socket.
+/// Exchanges plain datagrams with the caller, so that the simulated SA can be served on a socket.
 ///
-/// Each sender is taken for a queue pair of the same number on one port of the fabric, and
-/// whatever it sends goes to that port's SM. The caller still [advances](Fabric::advance) the fabric.
+/// Each sender is treated as a queue pair of the same number on one port of the fabric, and
+/// whatever it sends goes to that port's SM. The caller still [advances](Fabric::advance) the
+/// fabric.
 #[derive(Debug)]
 pub struct BareSa {
     port: Guid,
-    /// Only shows the port's state.
+    /// Used only to read the port's state.
     observer: SimLink,
     senders: VecDeque<(Address, SimLink)>,
 }
 
 impl BareSa {
-    /// How many senders are remembered. Beyond that the oldest hears nothing until it sends again.
+    /// How many senders are remembered. Beyond that the oldest receives nothing until it sends again.
     pub const MAX_SENDERS: usize = 1024;
 
     /// Serves senders as though they were on the adapter `port`.
@@ -34,12 +35,12 @@ impl BareSa {
         })
     }
 
-    /// What senders should believe of their port, apart from its queue pair's number.
+    /// The port state that senders should use, apart from the queue pair's number.
     pub fn port_state(&mut self) -> Result<PortState, Error> {
         self.observer.port_state()
     }
 
-    /// Takes a datagram for the SA. Senders are told apart by `from.qpn`.
+    /// Takes a datagram for the SA. Senders are identified by `from.qpn`.
     pub fn handle_datagram(&mut self, from: Address, mad: &[u8]) -> Result<(), Error> {
         let Ok(sa) = self.port_state()?.sa_address(None) else {
             return Ok(());

@@ -9,13 +9,13 @@ use crate::Error;
 /// Hosts `gpu001`, `gpu002`, ... have one adapter on each rail (`gpu001 mlx5_0`, or
 /// `gpu001 hfi1_0` on Omni-Path). Each rail has a switch (`leaf01`, ...) for every 32 hosts.
 /// A last leaf holds the two subnet managers (`sm01` is master) and the storage (`store01`, ...).
-/// Leaves hang from pairs of spines (`spine01`, ...). Names, GUIDs and LIDs do not depend on the seed.
+/// Leaves are cabled to pairs of spines (`spine01`, ...). Names, GUIDs and LIDs do not depend on the seed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
     /// Whose behaviour to imitate: OpenSM's, the default, or opa-fm's.
     pub dialect: Dialect,
-    /// Decides every delay, fault and junk byte.
+    /// Determines every delay, fault and uninitialised byte.
     pub seed: u64,
     /// How many hosts there are; 8 by default. A subnet holds at most 49,151 ports in all.
     pub hosts: u32,

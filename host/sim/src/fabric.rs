@@ -17,11 +17,11 @@ use crate::{Action, Config, Counters, Error, PortView, SimLink, SubscriptionView
 /// one: the first, unless this handle came from [`subnet`](Self::subnet).
 #[derive(Clone)]
 pub struct Fabric {
-    world: Arc<Mutex<World>>,
+    shared: Arc<Mutex<Shared>>,
     subnet: usize,
 }
 
-struct World {
+struct Shared {
     subnets: Vec<Subnet>,
     /// The caller's time at the first `advance`, when the subnets' clocks read zero.
     origin: Option<Instant>,
@@ -30,25 +30,25 @@ struct World {
 }
 
 impl Fabric {
-    /// Builds a fabric whose SM has long been running.
+    /// Builds a fabric whose SM is already running and has found every port.
     pub fn new(config: &Config) -> Result<Self, Error> {
         config.check()?;
         let subnets = (0..config.subnets).map(|nth| Subnet::new(config, nth));
-        let world = World {
+        let shared = Shared {
             subnets: subnets.collect(),
             origin: None,
             ends_at: None,
             waker: None,
         };
         Ok(Self {
-            world: Arc::new(Mutex::new(world)),
+            shared: Arc::new(Mutex::new(shared)),
             subnet: 0,
         })
     }
 
     /// A handle whose actions and views concern another subnet, counting from 0.
     pub fn subnet(&self, index: usize) -> Option<Self> {
-        (index < self.world().subnets.len()).then(|| Self {
+        (index < self.shared().subnets.len()).then(|| Self {
             subnet: index,
             ..self.clone()
         })
@@ -59,13 +59,13 @@ impl Fabric {
         self.with(|subnet| subnet.config.dialect)
     }
 
-    /// Lets everything happen that is due by `now`.
+    /// Runs every task that is due by `now`.
     ///
     /// The first call starts the simulation, so the clock may have any origin.
     pub fn advance(&self, now: Instant) {
-        let mut world = self.world();
-        let elapsed = now - *world.origin.get_or_insert(now);
-        for subnet in &mut world.subnets {
+        let mut shared = self.shared();
+        let elapsed = now - *shared.origin.get_or_insert(now);
+        for subnet in &mut shared.subnets {
             subnet.advance(Instant::ZERO + elapsed);
         }
     }
@@ -73,10 +73,10 @@ impl Fabric {
     /// When [`advance`](Self::advance) next has something to do. Sending on a link and
     /// actions can bring that forward.
     pub fn poll_at(&self) -> Instant {
-        let world = self.world();
-        let end = world.ends_at.filter(|&end| end > world.subnets[0].now);
-        let next = world.subnets.iter().map(Subnet::poll_at).chain(end).min();
-        match world.origin.zip(next) {
+        let shared = self.shared();
+        let end = shared.ends_at.filter(|&end| end > shared.subnets[0].now);
+        let next = shared.subnets.iter().map(Subnet::poll_at).chain(end).min();
+        match shared.origin.zip(next) {
             Some((origin, next)) => origin + (next - Instant::ZERO),
             None => Instant::ZERO,
         }
@@ -85,40 +85,51 @@ impl Fabric {
     /// Whether this is a [`Scenario`](crate::Scenario) that has an end, and has reached it.
     /// The fabric goes on working.
     pub fn has_ended(&self) -> bool {
-        let world = self.world();
-        world.ends_at.is_some_and(|end| end <= world.subnets[0].now)
+        let shared = self.shared();
+        shared
+            .ends_at
+            .is_some_and(|end| end <= shared.subnets[0].now)
     }
 
-    /// Has `wake` called after every action, so that a thread that sleeps until
+    /// Sets a function to call after every action, so that a thread that sleeps until
     /// [`poll_at`](Self::poll_at) notices what another thread does. It replaces any earlier one.
     pub fn set_waker(&self, wake: impl Fn() + Send + Sync + 'static) {
-        self.world().waker = Some(Arc::new(wake));
+        self.shared().waker = Some(Arc::new(wake));
     }
 
-    /// The ports that stand for this host's own, on every subnet.
+    /// The simulated host's own ports, on every subnet.
     pub fn local_ports(&self) -> Vec<PortView> {
-        let world = self.world();
-        world.subnets.iter().flat_map(Subnet::local_ports).collect()
+        let shared = self.shared();
+        shared
+            .subnets
+            .iter()
+            .flat_map(Subnet::local_ports)
+            .collect()
     }
 
     /// Opens a new queue pair on any adapter of any subnet.
     pub fn attach(&self, port: Guid) -> Result<SimLink, Error> {
         let holds_port = |subnet: &Subnet| subnet.port(port).is_some();
-        let index = self.world().subnets.iter().position(holds_port);
+        let index = self.shared().subnets.iter().position(holds_port);
         let home = index.and_then(|index| self.subnet(index));
         SimLink::open(home.ok_or(Error::UnknownPort(port))?, port, None)
     }
 
-    /// Does something at once.
+    /// Applies an action at once.
     pub fn apply(&self, action: Action) -> Result<(), Error> {
         self.with(|subnet| subnet.check(&action).map(|()| subnet.apply(action)))?;
         self.wake();
         Ok(())
     }
 
-    /// Does something this long after the last [`advance`](Self::advance), or else after the first.
+    /// Applies an action this long after the last [`advance`](Self::advance), or after the first if
+    /// there has been none.
     pub fn schedule(&self, after: Duration, action: Action) -> Result<(), Error> {
-        self.with(|subnet| subnet.check(&action).map(|()| subnet.plan(after, action)))?;
+        self.with(|subnet| {
+            subnet
+                .check(&action)
+                .map(|()| subnet.schedule(after, action))
+        })?;
         self.wake();
         Ok(())
     }
@@ -159,24 +170,24 @@ impl Fabric {
     }
 
     pub(crate) fn end_after(&self, length: Duration) {
-        self.world().ends_at = Some(Instant::ZERO + length);
+        self.shared().ends_at = Some(Instant::ZERO + length);
     }
 
     pub(crate) fn with<T>(&self, use_subnet: impl FnOnce(&mut Subnet) -> T) -> T {
-        use_subnet(&mut self.world().subnets[self.subnet])
+        use_subnet(&mut self.shared().subnets[self.subnet])
     }
 
     fn wake(&self) {
         // The lock is released first, since the waker may well use the fabric.
-        let waker = self.world().waker.clone();
+        let waker = self.shared().waker.clone();
         if let Some(wake) = waker {
             wake();
         }
     }
 
     /// Ignores poison, so that a link can still be dropped while a failed test unwinds.
-    fn world(&self) -> MutexGuard<'_, World> {
-        self.world.lock().unwrap_or_else(PoisonError::into_inner)
+    fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

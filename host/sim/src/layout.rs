@@ -7,20 +7,20 @@ use sa_core::wire::{Dialect, NodeType};
 use crate::Config;
 use crate::topology::{NodeId, Topology};
 
-/// How many hosts hang from a leaf, and how many leaves from a pair of spines.
+/// How many hosts are cabled to a leaf, and how many leaves to a pair of spines.
 const FAN_OUT: usize = 32;
 
-/// What every port can do, which includes ClientReregister.
+/// The capabilities of every port, which include ClientReregister.
 pub(crate) const CAPABILITIES: Capabilities = Capabilities::from_bits_retain(0x0251_4868);
 
-/// A subnet's hardware, and the parts of it that have a role.
+/// A subnet's hardware, with its managers' ports and the local ports.
 pub(crate) struct Layout {
     pub topology: Topology,
     pub managers: [NodeId; 2],
     pub local_ports: Vec<NodeId>,
 }
 
-/// What Linux calls an adapter, less its number.
+/// An adapter's Linux device name, without its number.
 pub(crate) fn driver(dialect: Dialect) -> &'static str {
     match dialect {
         Dialect::InfiniBand => "mlx5",
@@ -76,7 +76,7 @@ pub(crate) fn build(config: &Config, subnet: u32) -> Layout {
     for manager in managers {
         topology[manager].capabilities |= Capabilities::IS_SM;
     }
-    topology.survey();
+    topology.find_components();
     Layout {
         topology,
         managers,

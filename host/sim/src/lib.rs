@@ -8,7 +8,7 @@
 //! ports, and make things happen with [`Action`]s. To drive it, repeat three steps:
 //!
 //! 1. [`Fabric::advance`] to the present.
-//! 2. Serve each [`SimLink`], or the [`BareSa`], until it has nothing more.
+//! 2. Serve each [`SimLink`], or the [`BareSa`], until it has no more input.
 //! 3. Sleep until [`Fabric::poll_at`]; on a virtual clock, jump there.
 //!
 //! ```
@@ -49,7 +49,7 @@ pub use view::{Counters, PortView, SubscriptionView};
 
 use sa_core::id::Guid;
 
-/// Why the simulator could not do as asked.
+/// Why a call to the simulator failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -62,10 +62,10 @@ pub enum Error {
     /// The node has no cable in the port with this number.
     #[error("simulated node {0} has no cable in port {1}")]
     UnknownCable(Guid, u8),
-    /// A queue pair was asked of a switch.
+    /// A queue pair cannot be opened on a switch.
     #[error("simulated port {0} belongs to a switch; attach to an adapter")]
     NotAnAdapter(Guid),
-    /// The link's device was struck by [`Action::FailDevice`].
+    /// The link's device was failed by [`Action::FailDevice`].
     #[error("the simulated device failed; attach to it again")]
     DeviceFailed,
 }

@@ -1,4 +1,4 @@
-//! A client's way into the simulated fabric.
+//! A client's link to the simulated fabric.
 
 use sa_core::driver::{Input, Link};
 use sa_core::id::Guid;

@@ -1,4 +1,4 @@
-//! Ready-made fabrics, each with a story.
+//! Ready-made fabrics, each with a script of timed actions.
 
 use std::fmt;
 use std::str::FromStr;
@@ -123,7 +123,7 @@ impl Scenario {
         self.description
     }
 
-    /// Builds the fabric. Its story starts with the first [`Fabric::advance`].
+    /// Builds the fabric. Its script starts with the first [`Fabric::advance`].
     pub fn build(&self, dialect: Dialect, seed: u64) -> Fabric {
         let mut config = Config {
             dialect,
@@ -184,7 +184,7 @@ impl fmt::Display for UnknownScenario {
 
 impl std::error::Error for UnknownScenario {}
 
-/// Writes a story. Every scenario is built by a test, so the names in it are known to exist.
+/// Schedules a scenario's actions. A test builds every scenario, so the names used here exist.
 struct Script<'a>(&'a Fabric);
 
 impl Script<'_> {
@@ -197,15 +197,15 @@ impl Script<'_> {
         self.node(&format!("gpu{host:03} {driver}_{rail}"))
     }
 
-    /// Makes something true from the start, as though the SM had long known it.
+    /// Applies an action before the start, so that the SM already knows its result.
     fn now(&self, action: Action) {
         self.0.apply(action).expect("a node of the fabric");
-        self.0.with(|subnet| subnet.settle());
+        self.0.with(|subnet| subnet.sweep_silently());
     }
 
     fn at(&self, millis: u64, action: Action) {
-        let planned = self.0.schedule(Duration::from_millis(millis), action);
-        planned.expect("a node of the fabric");
+        let scheduled = self.0.schedule(Duration::from_millis(millis), action);
+        scheduled.expect("a node of the fabric");
     }
 }
 
@@ -227,7 +227,7 @@ fn tour(script: &Script<'_>) {
 }
 
 fn storm(script: &Script<'_>) {
-    // The second rail's leaves, which leave the local port alone.
+    // The second rail's leaves, so that the local port stays up.
     for leaf in 33..=64 {
         let leaf = script.node(&format!("leaf{leaf}"));
         script.at(2000, Action::Kill(leaf));

@@ -1,4 +1,4 @@
-//! Nodes, cables, and who can reach whom.
+//! Nodes, cables, and reachability between nodes.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::ops::{Index, IndexMut};
@@ -7,7 +7,7 @@ use sa_core::event::Capabilities;
 use sa_core::id::{Description, Gid, Guid, Lid, Pkey};
 use sa_core::wire::NodeType;
 
-/// A node's place in its [`Topology`].
+/// A node's index in its [`Topology`].
 pub(crate) type NodeId = usize;
 
 /// A switch, or an adapter with one port.
@@ -26,7 +26,7 @@ pub(crate) struct Node {
     pub cables: Vec<Cable>,
     /// Whether an SM has brought the port up since it last had no link.
     pub active: bool,
-    /// The master's LID, as the port was last told.
+    /// The master SM's LID, as last set on this port.
     pub sm_lid: Lid,
     /// Whether the last sweep found it.
     pub seen: bool,
@@ -54,7 +54,7 @@ impl Node {
         self.kind == NodeType::SWITCH
     }
 
-    /// Our keys of the partitions in which we can talk to `other`: one of us is a full member.
+    /// This node's keys for the partitions in which it can talk to `other`: one is a full member.
     pub(crate) fn shared_pkeys(&self, other: &Self) -> impl Iterator<Item = Pkey> {
         self.pkeys.iter().copied().filter(|ours| {
             let talks = |theirs: &Pkey| {
@@ -64,7 +64,7 @@ impl Node {
         })
     }
 
-    /// Whether the SA lets this port know of `other`.
+    /// Whether the SA shows `other` to this port.
     pub(crate) fn may_see(&self, other: &Self) -> bool {
         self.guid == other.guid || self.shared_pkeys(other).next().is_some()
     }
@@ -78,8 +78,8 @@ pub(crate) struct Topology {
     /// The node that was given each LID, from `first_lid` up. It may have another by now.
     by_lid: Vec<NodeId>,
     first_lid: u32,
-    /// For each powered switch, the first switch of those that it can reach.
-    islands: HashMap<NodeId, NodeId>,
+    /// The connected component of each powered switch, named by its first switch.
+    components: HashMap<NodeId, NodeId>,
 }
 
 impl Topology {
@@ -89,7 +89,7 @@ impl Topology {
             by_guid: HashMap::new(),
             by_lid: Vec::new(),
             first_lid,
-            islands: HashMap::new(),
+            components: HashMap::new(),
         }
     }
 
@@ -116,7 +116,7 @@ impl Topology {
         id
     }
 
-    /// Cables the next free port of each node. Call [`survey`](Self::survey) after the last.
+    /// Cables the next free port of each node. Call [`find_components`](Self::find_components) after the last.
     pub(crate) fn connect(&mut self, a: NodeId, b: NodeId) {
         let ports = [a, b].map(|node| self[node].cables.len() as u8 + 1);
         for (node, peer, peer_port) in [(a, b, ports[1]), (b, a, ports[0])] {
@@ -150,12 +150,12 @@ impl Topology {
 
     /// Returns false if every LID has been used.
     pub(crate) fn change_lid(&mut self, node: NodeId) -> bool {
-        let left = self.by_lid.len() < Lid::MAX_UNICAST.0 as usize;
-        if left {
+        let has_free_lid = self.by_lid.len() < Lid::MAX_UNICAST.0 as usize;
+        if has_free_lid {
             self[node].lid = self.next_lid();
             self.by_lid.push(node);
         }
-        left
+        has_free_lid
     }
 
     /// The cables of `node` that have a link, with the number of the port that each is in.
@@ -183,12 +183,12 @@ impl Topology {
 
     /// Returns the nodes that gained or lost a link.
     pub(crate) fn set_power(&mut self, node: NodeId, on: bool) -> Vec<NodeId> {
-        self.changing(node, |topology| topology[node].powered = on)
+        self.change_links(node, |topology| topology[node].powered = on)
     }
 
     /// Returns the nodes that gained or lost a link.
     pub(crate) fn set_plugged(&mut self, node: NodeId, port: u8, plugged: bool) -> Vec<NodeId> {
-        self.changing(node, |topology| {
+        self.change_links(node, |topology| {
             let near = &mut topology[node].cables[usize::from(port) - 1];
             near.plugged = plugged;
             let (peer, peer_port) = (near.peer, near.peer_port);
@@ -196,7 +196,7 @@ impl Topology {
         })
     }
 
-    fn changing(&mut self, node: NodeId, change: impl FnOnce(&mut Self)) -> Vec<NodeId> {
+    fn change_links(&mut self, node: NodeId, change: impl FnOnce(&mut Self)) -> Vec<NodeId> {
         let peers = |topology: &Self| -> Vec<NodeId> {
             topology.links(node).map(|(_, cable)| cable.peer).collect()
         };
@@ -210,7 +210,7 @@ impl Topology {
             }
         }
         if self[node].is_switch() {
-            self.survey();
+            self.find_components();
         }
         let either = before.iter().chain(&after).copied();
         let mut touched: Vec<_> = either
@@ -223,33 +223,34 @@ impl Topology {
     }
 
     /// Works out which switches reach each other. Adapters forward nothing, so they never matter.
-    pub(crate) fn survey(&mut self) {
-        let mut islands = HashMap::new();
+    pub(crate) fn find_components(&mut self) {
+        let mut components = HashMap::new();
         let forwards = |id: &NodeId| self[*id].is_switch() && self[*id].powered;
         for first in self.ids().filter(forwards) {
             let mut frontier = vec![first];
             while let Some(switch) = frontier.pop() {
-                if let Entry::Vacant(entry) = islands.entry(switch) {
+                if let Entry::Vacant(entry) = components.entry(switch) {
                     entry.insert(first);
                     let peers = self.links(switch).map(|(_, cable)| cable.peer);
                     frontier.extend(peers.filter(forwards));
                 }
             }
         }
-        self.islands = islands;
+        self.components = components;
     }
 
-    fn island(&self, node: NodeId) -> Option<NodeId> {
+    fn component(&self, node: NodeId) -> Option<NodeId> {
         let switch = match self[node].is_switch() {
             true => node,
             false => self.links(node).next()?.1.peer,
         };
-        self.islands.get(&switch).copied()
+        self.components.get(&switch).copied()
     }
 
     /// Whether a packet can get from one to the other.
     pub(crate) fn connected(&self, a: NodeId, b: NodeId) -> bool {
-        self.island(a).is_some_and(|a| Some(a) == self.island(b))
+        self.component(a)
+            .is_some_and(|a| Some(a) == self.component(b))
     }
 }
 

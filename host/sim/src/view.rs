@@ -1,4 +1,4 @@
-//! The truth about a subnet, for tests to compare with.
+//! The actual state of a subnet, for tests to compare with.
 
 use sa_core::id::{Description, Gid, Guid, Lid};
 use sa_core::traps::Topic;
@@ -20,7 +20,7 @@ pub struct PortView {
     pub node_type: NodeType,
     /// Whether the SM reached it in its last sweep.
     pub up: bool,
-    /// How many sweeps have lost it.
+    /// How often a sweep has found it gone.
     pub deaths: u32,
 }
 
@@ -38,7 +38,7 @@ pub struct SubscriptionView {
     pub topic: Topic,
 }
 
-/// What a subnet's SA has received and sent, over the lives of all its SMs.
+/// What a subnet's SA has received and sent, summed over all its SMs and their restarts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
@@ -50,19 +50,19 @@ pub struct Counters {
     pub unsubscribes: u64,
     /// Those that asked for a table of nodes.
     pub node_tables: u64,
-    /// Table segments sent, repeats included.
+    /// Table segments sent, retransmissions included.
     pub segments: u64,
     /// Acknowledgements of table segments received.
     pub segment_acks: u64,
-    /// Reports sent, not counting repeats.
+    /// Reports sent, not counting retransmissions.
     pub reports: u64,
-    /// Repeats of Reports that were not acknowledged in time.
+    /// Retransmissions of Reports that were not acknowledged in time.
     pub reports_repeated: u64,
     /// Reports acknowledged.
     pub reports_acknowledged: u64,
-    /// Reports given up on.
+    /// Reports that were never acknowledged.
     pub reports_expired: u64,
-    /// Questions put to ports and switches directly, answered or not.
+    /// Performance-management probes sent to ports and switches, answered or not.
     pub probes: u64,
     /// Datagrams dropped because a queue pair was full.
     pub overruns: u64,

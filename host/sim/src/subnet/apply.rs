@@ -11,7 +11,7 @@ use crate::topology::NodeId;
 use crate::{Action, Error};
 
 impl Subnet {
-    /// Nodes and cables are never added or removed, so an action that passes is good for ever.
+    /// Nodes and cables are never added or removed, so an action that passes this check stays valid.
     pub(crate) fn check(&self, action: &Action) -> Result<(), Error> {
         let Some(guid) = action.node() else {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Subscriptions: what makes two the same, which are refused, and what each matches.
+//! Subscriptions: which are identical, which are refused, and which notices each matches.
 
 use std::mem::offset_of;
 
@@ -6,9 +6,9 @@ use sa_core::id::{Gid, Lid};
 use sa_core::traps::Topic;
 use sa_core::wire::{Dialect, InformInfo, Status, ib, opa};
 
-use super::notice::Heading;
+use super::notice::NoticeHeader;
 use super::serve::Request;
-use super::transport::Peer;
+use super::transport::ClientAddress;
 use super::{Subnet, record};
 use crate::SubscriptionView;
 use crate::topology::NodeId;
@@ -18,7 +18,7 @@ const ANY_PRODUCER: u32 = 0xff_ffff;
 
 #[derive(Clone, Copy)]
 pub(super) struct Subscription {
-    pub peer: Peer,
+    pub peer: ClientAddress,
     /// The dialect of the Set, in which its Reports go.
     pub format: Dialect,
     pub info: InformInfo,
@@ -59,22 +59,22 @@ impl Subnet {
         let Ok(info) = InformInfo::parse(format, data) else {
             return self.refuse(request, Status::INVALID_REQUEST);
         };
-        let mut asked = Subscription {
+        let mut requested = Subscription {
             peer: request.from,
             format,
             info,
         };
         if info.subscribe {
-            asked.info.qpn = request.from.qpn;
+            requested.info.qpn = request.from.qpn;
         }
-        let status = match self.objection(request, &asked) {
+        let status = match self.refusal(request, &requested) {
             Some(status) => status,
-            None => self.store(asked),
+            None => self.store(requested),
         };
         if !self.config.is_omni_path() {
             return self.reply(request, status, data);
         }
-        let mut echo = asked.info;
+        let mut echo = requested.info;
         echo.subscribe &= status == Status::OK;
         if format == Dialect::InfiniBand {
             // opa-fm garbles the range on the way back.
@@ -83,9 +83,9 @@ impl Subnet {
         self.reply(request, status, &record::inform_info(format, &echo));
     }
 
-    fn objection(&self, request: &Request<'_>, asked: &Subscription) -> Option<Status> {
-        let info = &asked.info;
-        let subscribe = request.mad.data[match asked.format {
+    fn refusal(&self, request: &Request<'_>, requested: &Subscription) -> Option<Status> {
+        let info = &requested.info;
+        let subscribe = request.mad.data[match requested.format {
             Dialect::InfiniBand => offset_of!(ib::InformInfo, subscribe),
             Dialect::OmniPath => offset_of!(opa::InformInfo, subscribe),
         }];
@@ -93,11 +93,11 @@ impl Subnet {
             Dialect::InfiniBand => (256..=259).contains(&info.trap),
             Dialect::OmniPath => info.notice_type == 2,
         };
-        let visible = |id: NodeId| self.nodes[asked.peer.node].may_see(&self.nodes[id]);
+        let visible = |id: NodeId| self.nodes[requested.peer.node].may_see(&self.nodes[id]);
         let issuers_exist = if info.gid != Gid::ZERO {
             let issuer = self.nodes.with_guid(info.gid.guid());
             issuer.is_some_and(|id| self.nodes[id].seen && visible(id))
-        } else if asked.has_lid_range() {
+        } else if requested.has_lid_range() {
             let in_range =
                 |&id: &NodeId| (info.lid_begin..=info.lid_end).contains(&self.nodes[id].lid);
             info.lid_begin < self.nodes.next_lid() && self.nodes.ids().filter(in_range).all(visible)
@@ -110,7 +110,7 @@ impl Subnet {
         self.faults.refuse.filter(|_| info.subscribe)
     }
 
-    fn store(&mut self, asked: Subscription) -> Status {
+    fn store(&mut self, requested: Subscription) -> Status {
         let (same, unknown): (fn(&Subscription, &Subscription) -> bool, _) =
             match self.config.dialect {
                 Dialect::InfiniBand => (Subscription::same_to_opensm, Status::INVALID_REQUEST),
@@ -118,22 +118,22 @@ impl Subnet {
             };
         let held = &mut self.managers.master.subscriptions;
         match (
-            held.iter().position(|old| same(old, &asked)),
-            asked.info.subscribe,
+            held.iter().position(|old| same(old, &requested)),
+            requested.info.subscribe,
         ) {
-            (Some(at), true) => held[at] = asked,
-            (None, true) => held.push(asked),
+            (Some(at), true) => held[at] = requested,
+            (None, true) => held.push(requested),
             (Some(at), false) => drop(held.remove(at)),
             (None, false) => return unknown,
         }
         Status::OK
     }
 
-    /// The subscriptions that are each due a Report of this notice.
-    pub(super) fn audience(&mut self, notice: &Heading) -> Vec<Subscription> {
+    /// The subscriptions that each get a Report of this notice.
+    pub(super) fn subscribers_of(&mut self, notice: &NoticeHeader) -> Vec<Subscription> {
         let omni_path = self.config.is_omni_path();
         let issuer = &self.nodes[notice.issuer];
-        let mut audience = Vec::new();
+        let mut subscribers = Vec::new();
         self.managers.master.subscriptions.retain(|subscription| {
             let info = &subscription.info;
             let tolerated = info.producer == 0 || (info.producer == 1 && notice.producer == 4);
@@ -149,14 +149,14 @@ impl Subnet {
                 gid => gid == issuer.gid(),
             };
             let subscriber = &self.nodes[subscription.peer.node];
-            let hidden = !omni_path && !subscriber.may_see(&self.nodes[notice.concerns]);
+            let hidden = !omni_path && !subscriber.may_see(&self.nodes[notice.subject]);
             if wanted && (omni_path || from_issuer) && !hidden {
-                audience.push(*subscription);
+                subscribers.push(*subscription);
             }
-            // OpenSM silently deletes a subscription with a LID range that meets a hidden port.
+            // OpenSM silently deletes a subscription with a LID range on a partition mismatch.
             !(wanted && hidden && subscription.has_lid_range())
         });
-        audience
+        subscribers
     }
 
     pub(crate) fn subscription_views(&self) -> Vec<SubscriptionView> {

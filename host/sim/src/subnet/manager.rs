@@ -1,4 +1,4 @@
-//! The lives of the two subnet managers, and their sweeps.
+//! The two subnet managers: their starts, stops, failovers and sweeps.
 
 use std::mem;
 use std::time::Duration;
@@ -8,11 +8,11 @@ use sa_core::event::{Capabilities, LocalChange};
 use super::inform::Subscription;
 use super::notice::Notice;
 use super::report::Reports;
-use super::{Chore, Subnet};
+use super::{SmTask, Subnet};
 use crate::topology::NodeId;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
-/// How long a new master goes on routing, with its SA silent, after it has claimed the ports.
+/// How long a new master keeps routing, with its SA silent, after it has configured the ports.
 const ROUTING_TIME: Duration = Duration::from_millis(150);
 
 pub(super) struct Managers {
@@ -21,15 +21,15 @@ pub(super) struct Managers {
     pub standby: Manager,
     pub phase: Phase,
     pub paused: bool,
-    /// Counts stops, so that what an SM planned dies with it.
-    pub life: u32,
+    /// Incremented at each stop, which cancels the tasks that the SM had scheduled.
+    pub generation: u32,
     /// Whether the hardware has changed since the last sweep.
     pub stale: bool,
-    /// Whether a link between switches has, so that some routes lead nowhere.
+    /// Whether a link between switches has changed since then, so that some routes are broken.
     pub misrouted: bool,
     sweeping: bool,
     /// The next sweep has nothing to compare with, and so announces nothing.
-    blank: bool,
+    lacks_baseline: bool,
     /// The master has reloaded its subscriptions.
     restored: bool,
 }
@@ -44,7 +44,7 @@ pub(super) struct Manager {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
-    Vacant,
+    NoMaster,
     FirstSweep,
     Serving,
 }
@@ -62,11 +62,11 @@ impl Managers {
             standby,
             phase: Phase::Serving,
             paused: false,
-            life: 0,
+            generation: 0,
             stale: false,
             misrouted: false,
             sweeping: false,
-            blank: false,
+            lacks_baseline: false,
             restored: false,
         }
     }
@@ -77,18 +77,18 @@ impl Managers {
 }
 
 impl Subnet {
-    /// Ends the master's term, and all that it had under way.
-    fn vacate(&mut self) {
+    /// Ends the master's role, and cancels its sweeps, Reports and transfers.
+    fn end_mastership(&mut self) {
         let managers = &mut self.managers;
-        managers.life += 1;
-        managers.phase = Phase::Vacant;
+        managers.generation += 1;
+        managers.phase = Phase::NoMaster;
         (managers.paused, managers.sweeping, managers.restored) = (false, false, false);
         self.reports = Reports::default();
         self.transfers.clear();
     }
 
     pub(super) fn stop_manager(&mut self) {
-        self.vacate();
+        self.end_mastership();
         let master = &mut self.managers.master;
         (master.running, master.act_count) = (false, 0);
         master.subscriptions.clear();
@@ -96,7 +96,7 @@ impl Subnet {
 
     pub(super) fn restart_manager(&mut self, outage: Duration) {
         self.stop_manager();
-        self.plan_chore(outage, Chore::Start);
+        self.schedule_sm_task(outage, SmTask::Start);
     }
 
     pub(super) fn restart_with_database(&mut self, outage: Duration) {
@@ -110,12 +110,12 @@ impl Subnet {
         self.replicate();
         self.stop_manager();
         mem::swap(&mut self.managers.master, &mut self.managers.standby);
-        self.plan_chore(outage, Chore::Start);
+        self.schedule_sm_task(outage, SmTask::Start);
     }
 
     pub(super) fn hand_over(&mut self) {
         self.replicate();
-        self.vacate();
+        self.end_mastership();
         mem::swap(&mut self.managers.master, &mut self.managers.standby);
         self.begin_discovery();
     }
@@ -138,10 +138,10 @@ impl Subnet {
         let managers = &mut self.managers;
         managers.master.running = true;
         managers.phase = Phase::FirstSweep;
-        (managers.sweeping, managers.blank) = (true, true);
-        self.plan_chore(self.sweep_time(), Chore::ClaimPorts);
-        self.plan_chore(self.sweep_time() + ROUTING_TIME, Chore::FinishSweep);
-        self.plan_periodic_sweep();
+        (managers.sweeping, managers.lacks_baseline) = (true, true);
+        self.schedule_sm_task(self.sweep_time(), SmTask::ConfigurePorts);
+        self.schedule_sm_task(self.sweep_time() + ROUTING_TIME, SmTask::FinishSweep);
+        self.schedule_periodic_sweep();
     }
 
     fn sweep_time(&self) -> Duration {
@@ -149,13 +149,13 @@ impl Subnet {
         Duration::from_millis(20) + walk.min(Duration::from_secs(2))
     }
 
-    pub(super) fn plan_periodic_sweep(&mut self) {
-        self.plan_chore(SWEEP_INTERVAL, Chore::PeriodicSweep);
+    pub(super) fn schedule_periodic_sweep(&mut self) {
+        self.schedule_sm_task(SWEEP_INTERVAL, SmTask::PeriodicSweep);
     }
 
     /// Asks the switches whether anything changed, and sweeps in full only if so.
     pub(super) fn periodic_sweep(&mut self) {
-        self.plan_periodic_sweep();
+        self.schedule_periodic_sweep();
         if !self.managers.paused {
             self.count_activity(1 + self.nodes.ids().len() / 32);
         }
@@ -166,9 +166,10 @@ impl Subnet {
 
     pub(super) fn request_sweep(&mut self) {
         self.managers.stale = true;
-        if self.managers.phase != Phase::Vacant && !mem::replace(&mut self.managers.sweeping, true)
+        if self.managers.phase != Phase::NoMaster
+            && !mem::replace(&mut self.managers.sweeping, true)
         {
-            self.plan_chore(self.sweep_time(), Chore::FinishSweep);
+            self.schedule_sm_task(self.sweep_time(), SmTask::FinishSweep);
         }
     }
 
@@ -177,8 +178,8 @@ impl Subnet {
         *count = count.wrapping_add(packets as u32);
     }
 
-    /// Tells every port within reach who is master, and brings it up.
-    pub(super) fn claim_ports(&mut self) {
+    /// Sets the master's LID on every reachable port, and activates the port.
+    pub(super) fn configure_ports(&mut self) {
         if self.managers.paused {
             return;
         }
@@ -216,31 +217,35 @@ impl Subnet {
             return;
         }
         if !self.nodes.has_link(self.managers.master.node) {
-            self.managers.blank = true;
+            self.managers.lacks_baseline = true;
             return;
         }
         self.managers.phase = Phase::Serving;
         self.count_activity(6 * self.nodes.ids().len());
-        self.claim_ports();
-        let changed = self.take_stock();
-        let blank = mem::take(&mut self.managers.blank);
+        self.configure_ports();
+        let changed = self.record_sweep();
+        let lacks_baseline = mem::take(&mut self.managers.lacks_baseline);
         for node in changed {
             let up = self.nodes[node].seen;
-            let ended = if up { Vec::new() } else { self.bury(node) };
-            if !blank {
+            let ended = if up {
+                Vec::new()
+            } else {
+                self.drop_port_state(node)
+            };
+            if !lacks_baseline {
                 self.announce(Notice::Port { node, up });
                 ended.into_iter().for_each(|notice| self.announce(notice));
             }
         }
     }
 
-    /// Brings the SM's picture up to date at once, and silently.
-    pub(crate) fn settle(&mut self) {
-        self.take_stock();
+    /// Updates the SM's view of the subnet at once, with no notices.
+    pub(crate) fn sweep_silently(&mut self) {
+        self.record_sweep();
     }
 
-    /// Records which nodes are within reach, and returns those for which that is news.
-    fn take_stock(&mut self) -> Vec<NodeId> {
+    /// Records which nodes are reachable, and returns those for which that has changed.
+    fn record_sweep(&mut self) -> Vec<NodeId> {
         (self.managers.stale, self.managers.misrouted) = (false, false);
         self.nodes.sweep_cables();
         let master = self.managers.master.node;
@@ -254,8 +259,9 @@ impl Subnet {
         changed
     }
 
-    /// Drops what a lost port held, and returns the notices of the groups that end with it.
-    fn bury(&mut self, node: NodeId) -> Vec<Notice> {
+    /// Drops a dead port's subscriptions, if so configured, and its groups. Returns the notices of
+    /// the groups' deletion.
+    fn drop_port_state(&mut self, node: NodeId) -> Vec<Notice> {
         if self.config.drop_subscriptions || self.config.is_omni_path() {
             let held = &mut self.managers.master.subscriptions;
             held.retain(|subscription| subscription.peer.node != node);

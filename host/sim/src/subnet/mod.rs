@@ -1,8 +1,8 @@
-//! One subnet: its hardware, its managers, and the agenda of all that is yet to happen.
+//! One subnet: its hardware, its managers, and its queue of scheduled tasks.
 //!
 //! Each file here adds one of the subnet's jobs to [`Subnet`].
 
-mod act;
+mod apply;
 mod inform;
 mod manager;
 mod notice;
@@ -25,7 +25,7 @@ use self::manager::Managers;
 use self::report::Reports;
 use self::rmpp::{Transfer, TransferId};
 pub(crate) use self::transport::QpId;
-use self::transport::{Peer, Transport};
+use self::transport::{ClientAddress, Transport};
 use crate::topology::{NodeId, Topology};
 use crate::{Action, Config, Counters, Faults, PortView, layout};
 
@@ -33,9 +33,9 @@ pub(crate) struct Subnet {
     pub config: Config,
     pub now: Instant,
     pub counters: Counters,
-    /// By time, and then in the order of planning.
-    agenda: BTreeMap<(Instant, u64), Task>,
-    planned: u64,
+    /// Ordered by due time, and then in the order of scheduling.
+    tasks: BTreeMap<(Instant, u64), Task>,
+    scheduled: u64,
     rng: Rng,
     faults: Faults,
     nodes: Topology,
@@ -52,23 +52,23 @@ pub(crate) struct Subnet {
 enum Task {
     Act(Action),
     /// A datagram arrives at this node's QP 1.
-    ToManager(Peer, NodeId, Vec<u8>),
+    ToManager(ClientAddress, NodeId, Vec<u8>),
     /// A performance management datagram arrives at this node.
-    ToPort(Peer, NodeId, Vec<u8>),
+    ToPort(ClientAddress, NodeId, Vec<u8>),
     /// A datagram from this node's QP 1 arrives.
-    ToClient(NodeId, Peer, Vec<u8>),
-    /// Void unless the SM is still in this life.
-    Manager(u32, Chore),
+    ToClient(NodeId, ClientAddress, Vec<u8>),
+    /// Ignored unless the SM is still in this generation.
+    Manager(u32, SmTask),
 }
 
-/// What an SM plans to do.
-enum Chore {
+/// A task that an SM has scheduled.
+enum SmTask {
     Start,
-    ClaimPorts,
+    ConfigurePorts,
     FinishSweep,
     PeriodicSweep,
-    RepeatReport(u64),
-    RepeatSegments(TransferId),
+    RetransmitReport(u64),
+    RetransmitSegments(TransferId),
 }
 
 impl Subnet {
@@ -78,8 +78,8 @@ impl Subnet {
             config: config.clone(),
             now: Instant::ZERO,
             counters: Counters::default(),
-            agenda: BTreeMap::new(),
-            planned: 0,
+            tasks: BTreeMap::new(),
+            scheduled: 0,
             rng: Rng::with_seed(config.seed ^ u64::from(nth) << 56),
             faults: Faults::default(),
             nodes: layout.topology,
@@ -91,12 +91,12 @@ impl Subnet {
             reports: Reports::default(),
             transfers: BTreeMap::new(),
         };
-        subnet.plan_periodic_sweep();
+        subnet.schedule_periodic_sweep();
         subnet
     }
 
     pub(crate) fn advance(&mut self, now: Instant) {
-        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= now) {
+        while let Some(next) = self.tasks.first_entry().filter(|next| next.key().0 <= now) {
             let ((due, _), task) = next.remove_entry();
             self.now = due;
             match task {
@@ -104,43 +104,48 @@ impl Subnet {
                 Task::ToManager(from, to, mad) => self.arrive_at_manager(from, to, &mad),
                 Task::ToPort(from, to, mad) => self.arrive_at_port(from, to, mad),
                 Task::ToClient(from, to, mad) => self.arrive_at_client(from, to, mad),
-                Task::Manager(life, chore) if life == self.managers.life => self.do_chore(chore),
+                Task::Manager(generation, sm_task) if generation == self.managers.generation => {
+                    self.run_sm_task(sm_task)
+                }
                 Task::Manager(..) => {}
             }
         }
         self.now = self.now.max(now);
     }
 
-    fn do_chore(&mut self, chore: Chore) {
-        match chore {
-            Chore::Start => self.begin_discovery(),
-            Chore::ClaimPorts => self.claim_ports(),
-            Chore::FinishSweep => self.finish_sweep(),
-            Chore::PeriodicSweep => self.periodic_sweep(),
-            Chore::RepeatReport(tid) => self.repeat_report(tid),
-            Chore::RepeatSegments(id) => self.repeat_segments(id),
+    fn run_sm_task(&mut self, sm_task: SmTask) {
+        match sm_task {
+            SmTask::Start => self.begin_discovery(),
+            SmTask::ConfigurePorts => self.configure_ports(),
+            SmTask::FinishSweep => self.finish_sweep(),
+            SmTask::PeriodicSweep => self.periodic_sweep(),
+            SmTask::RetransmitReport(tid) => self.retransmit_report(tid),
+            SmTask::RetransmitSegments(id) => self.retransmit_segments(id),
         }
     }
 
     pub(crate) fn poll_at(&self) -> Instant {
         let idle = self.now + Duration::from_secs(3600);
-        self.agenda.keys().next().map_or(idle, |&(due, _)| due)
+        self.tasks.keys().next().map_or(idle, |&(due, _)| due)
     }
 
-    pub(crate) fn plan(&mut self, after: Duration, action: Action) {
-        self.plan_task(self.now + after, Task::Act(action));
+    pub(crate) fn schedule(&mut self, after: Duration, action: Action) {
+        self.schedule_task(self.now + after, Task::Act(action));
     }
 
-    fn plan_chore(&mut self, after: Duration, chore: Chore) {
-        self.plan_task(self.now + after, Task::Manager(self.managers.life, chore));
+    fn schedule_sm_task(&mut self, after: Duration, sm_task: SmTask) {
+        self.schedule_task(
+            self.now + after,
+            Task::Manager(self.managers.generation, sm_task),
+        );
     }
 
-    fn plan_task(&mut self, due: Instant, task: Task) {
-        self.planned += 1;
-        self.agenda.insert((due, self.planned), task);
+    fn schedule_task(&mut self, due: Instant, task: Task) {
+        self.scheduled += 1;
+        self.tasks.insert((due, self.scheduled), task);
     }
 
-    fn happens(&mut self, chance: f64) -> bool {
+    fn with_chance(&mut self, chance: f64) -> bool {
         chance > 0.0 && self.rng.f64() < chance
     }
 

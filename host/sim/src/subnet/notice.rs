@@ -23,7 +23,7 @@ pub(super) enum Notice {
     Device(DeviceNotice),
 }
 
-/// What a node sends to the SM, to be forwarded.
+/// A trap that a node sends to the SM, to be forwarded.
 pub(super) struct DeviceNotice {
     pub issuer: NodeId,
     /// `None` for its vendor's own notice.
@@ -31,15 +31,15 @@ pub(super) struct DeviceNotice {
     pub details: Vec<u8>,
 }
 
-/// What subscriptions are matched against.
-pub(super) struct Heading {
+/// The fields of a notice that subscriptions are matched against.
+pub(super) struct NoticeHeader {
     pub generic: bool,
     pub notice_type: u8,
     pub producer: u32,
     pub number: u16,
     pub issuer: NodeId,
     /// The port with which a subscriber must share a partition.
-    pub concerns: NodeId,
+    pub subject: NodeId,
 }
 
 impl Subnet {
@@ -69,16 +69,16 @@ impl Subnet {
         }
     }
 
-    pub(super) fn heading(&self, notice: &Notice) -> Heading {
+    pub(super) fn notice_header(&self, notice: &Notice) -> NoticeHeader {
         let sm = self.managers.master.node;
-        let (number, concerns) = match *notice {
+        let (number, subject) = match *notice {
             Notice::Port { node, up } => (if up { 64 } else { 65 }, node),
             Notice::GroupJoined(_) => (66, sm),
             Notice::GroupLeft(_) | Notice::GroupOrphaned(_) => (67, sm),
             Notice::Device(DeviceNotice { issuer, trap, .. }) => {
                 let node = &self.nodes[issuer];
-                let (vendor, device) = record::make(self.config.dialect, node);
-                return Heading {
+                let (vendor, device) = record::vendor_and_device(self.config.dialect, node);
+                return NoticeHeader {
                     generic: trap.is_some(),
                     notice_type: match trap {
                         Some(128..=131) => 1,
@@ -88,31 +88,31 @@ impl Subnet {
                     producer: trap.map_or(vendor, |_| node.kind.0.into()),
                     number: trap.unwrap_or(device),
                     issuer,
-                    concerns: issuer,
+                    subject: issuer,
                 };
             }
         };
-        Heading {
+        NoticeHeader {
             generic: true,
             notice_type: if self.config.is_omni_path() { 4 } else { 3 },
             producer: 4,
             number,
             issuer: sm,
-            concerns,
+            subject,
         }
     }
 
     /// The body of a Report to a subscriber that speaks `format`.
     pub(super) fn encode(&mut self, notice: &Notice, format: Dialect) -> Vec<u8> {
-        let heading = self.heading(notice);
-        let issuer = &self.nodes[heading.issuer];
+        let notice_header = self.notice_header(notice);
+        let issuer = &self.nodes[notice_header.issuer];
         let (lid, mut issuer_gid) = (issuer.lid.0, issuer.gid());
         let omni_path = self.config.is_omni_path();
         // opa-fm copies an MGID in its host's byte order.
         let reversed = |mgid: Gid| Gid(u128::from_be_bytes(mgid.0).to_le_bytes());
 
         let (mut details, mut toggle_count) = ([0; 64], 0);
-        let subject = match *notice {
+        let subject_gid = match *notice {
             Notice::Port { node, .. } => Some(self.nodes[node].gid()),
             Notice::GroupJoined(mgid) | Notice::GroupLeft(mgid) if omni_path => {
                 issuer_gid = reversed(mgid);
@@ -127,7 +127,7 @@ impl Subnet {
                 None
             }
         };
-        if let Some(gid) = subject {
+        if let Some(gid) = subject_gid {
             if !omni_path {
                 // OpenSM leaves these uninitialised.
                 self.rng.fill(&mut details);
@@ -137,9 +137,9 @@ impl Subnet {
             copy_prefix(&mut details[at..], &gid.0);
         }
 
-        let first = u8::from(heading.generic) << 7 | heading.notice_type;
-        let kind = (u32::from(first) << 24 | heading.producer).into();
-        let (trap, toggle_count) = (heading.number.into(), toggle_count.into());
+        let first = u8::from(notice_header.generic) << 7 | notice_header.notice_type;
+        let kind = (u32::from(first) << 24 | notice_header.producer).into();
+        let (trap, toggle_count) = (notice_header.number.into(), toggle_count.into());
         match format {
             Dialect::InfiniBand => {
                 let mut raw = ib::Notice {

@@ -1,19 +1,19 @@
-//! What ports and switches answer by themselves, with no SA.
+//! Performance-management requests, which ports and switches answer without the SA.
 
 use sa_core::wire::performance::{PORT_COUNTERS, PortCounters};
 use sa_core::wire::{Header, Method};
 use zerocopy::FromBytes;
 
-use super::transport::Peer;
+use super::transport::ClientAddress;
 use super::{Subnet, Task};
 use crate::topology::NodeId;
 
 impl Subnet {
-    pub(super) fn arrive_at_port(&mut self, from: Peer, to: NodeId, mut mad: Vec<u8>) {
+    pub(super) fn arrive_at_port(&mut self, from: ClientAddress, to: NodeId, mut mad: Vec<u8>) {
         self.counters.probes += 1;
         let node = &self.nodes[to];
-        let hears = !node.mute && self.nodes[from.node].may_see(node);
-        if !hears || !self.nodes.connected(from.node, to) || self.is_misrouted(from.node, to) {
+        let responds = !node.mute && self.nodes[from.node].may_see(node);
+        if !responds || !self.nodes.connected(from.node, to) || self.is_misrouted(from.node, to) {
             return;
         }
         let Ok((header, data)) = Header::mut_from_prefix(&mut mad) else {
@@ -32,7 +32,7 @@ impl Subnet {
             counters.link_downed = end.downed;
         }
         for arrival in self.arrivals(self.now) {
-            self.plan_task(arrival, Task::ToClient(to, from, mad.clone()));
+            self.schedule_task(arrival, Task::ToClient(to, from, mad.clone()));
         }
     }
 

@@ -38,8 +38,8 @@ impl Request<'_> {
     }
 }
 
-/// Whether a field passes the query's wish for it, if it has one.
-fn allows<T: PartialEq>(wanted: Option<T>, value: T) -> bool {
+/// Whether a field equals the value that the query selects, if it selects one.
+fn field_matches<T: PartialEq>(wanted: Option<T>, value: T) -> bool {
     wanted.is_none_or(|wanted| wanted == value)
 }
 
@@ -69,7 +69,8 @@ impl Subnet {
             Err(status) if table && omni_path => self.send_table(request, status, 0, Vec::new()),
             Err(status) => self.refuse(request, status),
             Ok(rows) if table => {
-                // No fabric manager has been seen to say which, so a client must take both.
+                // It is not known whether opa-fm answers an empty table with OK or NO_RECORDS, so a
+                // client must accept both.
                 let as_error = omni_path && rows.data.is_empty() && self.rng.bool();
                 let status = if as_error {
                     Status::NO_RECORDS
@@ -86,12 +87,12 @@ impl Subnet {
         }
     }
 
-    fn shows(&self, request: &Request<'_>, id: NodeId) -> bool {
+    fn is_visible(&self, request: &Request<'_>, id: NodeId) -> bool {
         self.nodes[id].seen && self.nodes[request.from.node].may_see(&self.nodes[id])
     }
 
-    /// The ports that the asker may see, narrowed by GUID and LID without a search.
-    fn shown(
+    /// The ports that the requester may see, narrowed by GUID and LID without a search.
+    fn visible(
         &self,
         request: &Request<'_>,
         guid: Option<Guid>,
@@ -103,7 +104,9 @@ impl Subnet {
             (None, Some(lid)) => only(self.nodes.with_lid(lid)),
             (None, None) => self.nodes.ids(),
         };
-        candidates.filter(move |&id| self.shows(request, id) && allows(lid, self.nodes[id].lid))
+        candidates.filter(move |&id| {
+            self.is_visible(request, id) && field_matches(lid, self.nodes[id].lid)
+        })
     }
 
     fn node_records(&self, request: &Request<'_>) -> Found {
@@ -111,11 +114,11 @@ impl Subnet {
         let asked = NodeRecord::parse(format, request.mad.data).map_err(too_short)?;
         let shift = u32::from(format == Dialect::OmniPath);
         let port_guid = request.selects(8 + shift, asked.port_guid);
-        let shown = self.shown(request, port_guid, request.selects(0, asked.lid));
-        let matching = shown.map(|id| &self.nodes[id]).filter(|node| {
-            allows(request.selects(4, asked.node_type), node.kind)
-                && allows(request.selects(7 + shift, asked.node_guid), node.guid)
-                && allows(request.selects(14 + shift, asked.description), node.name)
+        let visible = self.visible(request, port_guid, request.selects(0, asked.lid));
+        let matching = visible.map(|id| &self.nodes[id]).filter(|node| {
+            field_matches(request.selects(4, asked.node_type), node.kind)
+                && field_matches(request.selects(7 + shift, asked.node_guid), node.guid)
+                && field_matches(request.selects(14 + shift, asked.description), node.name)
         });
         Ok(matching
             .map(|node| record::node(format, self.config.dialect, node))
@@ -128,8 +131,9 @@ impl Subnet {
         let managers = [(&self.managers.master, 3), (&self.managers.standby, 2)];
         let records = managers.into_iter().filter_map(|(sm, state)| {
             let node = &self.nodes[sm.node];
-            let shown = sm.running && node.seen && allows(request.selects(0, asked.lid), node.lid);
-            shown.then(|| record::manager(format, node, sm.act_count, state))
+            let visible =
+                sm.running && node.seen && field_matches(request.selects(0, asked.lid), node.lid);
+            visible.then(|| record::manager(format, node, sm.act_count, state))
         });
         Ok(records.collect())
     }
@@ -145,14 +149,15 @@ impl Subnet {
             let enumeration = if omni_path { nth } else { 0 };
             // OpenSM honours only the subscriber and Enum.
             let narrow = |bit| request.selects(bit, asked.info).filter(|_| omni_path);
-            let matches = allows(
-                request.selects(0, asked.subscriber_gid).flatten(),
-                subscriber.gid(),
-            ) && allows(request.selects(0, asked.subscriber_lid).flatten(), peer.lid)
-                && allows(request.selects(1, asked.enumeration), enumeration)
-                && allows(narrow(10).map(|wanted| wanted.trap), info.trap)
-                && allows(narrow(11).map(|wanted| wanted.qpn), info.qpn)
-                && self.nodes[request.from.node].may_see(subscriber);
+            let matches =
+                field_matches(
+                    request.selects(0, asked.subscriber_gid).flatten(),
+                    subscriber.gid(),
+                ) && field_matches(request.selects(0, asked.subscriber_lid).flatten(), peer.lid)
+                    && field_matches(request.selects(1, asked.enumeration), enumeration)
+                    && field_matches(narrow(10).map(|wanted| wanted.trap), info.trap)
+                    && field_matches(narrow(11).map(|wanted| wanted.qpn), info.qpn)
+                    && self.nodes[request.from.node].may_see(subscriber);
             if !request.trusted {
                 info.qpn = 0;
             }
@@ -166,7 +171,8 @@ impl Subnet {
         let format = request.mad.dialect;
         let asked = GroupRecord::parse(format, request.mad.data).map_err(too_short)?;
         let groups = (1..).zip(self.groups.keys());
-        let matching = groups.filter(|(_, mgid)| allows(request.selects(0, asked.mgid), **mgid));
+        let matching =
+            groups.filter(|(_, mgid)| field_matches(request.selects(0, asked.mgid), **mgid));
         Ok(matching
             .map(|(nth, mgid)| record::group(format, *mgid, nth))
             .collect())
@@ -176,13 +182,13 @@ impl Subnet {
         let format = request.mad.dialect;
         let (from, to) = record::link_ends(format, request.mad.data).map_err(too_short)?;
         let links = self
-            .shown(request, None, request.selects(0, from.0))
+            .visible(request, None, request.selects(0, from.0))
             .flat_map(|id| {
-                let shown = self
+                let visible = self
                     .nodes
                     .swept_links(id)
-                    .filter(|(_, cable)| self.shows(request, cable.peer));
-                shown.map(move |(port, cable)| {
+                    .filter(|(_, cable)| self.is_visible(request, cable.peer));
+                visible.map(move |(port, cable)| {
                     (
                         (self.nodes[id].lid, port),
                         (self.nodes[cable.peer].lid, cable.peer_port),
@@ -190,9 +196,9 @@ impl Subnet {
                 })
             });
         let matching = links.filter(|(near, far)| {
-            allows(request.selects(1, from.1), near.1)
-                && allows(request.selects(2, to.1), far.1)
-                && allows(request.selects(3, to.0), far.0)
+            field_matches(request.selects(1, from.1), near.1)
+                && field_matches(request.selects(2, to.1), far.1)
+                && field_matches(request.selects(3, to.0), far.0)
         });
         Ok(matching
             .map(|(near, far)| record::link(format, near, far))
@@ -206,10 +212,10 @@ impl Subnet {
             .or(request.selects(5, asked.lid));
         let wanted = request.selects(7, asked.capability_mask.get());
         let at_least = request.mad.header.attribute_modifier.get() >> 31 != 0;
-        let shown = self.shown(request, None, lid.map(|lid| lid.get().into()));
-        let matching = shown.map(|id| &self.nodes[id]).filter(|node| {
+        let visible = self.visible(request, None, lid.map(|lid| lid.get().into()));
+        let matching = visible.map(|id| &self.nodes[id]).filter(|node| {
             let compared = wanted.filter(|_| at_least).unwrap_or(u32::MAX);
-            allows(wanted, node.capabilities.bits() & compared)
+            field_matches(wanted, node.capabilities.bits() & compared)
         });
         Ok(matching.map(record::port).collect())
     }
@@ -224,7 +230,7 @@ impl Subnet {
             let wanted = request.selects(13, Pkey(asked.pkey.get()).partition());
             let pkey = from
                 .shared_pkeys(to)
-                .find(|key| allows(wanted, key.partition()))?;
+                .find(|key| field_matches(wanted, key.partition()))?;
             Some(record::path((sgid, from.lid), (dgid, to.lid), pkey))
         });
         Ok(path.iter().map(|path| path.as_bytes().to_vec()).collect())
@@ -249,11 +255,11 @@ impl Subnet {
             (None, None) => return Err(Status::INSUFFICIENT_COMPONENTS),
         };
         match id
-            .filter(|&id| self.shows(request, id))
+            .filter(|&id| self.is_visible(request, id))
             .map(|id| &self.nodes[id])
         {
             Some(node) => Ok(Some((gid.unwrap_or(node.gid()), node))),
-            // OpenSM releases differ on the status for an unknown GID; odd seeds have the other.
+            // OpenSM releases differ on the status for an unknown GID; odd seeds use the other.
             None if gid.is_some() && self.config.seed % 2 == 1 => Err(Status::INVALID_GID),
             None => Ok(None),
         }

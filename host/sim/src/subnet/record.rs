@@ -18,12 +18,12 @@ macro_rules! encode {
 }
 
 /// A LID in InfiniBand's form, which has no room for an extended one.
-fn short(lid: Lid) -> zerocopy::big_endian::U16 {
+fn short_lid(lid: Lid) -> zerocopy::big_endian::U16 {
     u16::try_from(lid.0).unwrap_or(0).into()
 }
 
 /// The vendor and device IDs of a node.
-pub(super) fn make(fabric: Dialect, node: &Node) -> (u32, u16) {
+pub(super) fn vendor_and_device(fabric: Dialect, node: &Node) -> (u32, u16) {
     match (fabric, node.is_switch()) {
         (Dialect::InfiniBand, false) => (0x00_02c9, 0x101b),
         (Dialect::InfiniBand, true) => (0x00_02c9, 0xd2f0),
@@ -47,7 +47,7 @@ pub(super) fn class(format: Dialect) -> Vec<u8> {
 }
 
 pub(super) fn node(format: Dialect, fabric: Dialect, node: &Node) -> Vec<u8> {
-    let (vendor, device) = make(fabric, node);
+    let (vendor, device) = vendor_and_device(fabric, node);
     let [_, vendor_id @ ..] = vendor.to_be_bytes();
     let version = fabric.versions().0;
     encode!(format, NodeRecord {
@@ -63,7 +63,7 @@ pub(super) fn node(format: Dialect, fabric: Dialect, node: &Node) -> Vec<u8> {
         local_port: u8::from(!node.is_switch()),
         vendor_id,
         description: node.name,
-    } ib { lid: short(node.lid), } opa { lid: node.lid.0.into(), })
+    } ib { lid: short_lid(node.lid), } opa { lid: node.lid.0.into(), })
 }
 
 pub(super) fn manager(format: Dialect, node: &Node, act_count: u32, state: u8) -> Vec<u8> {
@@ -71,7 +71,7 @@ pub(super) fn manager(format: Dialect, node: &Node, act_count: u32, state: u8) -
         guid: node.guid.0.into(),
         act_count: act_count.into(),
     } ib {
-        lid: short(node.lid),
+        lid: short_lid(node.lid),
         priority_state: 0x80 | state,
     } opa {
         lid: node.lid.0.into(),
@@ -125,7 +125,7 @@ type End = (Lid, u8);
 
 pub(super) fn link(format: Dialect, from: End, to: End) -> Vec<u8> {
     encode!(format, LinkRecord { from_port: from.1, to_port: to.1, }
-        ib { from_lid: short(from.0), to_lid: short(to.0), }
+        ib { from_lid: short_lid(from.0), to_lid: short_lid(to.0), }
         opa { from_lid: from.0.0.into(), to_lid: to.0.0.into(), })
 }
 
@@ -149,11 +149,11 @@ pub(super) fn link_ends(format: Dialect, bytes: &[u8]) -> Result<(End, End), Err
 pub(super) fn port(node: &Node) -> Vec<u8> {
     let number = u8::from(!node.is_switch());
     let record = ib::PortInfoRecord {
-        end_port_lid: short(node.lid),
+        end_port_lid: short_lid(node.lid),
         port: number,
         gid_prefix: Gid::DEFAULT_PREFIX.into(),
-        lid: short(node.lid),
-        master_sm_lid: short(node.sm_lid),
+        lid: short_lid(node.lid),
+        master_sm_lid: short_lid(node.sm_lid),
         capability_mask: node.capabilities.bits().into(),
         local_port: number,
         // Active, with its link up.
@@ -167,9 +167,9 @@ pub(super) fn port(node: &Node) -> Vec<u8> {
 pub(super) fn path(from: (Gid, Lid), to: (Gid, Lid), pkey: Pkey) -> ib::PathRecord {
     ib::PathRecord {
         sgid: from.0,
-        slid: short(from.1),
+        slid: short_lid(from.1),
         dgid: to.0,
-        dlid: short(to.1),
+        dlid: short_lid(to.1),
         reversible_paths: 0x80,
         pkey: pkey.0.into(),
         // Exactly 4,096 bytes, 100 Gb/s and about a second.

@@ -7,11 +7,11 @@ use sa_core::time::Instant;
 use sa_core::wire::{Attribute, Dialect, Header, MadBuf, Method};
 
 use super::notice::{DeviceNotice, Notice};
-use super::transport::Peer;
-use super::{Chore, Subnet};
+use super::transport::ClientAddress;
+use super::{SmTask, Subnet};
 use crate::topology::NodeId;
 
-/// Every SM starts here, so a restarted one repeats its transaction IDs.
+/// The first Report's TID after every start, so a restarted SM repeats its TIDs.
 const FIRST_TID: u64 = 0x0000_0007_02da_b001;
 /// OpenSM ignores a source that repeats a trap more often than this, until it has been quiet.
 const MAX_REPEATS: u32 = 10;
@@ -21,7 +21,7 @@ const QUIET_TIME: Duration = Duration::from_secs(5);
 pub(super) struct Reports {
     sent: u64,
     unanswered: HashMap<u64, Report>,
-    /// opa-fm's own notices wait here until every Report of the last one is settled.
+    /// opa-fm's own notices wait until every Report of the last one is acknowledged or has expired.
     waiting: VecDeque<Notice>,
     /// How many such Reports are unanswered.
     blocking: usize,
@@ -30,7 +30,7 @@ pub(super) struct Reports {
 }
 
 struct Report {
-    to: Peer,
+    to: ClientAddress,
     mad: Vec<u8>,
     sends: u32,
     blocks: bool,
@@ -89,7 +89,7 @@ impl Subnet {
 
     fn forward(&mut self, notice: &Notice, blocks: bool) {
         let mut mad = MadBuf::new();
-        for subscription in self.audience(&self.heading(notice)) {
+        for subscription in self.subscribers_of(&self.notice_header(notice)) {
             let (format, tid) = (subscription.format, FIRST_TID + self.reports.sent);
             let header = Header::new(format, Method::REPORT, Attribute::NOTICE, tid);
             mad.compose(&header, &self.encode(notice, format));
@@ -106,8 +106,8 @@ impl Subnet {
         }
     }
 
-    /// How often a Report is sent, and how long apart. RespTimeValue has no say in it.
-    fn persistence(&self) -> (u32, Duration) {
+    /// How often a Report is sent, and at what interval. RespTimeValue does not affect either.
+    fn retry_policy(&self) -> (u32, Duration) {
         match self.config.dialect {
             Dialect::InfiniBand => (4, Duration::from_millis(200)),
             Dialect::OmniPath => (3, Duration::from_millis(250)),
@@ -118,24 +118,24 @@ impl Subnet {
         report.sends += 1;
         self.send_to_client(self.managers.master.node, report.to, &report.mad);
         self.reports.unanswered.insert(tid, report);
-        self.plan_chore(self.persistence().1, Chore::RepeatReport(tid));
+        self.schedule_sm_task(self.retry_policy().1, SmTask::RetransmitReport(tid));
     }
 
-    pub(super) fn repeat_report(&mut self, tid: u64) {
+    pub(super) fn retransmit_report(&mut self, tid: u64) {
         match self.reports.unanswered.remove(&tid) {
-            Some(report) if report.sends < self.persistence().0 => {
+            Some(report) if report.sends < self.retry_policy().0 => {
                 self.counters.reports_repeated += 1;
                 self.send_report(tid, report);
             }
             Some(report) => {
                 self.counters.reports_expired += 1;
-                self.retire(&report);
+                self.finish_report(&report);
             }
             None => {}
         }
     }
 
-    pub(super) fn acknowledged(&mut self, from: Peer, header: &Header) {
+    pub(super) fn acknowledged(&mut self, from: ClientAddress, header: &Header) {
         let tid = header.tid.get();
         let answers = |report: &Report| {
             report.to.node == from.node
@@ -147,11 +147,11 @@ impl Subnet {
             && let Some(report) = self.reports.unanswered.remove(&tid)
         {
             self.counters.reports_acknowledged += 1;
-            self.retire(&report);
+            self.finish_report(&report);
         }
     }
 
-    fn retire(&mut self, report: &Report) {
+    fn finish_report(&mut self, report: &Report) {
         self.reports.blocking -= usize::from(report.blocks);
         self.forward_waiting();
     }

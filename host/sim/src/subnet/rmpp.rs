@@ -7,8 +7,8 @@ use sa_core::time::Instant;
 use sa_core::wire::{Header, MadBuf, Rmpp, RmppFlags, RmppType, Status};
 
 use super::serve::{Request, response_header};
-use super::transport::Peer;
-use super::{Chore, Subnet};
+use super::transport::ClientAddress;
+use super::{SmTask, Subnet};
 
 const ACK_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRIES: u32 = 3;
@@ -19,32 +19,32 @@ const ILLEGAL_STATUS: u8 = 124;
 const BAD_VERSION: u8 = 125;
 const UNSPECIFIED: u8 = 127;
 
-/// An SM's host tells transfers apart by LID and transaction ID, not by queue pair.
+/// An SM's host identifies transfers by LID and transaction ID, not by queue pair.
 pub(super) type TransferId = (Lid, u64);
 
 pub(super) struct Transfer {
-    to: Peer,
+    to: ClientAddress,
     header: Header,
     data: Vec<u8>,
     /// How much data a segment holds.
-    room: usize,
+    segment_len: usize,
     acknowledged: u32,
     sent: u32,
     window: u32,
     retries: u32,
     deadline: Instant,
-    /// The segment at which the sender gives up, and whether it says so.
+    /// The segment at which the sender gives up, and whether it sends an ABORT.
     cut: Option<(u32, bool)>,
 }
 
 impl Transfer {
     fn segments(&self) -> u32 {
-        self.data.len().div_ceil(self.room).max(1) as u32
+        self.data.len().div_ceil(self.segment_len).max(1) as u32
     }
 
     fn segment(&self, number: u32) -> MadBuf {
-        let start = (number as usize - 1) * self.room;
-        let data = &self.data[start..self.data.len().min(start + self.room)];
+        let start = (number as usize - 1) * self.segment_len;
+        let data = &self.data[start..self.data.len().min(start + self.segment_len)];
         let (first, last) = (number == 1, number == self.segments());
         let length = match (first, last) {
             (_, true) => data.len() as u32 + Rmpp::OVERHEAD,
@@ -69,22 +69,22 @@ impl Transfer {
         mad
     }
 
-    fn objection(&self, ack: &Rmpp) -> Option<u8> {
+    fn check_ack(&self, ack: &Rmpp) -> Option<u8> {
         let (segment, window) = (ack.segment.get(), ack.length.get());
-        let objections = [
+        let errors = [
             (ack.version != 1, BAD_VERSION),
             (ack.status != 0, ILLEGAL_STATUS),
             (window < segment, WINDOW_TOO_SMALL),
             (segment > self.segments().min(self.window), SEGMENT_TOO_BIG),
         ];
-        objections
+        errors
             .into_iter()
             .find_map(|(holds, code)| holds.then_some(code))
     }
 }
 
 impl Subnet {
-    pub(super) fn is_transferring(&self, from: Peer, header: &Header) -> bool {
+    pub(super) fn is_transferring(&self, from: ClientAddress, header: &Header) -> bool {
         self.transfers.contains_key(&(from.lid, header.tid.get()))
     }
 
@@ -102,7 +102,7 @@ impl Subnet {
             to: request.from,
             header,
             data,
-            room: request.mad.dialect.max_len() - size_of::<Header>(),
+            segment_len: request.mad.dialect.max_len() - size_of::<Header>(),
             acknowledged: 0,
             sent: 0,
             window: 1,
@@ -110,12 +110,12 @@ impl Subnet {
             deadline: self.now,
             cut: None,
         };
-        if transfer.segments() > 1 && self.happens(self.faults.cut_table) {
+        if transfer.segments() > 1 && self.with_chance(self.faults.cut_table) {
             let at = self.rng.u32(2..=transfer.segments());
             match self.rng.u8(..3) {
                 0 => transfer
                     .data
-                    .truncate((at as usize - 1) * transfer.room / stride * stride),
+                    .truncate((at as usize - 1) * transfer.segment_len / stride * stride),
                 way => transfer.cut = Some((at, way == 1)),
             }
         }
@@ -137,7 +137,7 @@ impl Subnet {
             self.send_to_client(self.managers.master.node, transfer.to, &segment);
         }
         transfer.deadline = self.now + ACK_TIMEOUT;
-        self.plan_chore(ACK_TIMEOUT, Chore::RepeatSegments(id));
+        self.schedule_sm_task(ACK_TIMEOUT, SmTask::RetransmitSegments(id));
         self.transfers.insert(id, transfer);
     }
 
@@ -151,7 +151,7 @@ impl Subnet {
     }
 
     /// Takes an ACK, STOP or ABORT from the receiver.
-    pub(super) fn steer_transfer(&mut self, from: Peer, header: &Header) {
+    pub(super) fn handle_rmpp_control(&mut self, from: ClientAddress, header: &Header) {
         let id = (from.lid, header.tid.get());
         if header.method().is_response() {
             return;
@@ -162,7 +162,7 @@ impl Subnet {
             return;
         };
         self.counters.segment_acks += 1;
-        if let Some(status) = transfer.objection(&header.rmpp) {
+        if let Some(status) = transfer.check_ack(&header.rmpp) {
             return self.abort(&transfer, status);
         }
         let (segment, window) = (header.rmpp.segment.get(), header.rmpp.length.get());
@@ -176,19 +176,19 @@ impl Subnet {
         if transfer.sent < transfer.window.min(transfer.segments()) {
             self.send_window(id, transfer);
         } else if transfer.acknowledged < transfer.segments() {
-            // A repeated ACK brings nothing: only the timer makes the sender go back.
+            // A repeated ACK sends nothing: only the timer causes a retransmission.
             self.transfers.insert(id, transfer);
         }
     }
 
-    pub(super) fn repeat_segments(&mut self, id: TransferId) {
+    pub(super) fn retransmit_segments(&mut self, id: TransferId) {
         let overdue = |transfer: &Transfer| transfer.deadline <= self.now;
         if self.transfers.get(&id).is_some_and(overdue)
             && let Some(mut transfer) = self.transfers.remove(&id)
             && transfer.retries < RETRIES
         {
             transfer.retries += 1;
-            // With the whole window acknowledged, its last segment asks for a new one.
+            // If the whole window is acknowledged, resend its last segment to get a new window.
             transfer.sent = transfer.acknowledged.min(transfer.window - 1);
             self.send_window(id, transfer);
         }

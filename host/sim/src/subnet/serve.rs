@@ -1,4 +1,4 @@
-//! The SA's front door: who answers a datagram, if anyone does.
+//! Dispatches a datagram that arrives at an SM's port: to the SA, to the kernel, or to nobody.
 
 use sa_core::wire::{
     Attribute, Dialect, Header, InformInfo, Mad, MadBuf, Method, Rmpp, RmppFlags, Status,
@@ -6,19 +6,19 @@ use sa_core::wire::{
 
 use super::Subnet;
 use super::manager::Phase;
-use super::transport::Peer;
+use super::transport::ClientAddress;
 use crate::topology::NodeId;
 
 /// A request that the SA will answer.
 pub(super) struct Request<'a> {
-    pub from: Peer,
+    pub from: ClientAddress,
     pub mad: Mad<'a>,
-    /// Whether it bears the SA's key.
+    /// Whether it carries the SA's key.
     pub trusted: bool,
 }
 
 impl Subnet {
-    pub(super) fn serve(&mut self, from: Peer, to: NodeId, bytes: &[u8]) {
+    pub(super) fn serve(&mut self, from: ClientAddress, to: NodeId, bytes: &[u8]) {
         let Ok(mad) = Mad::parse(bytes) else { return };
         let well_formed = match mad.dialect {
             Dialect::InfiniBand => bytes.len() == Dialect::InfiniBand.max_len(),
@@ -32,15 +32,15 @@ impl Subnet {
             .iter()
             .any(|sm| sm.node == to && sm.running);
         if !hosts_sm {
-            // The kernel speaks for a process that is not there.
+            // With no SM process, the host's kernel answers.
             if matches!(mad.header.method(), Method::GET | Method::SET) {
                 self.reply_from(to, from, mad.header, Status::UNSUPPORTED, mad.data);
             }
-        } else if to == master.node && self.managers.phase != Phase::Vacant {
+        } else if to == master.node && self.managers.phase != Phase::NoMaster {
             if mad.header.method() == Method::REPORT_RESP {
                 self.acknowledged(from, mad.header);
             } else if mad.header.rmpp.flags().contains(RmppFlags::ACTIVE) {
-                self.steer_transfer(from, mad.header);
+                self.handle_rmpp_control(from, mad.header);
             } else if !mad.header.method().is_response() {
                 self.count_request(&mad);
                 self.admit(from, mad);
@@ -62,7 +62,7 @@ impl Subnet {
         }
     }
 
-    fn admit(&mut self, from: Peer, mad: Mad<'_>) {
+    fn admit(&mut self, from: ClientAddress, mad: Mad<'_>) {
         let omni_path = self.config.is_omni_path();
         let key = mad.header.sm_key.get();
         let trusted = key == self.config.sm_key && (omni_path || key != 0);
@@ -79,7 +79,7 @@ impl Subnet {
             } else if serving && mad.header.method() == Method::SET {
                 self.refuse(&request, Status::INVALID_REQUEST);
             }
-        } else if self.happens(self.faults.busy) {
+        } else if self.with_chance(self.faults.busy) {
             self.refuse(&request, Status::BUSY);
         } else {
             match (mad.header.method(), mad.header.attribute()) {
@@ -100,7 +100,14 @@ impl Subnet {
         self.reply_from(master, request.from, request.mad.header, status, data);
     }
 
-    fn reply_from(&mut self, node: NodeId, to: Peer, asked: &Header, status: Status, data: &[u8]) {
+    fn reply_from(
+        &mut self,
+        node: NodeId,
+        to: ClientAddress,
+        asked: &Header,
+        status: Status,
+        data: &[u8],
+    ) {
         let mut mad = MadBuf::new();
         mad.compose(&response_header(asked, status), data);
         self.send_to_client(node, to, &mad);

@@ -1,4 +1,4 @@
-//! Clients' queue pairs, and the unreliable way between them and the managers.
+//! Clients' queue pairs, and the unreliable transport between them and the managers.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -14,20 +14,20 @@ use super::{Subnet, Task};
 use crate::Error;
 use crate::topology::NodeId;
 
-/// Not 0, so that a client that does not ask its port for the SL goes unheard.
+/// Not 0, so that a client that does not read the SL from its port gets no answer.
 const SM_SL: u8 = 2;
 const FLIGHT_TIME: Duration = Duration::from_micros(20);
 /// The SM sends no more than 100,000 datagrams a second.
 const SEND_TIME: Duration = Duration::from_micros(10);
 const WELL_KNOWN_SA_GUID: Guid = Guid(0x0200_0000_0000_0002);
 
-/// Names a queue pair for good. Unlike its number, this is never used again.
+/// Identifies a queue pair. Unlike its QPN, this is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QpId(u32);
 
 /// A client's address, as the SA saw it on a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Peer {
+pub(super) struct ClientAddress {
     pub node: NodeId,
     pub lid: Lid,
     pub qpn: u32,
@@ -136,7 +136,7 @@ impl Subnet {
 
     pub(crate) fn qp_send(&mut self, id: QpId, to: &Address, mad: &[u8]) -> Result<(), Error> {
         let qp = self.transport.working(id)?;
-        let from = Peer {
+        let from = ClientAddress {
             node: qp.node,
             lid: self.nodes[qp.node].lid,
             qpn: qp.qpn,
@@ -144,13 +144,13 @@ impl Subnet {
         };
         if let Some(node) = self
             .route(from.lid, to)
-            .filter(|_| self.can_talk(from.node))
+            .filter(|_| self.can_send_mads(from.node))
         {
             for arrival in self.arrivals(self.now) {
                 if mad.get(1) == Some(&performance::CLASS) {
-                    self.plan_task(arrival, Task::ToPort(from, node, mad.to_vec()));
+                    self.schedule_task(arrival, Task::ToPort(from, node, mad.to_vec()));
                 } else if to.sl == SM_SL {
-                    self.plan_task(arrival, Task::ToManager(from, node, mad.to_vec()));
+                    self.schedule_task(arrival, Task::ToManager(from, node, mad.to_vec()));
                 }
             }
         }
@@ -174,7 +174,7 @@ impl Subnet {
     }
 
     /// Whether the port is active and in the default partition.
-    fn can_talk(&self, node: NodeId) -> bool {
+    fn can_send_mads(&self, node: NodeId) -> bool {
         let node = &self.nodes[node];
         node.active && node.pkeys.iter().any(|pkey| pkey.partition() == 0x7fff)
     }
@@ -182,12 +182,12 @@ impl Subnet {
     /// When the copies of a datagram that leaves at `departure` arrive: none, one or two.
     pub(super) fn arrivals(&mut self, departure: Instant) -> Vec<Instant> {
         let faults = self.faults;
-        let copies = 1 + usize::from(self.happens(faults.duplicate));
+        let copies = 1 + usize::from(self.with_chance(faults.duplicate));
         let mut arrivals = Vec::new();
         for _ in 0..copies {
-            if !self.happens(faults.loss) {
+            if !self.with_chance(faults.loss) {
                 let longest = u64::try_from(faults.reorder_delay.as_micros()).unwrap_or(u64::MAX);
-                let held = match self.happens(faults.reorder) {
+                let held = match self.with_chance(faults.reorder) {
                     true => Duration::from_micros(self.rng.u64(..=longest)),
                     false => Duration::ZERO,
                 };
@@ -197,23 +197,23 @@ impl Subnet {
         arrivals
     }
 
-    pub(super) fn send_to_client(&mut self, from: NodeId, to: Peer, mad: &[u8]) {
+    pub(super) fn send_to_client(&mut self, from: NodeId, to: ClientAddress, mad: &[u8]) {
         let departure = self.transport.idle_at.max(self.now) + SEND_TIME;
         self.transport.idle_at = departure;
         for arrival in self.arrivals(departure) {
-            self.plan_task(arrival, Task::ToClient(from, to, mad.to_vec()));
+            self.schedule_task(arrival, Task::ToClient(from, to, mad.to_vec()));
         }
     }
 
-    pub(super) fn arrive_at_manager(&mut self, from: Peer, to: NodeId, mad: &[u8]) {
+    pub(super) fn arrive_at_manager(&mut self, from: ClientAddress, to: NodeId, mad: &[u8]) {
         if self.nodes[to].active && self.nodes.connected(from.node, to) {
             self.serve(from, to, mad);
         }
     }
 
-    pub(super) fn arrive_at_client(&mut self, from: NodeId, to: Peer, mad: Vec<u8>) {
+    pub(super) fn arrive_at_client(&mut self, from: NodeId, to: ClientAddress, mad: Vec<u8>) {
         let reachable = self.nodes[to.node].lid == to.lid && self.nodes.connected(from, to.node);
-        if !reachable || !self.can_talk(to.node) {
+        if !reachable || !self.can_send_mads(to.node) {
             return;
         }
         let sender = Address {
@@ -222,7 +222,7 @@ impl Subnet {
             sl: SM_SL,
             gid: to.sa_gid,
         };
-        // The newest, since a number that a `BareSa` was given may be in use already.
+        // Use the newest, since a QPN that a `BareSa` was given may already be in use.
         let Some(qp) = self
             .transport
             .on(to.node)

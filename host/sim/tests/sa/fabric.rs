@@ -8,7 +8,7 @@ use sa_core::port::Address;
 use sa_core::time::Instant;
 use sa_core::wire::{Attribute, Dialect, Header, MadBuf, Method, Status};
 
-use crate::{DIALECTS, Raw, header};
+use crate::{DIALECTS, RawClient, header};
 
 #[test]
 fn every_scenario_parses_builds_and_runs_in_both_dialects() {
@@ -49,7 +49,7 @@ fn the_large_scenario_fills_the_lid_space_and_one_more_host_is_refused() {
 
 #[test]
 fn a_dead_leaf_cuts_off_its_hosts_but_one_dead_spine_cuts_off_nothing() {
-    let mut raw = Raw::configured(Dialect::InfiniBand, |config| config.hosts = 40);
+    let mut raw = RawClient::configured(Dialect::InfiniBand, |config| config.hosts = 40);
     for (switch, down) in [("spine01", 1), ("leaf02", 1 + 1 + 8)] {
         raw.apply(Action::Kill(raw.port(switch).guid));
         raw.wait(1000);
@@ -62,7 +62,7 @@ fn a_dead_leaf_cuts_off_its_hosts_but_one_dead_spine_cuts_off_nothing() {
 
 #[test]
 fn an_action_wakes_the_driver_unless_it_names_what_does_not_exist() {
-    let raw = Raw::new(Dialect::InfiniBand);
+    let raw = RawClient::new(Dialect::InfiniBand);
     let (wake, woken) = mpsc::channel();
     raw.fabric.set_waker(move || wake.send(()).unwrap());
     let (nobody, host) = (Guid(7), raw.port("gpu002").guid);
@@ -81,7 +81,7 @@ fn an_action_wakes_the_driver_unless_it_names_what_does_not_exist() {
 
 #[test]
 fn a_bare_sa_answers_each_sender_at_its_own_address() {
-    let mut raw = Raw::new(Dialect::InfiniBand);
+    let mut raw = RawClient::new(Dialect::InfiniBand);
     let mut sa = BareSa::new(&raw.fabric, raw.port("gpu001").guid).unwrap();
     let mut mad = MadBuf::new();
     let senders = [17, 18].map(|qpn| Address {

@@ -1,4 +1,4 @@
-//! The simulator itself, spoken to in raw datagrams: it must have the real managers' quirks.
+//! Sends raw datagrams to the simulator, to check that it has the real managers' quirks.
 
 mod fabric;
 mod opa_fm;
@@ -15,7 +15,7 @@ use sa_core::wire::{Attribute, Dialect, Header, Mad, MadBuf, Method, Status};
 const DIALECTS: [Dialect; 2] = [Dialect::InfiniBand, Dialect::OmniPath];
 
 /// A queue pair on the first local port, with no client behind it.
-struct Raw {
+struct RawClient {
     fabric: Fabric,
     link: SimLink,
     now: Instant,
@@ -23,7 +23,7 @@ struct Raw {
     key: u64,
 }
 
-impl Raw {
+impl RawClient {
     fn new(dialect: Dialect) -> Self {
         Self::configured(dialect, |_| {})
     }

@@ -5,12 +5,12 @@ use sa_core::id::Gid;
 use sa_core::wire::Dialect::OmniPath;
 use sa_core::wire::Status;
 
-use crate::{Raw, hex};
+use crate::{RawClient, hex};
 
 const ALL_TRAPS: &str = "ffffffff 00000000 01 01 ffff 0000 ffff 00000013 00ffffff";
 
-fn subscribed(trap: &str) -> Raw {
-    let mut raw = Raw::new(OmniPath);
+fn subscribed(trap: &str) -> RawClient {
+    let mut raw = RawClient::new(OmniPath);
     let info = ALL_TRAPS.replace("0000 ffff", &format!("0000 {trap}"));
     assert_eq!(raw.inform(&info), Some(Status::OK));
     raw
@@ -29,7 +29,7 @@ fn a_report_has_120_bytes_and_type_4_and_is_sent_three_times() {
 }
 
 #[test]
-fn an_mgid_is_reversed_and_stands_in_the_issuers_place_unless_a_death_ended_the_group() {
+fn an_mgid_is_reversed_and_sent_as_the_issuer_gid_unless_a_death_ended_the_group() {
     let mut raw = subscribed("0043");
     let (mgid, member) = ("ff12::1".parse::<Gid>().unwrap(), raw.port("gpu003").guid);
     let reversed = hex("0100 0000 0000 0000 0000 0000 0000 12ff");

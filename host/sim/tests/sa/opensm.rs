@@ -5,15 +5,15 @@ use sa_core::id::Pkey;
 use sa_core::wire::Dialect::InfiniBand;
 use sa_core::wire::Status;
 
-use crate::{Raw, header};
+use crate::{RawClient, header};
 
 const TRAP_65: &str = "ffff 0000 0000 01 01 ffff 0041 00000013 00 ffffff";
 const OK: Option<Status> = Some(Status::OK);
 const INVALID: Option<Status> = Some(Status::INVALID_REQUEST);
 
 #[test]
-fn an_unanswered_report_is_sent_four_times_with_the_gid_amid_junk() {
-    let mut raw = Raw::new(InfiniBand);
+fn an_unanswered_report_is_sent_four_times_with_uninitialised_bytes_around_the_gid() {
+    let mut raw = RawClient::new(InfiniBand);
     assert_eq!(raw.inform(TRAP_65), OK);
     let victim = raw.port("gpu003");
     raw.apply(Action::Kill(victim.guid));
@@ -27,7 +27,7 @@ fn an_unanswered_report_is_sent_four_times_with_the_gid_amid_junk() {
 
 #[test]
 fn an_identical_set_adds_nothing_and_any_difference_adds_an_entry() {
-    let mut raw = Raw::new(InfiniBand);
+    let mut raw = RawClient::new(InfiniBand);
     raw.inform(TRAP_65);
     raw.inform(TRAP_65);
     assert_eq!(raw.fabric.subscriptions().len(), 1);
@@ -37,7 +37,7 @@ fn an_identical_set_adds_nothing_and_any_difference_adds_an_entry() {
 
 #[test]
 fn unsubscribing_needs_the_qpn_and_works_once() {
-    let mut raw = Raw::new(InfiniBand);
+    let mut raw = RawClient::new(InfiniBand);
     raw.inform(TRAP_65);
     let undo = |qpn: u32| format!("ffff 0000 0000 01 00 ffff 0041 {qpn:06x}13 00 ffffff");
     let qpn = raw.fabric.subscriptions()[0].qpn;
@@ -49,7 +49,7 @@ fn unsubscribing_needs_the_qpn_and_works_once() {
 #[test]
 fn a_lid_range_matches_the_issuer_not_the_subject() {
     for (name, reports) in [("gpu003", 0), ("sm01", 1)] {
-        let mut raw = Raw::new(InfiniBand);
+        let mut raw = RawClient::new(InfiniBand);
         let lid = raw.port(name).lid.0;
         let range = format!("{lid:04x} {lid:04x}");
         assert_eq!(raw.inform(&TRAP_65.replacen("ffff 0000", &range, 1)), OK);
@@ -60,9 +60,9 @@ fn a_lid_range_matches_the_issuer_not_the_subject() {
 }
 
 #[test]
-fn security_traps_need_the_key_and_a_wrong_key_gets_silence() {
+fn security_traps_need_the_key_and_a_wrong_key_gets_no_answer() {
     for (key, status) in [(0, INVALID), (1, OK), (2, None)] {
-        let mut raw = Raw::new(InfiniBand);
+        let mut raw = RawClient::new(InfiniBand);
         raw.key = key;
         assert_eq!(raw.inform(&TRAP_65.replace("0041", "0100")), status);
     }
@@ -70,8 +70,8 @@ fn security_traps_need_the_key_and_a_wrong_key_gets_silence() {
 
 #[test]
 fn a_restart_shows_as_the_kernels_status_then_silence_then_a_repeated_tid() {
-    let mut raw = Raw::new(InfiniBand);
-    let first_tid = |raw: &mut Raw, victim| {
+    let mut raw = RawClient::new(InfiniBand);
+    let first_tid = |raw: &mut RawClient, victim| {
         assert_eq!(raw.inform(TRAP_65), OK);
         raw.apply(Action::Kill(raw.port(victim).guid));
         header(&raw.wait(100)[0]).tid
@@ -88,7 +88,7 @@ fn a_restart_shows_as_the_kernels_status_then_silence_then_a_repeated_tid() {
 
 #[test]
 fn a_death_during_an_outage_is_never_reported_even_to_restored_subscriptions() {
-    let mut raw = Raw::new(InfiniBand);
+    let mut raw = RawClient::new(InfiniBand);
     raw.inform(TRAP_65);
     raw.apply(Action::RestartSmWithDatabase(Duration::from_secs(1)));
     raw.apply(Action::Kill(raw.port("gpu003").guid));
@@ -98,8 +98,8 @@ fn a_death_during_an_outage_is_never_reported_even_to_restored_subscriptions() {
 }
 
 #[test]
-fn a_former_masters_subscriptions_revive_when_it_is_master_again() {
-    let mut raw = Raw::new(InfiniBand);
+fn a_former_masters_subscriptions_are_active_again_when_it_is_master_again() {
+    let mut raw = RawClient::new(InfiniBand);
     raw.inform(TRAP_65);
     for held in [0, 1] {
         raw.apply(Action::HandOver);
@@ -109,8 +109,8 @@ fn a_former_masters_subscriptions_revive_when_it_is_master_again() {
 }
 
 #[test]
-fn two_limited_members_never_hear_of_each_other() {
-    let mut raw = Raw::new(InfiniBand);
+fn two_limited_members_get_no_reports_about_each_other() {
+    let mut raw = RawClient::new(InfiniBand);
     for name in ["gpu001", "gpu002"] {
         raw.apply(Action::SetPartitions(
             raw.port(name).guid,
@@ -127,7 +127,7 @@ fn two_limited_members_never_hear_of_each_other() {
 
 #[test]
 fn a_flapping_switch_is_muted_and_the_next_death_waits_for_the_periodic_sweep() {
-    let mut raw = Raw::new(InfiniBand);
+    let mut raw = RawClient::new(InfiniBand);
     raw.inform(&TRAP_65.replace("0041", "0080"));
     let flapper = raw.port("gpu002").guid;
     for _ in 0..5 {

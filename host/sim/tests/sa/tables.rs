@@ -3,15 +3,15 @@ use sa_core::wire::{
 };
 use zerocopy::IntoBytes;
 
-use crate::{DIALECTS, Raw, header};
+use crate::{DIALECTS, RawClient, header};
 
-fn first_segment(raw: &mut Raw) -> Vec<u8> {
+fn first_segment(raw: &mut RawClient) -> Vec<u8> {
     let mut replies = raw.ask(Method::GET_TABLE, Attribute::NODE_RECORD, 0, &[0; 120]);
     assert_eq!(replies.len(), 1, "the window starts at one segment");
     replies.remove(0)
 }
 
-fn acknowledge(raw: &mut Raw, first: &[u8], segment: u32, window: u32) -> Vec<Vec<u8>> {
+fn acknowledge(raw: &mut RawClient, first: &[u8], segment: u32, window: u32) -> Vec<Vec<u8>> {
     let ack = Header {
         method: Method::GET_TABLE.0,
         rmpp: Rmpp::new(RmppType::Ack, RmppFlags::empty(), segment, window),
@@ -23,7 +23,7 @@ fn acknowledge(raw: &mut Raw, first: &[u8], segment: u32, window: u32) -> Vec<Ve
 #[test]
 fn records_straddle_segments_and_add_up_to_every_port() {
     for dialect in DIALECTS {
-        let mut raw = Raw::configured(dialect, |config| config.hosts = 40);
+        let mut raw = RawClient::configured(dialect, |config| config.hosts = 40);
         let first = first_segment(&mut raw);
         let mut segments = acknowledge(&mut raw, &first, 1, 1000);
         let last = header(segments.last().unwrap()).rmpp;
@@ -48,7 +48,7 @@ fn records_straddle_segments_and_add_up_to_every_port() {
 
 #[test]
 fn an_unacknowledged_segment_is_sent_three_more_times() {
-    let mut raw = Raw::new(Dialect::InfiniBand);
+    let mut raw = RawClient::new(Dialect::InfiniBand);
     let first = first_segment(&mut raw);
     assert_eq!(raw.wait(60_000), vec![first; 3]);
 }
@@ -56,7 +56,7 @@ fn an_unacknowledged_segment_is_sent_three_more_times() {
 #[test]
 fn a_bad_acknowledgement_aborts_the_transfer() {
     for (segment, window, status) in [(1, 0, 122), (2, 5, 123)] {
-        let mut raw = Raw::new(Dialect::InfiniBand);
+        let mut raw = RawClient::new(Dialect::InfiniBand);
         let first = first_segment(&mut raw);
         let rmpp = header(&acknowledge(&mut raw, &first, segment, window)[0]).rmpp;
         assert_eq!((rmpp.kind(), rmpp.status), (Some(RmppType::Abort), status));
@@ -65,7 +65,7 @@ fn a_bad_acknowledgement_aborts_the_transfer() {
 
 #[test]
 fn a_link_record_names_both_ends_of_a_cable() {
-    let mut raw = Raw::new(Dialect::InfiniBand);
+    let mut raw = RawClient::new(Dialect::InfiniBand);
     let lid = |name| (raw.port(name).lid.0 as u16).into();
     let cable = ib::LinkRecord {
         from_lid: lid("leaf01"),
