@@ -9,7 +9,7 @@ use crate::{setup, shell};
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     setup::install(setup::BUILD)?;
     let mut cargo = shell::cargo(&["run", "--release", "--package", "ibwatch-bench", "--"]);
-    // A path among the arguments starts from where the user is.
+    // Relative paths in the arguments are relative to the user's directory.
     let here = env::current_dir()?;
     if here.starts_with(shell::root()) {
         cargo.current_dir(here);

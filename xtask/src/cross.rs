@@ -1,4 +1,4 @@
-//! The Arm builds: making them, weighing them, and running them under emulation.
+//! The Arm builds: building them, checking their sizes, and running them under emulation.
 
 mod arm_linux;
 mod budget;
@@ -121,6 +121,6 @@ pub(crate) fn target_dir() -> PathBuf {
 }
 
 /// Where toolchains and sysroots are kept.
-fn shelf() -> PathBuf {
+fn toolchain_dir() -> PathBuf {
     target_dir().join("cross")
 }

@@ -21,7 +21,7 @@ const FUZZERS: &[(&str, u32)] = &[
     ("frames", 1200),
 ];
 
-/// The instrumentation that libFuzzer needs. The core has no `unsafe`, so no sanitizer is.
+/// The instrumentation that libFuzzer needs. The core has no `unsafe`, so it needs no sanitizer.
 const RUSTFLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module \
     -Cllvm-args=-sanitizer-coverage-level=4 \
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \
@@ -46,7 +46,7 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
 }
 
 /// Enough to show that every fuzzer builds and runs, and to catch a shallow bug.
-pub(crate) fn briefly() -> Result<()> {
+pub(crate) fn smoke_test() -> Result<()> {
     fuzz(FUZZERS, 15)
 }
 

@@ -61,9 +61,9 @@ pub(crate) fn install(packages: &[&str]) -> Result<()> {
     }
     eprintln!("Installing {}", missing.join(", "));
     // The package lists of a new machine are missing or stale.
-    if plan(&missing).is_err() || apt_install(&missing).is_err() {
+    if simulate_install(&missing).is_err() || apt_install(&missing).is_err() {
         shell::run(apt_get()?.arg("update"))?;
-        plan(&missing)?;
+        simulate_install(&missing)?;
         apt_install(&missing)?;
     }
     Ok(())
@@ -78,8 +78,8 @@ fn is_installed(package: &str) -> bool {
     status.is_ok_and(|status| status.lines().any(|line| line == "installed"))
 }
 
-/// Checks that apt can install these packages without bringing a service along.
-fn plan(packages: &[&str]) -> Result<()> {
+/// Checks that apt can install these packages without installing a service too.
+fn simulate_install(packages: &[&str]) -> Result<()> {
     let mut simulation = Command::new("apt-get");
     simulation
         .env("LC_ALL", "C")
@@ -108,7 +108,7 @@ fn apt_install(packages: &[&str]) -> Result<()> {
     )
 }
 
-/// `apt-get` as root, asking no questions and waiting its turn.
+/// `apt-get` as root, non-interactive, and waiting for the dpkg lock.
 fn apt_get() -> Result<Command> {
     let is_root = output(Command::new("id").arg("-u"))?.trim() == "0";
     let mut command = Command::new(if is_root { "env" } else { "sudo" });

@@ -10,13 +10,13 @@ use crate::{cross, dist, fuzz, setup};
 
 type Suite = (&'static str, fn() -> Result<()>);
 
-/// What takes under ten minutes on two cores, building included.
+/// The suites that take under ten minutes on two cores, building included.
 const QUICK: &[Suite] = &[("tests", tests)];
 
 /// What `--all` adds.
 const SLOW: &[Suite] = &[
     ("slow tests", slow_tests),
-    ("fuzzers", fuzz::briefly),
+    ("fuzzers", fuzz::smoke_test),
     ("cross builds", cross::test),
     ("size of ibwatch-lite", dist::check_lite_size),
 ];

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{cargo_for, rust, shelf};
+use super::{cargo_for, rust, toolchain_dir};
 use crate::{setup, shell};
 
 const TOOLS: &[&str] = &[
@@ -38,9 +38,9 @@ pub(super) const LINKER: (&str, &str) = (
 /// Where Debian's cross compiler keeps the C library.
 pub(super) const C_LIBRARY: &str = "/usr/aarch64-linux-gnu";
 
-/// All that it takes to build for aarch64 Linux, and to run the results under emulation.
+/// What is needed to build for aarch64 Linux, and to run the results under emulation.
 pub(crate) struct ArmLinux {
-    /// The folder that stands for `/` of an Arm machine with rdma-core.
+    /// The folder that serves as `/` of an Arm machine with rdma-core.
     root: PathBuf,
     rust_flags: Vec<String>,
 }
@@ -52,7 +52,7 @@ impl ArmLinux {
     /// Installs or unpacks whatever is missing.
     pub(crate) fn prepare() -> Result<Self> {
         setup::install(&[setup::BUILD, TOOLS].concat())?;
-        let root = shelf().join("arm64");
+        let root = toolchain_dir().join("arm64");
         if !root.exists() {
             unpack_libraries(&root)?;
         }
@@ -100,7 +100,7 @@ impl ArmLinux {
         qemu
     }
 
-    /// The folder of the Arm libibverbs and its kin.
+    /// The folder of the Arm libibverbs and the other rdma-core libraries.
     pub(crate) fn libraries(&self) -> PathBuf {
         self.root.join("usr/lib/aarch64-linux-gnu")
     }
@@ -111,7 +111,7 @@ impl ArmLinux {
     }
 }
 
-/// apt gets a state of its own, so the machine's architectures and packages stay as they are.
+/// Uses a private apt state, so the machine's architectures and packages stay as they are.
 fn unpack_libraries(root: &Path) -> Result<()> {
     let work = root.with_extension("partial");
     if work.exists() {
@@ -171,7 +171,9 @@ fn unpack_libraries(root: &Path) -> Result<()> {
 
 /// Ubuntu keeps its Arm packages apart from those that an x86 machine's sources name.
 fn ubuntu_ports(os_release: &str) -> Option<String> {
-    let release = (os_release.lines()).find_map(|line| line.strip_prefix("UBUNTU_CODENAME="))?;
+    let release = os_release
+        .lines()
+        .find_map(|line| line.strip_prefix("UBUNTU_CODENAME="))?;
     Some(format!(
         "deb http://ports.ubuntu.com/ubuntu-ports {release} main\n"
     ))

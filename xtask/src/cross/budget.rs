@@ -1,4 +1,4 @@
-//! What the builds may weigh.
+//! The size limits of the builds.
 
 use std::fs;
 use std::path::Path;
@@ -93,10 +93,10 @@ fn section(table: &str, name: &str) -> Result<u64> {
 }
 
 fn allocator(symbols: &str) -> Option<&str> {
-    let marks = ["__rust_alloc", "alloc::alloc", "alloc::raw_vec", "malloc"];
+    let names = ["__rust_alloc", "alloc::alloc", "alloc::raw_vec", "malloc"];
     symbols
         .lines()
-        .find(|line| marks.iter().any(|mark| line.contains(mark)))
+        .find(|line| names.iter().any(|name| line.contains(name)))
 }
 
 #[cfg(test)]

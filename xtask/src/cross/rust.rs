@@ -10,39 +10,39 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 use super::arm_linux::LINKER;
-use super::{cargo_for, shelf};
+use super::{cargo_for, toolchain_dir};
 use crate::shell::{self, cargo, output};
 
-/// Set this variable to take the second way even where rustup works.
+/// Set this variable to compile from source even where rustup works.
 const FROM_SOURCE: &str = "IBWATCH_STD_FROM_SOURCE";
 
 /// A target, and how much of the standard library it needs.
 #[derive(Clone, Copy)]
 pub(super) struct Target {
     pub(super) triple: &'static str,
-    /// The Cargo command that makes it, in the library's own workspace.
-    recipe: &'static [&'static str],
-    /// The extension of the files that this leaves.
-    product: &'static str,
+    /// The Cargo command that builds it, in the library's own workspace.
+    build_command: &'static [&'static str],
+    /// The extension of the files that this produces.
+    extension: &'static str,
 }
 
 pub(super) const ARM_LINUX: Target = Target {
     triple: "aarch64-unknown-linux-gnu",
-    recipe: &["build", "-psysroot", "--features=backtrace,panic-unwind"],
-    product: "rlib",
+    build_command: &["build", "-psysroot", "--features=backtrace,panic-unwind"],
+    extension: "rlib",
 };
 
 pub(super) const BARE_METAL: Target = Target {
     triple: "aarch64-unknown-none",
-    recipe: &["build", "-palloc", "--features=compiler-builtins-mem"],
-    product: "rlib",
+    build_command: &["build", "-palloc", "--features=compiler-builtins-mem"],
+    extension: "rlib",
 };
 
-/// Code is only checked for this one, which takes no more than metadata.
+/// Code is only checked for this target, which needs only the library's metadata.
 pub(super) const CORTEX_M: Target = Target {
     triple: "thumbv7em-none-eabihf",
-    recipe: &["check", "-palloc", "--features=compiler-builtins-mem"],
-    product: "rmeta",
+    build_command: &["check", "-palloc", "--features=compiler-builtins-mem"],
+    extension: "rmeta",
 };
 
 impl Target {
@@ -60,7 +60,7 @@ impl Target {
         }
         let version = rustc(&["--version"])?;
         let version = version.split(' ').nth(1).context("rustc has no version")?;
-        let folder = shelf().join(format!("rust-{version}"));
+        let folder = toolchain_dir().join(format!("rust-{version}"));
         let sysroot = folder.join(self.triple);
         if !sysroot.exists() {
             if !from_source && self.add_with_rustup() {
@@ -84,7 +84,7 @@ impl Target {
     fn build(self, source: &Path, folder: &Path, sysroot: &Path) -> Result<()> {
         let work = folder.join("build");
         shell::run(
-            cargo(self.recipe)
+            cargo(self.build_command)
                 .args(["--release", "--locked", "--target", self.triple])
                 .arg("--manifest-path")
                 .arg(source.join("Cargo.toml"))
@@ -108,7 +108,7 @@ impl Target {
         fs::create_dir_all(&libraries)?;
         for file in fs::read_dir(work.join(self.triple).join("release/deps"))? {
             let file = file?;
-            if file.path().extension() == Some(self.product.as_ref()) {
+            if file.path().extension() == Some(self.extension.as_ref()) {
                 fs::copy(file.path(), libraries.join(file.file_name()))?;
             }
         }
