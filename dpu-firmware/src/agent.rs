@@ -90,13 +90,13 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
         mut observe: impl FnMut(&Event),
     ) -> Result<(), L::Error> {
         let journal = self.journal;
+        journal.with(|books| books.heartbeat.set(Flags::ANSWERS_QUESTIONS, true));
         let mut sink = Each(|event: Event| {
             journal.record(calendar, &event);
             observe(&event);
         });
         let result = self.pump.run(now, &mut self.client, link, &mut sink);
         let result = result.and_then(|()| self.answerer.run(now, &mut self.client, link, journal));
-        journal.with(|books| books.heartbeat.set(Flags::ANSWERS_QUESTIONS, true));
         journal.set_sees_everything(self.client.local_port().partitions.sees_everything());
         if self.beat_at <= now {
             self.beat_at = now + HEARTBEAT_INTERVAL;

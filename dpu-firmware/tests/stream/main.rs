@@ -1,16 +1,20 @@
 //! The stream, from a journal through a session to a receiver.
 
 mod agent;
+mod cables;
+mod extensions;
 mod frames;
+mod questions;
 mod resuming;
+mod rig;
 mod version_1;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use dpu_firmware::{Identity, Journal, News, Receiver, Session};
+use dpu_firmware::{CableTable, Cables, Identity, Journal, News, Receiver, Session};
 use proptest::test_runner::{Config, RngSeed};
-use sa_core::event::{Event, EventKind, Port};
+use sa_core::event::{Cable, End, Event, EventKind, Port};
 use sa_core::id::{Gid, Guid};
 
 fn seeded() -> Config {
@@ -69,7 +73,7 @@ impl Reader {
 
     fn bytes<const E: usize, const P: usize>(
         &mut self,
-        journal: &Journal<E, P>,
+        journal: &Journal<E, P, impl CableTable>,
         limit: usize,
     ) -> Vec<u8> {
         let mut wire = Wire {
@@ -85,7 +89,10 @@ impl Reader {
         news.map(Result::unwrap).collect()
     }
 
-    fn read<const E: usize, const P: usize>(&mut self, journal: &Journal<E, P>) -> Vec<News> {
+    fn read<const E: usize, const P: usize>(
+        &mut self,
+        journal: &Journal<E, P, impl CableTable>,
+    ) -> Vec<News> {
         let bytes = self.bytes(journal, usize::MAX);
         self.take(&bytes)
     }
@@ -101,11 +108,52 @@ fn journal<const E: usize, const P: usize>() -> Journal<E, P> {
     journal
 }
 
+fn journal_with_cables<const E: usize, const C: usize>() -> Journal<E, 256, Cables<C>> {
+    let journal = Journal::new();
+    journal.begin(&identity(7));
+    journal
+}
+
+/// The frames of a fixture, which has one to a line.
+fn from_hex(text: &str) -> Vec<Vec<u8>> {
+    let frame = |line: &str| {
+        let byte = |at| u8::from_str_radix(&line[at..at + 2], 16).unwrap();
+        (0..line.len()).step_by(2).map(byte).collect()
+    };
+    text.lines()
+        .filter(|line| !line.starts_with('#'))
+        .map(frame)
+        .collect()
+}
+
+/// The cable from a port of switch 0x20 to port 2 of `peer`.
+fn cable(port: u8, peer: u64) -> Cable {
+    let end = |guid, port| End {
+        guid: Guid(guid),
+        port,
+    };
+    Cable {
+        switch: end(0x20, port),
+        peer: end(peer, 2),
+    }
+}
+
+fn cable_rows(news: &[News]) -> Vec<(Cable, bool)> {
+    let row = |news: &News| match news {
+        News::Cable(cable, is_up) => Some((*cable, *is_up)),
+        _ => None,
+    };
+    news.iter().filter_map(row).collect()
+}
+
 fn port(guid: u64) -> Port {
     Port::new(Gid::new(Gid::DEFAULT_PREFIX, Guid(guid)))
 }
 
-fn record<const E: usize, const P: usize>(journal: &Journal<E, P>, kind: EventKind) {
+fn record<const E: usize, const P: usize>(
+    journal: &Journal<E, P, impl CableTable>,
+    kind: EventKind,
+) {
     journal.record(Duration::ZERO, &kind.into());
 }
 

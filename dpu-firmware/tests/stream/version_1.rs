@@ -11,7 +11,7 @@ use sa_core::id::{Description, Gid, Guid, Lid};
 use sa_core::traps::{Topic, Traps};
 use sa_core::wire::{Dialect, NodeType, Notice, Status};
 
-use crate::{Reader, events, identity, journal, port};
+use crate::{Reader, events, from_hex, identity, journal, port};
 
 const TIME: Duration = Duration::from_micros(1_798_171_200_123_456);
 const STALL: Stall = Stall::SaSilent {
@@ -22,10 +22,7 @@ const STALL: Stall = Stall::SaSilent {
 };
 
 fn fixture() -> Vec<u8> {
-    let lines = include_str!("version_1.hex").lines();
-    let digits: String = lines.filter(|line| !line.starts_with('#')).collect();
-    let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
-    (0..digits.len()).step_by(2).map(byte).collect()
+    from_hex(include_str!("version_1.hex")).concat()
 }
 
 fn gpu() -> Port {
@@ -48,7 +45,7 @@ fn notice(dialect: Dialect, trap: u8, details: &[u8]) -> Notice {
 }
 
 /// One event of each kind and cause.
-fn story() -> Vec<Event> {
+fn samples() -> Vec<Event> {
     let reported = |kind, notice| {
         let mut event = Event::from_notice(notice);
         event.kind = kind;
@@ -63,7 +60,7 @@ fn story() -> Vec<Event> {
         lid: Lid(2),
         switch: Some(port(0x20)),
     };
-    let mut story = vec![
+    let mut samples = vec![
         reported(
             EventKind::PortDown(gpu),
             notice(Dialect::InfiniBand, 65, &[&[0; 6][..], &gpu.gid.0].concat()),
@@ -126,8 +123,8 @@ fn story() -> Vec<Event> {
                 blind: Duration::from_millis(1500),
             },
         ]);
-    story.extend(kinds.map(Event::from));
-    story
+    samples.extend(kinds.map(Event::from));
+    samples
 }
 
 fn traps() -> Traps {
@@ -138,11 +135,13 @@ fn traps() -> Traps {
 fn the_agent_writes_the_fixture() {
     let journal = journal::<64, 4>();
     journal.set_sees_everything(true);
-    story().iter().for_each(|event| journal.record(TIME, event));
+    samples()
+        .iter()
+        .for_each(|event| journal.record(TIME, event));
     journal.record(TIME, &EventKind::Stalled(STALL).into());
     let mut reader = Reader::connected();
     let mut bytes = reader.bytes(&journal, usize::MAX);
-    (0..65).for_each(|_| journal.record(TIME, &story()[0]));
+    (0..65).for_each(|_| journal.record(TIME, &samples()[0]));
     bytes.extend(
         reader
             .bytes(&journal, usize::MAX)
@@ -156,7 +155,7 @@ fn the_agent_writes_the_fixture() {
 #[test]
 fn the_reader_reads_the_fixture() {
     let news = Reader::connected().take(&fixture());
-    assert_eq!(events(&news), story());
+    assert_eq!(events(&news), samples());
     let [
         hello,
         News::Event { time, .. },

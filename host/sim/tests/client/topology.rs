@@ -1,6 +1,7 @@
 //! Learning the cables, and following their changes.
 
 use ibwatch_sim::Action;
+use sa_core::Reachability;
 use sa_core::event::{Cable, End, EventKind};
 use sa_core::filter::{Filter, Interest};
 use sa_core::memory::Tables;
@@ -177,4 +178,83 @@ fn cables_that_do_not_fit_are_counted_as_lost() {
         "{story:?}"
     );
     assert!(rig.client.is_synced());
+}
+
+fn ask(rig: &mut Rig, cable: Cable) -> Reachability {
+    let ticket = rig.call(|client, now| client.ask_cable(now, cable, seconds(2.0)));
+    rig.wait(0.01);
+    let (answered, answer) = rig.client.poll_answer().expect("an answer in time");
+    assert_eq!(Ok(answered), ticket);
+    answer
+}
+
+#[test]
+fn asking_for_each_cable_agrees_with_watching_them() {
+    // Each fault, and how many cables then have no live switch.
+    type Fault = fn(&Rig) -> Action;
+    let faults: [(Fault, usize); 4] = [
+        (|rig| Action::Unplug(rig.guid("leaf02"), 9), 0),
+        (|rig| Action::Kill(rig.guid("gpu003")), 0),
+        (|rig| Action::Kill(rig.guid("spine02")), 0),
+        (|rig| Action::Kill(rig.guid("leaf02")), 8),
+    ];
+    in_both(|dialect| {
+        for ((fault, unknown), hears_reports) in
+            faults.iter().flat_map(|case| [(case, true), (case, false)])
+        {
+            let mut watching = two_rails(dialect).watching(&CABLES);
+            let cables = rows(&mut watching);
+            watching.apply(fault(&watching));
+            watching.wait(400.0);
+            let events = watching.take();
+
+            // Without Reports, the asker's roster still has a dead switch as up.
+            let mut asking = two_rails(dialect).watching(&Filter::EVERYTHING).settled();
+            if !hears_reports {
+                asking.tap.lose_received(crate::tap::is_report);
+            }
+            asking.apply(fault(&asking));
+            asking.wait(0.5);
+            let answers: Vec<_> = cables
+                .iter()
+                .map(|&cable| ask(&mut asking, cable))
+                .collect();
+            for (cable, answer) in cables.iter().zip(&answers) {
+                let is_down = events.contains(&EventKind::CableDown(*cable).into());
+                assert_eq!(*answer == Reachability::Unreachable, is_down, "{cable:?}");
+            }
+            let count = |wanted| answers.iter().filter(|answer| **answer == wanted).count();
+            assert!(count(Reachability::Unreachable) > 0);
+            assert_eq!(count(Reachability::Unknown), *unknown);
+        }
+    });
+}
+
+#[test]
+fn a_cable_whose_switch_port_now_leads_elsewhere_is_unreachable() {
+    in_both(|dialect| {
+        let mut rig = two_rails(dialect).watching(&CABLES);
+        let cables = rows(&mut rig);
+        let moved = Cable {
+            peer: cables[1].peer,
+            ..cables[0]
+        };
+        assert_eq!(ask(&mut rig, moved), Reachability::Unreachable);
+    });
+}
+
+#[test]
+fn a_cable_is_unknown_in_a_gap_and_if_one_opens_before_the_answer() {
+    in_both(|dialect| {
+        let mut rig = two_rails(dialect).watching(&CABLES);
+        let cable = rows(&mut rig)[0];
+        rig.apply(Action::PauseSm);
+        let ticket = rig.call(|client, now| client.ask_cable(now, cable, seconds(600.0)));
+        rig.wait(30.0);
+        assert_eq!(
+            rig.client.poll_answer(),
+            Some((ticket.unwrap(), Reachability::Unknown))
+        );
+        assert_eq!(ask(&mut rig, cable), Reachability::Unknown);
+    });
 }
