@@ -198,6 +198,14 @@ fn call_client(world: &mut World, choices: &mut Choices<'_>) {
                 .set_filter(now, &Filter::new(interest, &ports, &groups))
                 .ok();
         }
+        3 if choices.flag() => {
+            let [switch, peer] = [(); 2].map(|()| sa_core::event::End {
+                guid: choices.one_of(guids),
+                port: choices.byte() % 12,
+            });
+            let cable = sa_core::event::Cable { switch, peer };
+            client.ask_cable(now, cable, span(choices)).ok();
+        }
         3 => {
             let to = [
                 Destination::Guid(choices.one_of(guids)),
