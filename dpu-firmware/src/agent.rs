@@ -1,4 +1,4 @@
-//! The side that fills the journal: the same client and pump as on a host.
+//! The agent: it runs the same client and pump as a host, and fills the journal.
 
 use core::convert::Infallible;
 use core::fmt;
@@ -32,7 +32,7 @@ pub struct Agent<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: Cabl
     pump: Pump,
     answerer: Answerer,
     journal: &'a Journal<EVENTS, PORTS, C>,
-    beat_at: Instant,
+    heartbeat_at: Instant,
 }
 
 impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
@@ -62,7 +62,7 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
             pump: Pump::new(),
             answerer: Answerer::default(),
             journal,
-            beat_at: now,
+            heartbeat_at: now,
         }
     }
 
@@ -74,7 +74,7 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
         probing.early_warning = true;
         self.client.set_probing(now, probing);
         self.journal
-            .with(|books| books.heartbeat.set(Flags::WARNS_EARLY, true));
+            .with(|inner| inner.heartbeat.set(Flags::WARNS_EARLY, true));
     }
 
     /// Does all that can be done now. Run it again when the link has input, when the journal
@@ -90,16 +90,16 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
         mut observe: impl FnMut(&Event),
     ) -> Result<(), L::Error> {
         let journal = self.journal;
-        journal.with(|books| books.heartbeat.set(Flags::ANSWERS_QUESTIONS, true));
-        let mut sink = Each(|event: Event| {
+        journal.with(|inner| inner.heartbeat.set(Flags::ANSWERS_QUESTIONS, true));
+        let mut sink = CallbackSink(|event: Event| {
             journal.record(calendar, &event);
             observe(&event);
         });
         let result = self.pump.run(now, &mut self.client, link, &mut sink);
         let result = result.and_then(|()| self.answerer.run(now, &mut self.client, link, journal));
         journal.set_sees_everything(self.client.local_port().partitions.sees_everything());
-        if self.beat_at <= now {
-            self.beat_at = now + HEARTBEAT_INTERVAL;
+        if self.heartbeat_at <= now {
+            self.heartbeat_at = now + HEARTBEAT_INTERVAL;
             journal.beat();
         }
         result
@@ -110,7 +110,7 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
         let Ok(()) = self.run(now, calendar, &mut NoLink, observe);
     }
 
-    /// Takes the news that the link has failed. The next run may be with another.
+    /// Reports that the link has failed. The next run may use another.
     pub fn lose_link(&mut self, now: Instant, how: LocalChange) {
         self.client
             .handle_signal(now, Signal::Port(how), &PortState::default());
@@ -119,8 +119,8 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
 
     /// When to run again if no input comes. It may be in the past.
     pub fn poll_at(&self) -> Instant {
-        let at = self.pump.poll_at(&self.client).min(self.beat_at);
-        let questions_at = self.journal.with(|books| books.questions.poll_at());
+        let at = self.pump.poll_at(&self.client).min(self.heartbeat_at);
+        let questions_at = self.journal.with(|inner| inner.questions.poll_at());
         at.min(questions_at.unwrap_or(at))
     }
 
@@ -151,10 +151,10 @@ impl<M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable> fmt::Deb
     }
 }
 
-/// A ring is never full.
-struct Each<F>(F);
+/// Passes events to a closure. It always has room, since the ring overwrites its oldest event.
+struct CallbackSink<F>(F);
 
-impl<F: FnMut(Event)> Sink for Each<F> {
+impl<F: FnMut(Event)> Sink for CallbackSink<F> {
     fn has_room(&self) -> bool {
         true
     }

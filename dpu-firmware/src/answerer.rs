@@ -25,7 +25,7 @@ impl Answerer {
         link: &mut L,
         journal: &Journal<E, P, impl CableTable>,
     ) -> Result<(), L::Error> {
-        journal.with(|books| books.questions.handle_time(now));
+        journal.with(|inner| inner.questions.handle_time(now));
         // Read at the first answer. No datagram is taken here, so it is later than all of them.
         let mut membership = None;
         loop {
@@ -35,7 +35,7 @@ impl Answerer {
                 (self.in_flight.swap_remove(at).1, answer)
             } else if !self.in_flight.is_full()
                 && let Some((key, question, deadline)) =
-                    journal.with(|books| books.questions.start_next())
+                    journal.with(|inner| inner.questions.start_next())
             {
                 let ticket = question.question().and_then(|question| {
                     match question {
@@ -55,9 +55,9 @@ impl Answerer {
             };
             let is_full_member = membership.get_or_insert_with(|| is_full_member(client, link));
             let sees_everything = matches!(is_full_member, Ok(true)) && client.is_synced();
-            journal.with(|books| {
-                let next_event = books.next();
-                books
+            journal.with(|inner| {
+                let next_event = inner.next();
+                inner
                     .questions
                     .answer(key, answer, sees_everything, next_event);
             });

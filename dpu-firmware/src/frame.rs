@@ -1,8 +1,8 @@
-//! Frames: the units of a stream, which can be found again after any damage.
+//! Frames: the units of a stream. A decoder resynchronises after any damage.
 //!
 //! A frame is a header, a body and a CRC-32C of both. It is byte-stuffed (COBS) and stands
-//! between two zeros. Since it then holds no zero itself, a reader that is lost need only wait
-//! for the next, and no text from the fabric can pose as a frame.
+//! between two zeros. Since it then holds no zero itself, a decoder that is out of step waits
+//! for the next zero, and no text from the fabric can be mistaken for a frame.
 //!
 //! A body travels without its trailing zeros, and is read as if they were there. So a later
 //! release can append fields: old readers ignore them, and new ones read zero from old senders.
@@ -36,7 +36,7 @@ struct Header {
 pub struct Frame<'a> {
     /// What the body is.
     pub kind: u8,
-    /// Counts a session's frames, so that one that vanishes whole is missed.
+    /// Counts a session's frames, so that the loss of a whole frame is detected.
     pub sequence: u16,
     /// The body, without its trailing zeros.
     pub body: &'a [u8],
@@ -109,20 +109,20 @@ pub struct Decoder {
 #[derive(Debug, Default, PartialEq, Eq)]
 enum State {
     #[default]
-    Gathering,
+    Collecting,
     /// The buffer holds the frame that was returned last.
     Finished,
-    /// Waiting for the end of something that is too long.
+    /// Discarding a frame that is too long, up to the next zero.
     Skipping,
 }
 
 impl Decoder {
-    /// Takes one byte, and returns the frame that it ends, if any. An error spoils no later frame.
+    /// Takes one byte, and returns the frame that it ends, if any. An error affects no later frame.
     pub fn push(&mut self, byte: u8) -> Option<Result<Frame<'_>, Error>> {
         match (&self.state, byte) {
             (State::Skipping, 1..) => return None,
             (State::Skipping | State::Finished, _) => *self = Self::default(),
-            (State::Gathering, _) => {}
+            (State::Collecting, _) => {}
         }
         if byte != 0 {
             self.stuffed.push(byte).err()?;

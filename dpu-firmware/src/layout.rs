@@ -14,7 +14,7 @@ pub(crate) mod kind {
     pub(crate) const HEARTBEAT: u8 = 5;
     /// The number of the oldest event that is left.
     pub(crate) const OVERRUN: u8 = 6;
-    /// The agent has all the readers that it can serve.
+    /// The agent has no room for another reader.
     pub(crate) const BUSY: u8 = 7;
     pub(crate) const CABLE: u8 = 8;
     /// From the reader.
@@ -38,7 +38,7 @@ macro_rules! layouts {
 }
 
 layouts! {
-    /// A place in an agent's stream. Zero is that of a reader that has had nothing.
+    /// A position in an agent's stream. A new reader's is zero.
     struct Position: 16 {
         boot: U64,
         /// The number of the next event. The first is 1.
@@ -62,7 +62,7 @@ layouts! {
 
     /// One event. [`crate::record`] has the codes.
     struct Record: 203 {
-        /// Microseconds since 1970; zero from an agent without a calendar.
+        /// Microseconds since 1970; zero from an agent without a wall clock.
         time: U64,
         kind: u8,
         cause: u8,
@@ -71,7 +71,7 @@ layouts! {
         notice_len: u8,
         /// The subject: a port, a switch, or in `gid` a group.
         port: Port,
-        /// The notice, or else the details that the kind calls for.
+        /// The notice, or else the details of this kind of event.
         data: [u8; 96],
         /// As in a [`PortRow`].
         port_flags: u8,
@@ -132,7 +132,7 @@ layouts! {
         name: Description,
     }
 
-    /// Says that every event and row has been sent, and how the agent is doing.
+    /// Says that every event and row has been sent, and gives the agent's status.
     struct Heartbeat: 90 {
         flags: u8,
         stall: Stall,

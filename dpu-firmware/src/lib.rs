@@ -8,7 +8,7 @@
 //!
 //! The [`Agent`] and the [`Session`]s share only the [`Journal`], through critical sections that
 //! each move one event or row, so they can run on different threads, or in a main loop and an
-//! interrupt. The agent never waits for a reader. One that falls behind is told what it lost.
+//! interrupt. The agent never waits for a reader. One that falls behind gets a count of its loss.
 //! A reader's [`Question`] takes the opposite way, and its answer comes back in the stream.
 //!
 //! Nothing here needs an operating system or a heap. `ibwatch-dpu` is the shell for Linux.
@@ -36,5 +36,5 @@ pub use receiver::{News, Receiver, StreamError};
 pub use session::Session;
 pub use status::Status;
 
-/// The TCP port on which the agent listens unless it is told otherwise.
+/// The TCP port on which the agent listens by default.
 pub const DEFAULT_PORT: u16 = 7465;

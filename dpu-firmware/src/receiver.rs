@@ -13,25 +13,25 @@ use crate::layout::{
 };
 use crate::status::Status;
 
-/// Turns an agent's bytes into [`News`], and keeps its place from one connection to the next.
+/// Turns an agent's bytes into [`News`], and keeps its position from one connection to the next.
 ///
 /// Send the [`request`](Self::request) on each connection and after each error. Then every
 /// event comes once and in order, or is counted in [`News::Lost`].
 #[derive(Debug)]
 pub struct Receiver {
     decoder: Decoder,
-    place: Place,
+    cursor: Cursor,
 }
 
 #[derive(Debug)]
-struct Place {
+struct Cursor {
     position: Position,
     asked: Position,
     /// The sequence number of the next frame; `None` until the request is answered.
     sequence: Option<u16>,
 }
 
-/// What an agent tells.
+/// A message from the agent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum News {
@@ -46,16 +46,16 @@ pub enum News {
     Lost(u64),
     /// An event.
     Event {
-        /// When the agent learnt of it, counted from 1970, if it has a calendar.
+        /// When the agent learnt of it, counted from 1970, if it has a wall clock.
         time: Option<Duration>,
         /// The event.
         event: Event,
     },
-    /// A row of the roster, as it is at this place in the stream.
+    /// A row of the roster, as it is at this position in the stream.
     Row(Port, State),
     /// The agent is alive, and the reader has all its events and rows.
     Heartbeat(Status),
-    /// A cable and whether it is up, at this place in the stream. These follow the ports' rows.
+    /// A cable and whether it is up, at this position in the stream. These follow the ports' rows.
     Cable(Cable, bool),
     /// The answer to a [`Question`](crate::Question) of this reader. It follows every event that
     /// the agent had when the SA answered, and precedes every later one.
@@ -77,10 +77,10 @@ pub enum StreamError {
     /// Some bytes are no frame.
     #[error(transparent)]
     Frame(#[from] frame::Error),
-    /// A frame has vanished.
+    /// The sequence numbers skip a frame.
     #[error("a frame is missing")]
     Missing,
-    /// The agent has turned the reader away.
+    /// The agent has refused the connection.
     #[error("the agent has all the readers that it can serve")]
     Busy,
 }
@@ -92,11 +92,11 @@ impl Default for Receiver {
 }
 
 impl Receiver {
-    /// A receiver that goes on from the [`position`](Self::position) of an earlier one.
+    /// A receiver that resumes from the [`position`](Self::position) of an earlier one.
     pub fn at(boot: u64, next: u64) -> Self {
         Self {
             decoder: Decoder::default(),
-            place: Place {
+            cursor: Cursor {
                 position: Position {
                     boot: boot.into(),
                     next: next.into(),
@@ -109,7 +109,7 @@ impl Receiver {
 
     /// The agent's boot id, and the number of the next event. Both are zero before its first answer.
     pub fn position(&self) -> (u64, u64) {
-        let Position { boot, next } = self.place.position;
+        let Position { boot, next } = self.cursor.position;
         (boot.get(), next.get())
     }
 
@@ -117,30 +117,30 @@ impl Receiver {
     /// and questions that are still open are never answered.
     pub fn request(&mut self) -> Encoded {
         self.decoder = Decoder::default();
-        (self.place.asked, self.place.sequence) = (self.place.position, None);
-        frame::encode(kind::RESUME, 0, &self.place.asked)
+        (self.cursor.asked, self.cursor.sequence) = (self.cursor.position, None);
+        frame::encode(kind::RESUME, 0, &self.cursor.asked)
     }
 
     /// Takes one byte. Frames and events that only a later release knows are skipped.
     pub fn push(&mut self, byte: u8) -> Option<Result<News, StreamError>> {
         let news = match self.decoder.push(byte)? {
-            Ok(frame) => self.place.handle(frame),
+            Ok(frame) => self.cursor.handle(frame),
             // On a serial line a reader joins in the middle of a frame.
-            Err(frame::Error::Damaged) if self.place.sequence.is_none() => Ok(None),
+            Err(frame::Error::Damaged) if self.cursor.sequence.is_none() => Ok(None),
             Err(error) => Err(error.into()),
         };
         if news.is_err() {
-            self.place.sequence = None;
+            self.cursor.sequence = None;
         }
         news.transpose()
     }
 }
 
-impl Place {
+impl Cursor {
     fn handle(&mut self, frame: Frame<'_>) -> Result<Option<News>, StreamError> {
         match (frame.kind, self.sequence) {
             (kind::BUSY, _) => return Err(StreamError::Busy),
-            (kind::HELLO, _) => return Ok(self.greet(frame.read(), frame.sequence)),
+            (kind::HELLO, _) => return Ok(self.handle_hello(frame.read(), frame.sequence)),
             (_, None) => return Ok(None),
             (_, Some(expected)) if expected != frame.sequence => return Err(StreamError::Missing),
             (_, Some(expected)) => self.sequence = Some(expected.wrapping_add(1)),
@@ -187,7 +187,7 @@ impl Place {
         })
     }
 
-    fn greet(&mut self, hello: Hello, sequence: u16) -> Option<News> {
+    fn handle_hello(&mut self, hello: Hello, sequence: u16) -> Option<News> {
         // A serial line may still hold the answer to another reader.
         if hello.asked != self.asked {
             return None;

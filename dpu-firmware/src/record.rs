@@ -1,4 +1,4 @@
-//! Between the core's events and their records.
+//! Converts the core's events to records, and back.
 //!
 //! Most events travel as the notice that brought them, and are classified again on arrival.
 //! Code 0 always stands for something that this release has no code for.
@@ -39,7 +39,7 @@ const CABLE_BOUNCED: u8 = 18;
 /// In the flags of a port.
 const ALIAS: u8 = 1;
 
-// In these tables a value's code is its place, counted from 1.
+// In these tables a value's code is its position, counted from 1.
 const DIALECTS: [Dialect; 2] = [Dialect::InfiniBand, Dialect::OmniPath];
 const STATES: [State; 2] = [State::Up, State::Down];
 const UNKNOWN_CAUSES: [UnknownCause; 2] = [UnknownCause::Partition, UnknownCause::Refused];
@@ -96,21 +96,21 @@ impl Record {
             record.data = read_padded(bytes);
         }
         Some(match &event.kind {
-            EventKind::PortUp(port) => record.about(PORT_UP, port),
-            EventKind::PortDown(port) => record.about(PORT_DOWN, port),
+            EventKind::PortUp(port) => record.with_port(PORT_UP, port),
+            EventKind::PortDown(port) => record.with_port(PORT_DOWN, port),
             EventKind::PortUnknown(port, cause) => {
                 let cause = code(&UNKNOWN_CAUSES, *cause);
                 record
-                    .about(PORT_UNKNOWN, port)
-                    .because(PORT_UNKNOWN, cause)
+                    .with_port(PORT_UNKNOWN, port)
+                    .with_cause(PORT_UNKNOWN, cause)
             }
-            EventKind::GroupCreated(mgid) => record.about(GROUP_CREATED, &Port::new(*mgid)),
-            EventKind::GroupDeleted(mgid) => record.about(GROUP_DELETED, &Port::new(*mgid)),
+            EventKind::GroupCreated(mgid) => record.with_port(GROUP_CREATED, &Port::new(*mgid)),
+            EventKind::GroupDeleted(mgid) => record.with_port(GROUP_DELETED, &Port::new(*mgid)),
             EventKind::LinkChanged { switch, .. } => {
-                record.about(LINK_CHANGED, &switch.unwrap_or(Port::new(Gid::ZERO)))
+                record.with_port(LINK_CHANGED, &switch.unwrap_or(Port::new(Gid::ZERO)))
             }
             EventKind::Subscribed { sm_lid, traps } => {
-                record.with(SUBSCRIBED, &Subscription::new(*sm_lid, traps))
+                record.with_details(SUBSCRIBED, &Subscription::new(*sm_lid, traps))
             }
             EventKind::SubscriptionRefused { topic, status } => {
                 let refusal = Refusal {
@@ -118,15 +118,15 @@ impl Record {
                     trap: topic.number().into(),
                     status: status.0.into(),
                 };
-                record.with(REFUSED, &refusal)
+                record.with_details(REFUSED, &refusal)
             }
             EventKind::LocalPort(change) => {
-                record.because(LOCAL_PORT, code(&LOCAL_CHANGES, *change))
+                record.with_cause(LOCAL_PORT, code(&LOCAL_CHANGES, *change))
             }
             EventKind::Gap(GapCause::LocalPort(change)) => {
-                record.because(GAP, LOCAL_GAP | code(&LOCAL_CHANGES, *change))
+                record.with_cause(GAP, LOCAL_GAP | code(&LOCAL_CHANGES, *change))
             }
-            EventKind::Gap(cause) => record.because(GAP, code(&GAP_CAUSES, *cause)),
+            EventKind::Gap(cause) => record.with_cause(GAP, code(&GAP_CAUSES, *cause)),
             &EventKind::Synced {
                 ports,
                 changes,
@@ -137,11 +137,11 @@ impl Record {
                     changes: changes.into(),
                     blind_micros: micros(blind),
                 };
-                record.with(SYNCED, &synced)
+                record.with_details(SYNCED, &synced)
             }
             EventKind::PortSuspect { port, switch } => record
-                .about(PORT_SUSPECT, port)
-                .with(PORT_SUSPECT, &layout::End::new(*switch)),
+                .with_port(PORT_SUSPECT, port)
+                .with_details(PORT_SUSPECT, &layout::End::new(*switch)),
             EventKind::PortCleared {
                 port,
                 switch,
@@ -149,11 +149,13 @@ impl Record {
             } => Self {
                 cause: code(&CLEARED_CAUSES, *cause),
                 ..record
-                    .about(PORT_CLEARED, port)
-                    .with(PORT_CLEARED, &layout::End::new(*switch))
+                    .with_port(PORT_CLEARED, port)
+                    .with_details(PORT_CLEARED, &layout::End::new(*switch))
             },
-            EventKind::CableUp(cable) => record.with(CABLE_UP, &layout::Cable::new(*cable)),
-            EventKind::CableDown(cable) => record.with(CABLE_DOWN, &layout::Cable::new(*cable)),
+            EventKind::CableUp(cable) => record.with_details(CABLE_UP, &layout::Cable::new(*cable)),
+            EventKind::CableDown(cable) => {
+                record.with_details(CABLE_DOWN, &layout::Cable::new(*cable))
+            }
             &EventKind::CableBounced {
                 cable,
                 count,
@@ -166,14 +168,14 @@ impl Record {
                     at_least: at_least.into(),
                     counter,
                 };
-                record.with(CABLE_BOUNCED, &bounce)
+                record.with_details(CABLE_BOUNCED, &bounce)
             }
-            EventKind::Lost { count } => record.with(LOST, &U64::new(*count)),
-            _ => event.notice.map(|_| record.because(NOTICE, 0))?,
+            EventKind::Lost { count } => record.with_details(LOST, &U64::new(*count)),
+            _ => event.notice.map(|_| record.with_cause(NOTICE, 0))?,
         })
     }
 
-    fn about(self, kind: u8, port: &Port) -> Self {
+    fn with_port(self, kind: u8, port: &Port) -> Self {
         let row = PortRow::new(port, State::Unknown);
         Self {
             kind,
@@ -183,7 +185,7 @@ impl Record {
         }
     }
 
-    fn because(self, kind: u8, cause: u8) -> Self {
+    fn with_cause(self, kind: u8, cause: u8) -> Self {
         Self {
             kind,
             cause,
@@ -191,7 +193,7 @@ impl Record {
         }
     }
 
-    fn with(self, kind: u8, details: &(impl IntoBytes + Immutable)) -> Self {
+    fn with_details(self, kind: u8, details: &(impl IntoBytes + Immutable)) -> Self {
         let data = read_padded(details.as_bytes());
         Self { kind, data, ..self }
     }
@@ -209,7 +211,7 @@ impl Record {
             PORT_DOWN => EventKind::PortDown(port),
             PORT_UNKNOWN => match value(&UNKNOWN_CAUSES, self.cause) {
                 Some(cause) => EventKind::PortUnknown(port, cause),
-                // The reason is lost, but the state must not be.
+                // The cause is from a later release, but the state must still be applied.
                 None => EventKind::PortRow(port, State::Unknown),
             },
             GROUP_CREATED => EventKind::GroupCreated(port.gid),
@@ -256,7 +258,7 @@ impl Record {
             PORT_CLEARED => EventKind::PortCleared {
                 port,
                 switch: self.details::<layout::End>().end(),
-                // A suspicion must end, whatever the reason.
+                // The suspicion must end even if the cause is from a later release.
                 cause: value(&CLEARED_CAUSES, self.cause).unwrap_or(ClearedCause::Expired),
             },
             CABLE_UP => EventKind::CableUp(self.details::<layout::Cable>().cable()),
@@ -370,8 +372,8 @@ impl Subscription {
         subscription.sm_lid = sm_lid.0.into();
         subscription.vendor = traps.covers(Topic::Vendor).into();
         let generic = traps.topics().filter(|topic| *topic != Topic::Vendor);
-        for (place, topic) in subscription.traps.iter_mut().zip(generic) {
-            place.set(topic.number());
+        for (slot, topic) in subscription.traps.iter_mut().zip(generic) {
+            slot.set(topic.number());
             subscription.count += 1;
         }
         subscription

@@ -1,4 +1,4 @@
-//! How the agent is doing, as its heartbeats tell.
+//! The agent's status, which its heartbeats carry.
 
 use core::time::Duration;
 
@@ -52,7 +52,7 @@ impl Heartbeat {
         self.flags = flags.bits();
     }
 
-    /// Takes in what an event says of the agent, if anything.
+    /// Applies an event that changes the agent's status. Others are ignored.
     pub(crate) fn apply(&mut self, event: &EventKind) {
         match event {
             EventKind::Gap(_) => self.set(Flags::SUBSCRIBED | Flags::SYNCED, false),

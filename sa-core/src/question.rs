@@ -101,7 +101,7 @@ pub(crate) struct Questions {
 }
 
 impl Questions {
-    /// A question with no end that the SA could be asked about is answered as unknown.
+    /// Without a destination, the question is answered as unknown.
     pub(crate) fn ask(
         &mut self,
         to: Option<PathEnd>,

@@ -1,6 +1,6 @@
 //! MADs over a serial line, for an agent that has no adapter.
 //!
-//! The far end plays the adapter: it describes the port, and carries InfiniBand datagrams to
+//! The far end acts as the adapter: it describes the port, and carries InfiniBand datagrams to
 //! and from an SA. Both travel in the [frames](dpu_firmware::frame) that the agent's stream uses.
 
 #![no_std]
@@ -59,7 +59,7 @@ impl PortFrame {
         state.sm_lid = Lid(self.sm_lid.get());
         state.qpn = self.qpn.get();
         state.partitions = Partitions::from_table([Pkey(self.pkey.get())]);
-        // The line holds what the agent has not read, but a table should not hog it.
+        // This bounds a table's RMPP window, so that Reports do not wait long behind it.
         state.receives = 32;
         state
     }

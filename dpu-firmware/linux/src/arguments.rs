@@ -104,7 +104,8 @@ fn port(text: &str) -> Result<u8, &'static str> {
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let on_loopback = text.strip_prefix("localhost:").unwrap_or(text);
-    (text.parse().ok())
+    text.parse()
+        .ok()
         .or_else(|| Some(SocketAddr::new(text.parse().ok()?, DEFAULT_PORT)))
         .or_else(|| Some(SocketAddr::new(LOOPBACK, on_loopback.parse().ok()?)))
         .ok_or("--listen takes IP:PORT, IP or PORT, such as 192.168.100.2:7465")
@@ -121,10 +122,10 @@ fn trap_list(text: &str) -> Result<Vec<Topic>, &'static str> {
 
 /// No message quotes the file, which may hold the key.
 fn read_key(path: &Path) -> Result<SmKey, String> {
-    const MOST_BYTES: u64 = 4096;
+    const MAX_BYTES: u64 = 4096;
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     // A key is ASCII, so this also reads it from UTF-16, and past any byte-order mark.
     bytes.retain(|&byte| byte != 0);

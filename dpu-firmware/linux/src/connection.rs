@@ -11,19 +11,19 @@ use rustix::net::sockopt;
 
 use crate::JOURNAL;
 
-/// How long a connection may take to say where to resume.
-const ASKING_TIME: Duration = Duration::from_secs(10);
+/// How long a connection may take to send its request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long sent data may stay unacknowledged, as when the host has hung. A reader that is
-/// dropped loses nothing by it: the ring keeps its events.
-const STALL_MILLIS: u32 = 30_000;
+/// dropped loses nothing: the ring keeps its events.
+const SEND_TIMEOUT_MILLIS: u32 = 30_000;
 /// How much a reader may send without a question in it: room for the longest request.
 const MAX_INPUT: usize = 2 * frame::MAX_BODY;
-/// How much a reader is sent in one turn, and so all that it costs in memory.
+/// How much a reader is sent in one turn, which bounds its buffer.
 const BATCH: usize = 8 << 10;
-/// What it costs the kernel, which doubles this.
+/// The socket's send buffer. The kernel doubles this.
 const SEND_BUFFER: usize = 64 << 10;
 
-/// Any error ends it.
+/// One connection. The server closes it on any error.
 pub(crate) struct Connection {
     socket: TcpStream,
     opened: Instant,
@@ -42,7 +42,7 @@ impl Connection {
         socket.set_nonblocking(true)?;
         socket.set_nodelay(true)?;
         sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER)?;
-        sockopt::set_tcp_user_timeout(&socket, STALL_MILLIS)?;
+        sockopt::set_tcp_user_timeout(&socket, SEND_TIMEOUT_MILLIS)?;
         Ok(Self {
             socket,
             opened: Instant::now(),
@@ -57,7 +57,7 @@ impl Connection {
         &self.socket
     }
 
-    pub(crate) fn has_asked(&self) -> bool {
+    pub(crate) fn has_request(&self) -> bool {
         self.session.has_begun()
     }
 
@@ -68,7 +68,7 @@ impl Connection {
     }
 
     pub(crate) fn read(&mut self) -> io::Result<()> {
-        if !self.has_asked() && self.opened.elapsed() > ASKING_TIME {
+        if !self.has_request() && self.opened.elapsed() > REQUEST_TIMEOUT {
             return Err(ErrorKind::TimedOut.into());
         }
         let mut input = [0; MAX_INPUT];

@@ -1,4 +1,4 @@
-//! The thread that watches the fabric, and keeps a port open to do it with.
+//! The thread that watches the fabric, and opens the port again after a failure.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -15,8 +15,8 @@ use sa_core::port::LinkState;
 use sa_core::time::Instant;
 
 use crate::arguments::Settings;
-use crate::bell::{self, Bell};
 use crate::log::Log;
+use crate::waker::{self, Waker};
 use crate::{Cables, EVENTS, JOURNAL, PORTS};
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
@@ -38,19 +38,19 @@ pub(crate) struct Fabric {
     port: Port,
     /// `None` while the device is gone or will not open.
     link: Option<VerbsLink>,
-    /// Whether the port has ever been up. From then on the roster is this port's, and no other will do.
+    /// Whether the port has ever been up. From then on the agent uses no other.
     is_chosen: bool,
     scan_at: Instant,
-    /// The last trouble that was logged, while it lasts.
-    trouble: Option<Error>,
+    /// The last error that was logged, while it lasts.
+    last_error: Option<Error>,
 }
 
 impl Fabric {
-    /// Fails only for a reason that waiting would not cure.
+    /// Fails only for a reason that waiting would not fix.
     pub(crate) fn open(settings: Settings, log: Log) -> Result<Self, Error> {
-        let port = best(scan(&settings.selection)?.into_ports()?);
+        let port = best_port(scan(&settings.selection)?.into_ports()?);
         let mut fabric = Self {
-            agent: begin(Instant::ZERO, &settings, &port, &log),
+            agent: start_agent(Instant::ZERO, &settings, &port, &log),
             settings,
             log,
             started: time::Instant::now(),
@@ -58,7 +58,7 @@ impl Fabric {
             link: None,
             is_chosen: false,
             scan_at: Instant::ZERO + SCAN_INTERVAL,
-            trouble: None,
+            last_error: None,
         };
         match fabric.open_link() {
             Err(error) if !error.waiting_can_help() => return Err(error),
@@ -67,18 +67,23 @@ impl Fabric {
         Ok(fabric)
     }
 
-    /// Watches until `stop` rings, and then unsubscribes. It does that after a panic too.
-    pub(crate) fn watch(mut self, stop: &Bell, questions: &Bell, news: &Bell) -> io::Result<()> {
+    /// Watches until `stop` is woken, and then unsubscribes. It does that after a panic too.
+    pub(crate) fn watch(
+        mut self,
+        stop: &Waker,
+        questions: &Waker,
+        journal_changed: &Waker,
+    ) -> io::Result<()> {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             loop {
                 self.find_port();
                 self.run();
-                news.ring();
+                journal_changed.wake();
                 self.sleep(&[stop, questions])?;
-                if stop.answer() == Some(true) {
+                if stop.reset() == Some(true) {
                     return Ok(());
                 }
-                questions.answer();
+                questions.reset();
             }
         }));
         self.agent.shut_down(self.now());
@@ -87,7 +92,7 @@ impl Fabric {
             self.sleep(&[])?;
             self.run();
         }
-        self.log.say("stopped");
+        self.log.write("stopped");
         outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
 
@@ -114,18 +119,18 @@ impl Fabric {
     }
 
     /// Sleeps until the agent has work, or one of `wakers` is woken.
-    fn sleep(&self, wakers: &[&Bell]) -> io::Result<()> {
+    fn sleep(&self, wakers: &[&Waker]) -> io::Result<()> {
         let link = self.link.iter().flat_map(VerbsLink::fds);
         let fds = wakers.iter().map(|waker| waker.as_fd()).chain(link);
         let mut fds: Vec<_> = fds
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
-        bell::sleep(&mut fds, self.agent.poll_at() - self.now())
+        waker::sleep(&mut fds, self.agent.poll_at() - self.now())
     }
 
     fn find_port(&mut self) {
-        let is_content = self.is_chosen && self.link.is_some();
-        if !is_content && self.scan_at <= self.now() {
+        let has_final_port = self.is_chosen && self.link.is_some();
+        if !has_final_port && self.scan_at <= self.now() {
             self.scan_at = self.now() + SCAN_INTERVAL;
             let result = self.rescan();
             self.report(result);
@@ -138,11 +143,11 @@ impl Fabric {
             (selection.device, selection.port) =
                 (Some(self.port.device.clone()), Some(self.port.number));
         }
-        let port = best(scan(&selection)?.into_ports()?);
-        // At boot every port is down, and only time shows which has a cable.
+        let port = best_port(scan(&selection)?.into_ports()?);
+        // At boot every port is down, so the best one may change until one comes up.
         if (&port.device, port.number) != (&self.port.device, self.port.number) {
             self.link = None;
-            self.agent = begin(self.now(), &self.settings, &port, &self.log);
+            self.agent = start_agent(self.now(), &self.settings, &port, &self.log);
         }
         self.port = port;
         if self.link.is_none() {
@@ -155,36 +160,39 @@ impl Fabric {
         let link = self.link.insert(self.port.open()?);
         if let Some(shortfall) = link.shortfall() {
             self.log
-                .say(format!("warning: {shortfall}\nhint: {}", shortfall.hint()));
+                .write(format!("warning: {shortfall}\nhint: {}", shortfall.hint()));
         }
         Ok(())
     }
 
     fn report(&mut self, result: Result<(), Error>) {
-        let trouble = result.err();
-        if let Some(error) = trouble.as_ref().filter(|_| trouble != self.trouble) {
+        let error = result.err();
+        if let Some(error) = error.as_ref().filter(|_| error != self.last_error) {
             self.log
-                .say(format!("warning: {error}\nhint: {}", error.hint()));
+                .write(format!("warning: {error}\nhint: {}", error.hint()));
         }
-        self.trouble = trouble;
+        self.last_error = error;
     }
 }
 
-/// The first port that has come furthest up, and a full member if there is one.
-fn best(ports: Vec<Port>) -> Port {
+/// The first port in the most advanced link state, preferring a full member.
+fn best_port(ports: Vec<Port>) -> Port {
     let rank = |port: &Port| match port.state.link {
         LinkState::Active if port.state.partitions.sees_everything() => 0,
         LinkState::Active => 1,
         LinkState::Initializing => 2,
         LinkState::Down => 3,
     };
-    (ports.into_iter().min_by_key(rank)).expect("a scan without ports is an error")
+    ports
+        .into_iter()
+        .min_by_key(rank)
+        .expect("a scan without ports is an error")
 }
 
 /// Starts a run of the journal, and an agent to fill it.
 #[inline(never)]
-fn begin(now: Instant, settings: &Settings, port: &Port, log: &Log) -> BoxedAgent {
-    log.say(format!(
+fn start_agent(now: Instant, settings: &Settings, port: &Port, log: &Log) -> BoxedAgent {
+    log.write(format!(
         "using {} port {}",
         port.device.escape_debug(),
         port.number

@@ -1,4 +1,4 @@
-//! The log on standard error. It tells of the agent itself; the fabric's events go to readers.
+//! The log on standard error. It covers the agent itself; the fabric's events go to readers.
 
 use std::io::Write;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -18,12 +18,12 @@ impl Log {
         (Self(sender), lines)
     }
 
-    pub(crate) fn say(&self, line: impl Into<String>) {
+    pub(crate) fn write(&self, line: impl Into<String>) {
         let _dropped_if_full = self.0.try_send(line.into());
     }
 
     pub(crate) fn observe(&self, event: &Event) {
-        self.say(match &event.kind {
+        self.write(match &event.kind {
             EventKind::Subscribed { sm_lid, .. } => format!("subscribed at LID {sm_lid}"),
             EventKind::SubscriptionRefused { topic, status } => {
                 format!("the SA refuses {topic}: {status}")
@@ -50,5 +50,5 @@ fn describe(stall: &Stall) -> String {
 
 /// Unlike `println!`, it does not panic when nobody reads.
 pub(crate) fn print(mut to: impl Write, text: &str) {
-    let _nowhere_to_complain = to.write_all(format!("{text}\n").as_bytes());
+    let _cannot_be_reported = to.write_all(format!("{text}\n").as_bytes());
 }

@@ -4,11 +4,11 @@
 //! thread writes the log. So neither a reader nor a full pipe can delay an acknowledgement.
 
 mod arguments;
-mod bell;
 mod connection;
 mod fabric;
 mod log;
 mod server;
+mod waker;
 
 use std::net::TcpListener;
 use std::process::ExitCode;
@@ -17,9 +17,9 @@ use std::{io, thread};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::arguments::{Request, Settings};
-use crate::bell::Bell;
 use crate::fabric::Fabric;
 use crate::log::Log;
+use crate::waker::Waker;
 
 /// How many events are kept.
 const EVENTS: usize = 8192;
@@ -85,9 +85,9 @@ fn main() -> ExitCode {
 }
 
 fn run(settings: Settings) -> Result<(), Failure> {
-    let (stop, news, questions) = (Bell::new()?, Bell::new()?, Bell::new()?);
+    let (stop, journal_changed, questions) = (Waker::new()?, Waker::new()?, Waker::new()?);
     for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
-        stop.ring_on(signal)?;
+        stop.wake_on_signal(signal)?;
     }
     let listener = TcpListener::bind(settings.listen).map_err(|error| {
         Failure::new(
@@ -98,24 +98,24 @@ fn run(settings: Settings) -> Result<(), Failure> {
     let address = listener.local_addr()?;
     let (log, lines) = Log::new();
     let fabric = Fabric::open(settings, log.clone())?;
-    log.say(format!("listening on {address}"));
+    log.write(format!("listening on {address}"));
     if !address.ip().is_loopback() {
-        log.say(
+        log.write(
             "the stream is neither authenticated nor encrypted: keep it on the link to the host",
         );
     }
 
     thread::scope(|scope| {
-        // Whichever ends first, and however, takes the other along.
-        let (stop, news, questions) = (&stop, &news, &questions);
+        // When either thread ends, even by a panic, it stops the other.
+        let (stop, journal_changed, questions) = (&stop, &journal_changed, &questions);
         let server = thread::Builder::new().spawn_scoped(scope, move || {
-            let _stop_on_exit = stop.ring_on_drop();
-            server::serve(&listener, news, questions, &log)
+            let _stop_on_exit = stop.wake_on_drop();
+            server::serve(&listener, journal_changed, questions, &log)
         })?;
-        let close_on_exit = news.close_on_drop();
+        let close_on_exit = journal_changed.close_on_drop();
         let watcher = thread::Builder::new().spawn_scoped(scope, move || {
             let _close_on_exit = close_on_exit;
-            fabric.watch(stop, questions, news)
+            fabric.watch(stop, questions, journal_changed)
         })?;
         for line in lines {
             log::print(io::stderr(), &line);

@@ -26,14 +26,14 @@ use crate::status::Flags;
 /// Put the journal in a `static`: it starts as zeros, so it takes no room in the executable,
 /// and under an operating system no memory until it is used.
 pub struct Journal<const EVENTS: usize, const PORTS: usize, C: CableTable = Cables<0>>(
-    Mutex<RefCell<Books<EVENTS, PORTS, C>>>,
+    Mutex<RefCell<JournalInner<EVENTS, PORTS, C>>>,
 );
 
-pub(crate) struct Books<const EVENTS: usize, const PORTS: usize, C> {
-    /// Without the positions' numbers, which are each session's own.
+pub(crate) struct JournalInner<const EVENTS: usize, const PORTS: usize, C> {
+    /// Each session fills in its own positions.
     pub(crate) hello: Hello,
     pub(crate) heartbeat: Heartbeat,
-    /// Counts the agent's signs of life.
+    /// Counts the calls of [`Journal::beat`].
     pub(crate) beats: u64,
     /// The number of the latest event.
     latest: u64,
@@ -49,7 +49,7 @@ impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Journal<EVENTS, POR
     /// An empty journal, which has no readers until it is [begun](Self::begin).
     pub const fn new() -> Self {
         const { assert!(EVENTS > 0) };
-        Self(Mutex::new(RefCell::new(Books {
+        Self(Mutex::new(RefCell::new(JournalInner {
             hello: Hello::ZERO,
             heartbeat: Heartbeat::ZERO,
             beats: 0,
@@ -64,20 +64,20 @@ impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Journal<EVENTS, POR
 
     /// Forgets everything, and starts a run. Readers see that as a restart of the agent.
     pub fn begin(&self, identity: &Identity) {
-        self.with(|books| {
-            books.hello.start.boot = identity.boot.into();
-            books.hello.device = identity.device;
-            books.hello.port = identity.port;
-            books.hello.guid = identity.guid.0.into();
-            books.heartbeat = Heartbeat::ZERO;
-            (books.latest, books.revision) = (0, 1);
-            books.ports.clear();
-            books.cables.clear();
-            books.questions.clear();
+        self.with(|inner| {
+            inner.hello.start.boot = identity.boot.into();
+            inner.hello.device = identity.device;
+            inner.hello.port = identity.port;
+            inner.hello.guid = identity.guid.0.into();
+            inner.heartbeat = Heartbeat::ZERO;
+            (inner.latest, inner.revision) = (0, 1);
+            inner.ports.clear();
+            inner.cables.clear();
+            inner.questions.clear();
         });
     }
 
-    /// Takes an event that happened at `time` since 1970, or at zero if nobody knows.
+    /// Takes an event that happened at `time` since 1970, or zero if that is unknown.
     /// It overwrites the oldest, read or not.
     pub fn record(&self, time: Duration, event: &Event) {
         let is_about_cable = matches!(
@@ -91,38 +91,41 @@ impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Journal<EVENTS, POR
             return;
         }
         let record = Record::new(time, event);
-        self.with(|books| {
-            books.apply(&event.kind);
+        self.with(|inner| {
+            inner.apply(&event.kind);
             if let Some(record) = record {
-                books.latest += 1;
-                books.ring[(books.latest % EVENTS as u64) as usize] = record;
+                inner.latest += 1;
+                inner.ring[(inner.latest % EVENTS as u64) as usize] = record;
             }
         });
     }
 
-    /// Has every session send a heartbeat. Only the side that fills the journal calls this,
+    /// Makes every session send a heartbeat. Only the side that fills the journal calls this,
     /// so that the heartbeats stop if it hangs.
     pub fn beat(&self) {
-        self.with(|books| books.beats += 1);
+        self.with(|inner| inner.beats += 1);
     }
 
     /// Says whether the SA shows the agent every port.
     pub fn set_sees_everything(&self, sees_everything: bool) {
-        self.with(|books| books.heartbeat.set(Flags::COMPLETE, sees_everything));
+        self.with(|inner| inner.heartbeat.set(Flags::COMPLETE, sees_everything));
     }
 
     /// Whether a [`Session`](crate::Session) has handed in a question since the agent last ran.
     /// A shell whose agent sleeps on another thread should then wake it.
     pub fn has_new_questions(&self) -> bool {
-        self.with(|books| books.questions.has_new())
+        self.with(|inner| inner.questions.has_new())
     }
 
-    pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Books<EVENTS, PORTS, C>) -> T) -> T {
+    pub(crate) fn with<T>(
+        &self,
+        action: impl FnOnce(&mut JournalInner<EVENTS, PORTS, C>) -> T,
+    ) -> T {
         critical_section::with(|section| action(&mut self.0.borrow_ref_mut(section)))
     }
 }
 
-impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Books<EVENTS, PORTS, C> {
+impl<const EVENTS: usize, const PORTS: usize, C: CableTable> JournalInner<EVENTS, PORTS, C> {
     pub(crate) fn boot(&self) -> u64 {
         self.hello.start.boot.get()
     }
@@ -180,7 +183,7 @@ impl<const EVENTS: usize, const PORTS: usize, C: CableTable> fmt::Debug
     for Journal<EVENTS, PORTS, C>
 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (events, ports) = self.with(|books| (books.latest, books.ports.len()));
+        let (events, ports) = self.with(|inner| (inner.latest, inner.ports.len()));
         f.debug_struct("Journal")
             .field("events", &events)
             .field("ports", &ports)

@@ -13,7 +13,7 @@ const CAPACITY: usize = 16 * MAX_OPEN_QUESTIONS;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Key(u64);
 
-/// An answer, and its place in the stream.
+/// An answer, and its position in the stream.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reply {
     pub(crate) answer: Answer,
@@ -22,7 +22,7 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    /// An unknown answer, which is right at any place.
+    /// An unknown answer, which is valid at any position.
     pub(crate) fn unknown(id: zerocopy::big_endian::U32) -> Self {
         Self {
             answer: Answer::unknown(id),
@@ -31,7 +31,7 @@ impl Reply {
     }
 }
 
-/// First come, first served. Since each reader has only a few places, none can starve another.
+/// First come, first served. Since each reader has only a few entries, none can starve another.
 pub(crate) struct QuestionQueue {
     entries: heapless::Vec<Entry, CAPACITY>,
     submitted: u64,

@@ -1,6 +1,6 @@
 //! A table of ports or cables, in which a row never moves.
 //!
-//! heapless's maps would not do: a removal moves another entry under a session that is walking
+//! heapless's maps would not do: a removal moves another entry while a session is scanning
 //! the table, and their index is resident at full size however few entries it has.
 
 use crate::layout::{CableRow, PortRow};

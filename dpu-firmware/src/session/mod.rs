@@ -7,20 +7,20 @@ use zerocopy::big_endian::U64;
 
 use self::questions::OpenQuestions;
 use crate::frame::{self, Decoder, Encoded};
-use crate::journal::{Books, CableTable, Journal};
+use crate::journal::{CableTable, Journal, JournalInner};
 use crate::layout::{Answer, CableRow, Heartbeat, Hello, Numbered, PortRow, Position, kind};
 
-/// Sends one reader what it lacks of a [`Journal`], at that reader's pace.
+/// Sends one reader what it has not yet received of a [`Journal`], at that reader's pace.
 ///
-/// After the greeting, events always go first, then rows, and a heartbeat only when neither is
-/// left. So each row is true at its place in the stream, although the roster is never locked
+/// After the hello, events always go first, then rows, and a heartbeat only when neither is
+/// left. So each row is true at its position in the stream, although the roster is never locked
 /// or copied whole, and at a heartbeat the reader knows all that the agent does.
 /// The answer to a question is sent between the events that came before and after it.
 #[derive(Debug, Default)]
 pub struct Session {
     decoder: Decoder,
-    /// `None` until the reader has asked.
-    progress: Option<Progress>,
+    /// `None` until the reader has sent its request.
+    cursor: Option<Cursor>,
     questions: OpenQuestions,
     questions_received: u64,
     frame: Encoded,
@@ -29,22 +29,22 @@ pub struct Session {
 }
 
 #[derive(Debug)]
-struct Progress {
+struct Cursor {
     asked: Position,
-    /// The run that the reader was last greeted in.
+    /// The boot id in the last hello.
     boot: u64,
     sequence: u16,
     next_event: u64,
     /// The revision of the roster that the reader has in full.
     revision: u64,
     /// The pass over the rows that is under way.
-    walk: Option<Walk>,
+    scan: Option<RowScan>,
     /// The last heartbeat, and the agent's count of beats then.
-    told: Option<(Heartbeat, u64)>,
+    last_heartbeat: Option<(Heartbeat, u64)>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Walk {
+struct RowScan {
     /// The journal's revision when it began.
     revision: u64,
     /// The index of the next port to look at; `None` once it has reached the cables.
@@ -53,7 +53,7 @@ struct Walk {
 }
 
 /// A frame's body, copied out of the journal to be encoded outside its critical section.
-enum Next {
+enum Body {
     Hello(Hello),
     Overrun(u64),
     Event(Numbered),
@@ -64,7 +64,7 @@ enum Next {
 }
 
 impl Session {
-    /// The frame with which to turn away a reader that there is no room for.
+    /// The frame with which to refuse a reader that there is no room for.
     pub fn refusal() -> Encoded {
         frame::encode(kind::BUSY, 0, &())
     }
@@ -78,10 +78,10 @@ impl Session {
         for &byte in bytes {
             match self.decoder.push(byte) {
                 Some(Ok(frame)) if frame.kind == kind::RESUME => {
-                    self.progress = Some(Progress::new(frame.read()));
+                    self.cursor = Some(Cursor::new(frame.read()));
                     self.questions.cancel_all();
                 }
-                Some(Ok(frame)) if frame.kind == kind::QUESTION && self.progress.is_some() => {
+                Some(Ok(frame)) if frame.kind == kind::QUESTION && self.cursor.is_some() => {
                     self.questions_received += 1;
                     result = result.and(self.questions.add(frame.read()));
                 }
@@ -94,7 +94,7 @@ impl Session {
 
     /// Whether the reader has said where to resume. Until then it is sent nothing.
     pub fn has_begun(&self) -> bool {
-        self.progress.is_some()
+        self.cursor.is_some()
     }
 
     /// How many questions the reader has sent.
@@ -108,7 +108,7 @@ impl Session {
         journal: &Journal<EVENTS, PORTS, impl CableTable>,
     ) {
         self.questions.cancel_all();
-        journal.with(|books| self.questions.exchange(&mut books.questions));
+        journal.with(|inner| self.questions.exchange(&mut inner.questions));
     }
 
     /// Writes until `out` is not ready or the reader has everything, and says whether it has.
@@ -117,19 +117,19 @@ impl Session {
         journal: &Journal<EVENTS, PORTS, impl CableTable>,
         out: &mut W,
     ) -> Result<bool, W::Error> {
-        let Some(progress) = &mut self.progress else {
+        let Some(cursor) = &mut self.cursor else {
             return Ok(true);
         };
         let questions = &mut self.questions;
-        // Even if nothing can be written: a slow reader must not hold places in the queue.
-        journal.with(|books| questions.exchange(&mut books.questions));
+        // Even if nothing can be written: a slow reader must not hold entries in the queue.
+        journal.with(|inner| questions.exchange(&mut inner.questions));
         while out.write_ready()? {
             if self.written == self.frame.len() {
-                let Some(next) = journal.with(|books| progress.next(books, questions)) else {
+                let Some(next) = journal.with(|inner| cursor.next(inner, questions)) else {
                     return Ok(true);
                 };
-                (self.frame, self.written) = (next.encode(progress.sequence), 0);
-                progress.sequence = progress.sequence.wrapping_add(1);
+                (self.frame, self.written) = (next.encode(cursor.sequence), 0);
+                cursor.sequence = cursor.sequence.wrapping_add(1);
             }
             self.written += out.write(&self.frame[self.written..])?;
         }
@@ -137,7 +137,7 @@ impl Session {
     }
 }
 
-impl Progress {
+impl Cursor {
     fn new(asked: Position) -> Self {
         Self {
             asked,
@@ -145,100 +145,100 @@ impl Progress {
             sequence: 0,
             next_event: 0,
             revision: 0,
-            walk: None,
-            told: None,
+            scan: None,
+            last_heartbeat: None,
         }
     }
 
     fn next<const E: usize, const P: usize>(
         &mut self,
-        books: &mut Books<E, P, impl CableTable>,
+        inner: &mut JournalInner<E, P, impl CableTable>,
         questions: &mut OpenQuestions,
-    ) -> Option<Next> {
+    ) -> Option<Body> {
         // In the same critical section, so that no later event can overtake an answer.
-        questions.exchange(&mut books.questions);
-        if books.boot() == 0 {
+        questions.exchange(&mut inner.questions);
+        if inner.boot() == 0 {
             return None;
         }
-        if books.boot() != self.boot {
+        if inner.boot() != self.boot {
             if self.boot != 0 {
                 questions.invalidate_before(u64::MAX);
             }
-            return Some(Next::Hello(self.greet(books)));
+            return Some(Body::Hello(self.start(inner)));
         }
-        if self.next_event < books.oldest() {
-            // The lost events changed rows, and nobody knows which.
-            (self.revision, self.walk, self.told) = (0, None, None);
-            self.next_event = books.oldest();
+        if self.next_event < inner.oldest() {
+            // The lost events may have changed any row, so all are sent again.
+            (self.revision, self.scan, self.last_heartbeat) = (0, None, None);
+            self.next_event = inner.oldest();
             questions.invalidate_before(self.next_event);
-            return Some(Next::Overrun(self.next_event));
+            return Some(Body::Overrun(self.next_event));
         }
         if let Some(answer) = questions.take_answer(self.next_event) {
-            return Some(Next::Answer(answer));
+            return Some(Body::Answer(answer));
         }
-        if let Some(record) = books.event(self.next_event) {
+        if let Some(record) = inner.event(self.next_event) {
             let number = self.next_event.into();
             self.next_event += 1;
-            return Some(Next::Event(Numbered { number, record }));
+            return Some(Body::Event(Numbered { number, record }));
         }
-        while self.revision < books.revision {
-            let walk = self.walk.get_or_insert(Walk {
-                revision: books.revision,
+        while self.revision < inner.revision {
+            let scan = self.scan.get_or_insert(RowScan {
+                revision: inner.revision,
                 port: Some(0),
                 cable: 0,
             });
-            if let Some(row) = walk.next(books, self.revision) {
+            if let Some(row) = scan.next(inner, self.revision) {
                 return Some(row);
             }
-            self.revision = walk.revision;
-            self.walk = None;
+            self.revision = scan.revision;
+            self.scan = None;
         }
-        let now = (books.heartbeat(), books.beats);
-        (self.told.replace(now) != Some(now)).then_some(Next::Heartbeat(now.0))
+        let now = (inner.heartbeat(), inner.beats);
+        (self.last_heartbeat.replace(now) != Some(now)).then_some(Body::Heartbeat(now.0))
     }
 
-    fn greet<const E: usize, const P: usize>(
+    fn start<const E: usize, const P: usize>(
         &mut self,
-        books: &Books<E, P, impl CableTable>,
+        inner: &JournalInner<E, P, impl CableTable>,
     ) -> Hello {
         let next_event = match (self.boot, self.asked.boot.get()) {
             // A new reader has missed nothing.
-            (0, 0) => books.oldest(),
-            (0, boot) if boot == books.boot() => self.asked.next.get().clamp(1, books.next()),
+            (0, 0) => inner.oldest(),
+            (0, boot) if boot == inner.boot() => self.asked.next.get().clamp(1, inner.next()),
             _ => 1,
         };
         *self = Self {
-            boot: books.boot(),
+            boot: inner.boot(),
             next_event,
             ..Self::new(self.asked)
         };
-        let mut hello = books.hello;
+        let mut hello = inner.hello;
         (hello.asked, hello.start.next) = (self.asked, next_event.into());
         hello
     }
 }
 
-impl Walk {
+impl RowScan {
     /// The next row that is newer than `revision`: the ports first, and then the cables.
     fn next<const E: usize, const P: usize>(
         &mut self,
-        books: &Books<E, P, impl CableTable>,
+        inner: &JournalInner<E, P, impl CableTable>,
         revision: u64,
-    ) -> Option<Next> {
+    ) -> Option<Body> {
         let port = self
             .port
-            .and_then(|at| books.ports.next_changed(at, revision));
+            .and_then(|at| inner.ports.next_changed(at, revision));
         self.port = port.map(|(at, _)| at + 1);
         if let Some((_, row)) = port {
-            return Some(Next::Port(row));
+            return Some(Body::Port(row));
         }
-        let (at, cable, is_up) = books.cables.next_changed(self.cable, revision)?;
+        let (at, cable, is_up) = inner.cables.next_changed(self.cable, revision)?;
         self.cable = at + 1;
-        Some(Next::Cable(CableRow::new(cable, is_up)))
+        Some(Body::Cable(CableRow::new(cable, is_up)))
     }
 }
 
-impl Next {
+impl Body {
     fn encode(&self, sequence: u16) -> Encoded {
         match self {
             Self::Hello(hello) => frame::encode(kind::HELLO, sequence, hello),

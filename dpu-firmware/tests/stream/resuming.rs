@@ -1,4 +1,4 @@
-//! What a reader gets, however it comes, lags and goes.
+//! What a reader gets, when it connects, lags and reconnects.
 
 use std::collections::BTreeMap;
 
@@ -68,7 +68,7 @@ fn an_overrun_is_counted_and_followed_by_the_roster() {
 }
 
 #[test]
-fn a_restart_is_told_with_what_the_new_run_has_already_lost() {
+fn a_restart_is_reported_with_what_the_new_run_has_already_lost() {
     for reconnects in [false, true] {
         let journal = journal::<4, 16>();
         let mut reader = Reader::connected();
@@ -102,7 +102,7 @@ fn rows_never_push_events_out_of_the_ring() {
 }
 
 #[test]
-fn a_full_roster_gives_up_a_dead_port_and_stops_vouching_for_absence() {
+fn a_full_roster_evicts_a_dead_port_and_is_reported_as_incomplete() {
     let journal = journal::<8, 4>();
     journal.set_sees_everything(true);
     let is_complete =
@@ -117,7 +117,7 @@ fn a_full_roster_gives_up_a_dead_port_and_stops_vouching_for_absence() {
 }
 
 #[test]
-fn heartbeats_stop_when_the_journal_is_no_longer_tended() {
+fn heartbeats_stop_when_the_journal_gets_no_more_beats() {
     let journal = journal::<4, 4>();
     let mut reader = Reader::connected();
     reader.read(&journal);
@@ -127,7 +127,7 @@ fn heartbeats_stop_when_the_journal_is_no_longer_tended() {
 }
 
 #[test]
-fn a_row_that_vanishes_whole_is_missed() {
+fn a_lost_row_frame_is_detected() {
     let journal = journal::<4, 4>();
     record(&journal, EventKind::PortRow(port(1), State::Up));
     let mut reader = Reader::connected();
@@ -222,7 +222,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn every_event_is_told_or_counted_and_the_roster_ends_right(steps in prop::collection::vec(step(), 0..80)) {
+    fn every_event_is_delivered_or_counted_and_the_roster_ends_right(steps in prop::collection::vec(step(), 0..80)) {
         let journal = journal::<4, 16>();
         let mut reader = Reader::connected();
         let mut news = reader.read(&journal);

@@ -94,7 +94,9 @@ fn samples() -> Vec<Event> {
         switch,
         cause,
     };
-    let kinds = (changes.map(EventKind::LocalPort).into_iter())
+    let kinds = changes
+        .map(EventKind::LocalPort)
+        .into_iter()
         .chain(causes.map(EventKind::Gap))
         .chain([Topic::Trap(256), Topic::AllTraps, Topic::Vendor].map(refused))
         .chain(

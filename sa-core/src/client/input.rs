@@ -193,7 +193,7 @@ impl<M: Memory> Client<M> {
                     .or(self.roster.at_lid(*lid))
                     .or(issuer);
                 let switch = switch.map(|port| port.gid.guid());
-                self.topology.unsettle(self.now, switch);
+                self.topology.start_polling(self.now, switch);
                 self.prober.handle_trap(self.now, switch, &self.topology);
                 self.tick_soon();
             }

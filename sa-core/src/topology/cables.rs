@@ -1,4 +1,4 @@
-//! The cables' storage, found by switch.
+//! The table of cables, hashed by switch.
 
 use core::num::NonZeroU32;
 
@@ -14,12 +14,12 @@ bitflags::bitflags! {
         const TO_SWITCH = 1;
         /// The table under way has shown it.
         const SEEN = 1 << 1;
-        /// One table has lacked it.
+        /// It was missing from one table.
         const MISSING = 1 << 2;
         /// Its counter is to be read.
         const TO_READ = 1 << 3;
-        /// It was there before we began to look, so telling of it is no change.
-        const OLD = 1 << 4;
+        /// It was in the first table, so it is reported as a row and not as a change.
+        const BASELINE = 1 << 4;
     }
 }
 
@@ -35,7 +35,7 @@ pub struct CableSlot {
     pub(crate) peer_port: u8,
     pub(crate) flags: Flags,
     pub(crate) is_up: bool,
-    pub(super) told: Option<bool>,
+    pub(super) reported: Option<bool>,
     /// How many cables lie between this switch and the SM's.
     pub(super) hops: u8,
     /// The port's LinkDownedCounter when last read, and how far it has risen in all.
@@ -54,7 +54,7 @@ impl CableSlot {
         peer_port: 0,
         flags: Flags::empty(),
         is_up: false,
-        told: None,
+        reported: None,
         hops: u8::MAX,
         counter: None,
         downs: 0,
@@ -78,7 +78,7 @@ impl CableSlot {
         self.flags.contains(Flags::TO_SWITCH)
     }
 
-    /// Whether this is the one slot of its cable that speaks for it.
+    /// Whether this is the slot that reports its cable's events.
     pub(super) fn is_first_end(&self) -> bool {
         !self.leads_to_switch() || self.near() < self.far()
     }
@@ -103,7 +103,7 @@ impl Default for CableSlot {
     }
 }
 
-/// When it is full, further cables are left out.
+/// A hash table of switch ports. When it is full, further cables are left out.
 #[derive(Debug)]
 pub(crate) struct Cables<T> {
     table: T,
@@ -185,9 +185,9 @@ impl<T: Table<CableSlot>> Cables<T> {
             flags,
             ..CableSlot::EMPTY
         };
-        // A socket that has been given another cable has no more use for its last one.
+        // If the switch port now has another cable, reuse the slot of its previous one.
         let is_stale =
-            |slot: &CableSlot| slot.port == near.port && !slot.is_up && slot.told != Some(true);
+            |slot: &CableSlot| slot.port == near.port && !slot.is_up && slot.reported != Some(true);
         let stale = self.of(near.guid).find(|(_, slot)| is_stale(slot));
         if let Some((at, &old)) = stale {
             self.all_mut()[at] = CableSlot {
@@ -226,7 +226,7 @@ impl<T: Table<CableSlot>> Cables<T> {
         slots[at].next = core::mem::replace(&mut slots[home].first, NonZeroU32::new(at as u32 + 1));
     }
 
-    /// The switch that `port` hangs off, or is.
+    /// The switch that `port` is connected to, or `port` itself if it is a switch.
     pub(crate) fn switch_of(&self, port: Guid) -> Option<Guid> {
         let mut live = self.all().iter().filter(|slot| slot.is_up);
         live.find(|slot| slot.switch == port || (slot.peer == port && !slot.leads_to_switch()))
@@ -239,7 +239,7 @@ impl<T: Table<CableSlot>> Cables<T> {
             .map_or(u8::MAX, |(_, slot)| slot.hops)
     }
 
-    /// Works out how far each switch is from `root`, one ring of switches at a time.
+    /// Works out how far each switch is from `root`, breadth first.
     pub(super) fn measure_from(&mut self, root: Option<Guid>) {
         self.update(None, |slot| {
             slot.hops = if Some(slot.switch) == root {
@@ -248,16 +248,16 @@ impl<T: Table<CableSlot>> Cables<T> {
                 u8::MAX
             }
         });
-        for ring in 0..u8::MAX - 1 {
+        for distance in 0..u8::MAX - 1 {
             let mut has_grown = false;
             for at in 0..self.used {
                 let slot = self.all()[at];
-                if slot.hops == ring
+                if slot.hops == distance
                     && slot.is_up
                     && slot.leads_to_switch()
                     && self.hops(slot.peer) == u8::MAX
                 {
-                    self.update(Some(slot.peer), |slot| slot.hops = ring + 1);
+                    self.update(Some(slot.peer), |slot| slot.hops = distance + 1);
                     has_grown = true;
                 }
             }
@@ -267,7 +267,7 @@ impl<T: Table<CableSlot>> Cables<T> {
         }
     }
 
-    /// Whether other switches may reach the SM through this one, for all that we know.
+    /// Whether other switches may reach the SM through this one, or that is not known.
     pub(crate) fn is_inner(&self, switch: Guid) -> bool {
         let hops = self.hops(switch);
         let mut neighbours = self

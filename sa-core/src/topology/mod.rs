@@ -1,7 +1,7 @@
-//! Which cable joins which ports, remembered from before a failure.
+//! The subnet's cables. Each is kept after it fails, so that both of its ends can be named.
 //!
 //! The SA's LinkRecords are stale until the SM's sweep ends, and no trap says when that
-//! is. So after a switch reports a change, we ask for its cables several times, ever less often.
+//! is. So after a switch reports a change, we ask for its cables several times, with backoff.
 
 mod cables;
 mod query;
@@ -22,24 +22,24 @@ use crate::transaction::{Owner, Transaction, Transactions};
 use crate::wire::request::Request;
 use crate::wire::{LinkRecord, NodeType};
 
-/// Seven looks, the first after this long and each twice as late, span half a minute.
+/// The delay before the first poll. It doubles each time, so seven polls span half a minute.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LOOKS: u32 = 7;
-/// How long to leave an SA alone that would not give the table.
+const POLL_COUNT: u32 = 7;
+/// How long to wait before asking again for a full table that did not arrive.
 const FAILURE_PAUSE: Duration = Duration::from_secs(30);
 
 /// A switch whose cables may be changing; or, for `None`, all of them.
 #[derive(Clone, Copy, Debug)]
-struct Unsettled {
+struct SwitchPoll {
     switch: Option<Guid>,
-    looks: u32,
+    count: u32,
     next_at: Instant,
 }
 
 /// What a table has shown.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Findings {
-    /// The switch that was looked at, or `None` for all.
+    /// The switch that was polled, or `None` for all.
     pub(crate) switch: Option<Guid>,
     pub(crate) end_port_changed: bool,
     pub(crate) route_changed: bool,
@@ -51,18 +51,18 @@ pub(crate) struct Findings {
 pub(crate) struct Topology<T> {
     pub(crate) cables: Cables<T>,
     is_wanted: bool,
-    /// Whether the whole table is needed, and whether it has been asked for.
-    needs_whole: bool,
-    is_fetching_whole: bool,
+    /// Whether the full table is needed, and whether it has been asked for.
+    needs_full_table: bool,
+    is_fetching_full_table: bool,
     has_baseline: bool,
-    /// When more switches are unsettled than this holds, the whole table is cheaper.
-    unsettled: heapless::Vec<Unsettled, 32>,
+    /// When more switches need polling than this holds, the full table is cheaper.
+    polls: heapless::Vec<SwitchPoll, 32>,
     findings: Findings,
     /// The SM's port and ours when the switches' distances were last measured, and our switch.
     measured_for: Option<(Guid, Guid)>,
     our_switch: Option<Guid>,
-    /// No slot before this has anything to tell.
-    first_untold: usize,
+    /// No slot before this has a change to report.
+    first_pending: usize,
 }
 
 impl<T: Table<CableSlot>> Topology<T> {
@@ -70,31 +70,31 @@ impl<T: Table<CableSlot>> Topology<T> {
         Self {
             cables: Cables::new(table),
             is_wanted: false,
-            needs_whole: false,
-            is_fetching_whole: false,
+            needs_full_table: false,
+            is_fetching_full_table: false,
             has_baseline: false,
-            unsettled: heapless::Vec::new(),
+            polls: heapless::Vec::new(),
             findings: Findings::default(),
             measured_for: None,
             our_switch: None,
-            first_untold: 0,
+            first_pending: 0,
         }
     }
 
-    /// Says whether the topology was not wanted before, and now is.
+    /// Turns the topology on or off. Returns whether this call turned it on.
     pub(crate) fn want(&mut self, is_wanted: bool, transactions: &mut Transactions) -> bool {
         if self.is_wanted == is_wanted {
             return false;
         }
         transactions.cancel(|transaction| transaction.owner == Owner::Topology);
         self.cables.clear();
-        self.unsettled.clear();
-        (self.is_wanted, self.needs_whole) = (is_wanted, is_wanted);
-        (self.has_baseline, self.is_fetching_whole) = (false, false);
+        self.polls.clear();
+        (self.is_wanted, self.needs_full_table) = (is_wanted, is_wanted);
+        (self.has_baseline, self.is_fetching_full_table) = (false, false);
         is_wanted
     }
 
-    /// Restores a cable from an earlier run, as something that the caller knows already.
+    /// Restores a cable from an earlier run, as already reported to the caller.
     pub(crate) fn remember(
         &mut self,
         cable: Cable,
@@ -107,26 +107,26 @@ impl<T: Table<CableSlot>> Topology<T> {
                 cable.peer,
                 is_switch(cable.peer.guid, roster),
                 |slot| {
-                    (slot.is_up, slot.told) = (is_up, Some(is_up));
+                    (slot.is_up, slot.reported) = (is_up, Some(is_up));
                 },
             );
             self.has_baseline = true;
         }
     }
 
-    /// Asks for the whole table, once the roster can name its rows.
+    /// Asks for the full table, once the roster can resolve its LIDs.
     pub(crate) fn refetch(&mut self) {
-        self.needs_whole = self.is_wanted;
+        self.needs_full_table = self.is_wanted;
     }
 
     /// Starts afresh. The caller has cancelled all transactions.
     pub(crate) fn reset(&mut self) {
-        self.is_fetching_whole = false;
+        self.is_fetching_full_table = false;
         self.refetch();
     }
 
     pub(crate) fn is_settled(&self) -> bool {
-        !self.needs_whole && !self.is_fetching_whole
+        !self.needs_full_table && !self.is_fetching_full_table
     }
 
     pub(crate) fn our_switch(&self) -> Option<Guid> {
@@ -134,23 +134,23 @@ impl<T: Table<CableSlot>> Topology<T> {
     }
 
     /// Notes that some cable of `switch`, or of any switch, may have changed.
-    pub(crate) fn unsettle(&mut self, now: Instant, switch: Option<Guid>) {
+    pub(crate) fn start_polling(&mut self, now: Instant, switch: Option<Guid>) {
         if !self.is_wanted {
             return;
         }
-        let fresh = Unsettled {
+        let fresh = SwitchPoll {
             switch,
-            looks: 0,
+            count: 0,
             next_at: now + FIRST_PAUSE,
         };
-        // A look at everything is costly, so it stands in for others only while it is frequent.
-        let covers = |known: &&mut Unsettled| {
-            known.switch == switch || (known.switch.is_none() && known.looks == 0)
+        // A poll of all switches is costly, so it replaces that of one only before its backoff.
+        let covers = |known: &&mut SwitchPoll| {
+            known.switch == switch || (known.switch.is_none() && known.count == 0)
         };
-        if let Some(known) = self.unsettled.iter_mut().find(covers) {
-            (known.looks, known.next_at) = (0, known.next_at.min(fresh.next_at));
-        } else if self.unsettled.push(fresh).is_err() {
-            self.unsettled = [Unsettled {
+        if let Some(known) = self.polls.iter_mut().find(covers) {
+            (known.count, known.next_at) = (0, known.next_at.min(fresh.next_at));
+        } else if self.polls.push(fresh).is_err() {
+            self.polls = [SwitchPoll {
                 switch: None,
                 ..fresh
             }]
@@ -166,20 +166,16 @@ impl<T: Table<CableSlot>> Topology<T> {
         transactions: &mut Transactions,
     ) {
         while transactions.has_room(Owner::Topology) {
-            let switch = if self.needs_whole && roster_is_settled {
-                (self.needs_whole, self.is_fetching_whole) = (false, true);
+            let switch = if self.needs_full_table && roster_is_settled {
+                (self.needs_full_table, self.is_fetching_full_table) = (false, true);
                 None
-            } else if let Some(at) = self
-                .unsettled
-                .iter()
-                .position(|known| tick.due(known.next_at))
-            {
-                let mut known = self.unsettled.remove(at);
-                known.looks += 1;
-                known.next_at = tick.now + backoff(FIRST_PAUSE, known.looks, Duration::MAX);
-                if known.looks < LOOKS {
+            } else if let Some(at) = self.polls.iter().position(|known| tick.due(known.next_at)) {
+                let mut known = self.polls.remove(at);
+                known.count += 1;
+                known.next_at = tick.now + backoff(FIRST_PAUSE, known.count, Duration::MAX);
+                if known.count < POLL_COUNT {
                     // At the back, so that each gets its turn.
-                    let _has_room = self.unsettled.push(known);
+                    let _has_room = self.polls.push(known);
                 }
                 known.switch
             } else {
@@ -217,7 +213,7 @@ impl<T: Table<CableSlot>> Topology<T> {
             port: link.from_port,
         };
         let Some(to) = roster.at_lid(link.to_lid) else {
-            // Its far end is new, or has just died. A later look will say.
+            // Its far end is new, or has just died. A later poll will show which.
             return self.cables.update(Some(near.guid), |slot| {
                 if slot.port == near.port {
                     slot.flags.insert(Flags::SEEN);
@@ -240,7 +236,7 @@ impl<T: Table<CableSlot>> Topology<T> {
             self.findings.note_change(to_switch);
             if to_switch && self.findings.switch.is_some() {
                 // It may be a new switch, whose cables no trap would announce.
-                self.unsettle(now, Some(far.guid));
+                self.start_polling(now, Some(far.guid));
             }
         }
     }
@@ -255,7 +251,7 @@ impl<T: Table<CableSlot>> Topology<T> {
     ) {
         let mut flags = Flags::empty();
         flags.set(Flags::TO_SWITCH, to_switch);
-        flags.set(Flags::OLD, !self.has_baseline);
+        flags.set(Flags::BASELINE, !self.has_baseline);
         for (near, far) in [(near, far), (far, near)]
             .into_iter()
             .take(1 + usize::from(to_switch))
@@ -266,8 +262,8 @@ impl<T: Table<CableSlot>> Topology<T> {
             };
             let slot = &mut self.cables.all_mut()[at];
             change(slot);
-            if slot.told != Some(slot.is_up) {
-                self.first_untold = self.first_untold.min(at);
+            if slot.reported != Some(slot.is_up) {
+                self.first_pending = self.first_pending.min(at);
                 if slot.is_first_end() {
                     self.measured_for = None;
                 }
@@ -275,8 +271,8 @@ impl<T: Table<CableSlot>> Topology<T> {
         }
     }
 
-    /// Ends a table that arrived whole. The SA may have cut it short, so a cable is down
-    /// only when two tables have lacked it, and only if the SA hides nothing from us.
+    /// Ends a table whose transfer completed. The SA may have cut it short, so a cable is down
+    /// only when it is missing from two tables, and only if the SA hides nothing from us.
     pub(crate) fn handle_table(
         &mut self,
         now: Instant,
@@ -284,8 +280,8 @@ impl<T: Table<CableSlot>> Topology<T> {
         roster: &Roster<impl Table<Slot>>,
     ) -> Findings {
         self.has_baseline |= self.findings.switch.is_none();
-        self.is_fetching_whole = false;
-        // A switch with no cables at all has itself died, which says nothing of them.
+        self.is_fetching_full_table = false;
+        // A switch with no cables at all is itself down, so the state of its cables is unknown.
         let mut next = self
             .next_unseen(0)
             .filter(|_| sees_everything && self.findings.rows > 0);
@@ -303,7 +299,7 @@ impl<T: Table<CableSlot>> Topology<T> {
                 });
             } else {
                 self.cables.all_mut()[at].flags.insert(Flags::MISSING);
-                self.unsettle(now, Some(slot.switch));
+                self.start_polling(now, Some(slot.switch));
             }
         }
         self.findings
@@ -334,11 +330,13 @@ impl<T: Table<CableSlot>> Topology<T> {
 
     /// Ends a table that did not arrive. The roster does not wait for the next try.
     pub(crate) fn handle_failure(&mut self, now: Instant, table: &Transaction) {
-        if table.request == Request::Links(None) && core::mem::take(&mut self.is_fetching_whole) {
-            self.unsettled.retain(|known| known.switch.is_some());
-            let _dropped_if_full = self.unsettled.push(Unsettled {
+        if table.request == Request::Links(None)
+            && core::mem::take(&mut self.is_fetching_full_table)
+        {
+            self.polls.retain(|known| known.switch.is_some());
+            let _dropped_if_full = self.polls.push(SwitchPoll {
                 switch: None,
-                looks: LOOKS - 2,
+                count: POLL_COUNT - 2,
                 next_at: now + FAILURE_PAUSE,
             });
         }
@@ -352,14 +350,14 @@ impl<T: Table<CableSlot>> Topology<T> {
         }
     }
 
-    /// The next cable whose state the caller has not been told.
+    /// The next cable whose state has not been reported.
     pub(crate) fn poll_event(&mut self) -> Option<EventKind> {
-        while let Some(slot) = self.cables.all_mut().get_mut(self.first_untold) {
-            self.first_untold += 1;
-            let told = slot.told.replace(slot.is_up);
-            if told != Some(slot.is_up) && slot.is_first_end() {
-                return Some(match (told, slot.is_up) {
-                    (None, is_up) if slot.flags.contains(Flags::OLD) => {
+        while let Some(slot) = self.cables.all_mut().get_mut(self.first_pending) {
+            self.first_pending += 1;
+            let reported = slot.reported.replace(slot.is_up);
+            if reported != Some(slot.is_up) && slot.is_first_end() {
+                return Some(match (reported, slot.is_up) {
+                    (None, is_up) if slot.flags.contains(Flags::BASELINE) => {
                         EventKind::CableRow(slot.cable(), is_up)
                     }
                     (_, true) => EventKind::CableUp(slot.cable()),

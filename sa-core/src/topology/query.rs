@@ -2,7 +2,7 @@
 //!
 //! A LinkRecord Get cannot be cut short as a table can, so one denial is enough. But OpenSM
 //! gives the same denial for a LID that it does not know (`osm_sa_link_record.c`), and a dead
-//! switch says nothing about its cables. So a denial counts only once the switch's NodeRecord
+//! switch proves nothing about its cables. So a denial counts only once the switch's NodeRecord
 //! shows that it is still at that LID.
 
 use super::is_switch;

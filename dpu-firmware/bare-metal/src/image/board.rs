@@ -57,7 +57,7 @@ pub(crate) fn init() -> [[Register<u8>; 8]; 2] {
     [0, 8].map(|uart| core::array::from_fn(|n| Register::at(PCI_IO_WINDOW + CARD_PORT + uart + n)))
 }
 
-/// Calls `on_timer` if that is what has interrupted. Nothing else is enabled.
+/// Calls `on_timer` if the timer raised the interrupt. Nothing else is enabled.
 pub(crate) fn handle_interrupt(on_timer: impl FnOnce()) {
     if GIC_ACKNOWLEDGE.read() == VIRTUAL_TIMER {
         on_timer();

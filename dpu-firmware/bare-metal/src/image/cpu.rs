@@ -10,7 +10,7 @@ const TICKS_PER_SECOND: u64 = 1000;
 
 global_asm!(
     ".section .text.start, \"ax\"",
-    // Only the sixth vector is expected: an interrupt of this very code. The eight for lower
+    // Only the sixth vector is expected: an IRQ at the current level. The eight for lower
     // exception levels are left out, since nothing runs there.
     ".balign 2048",
     "vectors:",
@@ -18,7 +18,7 @@ global_asm!(
     "   .balign 128",
     "   b \\handler",
     ".endr",
-    // Saves all that a call may overwrite. Interrupts do not nest, so ELR and SPSR keep.
+    // Saves all that a call may overwrite. Interrupts do not nest, so ELR and SPSR need no saving.
     "2:",
     ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,30",
     "   str x\\n, [sp, #-16]!",
@@ -90,7 +90,7 @@ pub(crate) fn now() -> Instant {
 
 defmt::timestamp!("{=u64:us}", now().as_micros());
 
-/// Has [`crate::tick`] called every millisecond from now on.
+/// Starts calling [`crate::tick`] every millisecond.
 pub(crate) fn start_ticking() {
     set_alarm();
     // SAFETY: the vectors are in place, and the caller is in no critical section.

@@ -1,4 +1,4 @@
-//! defmt's way out: the board's own UART.
+//! The defmt logger, which writes to the board's own UART.
 
 use core::cell::RefCell;
 
@@ -16,7 +16,7 @@ static STATE: Mutex<RefCell<(defmt::Encoder, RestoreState)>> = Mutex::new(RefCel
 struct Logger;
 
 // SAFETY: a critical section is held from `acquire` to `release`, and no `Format` in this image
-// logs. A panic or fault within a message does, and never returns to the message that it cut.
+// logs. A panic or fault within a message does log, but never returns to that message.
 unsafe impl defmt::Logger for Logger {
     fn acquire() {
         // SAFETY: defmt pairs this call with `release`, which ends the section.

@@ -9,51 +9,51 @@ use std::time::Duration;
 use rustix::event::{PollFd, Timespec, poll};
 use rustix::io::Errno;
 
-/// A descriptor that is readable from when it is rung until it is answered. Nothing blocks.
-pub(crate) struct Bell {
-    rope: UnixStream,
-    ear: UnixStream,
+/// A descriptor that is readable from `wake` until `reset`. Nothing blocks.
+pub(crate) struct Waker {
+    writer: UnixStream,
+    reader: UnixStream,
 }
 
 /// Runs a closure when it is dropped, as it is in a panic too.
 pub(crate) struct OnDrop<F: FnMut()>(F);
 
-impl Bell {
+impl Waker {
     pub(crate) fn new() -> io::Result<Self> {
-        let (rope, ear) = UnixStream::pair()?;
-        rope.set_nonblocking(true)?;
-        ear.set_nonblocking(true)?;
-        Ok(Self { rope, ear })
+        let (writer, reader) = UnixStream::pair()?;
+        writer.set_nonblocking(true)?;
+        reader.set_nonblocking(true)?;
+        Ok(Self { writer, reader })
     }
 
-    pub(crate) fn ring(&self) {
-        let _rings_already_if_full = (&self.rope).write(&[0]);
+    pub(crate) fn wake(&self) {
+        let _already_readable_if_full = (&self.writer).write(&[0]);
     }
 
-    pub(crate) fn ring_on(&self, signal: i32) -> io::Result<()> {
-        signal_hook::low_level::pipe::register(signal, self.rope.try_clone()?).map(drop)
+    pub(crate) fn wake_on_signal(&self, signal: i32) -> io::Result<()> {
+        signal_hook::low_level::pipe::register(signal, self.writer.try_clone()?).map(drop)
     }
 
-    pub(crate) fn ring_on_drop(&self) -> OnDrop<impl FnMut()> {
-        OnDrop(|| self.ring())
+    pub(crate) fn wake_on_drop(&self) -> OnDrop<impl FnMut()> {
+        OnDrop(|| self.wake())
     }
 
     pub(crate) fn close_on_drop(&self) -> OnDrop<impl FnMut()> {
-        OnDrop(|| _ = self.rope.shutdown(Shutdown::Write))
+        OnDrop(|| _ = self.writer.shutdown(Shutdown::Write))
     }
 
-    /// Silences the bell, and says whether it had been rung. `None` once it is closed.
-    pub(crate) fn answer(&self) -> Option<bool> {
-        match (&self.ear).read(&mut [0; 512]) {
+    /// Clears the waker, and returns whether it had been woken. `None` once it is closed.
+    pub(crate) fn reset(&self) -> Option<bool> {
+        match (&self.reader).read(&mut [0; 512]) {
             Ok(0) => None,
             result => Some(result.is_ok()),
         }
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for Waker {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.ear.as_fd()
+        self.reader.as_fd()
     }
 }
 
