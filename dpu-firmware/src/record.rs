@@ -42,7 +42,11 @@ const ALIAS: u8 = 1;
 // In these tables a value's code is its position, counted from 1.
 const DIALECTS: [Dialect; 2] = [Dialect::InfiniBand, Dialect::OmniPath];
 const STATES: [State; 2] = [State::Up, State::Down];
-const UNKNOWN_CAUSES: [UnknownCause; 2] = [UnknownCause::Partition, UnknownCause::Refused];
+const UNKNOWN_CAUSES: [UnknownCause; 3] = [
+    UnknownCause::Partition,
+    UnknownCause::Refused,
+    UnknownCause::OtherSubnet,
+];
 const CLEARED_CAUSES: [ClearedCause; 3] = [
     ClearedCause::Answered,
     ClearedCause::Expired,

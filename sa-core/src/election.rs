@@ -98,6 +98,11 @@ impl Seat {
         (self.is_candidate() && self.manager.is_none() && now < until).then_some(until)
     }
 
+    /// The master SM that the port has, or had when it was last usable.
+    pub(crate) fn last_manager(&self) -> Option<Guid> {
+        self.last_manager
+    }
+
     fn is_candidate(&self) -> bool {
         self.usable && self.role == Role::Waiting
     }

@@ -3,7 +3,6 @@
 use core::time::Duration;
 
 use crate::event::Stall;
-use crate::id::Lid;
 use crate::limits::{AUDIT_INTERVAL, MAX_LOOKUPS};
 use crate::memory::Table;
 use crate::port::PortState;
@@ -72,15 +71,25 @@ impl Reconciler {
         self.needed_at.get_or_insert(now);
     }
 
-    /// Whether the roster has all the answers that it was known to need.
+    /// Whether the roster has all the answers that it was known to need, and has judged them.
     pub(crate) fn is_settled(
+        &self,
+        roster: &Roster<impl Table<Slot>>,
+        transactions: &Transactions,
+    ) -> bool {
+        self.has_all_answers(roster, transactions)
+            && roster.is_located()
+            && !roster.has_absent()
+            && !roster.has_new_denials
+    }
+
+    pub(crate) fn has_all_answers(
         &self,
         roster: &Roster<impl Table<Slot>>,
         transactions: &Transactions,
     ) -> bool {
         self.needed_at.is_none()
             && roster.doubts() == 0
-            && !roster.has_absent()
             && transactions.in_flight(Owner::Snapshot) + transactions.in_flight(Owner::Lookups) == 0
     }
 
@@ -120,8 +129,8 @@ impl Reconciler {
             tick.due(periodic_at);
             (self.needed_at, self.periodic_at, self.storm) = (None, Some(periodic_at), None);
             self.poll_at = now + AUDIT_INTERVAL;
+            roster.begin_round();
             if roster.needs_table() {
-                roster.begin_table();
                 self.left_out = 0;
                 transactions.start(now, Owner::Snapshot, Request::Nodes, roster.mark());
             } else {
@@ -207,12 +216,12 @@ impl Reconciler {
                     _ = roster.handle_record(now, mark, &record)
                 }
                 // Two ports claim the GUID, or the record is unreadable.
-                _ => roster.handle_presence(now, mark, guid, Lid(0)),
+                _ => roster.handle_unusable_record(now, mark, guid),
             },
             Some(true) => {
                 let lid =
                     view("PathRecord", data).map_or(0, |path: &ib::PathRecord| path.dlid.get());
-                roster.handle_presence(now, mark, guid, lid.into());
+                roster.handle_path(now, mark, guid, lid.into());
             }
             Some(false) if by_node && roster.may_be_alias(guid) => {
                 transactions.start(

@@ -85,6 +85,7 @@ fn facts(kind: &Kind) -> (Tone, String) {
             let why = match cause {
                 UnknownCause::Partition => "it is down, or hidden from our partitions",
                 UnknownCause::Refused => "the SA refused to say",
+                UnknownCause::OtherSubnet => "it may be on a subnet that cannot be asked",
                 other => other.as_str(),
             };
             (Tone::Doubtful, format!("{}: {why}", peer(port)))

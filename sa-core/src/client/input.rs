@@ -68,6 +68,10 @@ impl<M: Memory> Client<M> {
         let has_new_qp = self.sa.is_some() && self.port.state().qpn != port.qpn;
         let changes = self.port.update(now, port, event);
         for &change in &changes {
+            use LocalChange::{Active, Down, Fatal, Removed};
+            if matches!(change, Down | Active | Fatal | Removed) {
+                self.roster.suspect_move();
+            }
             self.outbox.push(EventKind::LocalPort(change));
         }
         match changes.first() {

@@ -3,6 +3,7 @@
 mod continuity;
 mod input;
 mod output;
+mod subnets;
 mod tick;
 
 use core::mem::Discriminant;
@@ -232,6 +233,13 @@ impl<M: Memory> Client<M> {
         self.roster.remember(&port, state);
     }
 
+    /// Like [`remember`](Self::remember), for a roster that may be of another subnet. If the SA's
+    /// ports show that it is, its ports become unknown instead of down.
+    #[doc(hidden)]
+    pub fn restore(&mut self, port: Port, state: State) {
+        self.roster.restore(&port, state);
+    }
+
     /// Restores one cable of a saved topology, after the ports at its ends.
     pub fn remember_cable(&mut self, cable: Cable, is_up: bool) {
         self.topology.remember(cable, is_up, &self.roster);
@@ -311,6 +319,7 @@ impl<M: Memory> Client<M> {
             self.role = Role::Watching;
             self.subscriptions
                 .want(now, &self.traps, &mut self.transactions);
+            self.roster.suspect_move();
             self.open_gap(now, GapCause::Handover);
             self.tick(now);
         }
@@ -327,6 +336,9 @@ impl<M: Memory> Client<M> {
         core::mem::swap(&mut self.roster, &mut other.roster);
         core::mem::swap(&mut self.topology, &mut other.topology);
         core::mem::swap(&mut self.groups, &mut other.groups);
+        if self.sa.is_some() {
+            self.roster.set_prefix(self.port.state().gid.prefix());
+        }
         self.resume(now);
     }
 

@@ -38,7 +38,7 @@ impl<M: Memory> Client<M> {
 
     /// Whether a verdict is waiting for [`handle_port_state`](Self::handle_port_state).
     pub fn wants_port_state(&self) -> bool {
-        self.roster.has_absent() || !self.port.has_been_read()
+        (self.roster.has_absent() && self.roster.is_located()) || !self.port.has_been_read()
     }
 
     /// The answer to one of the questions put by [`ask_path`](Self::ask_path) or
@@ -110,6 +110,10 @@ impl<M: Memory> Client<M> {
                 }
                 .into(),
             );
+        }
+        // Only now, so that no row carries a state from before the gap.
+        if self.roster.has_stale_gids && self.is_settled() {
+            self.roster.refresh_gids();
         }
         if let Some(event) = self
             .roster

@@ -22,8 +22,8 @@ impl<M: Memory> Client<M> {
             self.handle_overdue(overdue);
         }
 
+        let (can_send, was_located) = (self.can_send(), self.roster.is_located());
         let transactions = &mut self.transactions;
-        let can_send = self.sa.is_some() && self.role != Role::Closed;
         self.roster.release_unnamed(tick);
         self.mgids
             .advance(tick, &mut self.groups, &mut self.outbox, transactions);
@@ -55,16 +55,27 @@ impl<M: Memory> Client<M> {
             .transactions
             .poll_overdue(tick, self.port.state().patience());
         self.next_tick = tick.next();
+        if !was_located && self.roster.is_located() {
+            // Denials may have been waiting for this, and other ports may be in doubt now.
+            self.tick_soon();
+        }
     }
 
     fn fetch(&mut self, tick: &mut Tick) {
         let transactions = &mut self.transactions;
+        let own = self.port.state().gid.guid();
+        let manager = self.audit.manager().map(|manager| manager.guid);
+        self.roster.handle_manager(manager, own);
         if self
             .reconciler
             .advance(tick, &mut self.roster, transactions)
         {
             self.srp.rescan();
             self.topology.refetch();
+        }
+        if !self.roster.is_located() && self.reconciler.has_all_answers(&self.roster, transactions)
+        {
+            self.roster.locate(own);
         }
         self.groups.advance(tick.now, transactions);
         let is_settled = self.reconciler.is_settled(&self.roster, transactions);

@@ -50,8 +50,8 @@ pub enum EventKind {
     PortDown(Port),
     /// A port can no longer be judged.
     PortUnknown(Port, UnknownCause),
-    /// A row of the roster is new, or its LID or name has changed. It is no news of the
-    /// port's state: it lets a reader keep a copy of the roster from events alone.
+    /// A row of the roster is new, or a field of its [`Port`] has changed. It is no change of
+    /// the port's state: it lets a reader keep a copy of the roster from events alone.
     PortRow(Port, State),
     /// A multicast group gained its first full member (trap 66).
     GroupCreated(Gid),
@@ -255,4 +255,7 @@ pub enum UnknownCause {
     Partition,
     /// The SA refused to say.
     Refused,
+    /// The SA does not show it, but it may be on a subnet that cannot be asked: one that our
+    /// port has left, or one to which the host's link is down.
+    OtherSubnet,
 }

@@ -92,8 +92,8 @@ impl<T: Table<Slot>> Roster<T> {
         }
         self.touch(now, key);
         self.set_state(key, Some(state));
-        self.slots[key].flags.remove(Flags::ALIAS);
-        self.slots[key].flags.insert(Flags::PHYSICAL);
+        self.slots[key].flags.remove(Flags::FOREIGN);
+        self.set_physical(key);
         // A port that comes back may have another LID or name.
         if state == State::Up || (before.is_some() && now < heard + CONTRADICTION_WINDOW) {
             self.doubt(key);
@@ -151,18 +151,36 @@ impl<T: Table<Slot>> Roster<T> {
             (slot.name, slot.node_guid, slot.node_type) = details;
             slot.flags.insert(Flags::NEW_DETAILS);
         }
-        slot.flags.remove(Flags::ALIAS);
-        slot.flags.insert(Flags::PHYSICAL | Flags::IN_TABLE);
+        self.set_physical(key);
         self.present(now, mark, key, record.lid);
         true
     }
 
-    /// Takes an answer that shows a port to be there, but is no NodeRecord.
-    pub(crate) fn handle_presence(&mut self, now: Instant, mark: Mark, guid: Guid, lid: Lid) {
+    /// Takes an answer that a port has a NodeRecord, which could not be used.
+    pub(crate) fn handle_unusable_record(&mut self, now: Instant, mark: Mark, guid: Guid) {
+        let Some(key) = self.kept(guid) else { return };
+        self.set_physical(key);
+        self.present(now, mark, key, Lid(0));
+    }
+
+    /// Takes a path to a port for which the SA had no NodeRecord.
+    pub(crate) fn handle_path(&mut self, now: Instant, mark: Mark, guid: Guid, lid: Lid) {
         let Some(key) = self.kept(guid) else { return };
         let flags = &mut self.slots[key].flags;
-        flags.set(Flags::ALIAS, !flags.contains(Flags::PHYSICAL));
+        if !flags.intersects(Flags::PHYSICAL | Flags::ALIAS) {
+            flags.insert(Flags::ALIAS | Flags::NEW_DETAILS);
+        }
         self.present(now, mark, key, lid);
+    }
+
+    /// Notes that a port has had a NodeRecord or a trap, which no alias has.
+    fn set_physical(&mut self, key: Key) {
+        let flags = &mut self.slots[key].flags;
+        flags.insert(Flags::PHYSICAL);
+        if flags.contains(Flags::ALIAS) {
+            flags.remove(Flags::ALIAS);
+            self.queue_row(key);
+        }
     }
 
     fn present(&mut self, now: Instant, mark: Mark, key: Key, lid: Lid) {
@@ -174,13 +192,16 @@ impl<T: Table<Slot>> Roster<T> {
             self.slots[key].flags.insert(Flags::NEW_DETAILS);
         }
         let slot = &mut self.slots[key];
+        slot.flags.insert(Flags::FOUND);
         if slot.touched <= mark {
             // Finding a port that was there before we began to look is no change.
-            if slot.state.is_none() && (!self.has_baseline || slot.flags.contains(Flags::LISTED)) {
+            let is_first_look = !slot.flags.contains(Flags::FOREIGN)
+                && (!self.has_baseline || slot.flags.contains(Flags::LISTED));
+            if slot.state.is_none() && is_first_look {
                 slot.told = Some(State::Up);
                 slot.flags.insert(Flags::NEW_DETAILS);
             }
-            slot.flags.remove(Flags::DOUBT);
+            slot.flags.remove(Flags::DOUBT | Flags::FOREIGN);
             self.touch(now, key);
             self.set_state(key, Some(State::Up));
         } else if slot.state != Some(State::Up) || slot.flags.contains(Flags::ABSENT) {
@@ -192,7 +213,7 @@ impl<T: Table<Slot>> Roster<T> {
     /// Whether a port that has no NodeRecord might still be there, as an alias.
     pub(crate) fn may_be_alias(&self, guid: Guid) -> bool {
         self.kept(guid)
-            .is_some_and(|key| self.slots[key].may_be_alias())
+            .is_some_and(|key| !self.slots[key].flags.contains(Flags::PHYSICAL))
     }
 
     /// Takes a Get's answer that a port is not there. It is judged by [`judge_absent`](Self::judge_absent).
@@ -214,25 +235,32 @@ impl<T: Table<Slot>> Roster<T> {
     /// Judges the absent ports by our membership, as read *after* the SA answered:
     /// had we just been made a limited member, live ports would be absent too.
     pub(crate) fn judge_absent(&mut self, sees_everything: bool) {
-        while let Some(key) = self.slots.pop(Queue::Absent) {
+        while self.is_located()
+            && let Some(key) = self.slots.pop(Queue::Absent)
+        {
             let slot = &mut self.slots[key];
-            if slot.flags.contains(Flags::ABSENT) && slot.state != Some(State::Down) {
-                self.overrule(
-                    key,
-                    if sees_everything {
-                        State::Down
-                    } else {
-                        State::Unknown
-                    },
-                );
+            if !slot.flags.contains(Flags::ABSENT) {
+                continue;
             }
-            self.slots[key].flags.remove(Flags::ABSENT);
+            if self.defers_verdicts && slot.flags.contains(Flags::LISTED) && !slot.was_seen() {
+                if slot.state.is_none() {
+                    slot.flags.insert(Flags::FOREIGN);
+                }
+                self.has_new_denials = true;
+                continue;
+            }
+            slot.flags.remove(Flags::ABSENT);
+            if slot.state != Some(State::Down) {
+                let is_dead = sees_everything && !slot.flags.contains(Flags::FOREIGN);
+                self.overrule(key, if is_dead { State::Down } else { State::Unknown });
+            }
         }
     }
 
-    /// Drops the absences that a gap has made worthless.
+    /// Drops the denials from before a gap.
     pub(crate) fn discard_absent(&mut self) {
-        while let Some(key) = self.slots.pop(Queue::Absent) {
+        while self.slots.pop(Queue::Absent).is_some() {}
+        for key in self.slots.keys() {
             self.slots[key].flags.remove(Flags::ABSENT);
         }
     }
@@ -248,15 +276,15 @@ impl<T: Table<Slot>> Roster<T> {
         }
     }
 
-    fn overrule(&mut self, key: Key, state: State) {
+    pub(super) fn overrule(&mut self, key: Key, state: State) {
         self.set_state(key, Some(state));
         self.release(key);
     }
 
-    pub(crate) fn begin_table(&mut self) {
+    pub(crate) fn begin_round(&mut self) {
         self.slots
             .keys()
-            .for_each(|key| self.slots[key].flags.remove(Flags::IN_TABLE));
+            .for_each(|key| self.slots[key].flags.remove(Flags::FOUND));
     }
 
     /// Ends a table that arrived whole. Even such a table may have been cut short by the
@@ -266,11 +294,11 @@ impl<T: Table<Slot>> Roster<T> {
         for key in self.slots.keys() {
             let slot = &mut self.slots[key];
             let is_explained = match slot.state {
-                _ if slot.flags.contains(Flags::IN_TABLE) => continue,
+                _ if slot.flags.contains(Flags::FOUND) => continue,
                 None if !slot.flags.contains(Flags::LISTED) => continue,
-                _ if slot.may_be_alias() => false,
+                _ if slot.needs_polling() => false,
                 Some(State::Down) => true,
-                Some(State::Unknown) => !sees_everything,
+                Some(State::Unknown) => !sees_everything || slot.flags.contains(Flags::FOREIGN),
                 Some(State::Up) | None => false,
             };
             if !is_explained {
@@ -298,7 +326,7 @@ impl<T: Table<Slot>> Roster<T> {
         let keys = self.slots.keys().enumerate();
         let mut left = MAX_LOOKUPS;
         for (at, key) in keys.clone().cycle().skip(self.poll_cursor).take(keys.len()) {
-            if left > 0 && self.slots[key].may_be_alias() {
+            if left > 0 && self.slots[key].needs_polling() {
                 self.doubt(key);
                 (left, self.poll_cursor) = (left - 1, at + 1);
             }
@@ -327,7 +355,9 @@ impl<T: Table<Slot>> Roster<T> {
             let slot = &mut self.slots[key];
             if slot.flags.contains(Flags::DOUBT) {
                 slot.flags.remove(Flags::DOUBT);
-                return Some(match slot.flags.contains(Flags::ALIAS) {
+                // Once a round, an alias is checked for a NodeRecord: a port that came up
+                // between the two questions has a path, and seemed to have no record.
+                return Some(match slot.flags.contains(Flags::ALIAS | Flags::FOUND) {
                     true => Request::Path(PathEnd::Guid(slot.guid()), None),
                     false => Request::Node(slot.guid()),
                 });
@@ -337,7 +367,8 @@ impl<T: Table<Slot>> Roster<T> {
 }
 
 impl Slot {
-    fn may_be_alias(&self) -> bool {
+    /// Whether it is listed and may be an alias, for which no trap is raised.
+    fn needs_polling(&self) -> bool {
         self.flags.contains(Flags::LISTED) && !self.flags.contains(Flags::PHYSICAL)
     }
 }

@@ -1,8 +1,12 @@
 //! Who is up: every port that we keep, its last known state, and what the caller has been told.
 
+mod deferred;
 mod evidence;
+mod location;
 mod slots;
 
+pub(crate) use deferred::Sighting;
+use location::Location;
 pub use slots::Slot;
 use slots::{Flags, Key, Queue, Slots};
 
@@ -11,7 +15,7 @@ use crate::filter::FilterError;
 use crate::id::{Gid, Guid, Lid};
 use crate::limits::MAX_LOOKUPS;
 use crate::memory::Table;
-use crate::wire::Notice;
+use crate::wire::{NodeType, Notice};
 
 /// How many slots of a full roster are searched for one to reuse, for each new port.
 const EVICTION_SEARCH: usize = 256;
@@ -23,6 +27,15 @@ pub(crate) struct Roster<T> {
     slots: Slots<T>,
     /// The subnet prefix, under which we show every GUID.
     prefix: u64,
+    /// Whether the caller may have some ports under another prefix.
+    pub(crate) has_stale_gids: bool,
+    location: Location,
+    /// The master SM under which ports were last asked for.
+    manager: Option<Guid>,
+    /// Whether a listed port that was never seen may be on another of the host's subnets.
+    pub(crate) defers_verdicts: bool,
+    /// Whether such a port has been denied since the host last judged them.
+    pub(crate) has_new_denials: bool,
     /// Whether every port is kept, or only the listed ones.
     keeps_all: bool,
     listed: usize,
@@ -42,6 +55,11 @@ impl<T: Table<Slot>> Roster<T> {
         Self {
             slots: Slots::new(table),
             prefix: Gid::DEFAULT_PREFIX,
+            has_stale_gids: false,
+            location: Location::Known,
+            manager: None,
+            defers_verdicts: false,
+            has_new_denials: false,
             keeps_all: false,
             listed: 0,
             has_baseline: false,
@@ -53,7 +71,22 @@ impl<T: Table<Slot>> Roster<T> {
     }
 
     pub(crate) fn set_prefix(&mut self, prefix: u64) {
-        self.prefix = prefix;
+        self.has_stale_gids |= core::mem::replace(&mut self.prefix, prefix) != prefix;
+    }
+
+    /// Queues a row for every port, so that the caller learns its GID.
+    pub(crate) fn refresh_gids(&mut self) {
+        self.has_stale_gids = false;
+        for key in self.slots.keys() {
+            if self.slots[key].state.is_some() {
+                self.queue_row(key);
+            }
+        }
+    }
+
+    fn queue_row(&mut self, key: Key) {
+        self.slots[key].flags.insert(Flags::NEW_DETAILS);
+        self.slots.push(Queue::Tell, key);
     }
 
     pub(crate) fn keeps_all(&self) -> bool {
@@ -84,13 +117,13 @@ impl<T: Table<Slot>> Roster<T> {
                 self.slots[key].flags.insert(Flags::LISTED);
             }
         }
-        if !all {
-            // What we no longer follow would go stale.
-            self.has_baseline = false;
-            for key in self.slots.keys() {
-                if !self.slots[key].flags.contains(Flags::LISTED) {
-                    self.forget(key);
-                }
+        // What we no longer follow would go stale.
+        self.has_baseline &= all;
+        for key in self.slots.keys() {
+            let slot = &self.slots[key];
+            let is_followed = all && (slot.state.is_some() || slot.was_seen());
+            if !slot.flags.contains(Flags::LISTED) && !is_followed {
+                self.forget(key);
             }
         }
         self.keeps_all = all;
@@ -103,8 +136,9 @@ impl<T: Table<Slot>> Roster<T> {
                 .find(guid)
                 .or_else(|| self.slots.insert(guid, capacity, Slot::is_spare));
             let key = key.ok_or(FilterError::TooManyPorts(capacity))?;
-            self.slots[key].flags.insert(Flags::LISTED);
-            if self.slots[key].state.is_none() {
+            let slot = &mut self.slots[key];
+            slot.flags.insert(Flags::LISTED);
+            if slot.state.is_none() && !slot.flags.contains(Flags::ABSENT) {
                 self.doubt(key);
                 any_is_new = true;
             }
@@ -126,14 +160,19 @@ impl<T: Table<Slot>> Roster<T> {
         slot.name = port.name.unwrap_or_default();
         slot.node_guid = port.node_guid.unwrap_or_default();
         slot.node_type = port.node_type.unwrap_or_default();
-        slot.flags.set(Flags::PHYSICAL, port.node_guid.is_some());
+        // A port with neither a record nor the flag is undecided until the SA shows it.
+        let has_record = port.node_guid.is_some() || port.node_type.is_some();
+        slot.flags.set(Flags::ALIAS, port.is_alias);
+        slot.flags
+            .set(Flags::PHYSICAL, has_record && !port.is_alias);
+        self.has_stale_gids |= port.gid.prefix() != self.prefix;
         self.has_baseline = self.keeps_all;
     }
 
     fn forget(&mut self, key: Key) {
         self.set_state(key, None);
         self.slots[key].told = None;
-        self.slots[key].flags &= Flags::PHYSICAL;
+        self.slots[key].flags &= Flags::PHYSICAL | Flags::HOME | Flags::LAST_HOME | Flags::FOREIGN;
     }
 
     /// The slot of a port that we keep, if it has one.
@@ -164,13 +203,12 @@ impl<T: Table<Slot>> Roster<T> {
 
     fn port(&self, key: Key) -> Port {
         let slot = &self.slots[key];
-        let has_record = slot.node_guid != Guid(0);
         Port {
             gid: Gid::new(self.prefix, slot.guid()),
             lid: slot.lid(),
             name: slot.name.non_empty(),
-            node_guid: has_record.then_some(slot.node_guid),
-            node_type: has_record.then_some(slot.node_type),
+            node_guid: Some(slot.node_guid).filter(|&guid| guid != Guid(0)),
+            node_type: Some(slot.node_type).filter(|&kind| kind != NodeType(0)),
             is_alias: slot.flags.contains(Flags::ALIAS),
         }
     }
@@ -240,9 +278,9 @@ impl<T: Table<Slot>> Roster<T> {
             }
             if slot.flags.contains(Flags::NEW_DETAILS) {
                 slot.flags.remove(Flags::NEW_DETAILS);
-                return self
-                    .row(key)
-                    .map(|(port, state)| EventKind::PortRow(port, state).into());
+                if let Some((port, state)) = self.row(key) {
+                    return Some(EventKind::PortRow(port, state).into());
+                }
             }
         }
     }
@@ -260,6 +298,9 @@ impl<T: Table<Slot>> Roster<T> {
             State::Down => EventKind::PortDown(port),
             State::Unknown if flags.contains(Flags::REFUSED) => {
                 EventKind::PortUnknown(port, UnknownCause::Refused)
+            }
+            State::Unknown if flags.contains(Flags::FOREIGN) => {
+                EventKind::PortUnknown(port, UnknownCause::OtherSubnet)
             }
             State::Unknown => EventKind::PortUnknown(port, UnknownCause::Partition),
         };

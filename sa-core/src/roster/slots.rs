@@ -53,11 +53,11 @@ bitflags::bitflags! {
         const PHYSICAL = 1 << 1;
         /// It has a path but no NodeRecord.
         const ALIAS = 1 << 2;
-        /// It was in the latest table.
-        const IN_TABLE = 1 << 3;
+        /// The SA has shown it since the latest round of reconciling began.
+        const FOUND = 1 << 3;
         /// Its state is to be checked.
         const DOUBT = 1 << 4;
-        /// The SA has just said that it is not there.
+        /// The SA has denied it, and the verdict is pending or deferred.
         const ABSENT = 1 << 5;
         /// Its arrival is held back until its name is known.
         const NAMING = 1 << 6;
@@ -73,6 +73,12 @@ bitflags::bitflags! {
         const MUTE = 1 << 11;
         /// It is an SRP target by the latest scan, or by a trap since that began.
         const STILL_SRP = 1 << 12;
+        /// It was on our subnet before our port may have moved.
+        const HOME = 1 << 13;
+        /// It was on the subnet that our port left last.
+        const LAST_HOME = 1 << 14;
+        /// It may be on another subnet, so the SA's denial is no proof of its death.
+        const FOREIGN = 1 << 15;
     }
 }
 
@@ -108,6 +114,8 @@ pub struct Slot {
     pub(super) node_guid: Guid,
     pub(super) name: Description,
 }
+
+const _: () = assert!(size_of::<Slot>() == 128, "a slot is two cache lines");
 
 impl Slot {
     /// An unused slot, for arrays in static memory.
@@ -207,6 +215,10 @@ impl<T: Table<Slot>> Slots<T> {
 
     pub(super) fn keys(&self) -> impl ExactSizeIterator<Item = Key> + Clone + use<T> {
         (0..self.used).map(Key::new)
+    }
+
+    pub(super) fn key_at(&self, index: usize) -> Option<Key> {
+        (index < self.used).then(|| Key::new(index))
     }
 
     pub(super) fn find(&self, guid: Guid) -> Option<Key> {

@@ -176,6 +176,7 @@ fn unknown_cause(cause: core::UnknownCause) -> UnknownCause {
     match cause {
         core::UnknownCause::Partition => UnknownCause::Partition,
         core::UnknownCause::Refused => UnknownCause::Refused,
+        core::UnknownCause::OtherSubnet => UnknownCause::OtherSubnet,
         _ => UnknownCause::Other(other()),
     }
 }

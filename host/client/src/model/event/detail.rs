@@ -123,6 +123,8 @@ words! {
         Partition = "partition",
         /// The SA refused to say.
         Refused = "refused",
+        /// The SA does not show it, but it may be on a subnet that cannot be asked.
+        OtherSubnet = "other_subnet",
     }
 }
 

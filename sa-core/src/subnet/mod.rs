@@ -1,7 +1,16 @@
-//! Whether two rosters are of the same subnet.
+//! Verdicts that span subnets: whether two rosters are of the same one, which saved roster a
+//! port gets, and what a denial proves on a host with several.
 //!
 //! Nothing on the wire names a subnet: prefixes repeat, and the SM's port can change. So the
 //! ports themselves are the evidence.
+
+mod coverage;
+mod saved;
+
+#[doc(hidden)]
+pub use coverage::{Coverage, coverage, denial_proves_death, judge_listed};
+#[doc(hidden)]
+pub use saved::{SavedRoster, choose_saved};
 
 /// How two rosters overlap, counting the ports that each has seen alive at some time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

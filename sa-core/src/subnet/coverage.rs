@@ -1,0 +1,166 @@
+//! What a host's watching ports can prove together.
+//!
+//! Each function takes the [election](crate::election)'s seats, and the clients in the same order.
+
+use crate::election::{Role, Seat};
+use crate::event::State;
+use crate::id::{Guid, Pkey};
+use crate::memory::Memory;
+use crate::port::{LinkState, PortState};
+use crate::roster::Sighting;
+use crate::{Client, Destination};
+
+/// How much of the fabric a host's watching ports see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Coverage {
+    /// Every port of every subnet that the host is known to be on.
+    Complete,
+    /// A watcher is a limited member of the default partition, so the SA may hide live ports.
+    LimitedMember,
+    /// One of the host's ports is on a subnet that cannot be asked now.
+    SubnetOutOfSight,
+    /// Some port has yet to find out which subnet it is on.
+    Pending,
+}
+
+fn watchers<'a, M: Memory + 'a>(
+    seats: &'a [Seat],
+    clients: &'a [impl AsRef<Client<M>>],
+) -> impl Iterator<Item = &'a Client<M>> + Clone {
+    let ports = seats.iter().zip(clients);
+    ports.filter_map(|(seat, client)| (seat.role() == Role::Watching).then_some(client.as_ref()))
+}
+
+/// How much the watchers see, going by the last reading of each port.
+///
+/// `has_saved_subnet` says whether an earlier run saw a local port on a subnet that has no
+/// watcher now.
+pub fn coverage<M: Memory>(
+    seats: &[Seat],
+    clients: &[impl AsRef<Client<M>>],
+    has_saved_subnet: impl Fn(Guid) -> bool,
+) -> Coverage {
+    let mut watchers = watchers(seats, clients);
+    let mut waiting = seats
+        .iter()
+        .zip(clients)
+        .filter(|(seat, _)| seat.role() == Role::Waiting);
+    let is_out_of_sight = |(seat, client): (&Seat, &_)| {
+        let port = AsRef::<Client<M>>::as_ref(client).local_port();
+        let was_here = |watcher: &Client<M>| {
+            let manager = watcher.manager().map(|manager| manager.guid);
+            watcher.roster().sighting(port.gid.guid()) == Sighting::Here
+                || (manager.is_some() && manager == seat.last_manager())
+        };
+        let is_cabled_elsewhere = || {
+            port.link != LinkState::Down
+                || watchers
+                    .clone()
+                    .all(|watcher| has_foreign_address(port, watcher))
+                || has_saved_subnet(port.gid.guid())
+        };
+        !watchers.clone().any(was_here) && is_cabled_elsewhere()
+    };
+
+    if watchers.clone().next().is_none()
+        || watchers.clone().any(|client| !client.roster().is_located())
+        || waiting.clone().any(|(seat, _)| seat.is_usable())
+    {
+        Coverage::Pending
+    } else if watchers.clone().any(|client| !client.can_send()) || waiting.any(is_out_of_sight) {
+        Coverage::SubnetOutOfSight
+    } else if watchers.all(|client| client.local_port().partitions.sees_everything()) {
+        Coverage::Complete
+    } else {
+        Coverage::LimitedMember
+    }
+}
+
+/// Whether a port that is down still has an address that the subnet of `watcher` did not give it.
+/// A spare port has no address at all.
+fn has_foreign_address<M: Memory>(port: &PortState, watcher: &Client<M>) -> bool {
+    let ours = watcher.local_port();
+    port.sm_lid.assigned().is_some()
+        && ((port.gid.prefix(), port.sm_lid) != (ours.gid.prefix(), ours.sm_lid)
+            || port.lid == ours.lid
+            || watcher.roster().at_lid(port.lid).is_some())
+}
+
+/// Whether `to` is down if every watcher is denied a path to it, within `pkey` if that is given.
+///
+/// This also takes [`Coverage::Complete`], from before the question until after a reading of
+/// the ports that follows the answers.
+pub fn denial_proves_death<M: Memory>(
+    seats: &[Seat],
+    clients: &[impl AsRef<Client<M>>],
+    to: Destination,
+    pkey: Option<Pkey>,
+) -> bool {
+    let mut watchers = watchers(seats, clients);
+    let guid = match to {
+        // A live port need not be in any other partition.
+        _ if pkey.is_some_and(|pkey| !pkey.same_partition(Pkey::DEFAULT)) => return false,
+        Destination::Lid(_) => return true,
+        Destination::Guid(guid) => guid,
+        Destination::Gid(gid) => {
+            // An SA denies a live port under any prefix but its own.
+            let has_prefix = |client: &Client<M>| client.local_port().gid.prefix() == gid.prefix();
+            if !watchers.clone().all(has_prefix) {
+                return false;
+            }
+            gid.guid()
+        }
+    };
+    !watchers.any(|client| client.roster().sighting(guid) == Sighting::LeftBehind)
+}
+
+/// Gives a verdict on each listed port that every watcher has denied and none has ever seen.
+/// One watcher emits it, before its `Synced` if that is still to come.
+///
+/// Call it when a client [`awaits_verdicts`](Client::awaits_verdicts), and after an election's
+/// change. Then drain the watchers.
+pub fn judge_listed<M: Memory>(
+    seats: &[Seat],
+    clients: &mut [impl AsRef<Client<M>> + AsMut<Client<M>>],
+    coverage: Coverage,
+) {
+    let watching = || (0..seats.len()).filter(|&port| seats[port].role() == Role::Watching);
+    for port in watching() {
+        let mut cursor = 0;
+        while let Some(guid) = clients[port].as_ref().roster().next_denied(&mut cursor) {
+            let mut sightings = watchers(seats, clients).map(|one| one.roster().sighting(guid));
+            let was_seen = |sighting| matches!(sighting, Sighting::Here | Sighting::LeftBehind);
+            if sightings.clone().any(was_seen) {
+                drop(sightings);
+                clients[port].as_mut().roster_mut().retract_verdict(guid);
+                continue;
+            }
+            let all_deny = sightings.all(|sighting| sighting == Sighting::Denied);
+            drop(sightings);
+            if !all_deny || coverage == Coverage::Pending {
+                continue;
+            }
+            // The watcher that gave the last verdict gives the next, so that none is repeated.
+            let reporter = watching().max_by_key(|&port| {
+                let client = clients[port].as_ref();
+                let state = client.roster().get(guid).map(|(_, state)| state);
+                (
+                    state == Some(State::Down),
+                    state.is_some(),
+                    client.owes_synced(),
+                )
+            });
+            let state = match coverage {
+                Coverage::Complete => State::Down,
+                _ => State::Unknown,
+            };
+            let roster = clients[reporter.unwrap_or(port)].as_mut().roster_mut();
+            roster.set_verdict(guid, state, coverage == Coverage::SubnetOutOfSight);
+        }
+    }
+    for client in clients {
+        client.as_mut().finish_verdicts();
+    }
+}
