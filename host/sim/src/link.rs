@@ -24,6 +24,11 @@ impl SimLink {
         Ok(Self { fabric, qp })
     }
 
+    /// Whether [`receive`](Link::receive) would give input or an error.
+    pub fn has_input(&self) -> bool {
+        self.fabric.with(|subnet| subnet.qp_has_input(self.qp))
+    }
+
     /// A handle on the subnet that this link is on.
     pub fn fabric(&self) -> &Fabric {
         &self.fabric

@@ -48,6 +48,8 @@ use std::time::Duration;
 use sa_core::id::{Gid, Guid, Pkey};
 use sa_core::traps::Traps;
 
+#[doc(hidden)]
+pub use self::local::LocalPorts;
 pub use crate::hub::Feed;
 use crate::{Diagnostic, Event, Interest, Origin, Reachability, Status, Target};
 

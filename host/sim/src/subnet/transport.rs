@@ -116,6 +116,11 @@ impl Subnet {
         Ok(state)
     }
 
+    pub(crate) fn qp_has_input(&self, id: QpId) -> bool {
+        let is_idle = |qp: &Qp| qp.signals.is_empty() && qp.datagrams.is_empty();
+        !self.transport.working(id).is_ok_and(is_idle)
+    }
+
     pub(crate) fn qp_receive(
         &mut self,
         id: QpId,

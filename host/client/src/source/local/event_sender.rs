@@ -1,4 +1,4 @@
-//! From the core's events to the feed, after the acknowledgements have gone.
+//! Converts the core's events and sends them to the feed, after the acknowledgements have gone.
 
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
@@ -10,7 +10,7 @@ use sa_core::time::Instant;
 use crate::source::{Feed, Update};
 use crate::{Bookmark, Event, Kind, Origin, Peer, Text};
 
-/// How many events are set aside, at no cost but a copy, before they are converted and sent.
+/// How many events are buffered unconverted, so that converting does not delay acknowledgements.
 const BATCH: usize = 64;
 /// A lone event wakes the callers at once, and a stream of them only this often: each waking
 /// competes for a processor with the next acknowledgement.
@@ -19,8 +19,8 @@ const FLUSH_PAUSE: Duration = Duration::from_millis(1);
 pub(crate) struct EventSender {
     feed: Feed,
     names: HashMap<Guid, Text>,
-    /// By port GUID, for a port that died before the SA could tell us its name.
-    pub(super) old_names: HashMap<Guid, Text>,
+    /// By port GUID, for a port that died before the SA could give its name.
+    pub(super) saved_names: HashMap<Guid, Text>,
     /// How far a DPU agent's stream has been read.
     pub(crate) bookmark: Option<Bookmark>,
     simulated: bool,
@@ -36,7 +36,7 @@ impl EventSender {
         Self {
             feed,
             names: names.into_iter().map(escape).collect(),
-            old_names: HashMap::new(),
+            saved_names: HashMap::new(),
             bookmark: None,
             simulated,
             batch: Vec::with_capacity(BATCH),
@@ -49,11 +49,15 @@ impl EventSender {
         self.feed.has_room()
     }
 
+    pub(super) fn is_simulated(&self) -> bool {
+        self.simulated
+    }
+
     pub(super) fn was_full(&self) -> bool {
         self.feed.was_full()
     }
 
-    /// Sets an event aside. The batch must be [sent](Self::send_batch) before another port's.
+    /// Buffers an event. The batch must be [sent](Self::send_batch) before another port's.
     pub(super) fn push(&mut self, origin: &Origin, event: core::Event) {
         self.batch.push(event);
         if self.batch.len() == BATCH {
@@ -147,7 +151,7 @@ impl EventSender {
         by_node
             .or_else(|| self.names.get(&port.gid.guid()))
             .or_else(|| {
-                self.old_names
+                self.saved_names
                     .get(&port.gid.guid())
                     .filter(|_| port.name.is_none())
             })

@@ -1,8 +1,8 @@
 //! The source that talks to the SA itself, through this host's ports or simulated ones.
 //!
-//! One thread, the [`Engine`], does all of it. Callers reach it by [`Command`]s.
+//! [`LocalPorts`] does the work. One thread, the [`Engine`], drives it, and callers reach that
+//! thread by [`Command`]s.
 
-mod absence;
 mod engine;
 mod event_sender;
 mod local_ports;
@@ -12,12 +12,15 @@ mod port_driver;
 mod port_filter;
 mod restored_state;
 mod simulated;
+mod status;
 mod tap;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "verbs")]
 mod verbs;
 
+use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
@@ -30,11 +33,12 @@ use sa_core::time::Instant;
 
 use engine::Engine;
 pub(crate) use event_sender::EventSender;
+pub use local_ports::LocalPorts;
 use path_query::PathQuery;
 use poller::{Poller, Waker};
 use simulated::Simulated;
 
-use crate::source::{Demand, Feed, Source};
+use crate::source::{Answers, Demand, Feed, Source};
 use crate::{Diagnostic, Error, Options, Origin, Reachability, Status, Target, Watcher, sim};
 
 impl Watcher {
@@ -62,7 +66,11 @@ impl Watcher {
     /// or a device that fails, is removed or is added later, is dealt with as it happens.
     #[cfg(feature = "verbs")]
     pub fn open_ports(options: Options) -> Result<Self, Error> {
-        Self::with_source(|feed| start(feed, options, |options, _| verbs::Verbs::new(options)))
+        Self::with_source(|feed| {
+            start(feed, options, false, |options, _| {
+                verbs::Verbs::new(options)
+            })
+        })
     }
 
     /// Opens the simulated fabric of a named [`Scenario`](sim::Scenario), in the dialect of
@@ -81,19 +89,16 @@ impl Watcher {
     pub fn open_simulated(fabric: &sim::Fabric, options: Options) -> Result<Self, Error> {
         let fabric = fabric.clone();
         Self::with_source(|feed| {
-            start(feed, options, |options, waker| {
-                Simulated::new(fabric, options, waker)
+            start(feed, options, true, |options, commands| {
+                Simulated::new(fabric, options, commands)
             })
         })
     }
 }
 
-/// A host's ports: how they are found, and what it means when one fails.
+/// A host's ports: how they are found and waited for, and what it means when one fails.
 trait Adapters {
     type Link: Link;
-
-    /// Whether the fabric is simulated. Its links have no descriptors, and are served every time.
-    const SIMULATED: bool;
 
     /// Tries the selected ports that are not open, if it is time to.
     fn discover(
@@ -105,8 +110,8 @@ trait Adapters {
     /// When [`discover`](Self::discover) next has something to try.
     fn discover_at(&self) -> Option<Instant>;
 
-    /// Takes note that a link has failed, and says what to tell of it.
-    fn lose(
+    /// Notes that a link has failed, and says what to report.
+    fn handle_failure(
         &mut self,
         origin: &Origin,
         error: <Self::Link as Link>::Error,
@@ -115,18 +120,20 @@ trait Adapters {
     /// The descriptors that are readable when `link` has input.
     fn fds(link: &Self::Link) -> impl IntoIterator<Item = BorrowedFd<'_>>;
 
-    /// Lets time pass, and says whether there is any more to watch.
-    fn advance(&mut self, _now: Instant) -> bool {
-        true
-    }
-
-    /// When [`advance`](Self::advance) next has something to do.
-    fn advance_at(&self) -> Option<Instant> {
-        None
+    /// Sleeps until `until` or a wake-up, calls `ready` for each link that has input, and returns
+    /// the time.
+    fn wait(
+        &mut self,
+        poller: &Poller,
+        until: Option<Instant>,
+        ready: impl FnMut(usize),
+    ) -> io::Result<Instant> {
+        poller.sleep(until.map(|until| until - now()), ready)?;
+        Ok(now())
     }
 }
 
-/// What came of trying a port or device.
+/// The result of trying to open a port or device.
 enum Found<L> {
     Open {
         origin: Origin,
@@ -146,6 +153,21 @@ enum Command {
     Stop,
 }
 
+/// Sends commands to an engine, from any thread.
+#[derive(Clone)]
+struct Commands {
+    sender: mpsc::Sender<Command>,
+    waker: Waker,
+}
+
+impl Commands {
+    /// An engine that has stopped drops the command, which closes its reply channel.
+    fn send(&self, command: Command) {
+        let _ = self.sender.send(command);
+        self.waker.wake();
+    }
+}
+
 /// The core's time. All watchers share the origin, so a simulated fabric can outlive one.
 fn now() -> Instant {
     static ORIGIN: OnceLock<std::time::Instant> = OnceLock::new();
@@ -154,8 +176,7 @@ fn now() -> Instant {
 
 /// The callers' end of an engine.
 struct Handle {
-    commands: mpsc::Sender<Command>,
-    waker: Waker,
+    commands: Commands,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -163,16 +184,21 @@ struct Handle {
 fn start<A: Adapters>(
     feed: Feed,
     options: Options,
-    adapters: impl FnOnce(&Options, Waker) -> A + Send + 'static,
+    simulated: bool,
+    adapters: impl FnOnce(&Options, Commands) -> A + Send + 'static,
 ) -> Result<Handle, Error> {
     let poller = Poller::new()?;
+    let (sender, inbox) = mpsc::channel();
     let waker = poller.waker();
-    let (commands, inbox) = mpsc::channel();
+    let commands = Commands { sender, waker };
+    let for_adapters = commands.clone();
     let (report, opened) = mpsc::channel();
     let thread = thread::Builder::new().name("ibwatch-fabric".into());
     let thread = thread.spawn(move || {
-        let adapters = adapters(&options, poller.waker());
-        match Engine::open(adapters, options, poller, inbox, feed) {
+        let adapters = adapters(&options, for_adapters);
+        let seed = RandomState::new().hash_one(());
+        let ports = LocalPorts::new(options, feed, seed, simulated);
+        match Engine::open(adapters, ports, poller, inbox) {
             Ok(engine) => {
                 let _ = report.send(Ok(()));
                 engine.run();
@@ -182,7 +208,6 @@ fn start<A: Adapters>(
     })?;
     let handle = Handle {
         commands,
-        waker,
         thread: Mutex::new(Some(thread)),
     };
     let opened = opened
@@ -193,17 +218,9 @@ fn start<A: Adapters>(
 
 const PANICKED: &str = "its thread panicked";
 
-impl Handle {
-    /// An engine that has stopped drops the command, and with it the way to reply.
-    fn send(&self, command: Command) {
-        let _ = self.commands.send(command);
-        self.waker.wake();
-    }
-}
-
 impl Source for Handle {
     fn demand(&self, demand: Arc<Demand>) {
-        self.send(Command::Demand(demand));
+        self.commands.send(Command::Demand(demand));
     }
 
     fn reachable(
@@ -212,32 +229,32 @@ impl Source for Handle {
         pkey: Option<Pkey>,
         timeout: Duration,
     ) -> Option<Vec<Reachability>> {
+        Some(self.ask(ports, pkey, timeout)?.states)
+    }
+
+    fn ask(&self, ports: &[Target], pkey: Option<Pkey>, timeout: Duration) -> Option<Answers> {
         let (reply, answers) = mpsc::channel();
-        self.send(Command::Ask(PathQuery::new(
-            ports,
-            pkey,
-            now() + timeout,
-            reply,
-        )));
+        let query = PathQuery::new(ports, pkey, now() + timeout, reply);
+        self.commands.send(Command::Ask(query));
         answers.recv().ok()
     }
 
     fn status(&self) -> Option<Status> {
         let (reply, status) = mpsc::channel();
-        self.send(Command::Status(reply));
+        self.commands.send(Command::Status(reply));
         status.recv().ok()
     }
 
     fn resume(&self) {
-        self.waker.wake();
+        self.commands.waker.wake();
     }
 
     fn close(&self) {
-        self.send(Command::Stop);
+        self.commands.send(Command::Stop);
         // The lock makes a second caller wait for the end too.
         let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(thread) = thread.take() {
-            // A panic has been told through the feed.
+            // A panic has been reported through the feed.
             let _ = thread.join();
         }
     }

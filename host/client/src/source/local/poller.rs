@@ -1,4 +1,4 @@
-//! The engine's one place to sleep.
+//! The epoll set on which the fabric thread sleeps.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -11,6 +11,7 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
 const WAKER: u64 = u64::MAX;
+const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 pub(super) struct Poller {
     epoll: OwnedFd,
@@ -52,7 +53,12 @@ impl Poller {
     }
 
     /// Sleeps for at most `timeout`, and calls `ready` with the token of each readable descriptor.
-    pub(super) fn sleep(&self, timeout: Duration, mut ready: impl FnMut(usize)) -> io::Result<()> {
+    pub(super) fn sleep(
+        &self,
+        timeout: Option<Duration>,
+        mut ready: impl FnMut(usize),
+    ) -> io::Result<()> {
+        let timeout = timeout.map_or(MAX_SLEEP, |timeout| timeout.min(MAX_SLEEP));
         let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
         let mut events = [MaybeUninit::uninit(); 16];
         let events = match epoll::wait(&self.epoll, &mut events, Some(&timeout)) {

@@ -10,7 +10,6 @@ use sa_core::time::Instant;
 use sa_core::wire::MadBuf;
 use sa_core::{Client, Config};
 
-use super::absence::Absences;
 use super::event_sender::EventSender;
 use super::port_filter::PortFilter;
 use super::tap::Tap;
@@ -29,21 +28,32 @@ pub(super) struct PortDriver<L> {
     pub(super) client: Client<Heap>,
     /// Whether it has input, or has been changed, since it was last served.
     pub(super) is_due: bool,
-    pub(super) absences: Absences,
     pump: Pump,
     link: Option<L>,
     /// As last read, for the tap, which cannot ask the client while that is being served.
     port: PortState,
-    notes: Notes,
+    health: Health,
     filter: PortFilter,
+}
+
+impl<L> AsRef<Client<Heap>> for PortDriver<L> {
+    fn as_ref(&self) -> &Client<Heap> {
+        &self.client
+    }
+}
+
+impl<L> AsMut<Client<Heap>> for PortDriver<L> {
+    fn as_mut(&mut self) -> &mut Client<Heap> {
+        &mut self.client
+    }
 }
 
 /// What the client's events have said of the port itself.
 #[derive(Default)]
-struct Notes {
+struct Health {
     subscribed: bool,
     stall: Option<Stall>,
-    stall_is_news: bool,
+    is_stall_pending: bool,
     cannot_probe: bool,
 }
 
@@ -56,11 +66,10 @@ impl<L: Link> PortDriver<L> {
             origin,
             client,
             is_due: true,
-            absences: Absences::default(),
             pump: Pump::new(),
             link: None,
             port: PortState::default(),
-            notes: Notes::default(),
+            health: Health::default(),
             filter: PortFilter::new(Arc::default()),
         }
     }
@@ -74,10 +83,25 @@ impl<L: Link> PortDriver<L> {
     }
 
     /// Gives up a link that has failed.
-    pub(super) fn detach(&mut self, now: Instant, change: LocalChange) -> Option<L> {
-        (self.client).handle_signal(now, Signal::Port(change), &PortState::default());
-        self.is_due = true;
+    pub(super) fn detach(&mut self) -> Option<L> {
         self.link.take()
+    }
+
+    pub(super) fn handle_link_loss(&mut self, now: Instant, change: LocalChange) {
+        let signal = Signal::Port(change);
+        self.client
+            .handle_signal(now, signal, &PortState::default());
+        self.is_due = true;
+    }
+
+    /// Reads the port now, and says whether that worked. Serving it deals with a failure.
+    pub(super) fn read_port(&mut self, now: Instant) -> bool {
+        let Some(Ok(port)) = self.link.as_mut().map(L::port_state) else {
+            return false;
+        };
+        self.client.handle_port_state(now, &port);
+        (self.port, self.is_due) = (port, true);
+        true
     }
 
     pub(super) fn poll_at(&self) -> Instant {
@@ -95,77 +119,74 @@ impl<L: Link> PortDriver<L> {
         tap: &mut Tap,
     ) -> Result<(), L::Error> {
         self.is_due = false;
-        let mut wire = Wire {
+        let mut link = TappedLink {
             link: self.link.as_mut(),
             port: &mut self.port,
             tap,
         };
-        let mut sink = Listener {
+        let mut sink = EventSink {
             origin: &self.origin,
-            notes: &mut self.notes,
+            health: &mut self.health,
             filter: &mut self.filter,
-            absences: &mut self.absences,
             events,
         };
-        let result = self.pump.run(now, &mut self.client, &mut wire, &mut sink);
+        let result = self.pump.run(now, &mut self.client, &mut link, &mut sink);
         events.send_batch(&self.origin);
         self.is_due |= self.filter.apply(now, &mut self.client);
         result
     }
 
     /// A standby gets the demand too, as it must have the watcher's to take over.
-    pub(super) fn want(&mut self, now: Instant, demand: &Arc<Demand>, events: &EventSender) {
+    pub(super) fn set_demand(&mut self, now: Instant, demand: &Arc<Demand>, events: &EventSender) {
         self.filter = PortFilter::new(demand.clone());
         if self.filter.has_names() {
             for (port, _) in self.client.ports() {
-                self.filter.consider(&events.peer(&port));
+                self.filter.update_port(&events.peer(&port));
             }
         }
         self.client.set_traps(now, &demand.traps);
         self.filter.apply(now, &mut self.client);
-        self.notes.subscribed &= !demand.traps.is_empty();
+        self.health.subscribed &= !demand.traps.is_empty();
         self.is_due = true;
     }
 
-    /// Begins to watch, unless it does already.
-    pub(super) fn begin(&mut self, now: Instant) {
+    /// Does nothing if it is watching already.
+    pub(super) fn start_watching(&mut self, now: Instant) {
         self.client.resume(now);
         self.is_due = true;
     }
 
-    /// Takes the watch, and the roster, from `other`.
+    /// Watches in place of `other`, with its roster.
     pub(super) fn take_over(&mut self, now: Instant, other: &mut Self) {
         self.client.take_over(now, &mut other.client);
         std::mem::swap(&mut self.filter, &mut other.filter);
-        std::mem::swap(&mut self.absences, &mut other.absences);
-        (self.is_due, other.is_due, other.notes.subscribed) = (true, true, false);
+        (self.is_due, other.is_due, other.health.subscribed) = (true, true, false);
     }
 
-    /// Stops watching, and forgets the roster, which may be of no subnet that the port sees again.
+    /// Stops watching, and forgets the roster: the port may next watch another subnet.
     pub(super) fn retire(&mut self, now: Instant, demand: &Arc<Demand>, events: &EventSender) {
         self.client.stand_by(now);
-        self.absences = Absences::default();
-        self.want(now, &Arc::default(), events);
-        self.want(now, demand, events);
+        self.set_demand(now, &Arc::default(), events);
+        self.set_demand(now, demand, events);
     }
 
     pub(super) fn is_subscribed(&self) -> bool {
-        self.notes.subscribed
+        self.health.subscribed
     }
 
-    /// The stall that has not been told, if it still holds.
+    /// The stall that has yet to be reported, if it still holds.
     pub(super) fn take_stall(&mut self) -> Option<Diagnostic> {
-        std::mem::take(&mut self.notes.stall_is_news).then(|| self.stall())?
+        std::mem::take(&mut self.health.is_stall_pending).then(|| self.stall())?
     }
 
     /// The warning that it will not probe as `demand` asks, once each time that this comes about.
-    pub(super) fn take_probing_trouble(&mut self, demand: &Demand) -> Option<Diagnostic> {
+    pub(super) fn take_probing_warning(&mut self, demand: &Demand) -> Option<Diagnostic> {
         if !self.client.is_synced() {
             return None;
         }
         let cannot = demand.probes() && !self.client.local_port().partitions.sees_everything();
-        let was_told = std::mem::replace(&mut self.notes.cannot_probe, cannot);
-        (cannot && !was_told).then(|| {
+        let was_reported = std::mem::replace(&mut self.health.cannot_probe, cannot);
+        (cannot && !was_reported).then(|| {
             Diagnostic::new(
                 DiagnosticKind::CannotProbe,
                 "a limited member of the default partition gives no early warning or heartbeat",
@@ -177,7 +198,10 @@ impl<L: Link> PortDriver<L> {
 
     /// Without a link, the reason for that says more than "the port is down" would.
     fn stall(&self) -> Option<Diagnostic> {
-        let stall = (self.notes.stall).filter(|_| self.has_link() && self.client.is_stalled())?;
+        let stall = self
+            .health
+            .stall
+            .filter(|_| self.has_link() && self.client.is_stalled())?;
         Some(Diagnostic::from(stall).at(self.origin.device.clone(), Some(self.origin.port)))
     }
 
@@ -195,14 +219,14 @@ impl<L: Link> PortDriver<L> {
     }
 }
 
-/// A link with a tap on it, or the lack of a link, which looks like a port that is down.
-struct Wire<'a, L> {
+/// A link with a tap on it. Without a link, it looks like a port that is down.
+struct TappedLink<'a, L> {
     link: Option<&'a mut L>,
     port: &'a mut PortState,
     tap: &'a mut Tap,
 }
 
-impl<L: Link> Link for Wire<'_, L> {
+impl<L: Link> Link for TappedLink<'_, L> {
     type Error = L::Error;
 
     fn port_state(&mut self) -> Result<PortState, L::Error> {
@@ -212,9 +236,12 @@ impl<L: Link> Link for Wire<'_, L> {
     }
 
     fn receive(&mut self, buf: &mut MadBuf) -> Result<Option<Input>, L::Error> {
-        let input = (self.link.as_mut()).map_or(Ok(None), |link| link.receive(buf))?;
+        let input = self
+            .link
+            .as_mut()
+            .map_or(Ok(None), |link| link.receive(buf))?;
         if let Some(Input::Datagram(from)) = &input {
-            self.tap.see(false, self.port, from, buf);
+            self.tap.record(false, self.port, from, buf);
         }
         Ok(input)
     }
@@ -222,39 +249,37 @@ impl<L: Link> Link for Wire<'_, L> {
     fn send(&mut self, to: &Address, mad: &[u8]) -> Result<(), L::Error> {
         if let Some(link) = &mut self.link {
             link.send(to, mad)?;
-            self.tap.see(true, self.port, to, mad);
+            self.tap.record(true, self.port, to, mad);
         }
         Ok(())
     }
 }
 
-struct Listener<'a> {
+/// Passes the client's events on, and notes those that concern the port itself.
+struct EventSink<'a> {
     origin: &'a Origin,
-    notes: &'a mut Notes,
+    health: &'a mut Health,
     filter: &'a mut PortFilter,
-    absences: &'a mut Absences,
     events: &'a mut EventSender,
 }
 
-impl Sink for Listener<'_> {
+impl Sink for EventSink<'_> {
     fn has_room(&self) -> bool {
         self.events.has_room()
     }
 
     fn push(&mut self, event: core::Event) {
         match &event.kind {
-            EventKind::Subscribed { traps, .. } => self.notes.subscribed = !traps.is_empty(),
+            EventKind::Subscribed { traps, .. } => self.health.subscribed = !traps.is_empty(),
             EventKind::PortRow(port, _) | EventKind::PortUp(port) if self.filter.has_names() => {
-                self.filter.consider(&self.events.peer(port));
+                self.filter.update_port(&self.events.peer(port));
             }
-            EventKind::Gap(_) => self.notes.subscribed = false,
+            EventKind::Gap(_) => self.health.subscribed = false,
             EventKind::Stalled(stall) => {
-                (self.notes.stall, self.notes.stall_is_news) = (Some(*stall), true);
+                (self.health.stall, self.health.is_stall_pending) = (Some(*stall), true);
             }
             _ => {}
         }
-        if let Some(event) = self.absences.screen(event) {
-            self.events.push(self.origin, event);
-        }
+        self.events.push(self.origin, event);
     }
 }

@@ -15,7 +15,7 @@ use crate::source::Demand;
 #[derive(Default)]
 pub(super) struct PortFilter {
     demand: Arc<Demand>,
-    /// The ports that are to be asked directly, and are listed by name or LID.
+    /// The ports that are to be probed, and are listed by name or LID.
     named: BTreeSet<Guid>,
     /// Whether the core has been given all of this.
     is_applied: bool,
@@ -29,13 +29,13 @@ impl PortFilter {
         }
     }
 
-    /// Whether ports are to be shown to [`consider`](Self::consider).
+    /// Whether ports must be passed to [`update_port`](Self::update_port).
     pub(super) fn has_names(&self) -> bool {
         !self.demand.probed_by_name.is_empty()
     }
 
-    /// Takes note of a port that is new, or has a new name or LID.
-    pub(super) fn consider(&mut self, peer: &Peer) {
+    /// Checks a port that is new, or has a new name or LID, against the names.
+    pub(super) fn update_port(&mut self, peer: &Peer) {
         let mut interests = self.demand.probed_by_name.iter();
         self.is_applied &= !match interests.any(|interest| interest.has_port(peer)) {
             true => self.named.insert(peer.guid),
@@ -54,10 +54,14 @@ impl PortFilter {
         interest.set(Interest::ALL_GROUPS, demand.all_groups);
         interest.set(Interest::SRP_TARGETS, demand.srp_targets);
         interest.set(Interest::TOPOLOGY, demand.cables);
-        let ports = (demand.ports.iter()).chain(self.named.difference(&demand.ports));
+        let ports = demand
+            .ports
+            .iter()
+            .chain(self.named.difference(&demand.ports));
         let ports: Vec<_> = ports.copied().take(Filter::MAX_PORTS).collect();
         let groups: Vec<_> = demand.groups.iter().copied().collect();
-        (client.set_filter(now, &Filter::new(interest, &ports, &groups)))
+        client
+            .set_filter(now, &Filter::new(interest, &ports, &groups))
             .expect("lists are checked when they are registered");
 
         let mut probing = Probing::default();

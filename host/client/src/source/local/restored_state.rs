@@ -1,9 +1,11 @@
-//! What an earlier watcher left: its rosters, and subscriptions that it could not cancel.
+//! What an earlier run left: its rosters, and subscriptions that it could not cancel.
 
 use std::collections::BTreeMap;
 
 use sa_core::driver::Link;
 use sa_core::event as core;
+use sa_core::id::Guid;
+use sa_core::subnet::{SavedRoster, choose_saved};
 use sa_core::time::Instant;
 
 use super::event_sender::EventSender;
@@ -13,6 +15,7 @@ use crate::source::{Demand, Update};
 use crate::{Node, NodeType, Options, Origin, State, Subscriber};
 
 pub(super) struct RestoredState {
+    /// The saved rosters that no watcher has been given.
     rosters: BTreeMap<Origin, Vec<Node>>,
     cables: Vec<(Cable, State)>,
     stranded: Vec<Subscriber>,
@@ -27,87 +30,73 @@ impl RestoredState {
         }
     }
 
-    /// Gives a driver that is about to watch the roster of its subnet, if there is one.
-    ///
-    /// That is one which lists the driver's own port. A device's name would not do: names move
-    /// between boots, and every port of another subnet's roster would seem to have died.
-    pub(super) fn give_roster<L: Link>(
+    /// Whether some saved roster lists `port` and none of `others`.
+    pub(super) fn has_roster_without(&self, port: Guid, others: &[Guid]) -> bool {
+        let lists = |nodes: &[Node], guid| state_of(nodes, guid).is_some();
+        let mut rosters = self.rosters.values();
+        rosters.any(|nodes| lists(nodes, port) && !others.iter().any(|&other| lists(nodes, other)))
+    }
+
+    /// Gives a port that is about to watch its saved roster and cables, if there are any.
+    pub(super) fn restore<L: Link>(
         &mut self,
         driver: &mut PortDriver<L>,
         demand: &Demand,
         events: &mut EventSender,
     ) {
-        if !demand.all_ports || driver.client.ports().next().is_some() {
+        let (client, origin) = (&mut driver.client, &driver.origin);
+        if !demand.all_ports || client.ports().next().is_some() {
             return;
         }
-        let (own, to) = (driver.client.local_port().gid.guid(), &driver.origin);
-        let is_ours = |nodes: &Vec<Node>| nodes.iter().any(|node| node.peer.guid == own);
-        if self.rosters.get(to).is_some_and(|nodes| !is_ours(nodes)) {
-            let device = format!("{} (former)", to.device).as_str().into();
-            self.rename(
-                to,
-                Origin {
-                    device,
-                    port: to.port,
-                },
-                events,
-            );
-        }
-        if !self.rosters.contains_key(to)
-            && let Some((from, _)) = self.rosters.iter().find(|(_, nodes)| is_ours(nodes))
-        {
-            self.rename(&from.clone(), to.clone(), events);
-        }
-        let mut nodes = self.rosters.remove(to).unwrap_or_default();
+        let mut nodes = self.take_roster(client.local_port().gid.guid(), origin, events);
         // A dead port's LID may have gone to a live one, which must keep it.
         nodes.sort_by_key(|node| node.state == State::Up);
-        for Node {
-            peer,
-            node_type,
-            state,
-            ..
-        } in nodes
-        {
-            // The name and type are left for the SA to tell again, and so come out as a row.
-            let mut port = core::Port::new(peer.gid);
-            port.lid = peer.lid;
-            // But a cable between two switches is kept otherwise than one to an end port.
-            port.node_type =
-                (node_type == Some(NodeType::Switch)).then_some(sa_core::wire::NodeType::SWITCH);
-            // Only an alias GUID has no NodeRecord, and so no type.
-            port.node_guid = node_type.map(|_| peer.guid);
-            let state = match state {
-                State::Up => core::State::Up,
-                State::Down => core::State::Down,
-                State::Unknown => core::State::Unknown,
-            };
-            driver.client.remember(port, state);
-            events
-                .old_names
-                .extend(peer.name.map(|name| (peer.guid, name)));
+        for node in nodes {
+            client.restore(core_port(&node), core_state(node.state));
+            let name = node.peer.name.map(|name| (node.peer.guid, name));
+            events.saved_names.extend(name);
         }
         self.cables.retain(|(cable, state)| {
-            let is_ours = driver.client.port(cable.switch_guid).is_some();
+            let is_ours = client.port(cable.switch_guid).is_some();
             if is_ours {
-                driver
-                    .client
-                    .remember_cable(cable.into(), *state == State::Up);
+                client.remember_cable(cable.into(), *state == State::Up);
             }
             !is_ours
         });
         self.cables.shrink_to_fit();
     }
 
-    fn rename(&mut self, from: &Origin, to: Origin, events: &mut EventSender) {
-        let nodes = self.rosters.remove(from).unwrap_or_default();
-        self.rosters.insert(to.clone(), nodes);
-        events.send(Update::HandOver {
-            from: from.clone(),
-            to,
-        });
+    /// Takes the roster of the local port `own`, and moves it to `origin`.
+    fn take_roster(&mut self, own: Guid, origin: &Origin, events: &mut EventSender) -> Vec<Node> {
+        let chosen = choose_saved(self.rosters.iter().map(|(name, nodes)| {
+            let saved = SavedRoster {
+                own_state: state_of(nodes, own).map(core_state),
+                has_same_name: name == origin,
+            };
+            (name.clone(), saved)
+        }));
+        if chosen.as_ref() != Some(origin) {
+            if self.rosters.contains_key(origin) {
+                let mut former = origin.clone();
+                while self.rosters.contains_key(&former) {
+                    former.device = format!("{} (former)", former.device).as_str().into();
+                }
+                self.rename(origin.clone(), former, events);
+            }
+            if let Some(from) = chosen {
+                self.rename(from, origin.clone(), events);
+            }
+        }
+        self.rosters.remove(origin).unwrap_or_default()
     }
 
-    /// Passes each stranded queue pair to the driver on its port, standby or not.
+    fn rename(&mut self, from: Origin, to: Origin, events: &mut EventSender) {
+        let nodes = self.rosters.remove(&from).unwrap_or_default();
+        self.rosters.insert(to.clone(), nodes);
+        events.send(Update::HandOver { from, to });
+    }
+
+    /// Passes each stranded queue pair to the driver of its port, standby or not.
     pub(super) fn cancel_stranded<L: Link>(
         &mut self,
         now: Instant,
@@ -127,5 +116,32 @@ impl RestoredState {
             driver.is_due = true;
             false
         });
+    }
+}
+
+fn state_of(nodes: &[Node], guid: Guid) -> Option<State> {
+    let node = nodes.iter().find(|node| node.peer.guid == guid)?;
+    Some(node.state)
+}
+
+/// Leaves out the name, which may be from a node-name-map. The SA gives a live port's again.
+fn core_port(node: &Node) -> core::Port {
+    let mut port = core::Port::new(node.peer.gid);
+    port.lid = node.peer.lid;
+    port.is_alias = node.is_alias;
+    port.node_type = match node.node_type {
+        Some(NodeType::Ca) => Some(sa_core::wire::NodeType::CA),
+        Some(NodeType::Switch) => Some(sa_core::wire::NodeType::SWITCH),
+        Some(NodeType::Router) => Some(sa_core::wire::NodeType::ROUTER),
+        _ => None,
+    };
+    port
+}
+
+fn core_state(state: State) -> core::State {
+    match state {
+        State::Up => core::State::Up,
+        State::Down => core::State::Down,
+        State::Unknown => core::State::Unknown,
     }
 }

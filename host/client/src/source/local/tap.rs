@@ -13,7 +13,7 @@ use crate::Packet;
 pub(super) struct Tap {
     sender: Option<SyncSender<Packet>>,
     /// Held until the acknowledgements have gone, since sending wakes another thread.
-    seen: Vec<Packet>,
+    pending: Vec<Packet>,
     pub(super) dropped: u64,
 }
 
@@ -21,16 +21,16 @@ impl Tap {
     pub(super) fn new(sender: Option<SyncSender<Packet>>) -> Self {
         Self {
             sender,
-            seen: Vec::new(),
+            pending: Vec::new(),
             dropped: 0,
         }
     }
 
-    pub(super) fn see(&mut self, sent: bool, port: &PortState, remote: &Address, mad: &[u8]) {
+    pub(super) fn record(&mut self, sent: bool, port: &PortState, remote: &Address, mad: &[u8]) {
         if self.sender.is_none() {
             return;
         }
-        self.seen.push(Packet {
+        self.pending.push(Packet {
             time: SystemTime::now(),
             sent,
             local: Address {
@@ -40,14 +40,17 @@ impl Tap {
                 gid: remote.gid.and(Some(port.gid)),
             },
             remote: *remote,
-            pkey: (port.partitions.management()).map_or(Pkey::DEFAULT, |default| default.pkey),
+            pkey: port
+                .partitions
+                .management()
+                .map_or(Pkey::DEFAULT, |default| default.pkey),
             mad: mad.to_vec(),
         });
     }
 
-    pub(super) fn pass_on(&mut self) {
+    pub(super) fn flush(&mut self) {
         let Some(sender) = &self.sender else { return };
-        for mut packet in self.seen.drain(..) {
+        for mut packet in self.pending.drain(..) {
             redact(&mut packet.mad);
             self.dropped += u64::from(sender.try_send(packet).is_err());
         }

@@ -9,8 +9,7 @@ use crate::Interest;
 struct Buggy(Simulated, Arc<AtomicBool>);
 
 impl Adapters for Buggy {
-    type Link = sim::SimLink;
-    const SIMULATED: bool = true;
+    type Link = simulated::PollableLink;
 
     fn discover(
         &mut self,
@@ -25,37 +24,40 @@ impl Adapters for Buggy {
         self.0.discover_at()
     }
 
-    fn lose(&mut self, origin: &Origin, error: sim::Error) -> (LocalChange, Diagnostic) {
-        self.0.lose(origin, error)
+    fn handle_failure(&mut self, origin: &Origin, error: sim::Error) -> (LocalChange, Diagnostic) {
+        self.0.handle_failure(origin, error)
     }
 
     fn fds(link: &Self::Link) -> impl IntoIterator<Item = BorrowedFd<'_>> {
         Simulated::fds(link)
     }
 
-    fn advance(&mut self, now: Instant) -> bool {
-        self.0.advance(now)
-    }
-
-    fn advance_at(&self) -> Option<Instant> {
-        self.0.advance_at()
+    fn wait(
+        &mut self,
+        poller: &Poller,
+        until: Option<Instant>,
+        ready: impl FnMut(usize),
+    ) -> io::Result<Instant> {
+        self.0.wait(poller, until, ready)
     }
 }
 
 #[test]
-fn a_panic_on_the_fabric_thread_unsubscribes_and_is_told() {
-    const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
+fn a_panic_on_the_fabric_thread_unsubscribes_and_is_reported() {
+    const TIMEOUT: Option<Duration> = Some(Duration::from_secs(60));
     let fabric = sim::Fabric::new(&sim::Config::default()).unwrap();
     let has_bug = Arc::new(AtomicBool::new(false));
     let (ports, flag) = (fabric.clone(), has_bug.clone());
-    let adapters = |options: &Options, waker| Buggy(Simulated::new(ports, options, waker), flag);
-    let watcher = Watcher::with_source(|feed| start(feed, Options::default(), adapters)).unwrap();
+    let adapters =
+        |options: &Options, commands| Buggy(Simulated::new(ports, options, commands), flag);
+    let watcher =
+        Watcher::with_source(|feed| start(feed, Options::default(), true, adapters)).unwrap();
     watcher.register(Interest::all_ports()).unwrap();
-    watcher.wait_synced(PATIENCE.unwrap()).unwrap();
+    watcher.wait_synced(TIMEOUT.unwrap()).unwrap();
     assert_eq!(fabric.subscriptions().len(), 2);
 
     has_bug.store(true, Relaxed);
-    let end = std::iter::from_fn(|| watcher.wait(PATIENCE).transpose()).find_map(Result::err);
+    let end = std::iter::from_fn(|| watcher.wait(TIMEOUT).transpose()).find_map(Result::err);
     assert!(matches!(end, Some(Error::Failed(reason)) if reason == PANICKED));
     assert_eq!(fabric.subscriptions().len(), 0);
 }

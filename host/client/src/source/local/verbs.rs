@@ -15,7 +15,7 @@ use crate::{Diagnostic, DiagnosticKind, Options, Origin};
 /// How often the list of devices is read, which opens none.
 const LIST_INTERVAL: Duration = Duration::from_secs(2);
 /// The longest wait before a device that could not be used is tried again.
-const LONGEST_PAUSE: Duration = Duration::from_secs(32);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(32);
 
 pub(super) struct Verbs {
     selection: Selection,
@@ -68,15 +68,15 @@ impl Verbs {
         for error in &errors {
             let device = error.device().unwrap_or_default();
             let retry = retries.entry(device).or_default();
-            // A lasting error is tried again too: udev sets a new device's permissions late.
+            // A permanent error is tried again too: udev sets a new device's permissions late.
             if *error.kind() != ErrorKind::Ethernet {
                 let last = self.devices.get(device).copied().flatten();
-                let pause = last.map_or(LIST_INTERVAL, |last| LONGEST_PAUSE.min(2 * last.pause));
+                let pause = last.map_or(LIST_INTERVAL, |last| MAX_RETRY_PAUSE.min(2 * last.pause));
                 let at = now + pause;
                 *retry = Some(Retry { at, pause });
             }
         }
-        (self.devices).extend(
+        self.devices.extend(
             retries
                 .into_iter()
                 .map(|(name, retry)| (name.into(), retry)),
@@ -92,7 +92,12 @@ impl Verbs {
         is_open: &dyn Fn(&Origin) -> bool,
     ) -> Vec<Found<VerbsLink>> {
         let mut names = device_names().unwrap_or_default();
-        names.retain(|name| (self.selection.device.as_ref()).is_none_or(|wanted| wanted == name));
+        names.retain(|name| {
+            self.selection
+                .device
+                .as_ref()
+                .is_none_or(|wanted| wanted == name)
+        });
         self.devices.retain(|name, _| names.contains(name));
         let mut found = Vec::new();
         for name in names {
@@ -117,8 +122,6 @@ impl Verbs {
 impl Adapters for Verbs {
     type Link = VerbsLink;
 
-    const SIMULATED: bool = false;
-
     fn discover(
         &mut self,
         now: Instant,
@@ -127,7 +130,8 @@ impl Adapters for Verbs {
         let found = match self.list_at {
             Some(at) if now < at => return Vec::new(),
             Some(_) => self.try_again(now, is_open),
-            None => (self.try_ports(now, &self.selection.clone(), is_open))
+            None => self
+                .try_ports(now, &self.selection.clone(), is_open)
                 .unwrap_or_else(|error| vec![skipped(&error)]),
         };
         self.list_at = Some(now + LIST_INTERVAL);
@@ -138,7 +142,7 @@ impl Adapters for Verbs {
         self.list_at
     }
 
-    fn lose(&mut self, origin: &Origin, error: Error) -> (LocalChange, Diagnostic) {
+    fn handle_failure(&mut self, origin: &Origin, error: Error) -> (LocalChange, Diagnostic) {
         self.devices.remove(origin.device.as_str());
         (error.local_change(), diagnostic(&error))
     }
