@@ -53,8 +53,13 @@ impl Answerer {
             } else {
                 return membership.transpose().map(drop);
             };
-            let is_full_member = membership.get_or_insert_with(|| is_full_member(client, link));
-            let sees_everything = matches!(is_full_member, Ok(true)) && client.is_synced();
+            let mut sees_everything =
+                client.is_synced() && client.local_port().partitions.sees_everything();
+            // Unknown answers use no request budget, so they must not cost a read of the port.
+            if answer != Reachability::Unknown {
+                let is_full_member = membership.get_or_insert_with(|| is_full_member(link));
+                sees_everything &= matches!(is_full_member, Ok(true));
+            }
             journal.with(|inner| {
                 let next_event = inner.next();
                 inner
@@ -67,9 +72,7 @@ impl Answerer {
 
 /// The SA acts on a change of our partitions before the port raises its event, so the core's
 /// last reading is not enough.
-fn is_full_member<L: Link>(client: &Client<impl Memory>, link: &mut L) -> Result<bool, L::Error> {
+fn is_full_member<L: Link>(link: &mut L) -> Result<bool, L::Error> {
     let port = link.port_state()?;
-    Ok(port.link == LinkState::Active
-        && port.partitions.sees_everything()
-        && client.local_port().partitions.sees_everything())
+    Ok(port.link == LinkState::Active && port.partitions.sees_everything())
 }
