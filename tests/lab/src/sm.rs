@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 
-use ibwatch_lab_wire::ibsim::RETRANSMIT_VARIABLE;
+use ibwatch_lab_wire::ibsim::{CUT_TABLE_FILE, RETRANSMIT_VARIABLE};
 
 use crate::process::ChildGuard;
 use crate::{Lab, Signal, eventually};
@@ -105,6 +105,12 @@ impl Lab {
             })
         });
         self.refresh_ports();
+    }
+
+    /// Makes the master's next table of nodes lack its second half, with no sign of that.
+    pub fn cut_next_node_table(&self) {
+        File::create(self.node_folder(&self.master()).join(CUT_TABLE_FILE))
+            .expect("cannot write in OpenSM's folder");
     }
 
     /// Kills the master with SIGKILL. Its subscriptions die with it.

@@ -3,6 +3,7 @@
 mod daemon;
 mod opensm;
 mod proxy;
+mod questions;
 mod reader;
 mod scripted;
 mod serving;

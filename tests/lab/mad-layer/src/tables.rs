@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
-use ibwatch_lab_wire::mad::{self, put, rmpp};
+use ibwatch_lab_wire::ibsim::CUT_TABLE_FILE;
+use ibwatch_lab_wire::mad::{self, attribute, put, rmpp};
 
 use crate::umad::{Envelope, Peer};
 
@@ -102,6 +103,17 @@ impl Transfer {
     }
 }
 
+/// All of `table`, unless a test has asked for it to be cut short.
+fn cut_if_asked(table: &[u8]) -> &[u8] {
+    let is_of_nodes = mad::be16(table, mad::ATTRIBUTE) == attribute::NODE_RECORD;
+    if !is_of_nodes || std::fs::remove_file(CUT_TABLE_FILE).is_err() {
+        return table;
+    }
+    let stride = usize::from(mad::be16(table, mad::STRIDE)) * 8;
+    let records = (table.len() - mad::DATA).checked_div(stride).unwrap_or(0);
+    &table[..mad::DATA + records / 2 * stride]
+}
+
 /// The tables on their way, by receiver and TID.
 #[derive(Default)]
 pub(crate) struct Tables(HashMap<(Peer, u64), Transfer>);
@@ -112,7 +124,7 @@ impl Tables {
         if let Entry::Vacant(entry) = self.0.entry((envelope.peer(), mad::be64(table, mad::TID))) {
             let transfer = Transfer {
                 envelope,
-                table: table.to_vec(),
+                table: cut_if_asked(table).to_vec(),
                 sent: 0,
                 acknowledged: 0,
                 window: 1,

@@ -20,6 +20,8 @@ pub const MAD_OFFSET: usize = 32;
 
 /// The environment variable that switches the MAD layer's retransmission of Reports on.
 pub const RETRANSMIT_VARIABLE: &str = "IBWATCH_LAB_RETRANSMIT";
+/// A file in OpenSM's working directory that makes the MAD layer halve the next table of nodes.
+pub const CUT_TABLE_FILE: &str = "cut-next-node-table";
 /// Marks a node description that stands for the bytes of a file in ibsim's working directory.
 pub const DESCRIPTION_FILE: &str = "description-file-";
 
