@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ibwatch_client::{Diagnostic, Error, Message, Options, State, Target, Watcher};
+use ibwatch_client::{Diagnostic, Error, Message, Options, State, Target, Watcher, socket};
 
 use crate::args::{FabricArgs, NatsArgs, Remote};
 use crate::capture::Recorder;
@@ -22,7 +23,8 @@ pub struct Plan {
     pub options: Options,
     pub timeout: Duration,
     scenario: Option<String>,
-    remote: Option<Opener>,
+    remote: Option<(Remote, Opener)>,
+    may_use_daemon: bool,
     recorder: Option<Recorder>,
 }
 
@@ -40,7 +42,7 @@ impl Plan {
             args.nats.refuse_if_given()?;
         }
         let remote = args.from.clone().map(|from| opener(from, &args.nats));
-        let remote = remote.transpose()?;
+        let remote = args.from.clone().zip(remote.transpose()?);
         let key_in_file = args.smkey_file.as_deref().map(read_key).transpose()?;
 
         let mut options = Options::default();
@@ -82,18 +84,26 @@ impl Plan {
             timeout: timeout.or(defaults.timeout).unwrap_or(DEFAULT_TIMEOUT),
             scenario: args.sim.clone(),
             remote,
+            may_use_daemon: false,
             recorder,
         })
     }
 
+    /// Lets this host's daemon stand in if no local port can be used.
+    pub(crate) fn or_daemon(mut self) -> Self {
+        self.may_use_daemon = true;
+        self
+    }
+
     pub fn open(self, shutdown: &Shutdown) -> Result<Session, Error> {
-        let is_remote = self.remote.is_some();
-        let watcher = Arc::new(match (&self.scenario, self.remote) {
-            (Some(name), _) => Watcher::open_scenario(name, self.options)?,
-            (None, Some(open)) => open(self.options)?,
-            (None, None) => Watcher::open_ports(self.options)?,
-        });
-        let simulated = self.scenario.is_some() || is_remote && watcher.status()?.simulated;
+        let (watcher, source) = match (&self.scenario, self.remote) {
+            (Some(name), _) => (Watcher::open_scenario(name, self.options)?, None),
+            (None, Some((source, open))) => (open(self.options)?, Some(source)),
+            (None, None) if self.may_use_daemon => open_ports_or_daemon(self.options)?,
+            (None, None) => (Watcher::open_ports(self.options)?, None),
+        };
+        let watcher = Arc::new(watcher);
+        let simulated = self.scenario.is_some() || source.is_some() && watcher.status()?.simulated;
         shutdown.protect(Arc::clone(&watcher));
         if let Some(name) = &self.scenario {
             note(format_args!("this fabric is simulated (scenario {name})"));
@@ -104,6 +114,7 @@ impl Plan {
             watcher,
             timeout: self.timeout,
             simulated,
+            source,
             recorder: self.recorder,
         })
     }
@@ -124,6 +135,34 @@ fn opener(source: Remote, nats: &NatsArgs) -> Result<Opener> {
     }
 }
 
+/// Unlike [`Watcher::open`], this prefers the ports, which give the SA's own answer.
+fn open_ports_or_daemon(options: Options) -> Result<(Watcher, Option<Remote>), Error> {
+    let daemon = socket::default_for(&options).map(|path| (path, options.clone()));
+    match (Watcher::open_ports(options), daemon) {
+        (Err(no_port @ Error::NoUsablePort(_)), Some((path, options))) => {
+            match Watcher::open_socket(&path, options) {
+                Ok(watcher) => {
+                    note_fallback(&no_port, &path);
+                    Ok((watcher, Some(Remote::Unix(path))))
+                }
+                Err(no_daemon) => {
+                    Failure::from(no_daemon).warn();
+                    Err(no_port)
+                }
+            }
+        }
+        (opened, _) => Ok((opened?, None)),
+    }
+}
+
+/// Says that the daemon on `socket` is used although no `--from` named it, and why.
+pub fn note_fallback(why: &dyn fmt::Display, socket: &Path) {
+    note(format_args!(
+        "using the daemon at {}: {why}",
+        socket.display()
+    ));
+}
+
 /// An open watcher. Dropping it, as a panic does too, unsubscribes and completes the capture.
 #[derive(Debug)]
 pub struct Session {
@@ -131,12 +170,14 @@ pub struct Session {
     /// How long a question may wait for the SA.
     pub timeout: Duration,
     pub simulated: bool,
+    /// Where the events come from; `None` for local or simulated ports.
+    pub(crate) source: Option<Remote>,
     recorder: Option<Recorder>,
 }
 
 impl Session {
     pub fn open(args: &FabricArgs, shutdown: &Shutdown) -> Result<Self> {
-        Ok(Plan::new(args)?.open(shutdown)?)
+        Ok(Plan::new(args)?.or_daemon().open(shutdown)?)
     }
 
     /// The watcher, for other threads. It is still closed when the session is dropped.
@@ -253,6 +294,7 @@ mod tests {
             timeout: DEFAULT_TIMEOUT,
             scenario: Some("quiet".into()),
             remote: None,
+            may_use_daemon: false,
             recorder: None,
         };
         let shutdown = Shutdown::default();

@@ -182,6 +182,10 @@ pub struct Process {
 impl Process {
     /// Starts a command with both its outputs captured.
     pub fn spawn(command: &mut Command) -> Self {
+        // A program under test must not find this host's own daemon.
+        if !command.get_envs().any(|(name, _)| name == "IBWATCH_SOCKET") {
+            command.env("IBWATCH_SOCKET", "");
+        }
         let mut child = ChildGuard::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
         let words = [command.get_program()]
             .into_iter()

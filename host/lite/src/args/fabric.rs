@@ -82,7 +82,7 @@ impl FabricArgs {
 
     /// Refuses a source that cannot serve `command`, which puts questions.
     pub fn need_answers(&self, command: &str) -> Result<()> {
-        if !self.from.as_ref().is_some_and(Remote::only_streams) {
+        if self.from.as_ref().is_none_or(Remote::takes_questions) {
             return Ok(());
         }
         Err(Failure::bad_input(format!(

@@ -1,5 +1,6 @@
 //! The value of `--from`: a source of events other than this host's ports.
 
+use std::env;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -16,10 +17,16 @@ pub enum Remote {
 }
 
 impl Remote {
-    /// Whether it only tells events, and takes no questions.
-    pub fn only_streams(&self) -> bool {
-        matches!(self, Self::Dpu(_) | Self::Nats(_))
+    /// Whether it can pass a question on to the SA.
+    pub(crate) fn takes_questions(&self) -> bool {
+        matches!(self, Self::Unix(_))
     }
+}
+
+/// What `unix:` with no path stands for.
+fn host_daemon() -> PathBuf {
+    let named = env::var_os("IBWATCH_SOCKET").filter(|path| !path.is_empty());
+    named.map_or_else(|| socket::DEFAULT_PATH.into(), PathBuf::from)
 }
 
 impl FromStr for Remote {
@@ -28,7 +35,7 @@ impl FromStr for Remote {
     fn from_str(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
-            "unix" if rest.is_empty() => Ok(Self::Unix(socket::DEFAULT_PATH.into())),
+            "unix" if rest.is_empty() => Ok(Self::Unix(host_daemon())),
             // `unix:///run/...` works too, as the kernel reads several slashes as one.
             "unix" => Ok(Self::Unix(rest.into())),
             "dpu" => rest

@@ -5,7 +5,7 @@ use std::time::Instant;
 use ibwatch_client::{Pkey, Reachability, Target};
 
 use super::answers::print_states;
-use crate::args::{FabricArgs, TargetArgs};
+use crate::args::{FabricArgs, Remote, TargetArgs};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::Tone;
 use crate::program::command_line;
@@ -44,7 +44,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     {
         Some(at) => Err(if timed_out {
             session.silence()
-        } else if args.fabric.from.is_some() {
+        } else if matches!(session.source, Some(Remote::Unix(_))) {
             Failure::cannot_tell(format!("the daemon cannot say whether '{}' is reachable", targets[at]))
                 .hint("it knows no such name, or reads from NATS or a DPU and cannot ask the SA; try `nodes` or `wait`")
         } else {

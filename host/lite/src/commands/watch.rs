@@ -66,15 +66,14 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         interest = interest.with_srp_targets();
     }
     interest = args.probing.apply(interest, &targets)?;
-    // A daemon tells its own incidents, and an agent tells no cables.
-    let mut causes = None;
-    if interest.covers_fabric() && args.fabric.from.is_none() {
-        (interest, causes) = (interest.with_cables(), Some(Causes::new()));
-    }
     let mut plan = Plan::new(&args.fabric)?;
     plan.options.reconcile_every = args.reconcile;
     plan.options.after = args.after;
-    let session = plan.open(&shutdown)?;
+    let session = plan.or_daemon().open(&shutdown)?;
+    let mut causes = None;
+    if interest.covers_fabric() && session.source.is_none() {
+        (interest, causes) = (interest.with_cables(), Some(Causes::new()));
+    }
     let registered = if args.snapshot {
         session.register_with_snapshot(interest)
     } else {

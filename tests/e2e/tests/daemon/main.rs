@@ -1,6 +1,7 @@
 //! `ibwatch daemon` as operators and programs use it.
 
 mod configuration;
+mod fallback;
 mod hooks;
 mod incidents;
 mod journal;

@@ -53,8 +53,8 @@ pub fn forget(path: &Path, targets: &[Target]) -> Result<Vec<Peer>, Error> {
 }
 
 /// The socket that the default open tries first, if there is one and `options` allow it.
-#[cfg(feature = "verbs")]
-pub(crate) fn default_for(options: &Options) -> Option<std::path::PathBuf> {
+#[doc(hidden)]
+pub fn default_for(options: &Options) -> Option<std::path::PathBuf> {
     let chooses_ports = options.device.is_some()
         || options.port.is_some()
         || options.all_ports
