@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_int};
 
 use ibwatch_client::{Gid, Guid, Text};
 
+use crate::arguments::{output, required};
 use crate::error::{Failure, guard};
-use crate::{output, required};
 
 /// The room that the text of any GID needs, with its NUL.
 pub const IBWATCH_GID_TEXT_SIZE: usize = 46;
@@ -29,7 +29,7 @@ impl From<ibwatch_gid> for Gid {
 pub unsafe extern "C" fn ibwatch_gid_parse(text: *const c_char, gid: *mut ibwatch_gid) -> c_int {
     guard(|| {
         // SAFETY: the header asks for a C string and room for a GID.
-        let (text, gid) = unsafe { (crate::text(text), output("gid", gid)?) };
+        let (text, gid) = unsafe { (crate::arguments::text(text), output("gid", gid)?) };
         let text = text.ok_or_else(|| Failure::null("text"))?;
         let as_guid = text
             .parse()

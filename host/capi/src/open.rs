@@ -8,9 +8,9 @@ use std::{ptr, slice};
 use ibwatch_client::sim::{Fabric, Scenario};
 use ibwatch_client::{Dialect, Error, Gid, Lid, Options, SaAddress, SmKey, Watcher};
 
+use crate::arguments::{output, text};
 use crate::error::{Failure, guard};
 use crate::gid::ibwatch_gid;
-use crate::{output, text};
 
 /// For `fabric`: let the device's driver tell. A simulated fabric is then InfiniBand.
 pub const IBWATCH_FABRIC_AUTO: u32 = 0;

@@ -4,10 +4,10 @@ use std::ffi::c_int;
 
 use ibwatch_client::{Error, Gid, Pkey, Reachability, State, Target};
 
+use crate::arguments::{output, required, timeout};
 use crate::error::{Failure, guard};
 use crate::gid::ibwatch_gid;
 use crate::open::ibwatch;
-use crate::{output, required, timeout};
 
 /// We cannot tell. Never treat this as a death.
 pub const IBWATCH_STATE_UNKNOWN: u32 = 0;

@@ -4,10 +4,10 @@ use std::ffi::{c_int, c_void};
 
 use ibwatch_client::{Error, Gid, Interest};
 
+use crate::arguments::required;
 use crate::error::{Failure, guard};
 use crate::gid::ibwatch_gid;
 use crate::open::ibwatch;
-use crate::required;
 
 /// The going and coming of the listed ports. One that is absent already is told as down.
 pub const IBWATCH_LISTED_PORTS: u32 = 1;

@@ -5,10 +5,10 @@ use std::ffi::c_int;
 use ibwatch_client::Gid;
 use ibwatch_client::sim::Action;
 
+use crate::arguments::required;
 use crate::error::{Failure, guard};
 use crate::gid::ibwatch_gid;
 use crate::open::ibwatch;
-use crate::required;
 
 /// Powers off the node that has the port `gid`.
 pub const IBWATCH_SIM_KILL: u32 = 1;
