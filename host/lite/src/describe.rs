@@ -75,7 +75,10 @@ pub fn describe(kind: &Kind) -> (Tone, String) {
     (tone, facts)
 }
 
+// `Kind` is non-exhaustive, so clippy has to do the compiler's check that no kind is missing.
+#[deny(clippy::wildcard_enum_match_arm)]
 fn facts(kind: &Kind) -> (Tone, String) {
+    let bound = |at_least: bool| if at_least { "at least " } else { "" };
     match kind {
         Kind::PortUp(change) => (Tone::Good, peer(&change.peer) + found(&change.source)),
         Kind::PortDown(change) => (Tone::Bad, peer(&change.peer) + found(&change.source)),
@@ -253,14 +256,6 @@ fn facts(kind: &Kind) -> (Tone, String) {
                 format!("the journal lacks {events} since {since:.0}: it could not be written"),
             )
         }
-        _ => cause_facts(kind),
-    }
-}
-
-/// The facts of early warnings, cables and incidents.
-fn cause_facts(kind: &Kind) -> (Tone, String) {
-    let bound = |at_least: bool| if at_least { "at least " } else { "" };
-    match kind {
         Kind::PortSuspect(port) => (Tone::Doubtful, format!("{} is silent", suspect(port))),
         Kind::PortCleared {
             suspect: port,
@@ -275,6 +270,7 @@ fn cause_facts(kind: &Kind) -> (Tone, String) {
             };
             (tone, format!("{}: {why}", suspect(port)))
         }
+        Kind::CableState { cable, state, .. } => (Tone::Plain, format!("{cable} {state}")),
         Kind::CableUp(cable) => (Tone::Good, cable.to_string()),
         Kind::CableDown(cable) => (Tone::Bad, cable.to_string()),
         Kind::CableBounced {
@@ -311,6 +307,8 @@ fn cause_facts(kind: &Kind) -> (Tone, String) {
                 format!("#{} {}: {}", incident.id, incident.state, incident.summary),
             )
         }
+        // Its fields are in `Event::extra`.
+        Kind::Other { .. } => (Tone::Plain, String::new()),
         _ => (Tone::Plain, String::new()),
     }
 }

@@ -18,6 +18,8 @@ pub struct Upstream {
     seq: u64,
     /// The time of the events from now on.
     pub time: String,
+    /// Their device, at first `up0`.
+    pub device: String,
 }
 
 impl Upstream {
@@ -41,6 +43,7 @@ impl Upstream {
                 connection,
                 seq: 0,
                 time: now(),
+                device: "up0".into(),
             };
             upstream.emit([r#""event":"subscribed","sm_lid":1,"traps":[65535]"#]);
             let row = |n| {
@@ -64,10 +67,10 @@ impl Upstream {
         let mut text = String::new();
         for fields in events {
             self.seq += 1;
-            let (seq, time) = (self.seq, &self.time);
+            let (seq, time, device) = (self.seq, &self.time, &self.device);
             let _ = writeln!(
                 text,
-                r#"{{"v":1,"seq":{seq},"time":"{time}","device":"up0","port":1,{fields}}}"#
+                r#"{{"v":1,"seq":{seq},"time":"{time}","device":"{device}","port":1,{fields}}}"#
             );
         }
         self.send(text.trim_end());
