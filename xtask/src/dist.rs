@@ -114,7 +114,9 @@ fn source_time() -> Result<u64> {
             )
         })
         .context("outside a Git clone, set SOURCE_DATE_EPOCH to the date of the source")?;
-    (text.trim().parse()).with_context(|| format!("SOURCE_DATE_EPOCH is `{text}`, not Unix time"))
+    text.trim()
+        .parse()
+        .with_context(|| format!("SOURCE_DATE_EPOCH is `{text}`, not Unix time"))
 }
 
 fn tarball(name: &str, parts: &[Part], build: &Build, time: u64, out: &Path) -> Result<PathBuf> {

@@ -35,7 +35,7 @@ static int handle(const ibwatch_event *event)
             peer->dropped = 1;
         }
         break;
-    case IBWATCH_EVENT_GAP: /* Keep every peer: those that died are told when the gap ends. */
+    case IBWATCH_EVENT_GAP: /* Keep every peer: those that died are reported when the gap ends. */
         printf("blind: %s\n", event->detail);
         break;
     case IBWATCH_EVENT_SYNCED:

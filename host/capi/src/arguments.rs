@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use crate::error::Failure;
 
-/// Refuses a null pointer by the name that the header gives it.
+/// Refuses a null pointer, with an error that has the parameter's `name` in the header.
 ///
 /// # Safety
 /// `pointer` is null, or valid for reading during `'a`.
 pub(crate) unsafe fn required<'a, T>(name: &str, pointer: *const T) -> Result<&'a T, Failure> {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     unsafe { pointer.as_ref() }.ok_or_else(|| Failure::null(name))
 }
 
@@ -22,7 +22,7 @@ pub(crate) unsafe fn output<'a, T>(
     name: &str,
     pointer: *mut T,
 ) -> Result<&'a mut std::mem::MaybeUninit<T>, Failure> {
-    // SAFETY: the caller's promise; `MaybeUninit<T>` has the layout of `T`.
+    // SAFETY: guaranteed by the caller; `MaybeUninit<T>` has the layout of `T`.
     unsafe { pointer.cast::<std::mem::MaybeUninit<T>>().as_mut() }
         .ok_or_else(|| Failure::null(name))
 }
@@ -30,7 +30,7 @@ pub(crate) unsafe fn output<'a, T>(
 /// # Safety
 /// `pointer` is null, or a C string.
 pub(crate) unsafe fn text(pointer: *const c_char) -> Option<String> {
-    // SAFETY: the caller's promise, and it is not null.
+    // SAFETY: guaranteed by the caller, and it is not null.
     let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
     text.map(|text| text.to_string_lossy().into_owned())
 }

@@ -70,7 +70,7 @@ impl From<Error> for Failure {
     }
 }
 
-/// Runs the body of an exported function, so that neither an error nor a panic leaves it.
+/// Runs the body of an exported function, and turns an error or a panic into a negative errno value.
 pub(crate) fn guard(body: impl FnOnce() -> Result<c_int, Failure>) -> c_int {
     let panicked = |_| {
         Err(Failure::new(
@@ -92,13 +92,13 @@ fn last(part: impl FnOnce(&Failure) -> &CString) -> *const c_char {
         .unwrap_or(c"".as_ptr())
 }
 
-/// The cause of this thread's last failure, valid until its next. Never NULL.
+/// The cause of this thread's last failure, valid until its next failure. Never NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn ibwatch_error() -> *const c_char {
     last(|failure| &failure.message)
 }
 
-/// What to do about this thread's last failure, or "". Valid until its next.
+/// What to do about this thread's last failure, or "". Valid until its next failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn ibwatch_remedy() -> *const c_char {
     last(|failure| &failure.remedy)

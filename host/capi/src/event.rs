@@ -15,9 +15,9 @@ use crate::kind::{IBWATCH_EVENT_DIAGNOSTIC, kind_number};
 use crate::open::ibwatch;
 use crate::query::state_number;
 
-/// One piece of news. Only the library makes these, so never copy one or take its size.
+/// An event. Only the library allocates these, so never copy one or take its size.
 ///
-/// A field that does not apply is 0, NULL or "". No string is NULL, or holds a control character.
+/// A field that does not apply is 0, NULL or "". Strings are never NULL, and hold no control characters.
 #[derive(Debug)]
 #[repr(C)]
 pub struct ibwatch_event {
@@ -27,7 +27,7 @@ pub struct ibwatch_event {
     pub kind: u32,
     /// The number of the trap that brought it or was refused, or -1.
     pub trap: i32,
-    /// Its place in the stream, from 1. A diagnostic has none.
+    /// Its sequence number in the stream, from 1. A diagnostic has none.
     pub seq: u64,
     /// When the watcher learnt of it, in microseconds since 1970.
     pub time_us: u64,
@@ -47,7 +47,7 @@ pub struct ibwatch_event {
     pub port: u32,
     /// That port's device.
     pub device: *const c_char,
-    /// The node description of the port or switch. Its owner chooses it, so it is no identity.
+    /// The node description of the port or switch. The node's owner sets it, so it may not be unique.
     pub name: *const c_char,
     /// The kind as a word, such as "port_down".
     pub kind_name: *const c_char,
@@ -75,7 +75,7 @@ pub struct ibwatch_event {
 #[repr(C)]
 struct Owned {
     event: ibwatch_event,
-    /// Vectors, whose contents stay where they are when they are moved.
+    /// Vectors, whose heap buffers keep their addresses when this is moved.
     memory: Vec<Box<dyn Any>>,
 }
 

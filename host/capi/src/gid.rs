@@ -7,7 +7,7 @@ use ibwatch_client::{Gid, Guid, Text};
 use crate::arguments::{output, required};
 use crate::error::{Failure, guard};
 
-/// The room that the text of any GID needs, with its NUL.
+/// The buffer size that the text of any GID needs, with its NUL.
 pub const IBWATCH_GID_TEXT_SIZE: usize = 46;
 
 /// A port's GID or a group's MGID, in network order: the bytes of a `union ibv_gid`.

@@ -8,9 +8,9 @@ pub const IBWATCH_EVENT_OTHER: u32 = 0;
 pub const IBWATCH_EVENT_PORT_UP: u32 = 1;
 /// The subnet manager can no longer reach the port `gid`.
 pub const IBWATCH_EVENT_PORT_DOWN: u32 = 2;
-/// The port `gid` can no longer be judged, for the reason in `detail`. It may well be alive.
+/// The port `gid` has become unknown, for the reason in `detail`. It may be alive.
 pub const IBWATCH_EVENT_PORT_UNKNOWN: u32 = 3;
-/// A row of a snapshot, and no change: the port `gid` is in `state`.
+/// A row of a snapshot, not a change: the port `gid` is in `state`.
 pub const IBWATCH_EVENT_PORT_STATE: u32 = 4;
 /// The multicast group `gid` gained its first full member.
 pub const IBWATCH_EVENT_GROUP_CREATED: u32 = 5;
@@ -18,7 +18,7 @@ pub const IBWATCH_EVENT_GROUP_CREATED: u32 = 5;
 pub const IBWATCH_EVENT_GROUP_DELETED: u32 = 6;
 /// Some link of the switch at `lid` went up or down.
 pub const IBWATCH_EVENT_LINK_CHANGED: u32 = 7;
-/// A link of the node at `lid` has the trouble in `detail`.
+/// A link of the node at `lid` has the fault that `detail` names.
 pub const IBWATCH_EVENT_LINK_ERROR: u32 = 8;
 /// The capabilities or settings of the port at `lid` changed.
 pub const IBWATCH_EVENT_CAPABILITIES_CHANGED: u32 = 9;
@@ -34,9 +34,9 @@ pub const IBWATCH_EVENT_BAD_QKEY: u32 = 13;
 pub const IBWATCH_EVENT_NOTICE: u32 = 14;
 /// The SA at `lid` has answered for every wanted trap. It comes again after each gap.
 pub const IBWATCH_EVENT_SUBSCRIBED: u32 = 15;
-/// The SA refused `trap` with `status`. The other traps go on, and this one is tried again.
+/// The SA refused `trap` with `status`. The other traps are unaffected, and this one is retried.
 pub const IBWATCH_EVENT_SUBSCRIPTION_REFUSED: u32 = 16;
-/// What `detail` says happened to our own port.
+/// The local port changed as `detail` says.
 pub const IBWATCH_EVENT_LOCAL_PORT: u32 = 17;
 /// Events may be missing from here on, for the reason in `detail`. Peers are unknown, not down.
 pub const IBWATCH_EVENT_GAP: u32 = 18;
@@ -46,7 +46,7 @@ pub const IBWATCH_EVENT_SYNCED: u32 = 19;
 pub const IBWATCH_EVENT_LOST: u32 = 20;
 /// The port `gid` offers SRP storage.
 pub const IBWATCH_EVENT_SRP_TARGET: u32 = 21;
-/// Trouble for a person to hear of, such as an SA that does not answer: show `detail` and `remedy`.
+/// A problem for the operator, such as an SA that does not answer: show `detail` and `remedy`.
 pub const IBWATCH_EVENT_DIAGNOSTIC: u32 = 22;
 /// The port `gid` is silent while its neighbours answer. This is a warning, not a death.
 pub const IBWATCH_EVENT_PORT_SUSPECT: u32 = 23;

@@ -6,7 +6,7 @@
 #![allow(non_camel_case_types, reason = "types have the names that C sees")]
 #![allow(
     clippy::missing_safety_doc,
-    reason = "the contract is one for all: a pointer is NULL, or valid for what the header says"
+    reason = "all have the same contract: a pointer is NULL, or valid for what the header says"
 )]
 
 mod arguments;

@@ -12,7 +12,7 @@ use crate::arguments::{output, text};
 use crate::error::{Failure, guard};
 use crate::gid::ibwatch_gid;
 
-/// For `fabric`: let the device's driver tell. A simulated fabric is then InfiniBand.
+/// For `fabric`: detect it from the device's driver. A simulated fabric is then InfiniBand.
 pub const IBWATCH_FABRIC_AUTO: u32 = 0;
 /// For `fabric`: InfiniBand.
 pub const IBWATCH_FABRIC_INFINIBAND: u32 = 1;
@@ -39,7 +39,7 @@ pub struct ibwatch_options {
     pub device: *const c_char,
     /// Use the simulated fabric of this name, such as "quiet", and no device.
     pub scenario: *const c_char,
-    /// The key that makes the SA trust us, as the security traps need.
+    /// The SA key (SM_Key), which the security traps require.
     pub sm_key: u64,
     /// Use only the port with this number.
     pub port: u32,
@@ -47,9 +47,9 @@ pub struct ibwatch_options {
     pub all_ports: u32,
     /// An IBWATCH_FABRIC_ value.
     pub fabric: u32,
-    /// How often to compare with the SA when nothing calls for it. The default is 300.
+    /// The seconds between periodic comparisons of the roster with the SA. The default is 300.
     pub reconcile_seconds: u32,
-    /// Where the SA is, for a port that cannot say.
+    /// The SA's address, for a port that has none configured.
     pub sa_gid: ibwatch_gid,
     /// The same, by LID.
     pub sa_lid: u32,
@@ -62,8 +62,8 @@ pub struct ibwatch_options {
 }
 
 impl ibwatch_options {
-    /// No version of the structure is longer.
-    const LONGEST: usize = 4096;
+    /// The largest size that any version of the structure may have.
+    const MAX_SIZE: usize = 4096;
 
     /// Copies a structure of this version, or of a later one that uses nothing new.
     ///
@@ -76,7 +76,7 @@ impl ibwatch_options {
         }
         // SAFETY: every version begins with its size.
         let size = unsafe { from.cast::<usize>().read() };
-        if !(size_of::<Self>()..=Self::LONGEST).contains(&size) {
+        if !(size_of::<Self>()..=Self::MAX_SIZE).contains(&size) {
             let message =
                 format_args!("options->size is {size}; set it to sizeof(ibwatch_options)");
             return Err(Failure::invalid(message));
@@ -157,7 +157,8 @@ fn open(
 ) -> Result<ibwatch, Failure> {
     let _blocked = SignalsBlocked::new();
     let scenario = scenario.map(|name| name.parse::<Scenario>()).transpose();
-    let simulated = (scenario.map_err(Error::from)?)
+    let simulated = scenario
+        .map_err(Error::from)?
         .map(|scenario| scenario.build(options.dialect.unwrap_or_default(), 0));
     let watcher = match (&simulated, socket) {
         (Some(_), Some(_)) => return Err(Failure::invalid("options has both scenario and socket")),
@@ -178,7 +179,7 @@ fn open(
 
 /// Opens this host's ports, a daemon's socket or a simulated fabric. `options` may be NULL.
 ///
-/// Unless they choose a port or a key, this host's daemon is used if it is running. The variable
+/// Unless the options choose a port or a key, this host's daemon is used if it is running. The variable
 /// IBWATCH_SOCKET names another socket for that, or none if it is empty.
 ///
 /// Gives -ENODEV or -EPERM if no port can be used and waiting would not help; a port that is

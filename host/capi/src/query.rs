@@ -1,4 +1,4 @@
-//! Questions about one port.
+//! Queries about one port.
 
 use std::ffi::c_int;
 
@@ -9,14 +9,14 @@ use crate::error::{Failure, guard};
 use crate::gid::ibwatch_gid;
 use crate::open::ibwatch;
 
-/// We cannot tell. Never treat this as a death.
+/// The state is not known. Never treat this as a death.
 pub const IBWATCH_STATE_UNKNOWN: u32 = 0;
 /// The subnet manager reached the port in its last sweep.
 pub const IBWATCH_STATE_UP: u32 = 1;
-/// The subnet manager did not.
+/// The subnet manager did not reach the port in its last sweep.
 pub const IBWATCH_STATE_DOWN: u32 = 2;
 
-/// The SA has not said in time. Never treat this as a death.
+/// The SA did not answer in time. Never treat this as a death.
 pub const IBWATCH_PATH_UNKNOWN: u32 = 0;
 /// The SA has a path to the port.
 pub const IBWATCH_PATH_REACHABLE: u32 = 1;
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn ibwatch_wait_synced(watcher: *const ibwatch, timeout_ms
     })
 }
 
-/// Sets `*state` to the IBWATCH_STATE_ of a port, as last heard. It asks nobody: a port is
+/// Sets `*state` to the IBWATCH_STATE_ of a port, from the roster, with no query. A port is
 /// unknown if no registration covers it, during a gap, and while the queue of events is full.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibwatch_state(

@@ -9,13 +9,13 @@ use crate::error::{Failure, guard};
 use crate::gid::ibwatch_gid;
 use crate::open::ibwatch;
 
-/// The going and coming of the listed ports. One that is absent already is told as down.
+/// The listed ports going down or up. One that is already absent is reported as down.
 pub const IBWATCH_LISTED_PORTS: u32 = 1;
-/// The going and coming of every port.
+/// Any port going down or up.
 pub const IBWATCH_ALL_PORTS: u32 = 2;
-/// The coming and going of the listed multicast groups.
+/// The creation and deletion of the listed multicast groups.
 pub const IBWATCH_LISTED_GROUPS: u32 = 3;
-/// The coming and going of every multicast group.
+/// The creation and deletion of any multicast group.
 pub const IBWATCH_ALL_GROUPS: u32 = 4;
 /// Ports, groups, links and capabilities: traps 64 to 67, 128, 144 and 145.
 pub const IBWATCH_EVERYTHING: u32 = 5;
@@ -105,7 +105,7 @@ unsafe fn register(
     context: *mut c_void,
     number: *mut u64,
 ) -> Result<c_int, Failure> {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     let watcher = &unsafe { required("watcher", watcher) }?.watcher;
     if !context.is_null() {
         interest = interest.with_context(context.expose_provenance() as u64);
@@ -115,7 +115,7 @@ unsafe fn register(
         false => watcher.register(interest)?,
     };
     if !number.is_null() {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by the caller.
         unsafe { number.write(registration.into()) };
     }
     Ok(0)

@@ -1,4 +1,4 @@
-//! Making things happen on a simulated fabric, for a program's own tests.
+//! Changing a simulated fabric, for a program's own tests.
 
 use std::ffi::c_int;
 
@@ -20,7 +20,7 @@ pub const IBWATCH_SIM_CREATE_GROUP: u32 = 3;
 pub const IBWATCH_SIM_DELETE_GROUP: u32 = 4;
 /// Stops the subnet manager, which opens a gap. `gid` is not used.
 pub const IBWATCH_SIM_STOP_SM: u32 = 5;
-/// Starts it afresh. `gid` is not used.
+/// Restarts it. `gid` is not used.
 pub const IBWATCH_SIM_START_SM: u32 = 6;
 
 /// Does an IBWATCH_SIM_ action to the simulated fabric that the watcher was opened on.

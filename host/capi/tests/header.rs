@@ -9,11 +9,11 @@ fn the_header_is_current() {
     let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
     let builder = cbindgen::Builder::new().with_config(config);
     let mut generated = Vec::new();
-    (builder
+    builder
         .with_src(root.join("src/lib.rs"))
         .generate()
-        .unwrap())
-    .write(&mut generated);
+        .unwrap()
+        .write(&mut generated);
 
     let header = root.join("include/ibwatch.h");
     if env::var_os("IBWATCH_UPDATE_HEADER").is_some() {

@@ -3,7 +3,7 @@ groups:
   - name: ibwatch
     rules:
       - alert: IbwatchPortDown
-        # One alert however many daemons see the port, and none on the word of one that cannot.
+        # One alert however many daemons see the port, and none from a daemon that is not synced.
         # Its switch comes from a watcher, since a daemon that reads from another knows no cables.
         expr: >
           (
@@ -44,7 +44,7 @@ groups:
           description: "`ibwatch incidents --open` says what it has cut off."
 
       - alert: IbwatchHostDown
-        # It carries the GUID of a dead switch that the host hangs from, if there is one.
+        # It carries the GUID of a dead switch that the host is connected to, if there is one.
         expr: >
           (min by (host) ((ibwatch_host_rails_down == bool ibwatch_host_rails) and on (instance) ibwatch_synced == 1) == 1)
           * on (host) group_left (switch_guid)

@@ -11,7 +11,7 @@ use jiff::{Timestamp, ZonedDateTime};
 
 use crate::config::Config;
 
-/// Which part of the journal to sum up, and how to print it.
+/// Which part of the journal to summarise, and how to print it.
 #[derive(Debug, clap::Args)]
 pub(crate) struct ReviewArgs {
     #[command(flatten)]
@@ -33,10 +33,13 @@ pub(crate) struct StateArgs {
 }
 
 impl StateArgs {
-    /// A reader may well have no right to the daemon's configuration.
+    /// The daemon's configuration may be unreadable for this user, which is not an error.
     pub(crate) fn dir(&self) -> PathBuf {
         let configured = || Some(Config::load(None).ok()?.settings.state_dir);
-        (self.state_dir.clone().or_else(configured)).unwrap_or(Settings::DEFAULT_STATE_DIR.into())
+        self.state_dir
+            .clone()
+            .or_else(configured)
+            .unwrap_or(Settings::DEFAULT_STATE_DIR.into())
     }
 }
 
@@ -71,14 +74,14 @@ impl PeriodArgs {
                 "--since ({since:.0}) is later than --until ({until:.0})"
             )));
         }
-        // No event is older than the clock's own start.
+        // No event is older than 1970.
         let system = |time: Timestamp| time.max(Timestamp::UNIX_EPOCH).try_into().ok();
         Ok((since.and_then(system), until.and_then(system)))
     }
 }
 
 /// A time without an offset is in the zone of `now`. A time of day is the last such time, or the
-/// next if that one was `not_before`.
+/// next if the last was earlier than `not_before`.
 fn time(text: &str, now: &ZonedDateTime, not_before: Option<Timestamp>) -> Option<Timestamp> {
     let text = text.trim();
     let local = |time: DateTime| now.time_zone().to_timestamp(time).ok();
@@ -92,7 +95,7 @@ fn time(text: &str, now: &ZonedDateTime, not_before: Option<Timestamp>) -> Optio
         "now" if rest.is_empty() => return Some(now.timestamp()),
         "today" => return on(now.date()),
         "yesterday" => return on(now.date().yesterday().ok()?),
-        // Seconds, a year, or a time of day?
+        // A bare number is ambiguous: seconds, a year, or a time of day.
         _ if lower.parse::<f64>().is_ok() => return None,
         _ => {}
     }
@@ -111,10 +114,15 @@ fn time(text: &str, now: &ZonedDateTime, not_before: Option<Timestamp>) -> Optio
         return Some(if not_before > Some(last) { next } else { last });
     }
     if let Ok(span) = duration(lower.trim_start_matches('-').trim_end_matches("ago").trim()) {
-        return Some((now.timestamp().checked_sub(span)).unwrap_or(Timestamp::UNIX_EPOCH));
+        return Some(
+            now.timestamp()
+                .checked_sub(span)
+                .unwrap_or(Timestamp::UNIX_EPOCH),
+        );
     }
     let on_date = || on(word.parse().ok()?);
-    (text.parse().ok())
+    text.parse()
+        .ok()
         .or_else(|| local(text.parse().ok()?))
         .or_else(on_date)
 }
@@ -181,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn a_doubtful_time_or_a_backward_period_is_refused() {
+    fn an_ambiguous_time_or_a_backward_period_is_refused() {
         for text in [
             "",
             "2200",

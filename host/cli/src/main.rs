@@ -1,4 +1,4 @@
-//! Tells you at once when a port of an InfiniBand or Omni-Path fabric dies or returns.
+//! Reports at once when a port of an InfiniBand or Omni-Path fabric dies or returns.
 //!
 //! The fabric commands are those of `ibwatch-lite`. This package adds the daemon, the commands
 //! that read its journal, and NATS.

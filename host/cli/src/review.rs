@@ -1,4 +1,4 @@
-//! What `incidents` and `flaps` share: a period of the journal, and a word on what it lacks.
+//! What `incidents` and `flaps` share: a period of the journal, and notes on what is missing from it.
 
 use std::time::SystemTime;
 
@@ -34,7 +34,7 @@ impl Review {
             query,
             zone: now.time_zone().clone(),
         };
-        review.tell_limits()?;
+        review.note_limits()?;
         Ok(review)
     }
 
@@ -45,8 +45,8 @@ impl Review {
         time.strftime("%F %T").to_string()
     }
 
-    /// An empty list must not pass for a healthy fabric.
-    fn tell_limits(&self) -> Result<()> {
+    /// Notes what the journal lacks, so that an empty list is not mistaken for a healthy fabric.
+    fn note_limits(&self) -> Result<()> {
         let Self { history, query, .. } = self;
         if self.simulated {
             note("this journal is of a simulated fabric");
@@ -84,7 +84,7 @@ impl Review {
     }
 }
 
-/// A time as events have it in JSON.
+/// A time in the format of the events' JSON.
 pub(crate) fn stamp(time: SystemTime) -> String {
     format!("{:.6}", Timestamp::try_from(time).unwrap_or_default())
 }

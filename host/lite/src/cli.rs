@@ -11,7 +11,7 @@ use crate::commands::{Command, watch};
 use crate::failure::{Exit, Failure, Result};
 use crate::program::{Program, SERVICE_COMMANDS, command_line, needs_ibwatch};
 
-/// Tells you at once when a port of an InfiniBand or Omni-Path fabric dies or returns
+/// Reports at once when a port of an InfiniBand or Omni-Path fabric dies or returns
 #[derive(Debug, Parser)]
 #[command(
     name = Program::running().name,
@@ -98,7 +98,7 @@ fn refuse_service_command(word: &str) -> Result<()> {
     }
 }
 
-/// Moves the command in front of the options, so that they may stand on either side of it
+/// Moves the command in front of the options, so that options can come before or after it
 /// while each command still accepts only its own.
 fn command_first(cli: &clap::Command, mut args: Vec<OsString>) -> Result<Vec<OsString>> {
     let Some(at) = first_operand(cli, &args) else {
@@ -114,7 +114,7 @@ fn command_first(cli: &clap::Command, mut args: Vec<OsString>) -> Result<Vec<OsS
     Ok(args)
 }
 
-/// The place of the first argument that is neither an option nor an option's value.
+/// The index of the first argument that is neither an option nor an option's value.
 fn first_operand(cli: &clap::Command, args: &[OsString]) -> Option<usize> {
     let options = || cli.get_subcommands().flat_map(clap::Command::get_arguments);
     let needs_value = |option: &Arg| {
@@ -150,7 +150,7 @@ fn first_operand(cli: &clap::Command, args: &[OsString]) -> Option<usize> {
 }
 
 /// A bare word is more often a mistyped command than a host, and watching a host that does
-/// not exist would be silent for ever.
+/// not exist would print nothing, with no error.
 fn looks_like_a_command(word: &str) -> bool {
     let is_guid = word.parse::<ibwatch_client::Guid>().is_ok();
     !word.is_empty() && !is_guid && word.chars().all(|c| c.is_ascii_alphabetic() || c == '-')

@@ -1,4 +1,4 @@
-//! Events in an operator's words.
+//! Events as text for an operator.
 
 use std::fmt::Display;
 use std::{env, fs};
@@ -16,7 +16,7 @@ use crate::output::{Output, Tone};
 
 const ALL_TRAPS: u16 = 0xffff;
 
-/// The system's time zone. `TimeZone::system` lists every zone there is, which would hold up
+/// The system's time zone. `TimeZone::system` lists every zone there is, which would delay
 /// the first line, so it is the last resort.
 pub fn local_zone() -> TimeZone {
     let usual = || TimeZone::tzif("local", &fs::read("/etc/localtime").ok()?).ok();
@@ -66,7 +66,7 @@ pub fn joined(items: impl IntoIterator<Item: Display>, separator: &str) -> Strin
     items.join(separator)
 }
 
-/// How grave an event is, and its facts.
+/// An event's severity, and its details as text.
 pub fn describe(kind: &Kind) -> (Tone, String) {
     let (tone, mut facts) = facts(kind);
     if let Some(trap) = kind.trap() {
@@ -265,7 +265,7 @@ fn facts(kind: &Kind) -> (Tone, String) {
             let (tone, why) = match cause {
                 ClearedCause::Answered => (Tone::Good, "it has answered"),
                 ClearedCause::Expired => (Tone::Doubtful, "still silent, but up for the SA"),
-                ClearedCause::Gap => (Tone::Doubtful, "we can no longer tell"),
+                ClearedCause::Gap => (Tone::Doubtful, "a gap has opened"),
                 other => (Tone::Plain, other.as_str()),
             };
             (tone, format!("{}: {why}", suspect(port)))
@@ -400,10 +400,10 @@ fn gap_cause(cause: &GapCause) -> &'static str {
         GapCause::AgentRestarted => "the DPU agent restarted",
         GapCause::Handover => "another local port takes over",
         GapCause::WatchersLost => "no watcher is both alive and synced",
-        GapCause::NatsLost => "we have lost touch with NATS",
+        GapCause::NatsLost => "the connection to NATS is lost",
         GapCause::DaemonStopped => "the daemon was stopped",
         GapCause::DaemonCrashed => "the daemon crashed",
-        GapCause::DaemonLost => "we have lost touch with the daemon",
+        GapCause::DaemonLost => "the connection to the daemon is lost",
         _ => "events may be missing",
     }
 }

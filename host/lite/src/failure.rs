@@ -1,4 +1,4 @@
-//! How a command ends, and how it complains.
+//! Exit statuses, and the errors, warnings and notes on standard error.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -24,7 +24,7 @@ impl From<Exit> for ExitCode {
     }
 }
 
-/// What went wrong, what to do about it, and the exit status that it earns.
+/// What went wrong, what to do about it, and the exit status.
 #[derive(Debug)]
 pub struct Failure {
     pub exit: Exit,
@@ -37,7 +37,7 @@ pub struct Failure {
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 impl Failure {
-    /// One of our libraries' errors, each of which knows whether the user is at fault.
+    /// From an error of one of our libraries. `is_usage` is whether the user's input caused it.
     pub fn of_library(error: impl Display, is_usage: bool, hint: Option<String>) -> Self {
         let exit = match is_usage {
             true => Exit::BadInput,
@@ -58,7 +58,7 @@ impl Failure {
         }
     }
 
-    /// For a message whose line breaks are its own, and not those of something that it quotes.
+    /// For a message of several lines. Everywhere else a line break is escaped.
     pub fn listing(exit: Exit, text: &str) -> Self {
         let mut lines = text.lines();
         let failure = Self::new(exit, lines.next().unwrap_or_default());
@@ -81,7 +81,7 @@ impl Failure {
         self
     }
 
-    /// Names the place in the input.
+    /// Prefixes the message with a location in the input.
     pub fn at(mut self, place: impl Display) -> Self {
         self.message = format!("{place}: {}", self.message);
         self
@@ -97,7 +97,7 @@ impl Failure {
         self.exit
     }
 
-    /// Prints it as something that the command outlives.
+    /// Prints it as a warning, after which the command continues.
     pub fn warn(&self) {
         self.print("warning", AnsiColor::Yellow);
     }
@@ -114,7 +114,7 @@ impl Failure {
     }
 }
 
-/// Tells the user something on standard error.
+/// Prints a note on standard error.
 pub fn note(message: impl Display) {
     write_stderr(&labelled("note", AnsiColor::Cyan, &message.to_string()));
 }
@@ -130,6 +130,6 @@ fn line(text: &str) -> String {
 }
 
 fn write_stderr(text: &str) {
-    // There is nowhere left to say that standard error has failed.
+    // A failure to write to standard error cannot be reported.
     let _: io::Result<()> = anstream::stderr().write_all(text.as_bytes());
 }

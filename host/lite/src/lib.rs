@@ -5,7 +5,6 @@
 #[doc(hidden)]
 pub mod args;
 mod capture;
-mod causes;
 #[doc(hidden)]
 pub mod cli;
 mod commands;
@@ -15,6 +14,7 @@ pub mod describe;
 pub mod failure;
 #[doc(hidden)]
 pub mod files;
+mod incidents;
 #[doc(hidden)]
 pub mod output;
 #[doc(hidden)]

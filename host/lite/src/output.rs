@@ -22,10 +22,10 @@ pub enum Tone {
     Quiet,
 }
 
-/// Gathers lines until [`flush`](Self::flush). A pipe takes each write whole or not at all,
-/// so however the process ends, a reader sees no torn line.
+/// Buffers lines until [`flush`](Self::flush). A pipe takes each write whole or not at all,
+/// so however the process ends, a reader sees no partial line.
 ///
-/// A reader that has gone is no error: what is left to print is dropped.
+/// A closed pipe is not an error: the remaining output is dropped.
 #[derive(Debug)]
 pub struct Output {
     pending: Vec<u8>,

@@ -167,7 +167,7 @@ pub fn note_fallback(why: &dyn fmt::Display, socket: &Path) {
 #[derive(Debug)]
 pub struct Session {
     watcher: Arc<Watcher>,
-    /// How long a question may wait for the SA.
+    /// How long a query may wait for the SA.
     pub timeout: Duration,
     pub simulated: bool,
     /// Where the events come from; `None` for local or simulated ports.
@@ -185,8 +185,8 @@ impl Session {
         Arc::clone(&self.watcher)
     }
 
-    /// Why a question has had no answer.
-    pub fn silence(&self) -> Failure {
+    /// The error for a query that timed out.
+    pub fn timeout_failure(&self) -> Failure {
         let ports = self.status().map(|status| status.ports).unwrap_or_default();
         match ports.iter().find_map(|port| port.stall.as_ref()) {
             Some(stall) => stall.into(),
@@ -213,7 +213,7 @@ impl Session {
             {
                 Failure::cannot_tell(format!("no port matches '{target}' at present"))
                     .hint(format!(
-                        "it is watched for in case it comes up; {} lists what there is",
+                        "it is still watched, in case it comes up; {} lists what there is",
                         command_line("nodes")
                     ))
                     .warn();
@@ -304,8 +304,8 @@ mod tests {
         {
         }
 
-        let doomed = AssertUnwindSafe(move || panic!("a bug, with {:?} left", { session }.timeout));
-        assert!(panic::catch_unwind(doomed).is_err());
+        let panics = AssertUnwindSafe(move || panic!("a bug, with {:?} left", { session }.timeout));
+        assert!(panic::catch_unwind(panics).is_err());
         assert!(packets.try_iter().any(|packet| {
             let Mad {
                 dialect,

@@ -1,7 +1,7 @@
-//! Ends the process in good order on a signal or a closed pipe, whatever the command is doing.
+//! Ends the process cleanly on a signal or a closed pipe, whatever the command is doing.
 //!
 //! The command's own thread may be blocked on its output for ever, so another one
-//! unsubscribes, gives the command a moment to finish, and then exits in its place.
+//! unsubscribes, gives the command a moment to finish, and then exits the process.
 
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -19,8 +19,8 @@ use crate::failure::{Exit, Failure, Result};
 const GRACE: Duration = Duration::from_secs(1);
 /// How long a service may take to stop.
 const SERVICE_GRACE: Duration = Duration::from_secs(15);
-/// What it still gets when a silent SA has used that up.
-const LEAST_GRACE: Duration = Duration::from_millis(50);
+/// The time that is left for it even if unsubscribing from a silent SA took the whole grace period.
+const MIN_GRACE: Duration = Duration::from_millis(50);
 
 /// What being stopped means for a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub enum Purpose {
     Stream,
     /// Its exit status is an answer, and it has none yet.
     Answer,
-    /// It runs until it is stopped, and then has clients, hooks and a journal to see off.
+    /// It runs until it is stopped, and then needs time to drain its clients, hooks and journal.
     Service,
 }
 
@@ -70,7 +70,7 @@ impl Shutdown {
             } else {
                 GRACE
             };
-            thread::sleep(grace.saturating_sub(start.elapsed()).max(LEAST_GRACE));
+            thread::sleep(grace.saturating_sub(start.elapsed()).max(MIN_GRACE));
         }
         process::exit(match purpose {
             Purpose::Stream | Purpose::Service => Exit::Success,
@@ -79,15 +79,15 @@ impl Shutdown {
     }
 }
 
-/// Unsubscribes. Only an open watcher can say whether its capture is whole, so that is asked first.
+/// Unsubscribes. The count of dropped datagrams is read first, because a closed watcher has no status.
 pub fn close(watcher: &Watcher) {
     let dropped = watcher.status().map_or(0, |status| status.tap_dropped);
     watcher.close();
     if dropped > 0 {
-        let lack = format!(
+        let message = format!(
             "the capture lacks {dropped} datagrams: they came faster than it could be written"
         );
-        Failure::cannot_tell(lack).warn();
+        Failure::cannot_tell(message).warn();
     }
 }
 
@@ -112,7 +112,7 @@ fn await_stop(signals: &UnixStream, purpose: Purpose) {
     let stdout = io::stdout();
     let mut sources = vec![PollFd::new(signals, PollFlags::IN)];
     if purpose == Purpose::Stream {
-        // Asked for nothing, poll still tells when the reader has gone.
+        // With no flags, poll still reports that the pipe was closed.
         sources.push(PollFd::new(&stdout, PollFlags::empty()));
     }
     while poll(&mut sources, None) == Err(Errno::INTR) {}

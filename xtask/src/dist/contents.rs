@@ -99,7 +99,9 @@ pub(super) fn stage(
         .filter_map(|part| part.source_crate())
         .collect();
     let copyright = notices::copyright(&crates, build.arch)?;
-    (stage.prefix).write(&format!("share/doc/{name}/copyright"), DATA, copyright)?;
+    stage
+        .prefix
+        .write(&format!("share/doc/{name}/copyright"), DATA, copyright)?;
     Ok(())
 }
 
@@ -198,7 +200,8 @@ impl Stage<'_> {
             .replace("@PREFIX@", prefix)
             .replace("@LIBDIR@", &format!("${{prefix}}/{lib}"))
             .replace("@VERSION@", VERSION);
-        (self.prefix).write(&format!("{lib}/pkgconfig/ibwatch.pc"), DATA, description)?;
+        self.prefix
+            .write(&format!("{lib}/pkgconfig/ibwatch.pc"), DATA, description)?;
         Ok(())
     }
 
@@ -214,7 +217,9 @@ impl Stage<'_> {
     }
 
     fn copy(&self, name: &str, mode: u32, from: &str) -> Result<()> {
-        (self.prefix.copy(name, mode, &shell::root().join(from))).map(drop)
+        self.prefix
+            .copy(name, mode, &shell::root().join(from))
+            .map(drop)
     }
 
     fn binary(&self, name: &str, mode: u32, built: &str) -> Result<()> {
@@ -231,10 +236,9 @@ impl Stage<'_> {
         if self.layout == Layout::Tarball {
             unit = unit.replace("=/usr/bin/ibwatch", "=/usr/local/bin/ibwatch");
         }
-        (self
-            .prefix
-            .write(&format!("lib/systemd/system/{name}"), DATA, unit))
-        .map(drop)
+        self.prefix
+            .write(&format!("lib/systemd/system/{name}"), DATA, unit)
+            .map(drop)
     }
 
     /// A file under `/etc`. Tarballs have none, since unpacking would overwrite the operator's.
@@ -247,7 +251,9 @@ impl Stage<'_> {
     }
 
     fn manual(&self, name: &str, page: &str) -> Result<()> {
-        let path = (self.prefix).write(&format!("share/man/man1/{name}"), DATA, page)?;
+        let path = self
+            .prefix
+            .write(&format!("share/man/man1/{name}"), DATA, page)?;
         output(Command::new("gzip").args(["-9", "--no-name"]).arg(path)).map(drop)
     }
 }

@@ -11,7 +11,9 @@ const OLD_VERBS: &[&str] = &["IBVERBS_1.0", "IBVERBS_1.1"];
 /// no new dependency is left out.
 pub(super) fn packages(headers: &str) -> Result<Vec<String>> {
     let mut packages = Vec::new();
-    let needed = (headers.lines()).filter_map(|line| line.trim().strip_prefix("NEEDED"));
+    let needed = headers
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("NEEDED"));
     for library in needed.map(str::trim) {
         match library {
             "libc.so.6" => packages.push(format!("libc6 (>= {})", newest_glibc(headers)?)),

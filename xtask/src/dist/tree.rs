@@ -1,4 +1,4 @@
-//! A folder in which a package's files are gathered, with modes that owe nothing to the umask.
+//! A folder in which a package's files are gathered, with modes that do not depend on the umask.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};

@@ -16,8 +16,8 @@ use jiff::{Timestamp, ZonedDateTime};
 use crate::args::{PeriodArgs, StateArgs};
 use crate::error::Result;
 
-/// How often `--follow` looks. A program that cannot wait so long uses the socket.
-const POLL: Duration = Duration::from_millis(100);
+/// How often `--follow` reads the journal. `watch` has a lower latency.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -28,7 +28,7 @@ pub(crate) struct Args {
     /// Only events of these kinds, such as port_down
     #[arg(long = "event", value_name = "KIND[,KIND...]", value_delimiter = ',', value_parser = event_name)]
     kinds: Vec<String>,
-    /// Go on with new events until stopped
+    /// Continue with new events until stopped
     #[arg(short, long)]
     follow: bool,
     /// Print one JSON object to a line
@@ -75,7 +75,10 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         }
     }
     if let Some(since) = since {
-        (history.gaps_open_at(since)?.iter()).try_for_each(|gap| printer.print(gap))?;
+        history
+            .gaps_open_at(since)?
+            .iter()
+            .try_for_each(|gap| printer.print(gap))?;
     }
     let (mut seq, mut was_watched) = (0, true);
     loop {
@@ -95,7 +98,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         if is_over {
             return Ok(Exit::Success);
         }
-        thread::sleep(POLL);
+        thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -107,7 +110,7 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    /// A blind period that `--event` leaves out is still told of, on standard error.
+    /// A gap that `--event` leaves out is still noted on standard error.
     fn print(&mut self, event: &Event) -> Result<()> {
         if !self.query.wants(event) {
             self.out.flush()?;

@@ -22,7 +22,7 @@ use values::{
 
 const DEFAULT_PATH: &str = "/etc/ibwatch/ibwatch.toml";
 
-/// What a file says, over the defaults.
+/// The file's settings, with defaults for the rest.
 #[derive(Debug, Default)]
 pub(crate) struct Config {
     /// The file, if there was one.
@@ -126,8 +126,8 @@ struct HookTable {
     breaker_window: Option<Period>,
 }
 
-/// A fault, and the byte at which it is.
-type Fault = (usize, String);
+/// A byte offset in the file, and what is wrong there.
+type ParseError = (usize, String);
 
 impl Config {
     /// Reads `path`, or else the system's file if there is one.
@@ -144,7 +144,7 @@ impl Config {
         })
     }
 
-    fn parse(text: &str, path: &Path) -> Result<Self, Fault> {
+    fn parse(text: &str, path: &Path) -> Result<Self, ParseError> {
         let file: File = toml::from_str(text).map_err(|error| {
             let message = error
                 .message()
@@ -153,7 +153,7 @@ impl Config {
                 .replace('\n', "; ");
             (error.span().map_or(0, |span| span.start), message)
         })?;
-        // A service's working directory is nothing that its operator thinks of.
+        // Relative paths start at the file's folder, not at the service's working directory.
         let folder = path.parent().unwrap_or(path);
         let beside = |path: Option<PathBuf>| path.map(|path| folder.join(path));
 
@@ -219,7 +219,7 @@ impl Config {
 }
 
 impl HookTable {
-    fn into_hook(self, folder: &Path) -> Result<Hook, Fault> {
+    fn into_hook(self, folder: &Path) -> Result<Hook, ParseError> {
         let at = self.command.span().start;
         let values::Command(program, arguments) = self.command.into_inner();
         let program = find_program(&program, folder)
@@ -256,8 +256,8 @@ impl HookTable {
     }
 }
 
-/// Looks for a bare name in `PATH`, and for a relative path in `folder`. A mistake must show now,
-/// and not on the night when the hook is first needed.
+/// Looks for a bare name in `PATH`, and for a relative path in `folder`. A missing program must be
+/// an error at start-up, not when the hook first runs.
 fn find_program(program: &str, folder: &Path) -> Option<PathBuf> {
     let folders = match program.contains('/') {
         true => vec![folder.into()],

@@ -68,7 +68,7 @@ fn parse<'de, D: Deserializer<'de>, T, E: Display>(
     read(text.trim()).map_err(|error| D::Error::custom(format!("bad value '{text}': {error}")))
 }
 
-/// Whatever has a `FromStr`.
+/// Any type that implements `FromStr`.
 #[derive(Debug)]
 pub(crate) struct Parsed<T>(pub(crate) T);
 
@@ -114,7 +114,7 @@ impl<'de> Deserialize<'de> for Traps {
     }
 }
 
-/// A list of targets, with its host lists written out.
+/// A list of targets, with its host lists expanded.
 #[derive(Debug, Default)]
 pub(crate) struct Targets(pub(crate) Vec<Target>);
 
@@ -139,7 +139,8 @@ impl<'de> Deserialize<'de> for Mode {
         let mode = value
             .as_str()
             .and_then(|text| u32::from_str_radix(text.trim(), 8).ok());
-        (mode.filter(|mode| *mode <= 0o777).map(Self))
+        mode.filter(|mode| *mode <= 0o777)
+            .map(Self)
             .ok_or_else(|| D::Error::custom("a mode is octal digits in quotes, like \"0660\""))
     }
 }
@@ -165,7 +166,7 @@ impl<'de> Deserialize<'de> for Command {
     }
 }
 
-/// A bare 90 would be seconds, and delete the history of whoever meant days.
+/// Requires a unit: a bare 90 would be seconds, and delete the history if days were meant.
 fn age(text: &str) -> Result<Duration, &'static str> {
     match text.parse::<f64>() {
         Ok(_) => Err("an age needs its unit, as in \"90d\""),
@@ -198,7 +199,9 @@ fn size(text: &str) -> Result<u64, &'static str> {
 
 fn group(text: &str) -> Result<u32, &'static str> {
     let named = nix::unistd::Group::from_name(text).ok().flatten();
-    (named.map(|group| group.gid.as_raw()).or(text.parse().ok()))
+    named
+        .map(|group| group.gid.as_raw())
+        .or(text.parse().ok())
         .ok_or("this host has no such group")
 }
 

@@ -123,7 +123,7 @@ fn the_padding_of_a_table_is_not_taken_for_records() {
 }
 
 #[test]
-fn omni_path_is_told_by_its_base_version() {
+fn omni_path_is_detected_by_its_base_version() {
     let header = format!("80038006 00000000 0000000000000007 0002{}", "00".repeat(38));
     let notice = "84000004 0041 0000 00010002 00000000 fe80000000000000 00117501010000aa fe80000000000000 0011750101000042";
     let mads = decode(

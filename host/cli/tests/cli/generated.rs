@@ -35,7 +35,8 @@ fn every_command_has_a_manual_page() {
 
     let help = run("--help", 0).stdout();
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let commands: Vec<_> = (listed.map_while(|line| line.split_whitespace().next()))
+    let commands: Vec<_> = listed
+        .map_while(|line| line.split_whitespace().next())
         .filter(|command| *command != "help")
         .collect();
     assert!(commands.contains(&"wait"));

@@ -2,10 +2,10 @@
 
 mod asyncwatch;
 mod capture;
-mod causes;
 mod decode;
 mod files;
 mod generated;
+mod incidents;
 mod local;
 mod questions;
 mod stopping;
@@ -118,7 +118,8 @@ fn traps_set(capture: &str, subscribe: bool) -> Vec<u64> {
         .iter()
         .filter(|mad| mad["method"] == "Set")
         .map(|mad| &mad["records"][0]);
-    let mut traps: Vec<_> = (sets.filter(|info| info["subscribe"] == subscribe))
+    let mut traps: Vec<_> = sets
+        .filter(|info| info["subscribe"] == subscribe)
         .map(|info| info["trap"].as_u64().unwrap())
         .collect();
     traps.sort_unstable();

@@ -83,7 +83,7 @@ fn reachable_differs_by_partition() {
 }
 
 #[test]
-fn a_silent_sa_means_that_nobody_can_tell() {
+fn a_silent_sa_gives_status_3() {
     on_both_fabrics(|fabric| {
         for question in [
             "nodes -t 200",

@@ -86,10 +86,10 @@ fn bad_usage_exits_2_and_names_the_culprit() {
 }
 
 #[test]
-fn a_target_that_would_never_be_told_of_gets_a_warning() {
+fn a_target_that_would_never_be_reported_gets_a_warning() {
     for (line, warning) in [
-        ("watch --trap 66 gpu003", "traps tells of 'gpu003'"),
-        ("watch --trap 65 ff12::1", "traps tells of 'ff12::1'"),
+        ("watch --trap 66 gpu003", "traps reports 'gpu003'"),
+        ("watch --trap 65 ff12::1", "traps reports 'ff12::1'"),
         ("wait gpu999 --down", "no port matches 'gpu999'"),
     ] {
         start(&format!("{line} --sim quiet")).expect_stderr(warning);

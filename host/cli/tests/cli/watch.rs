@@ -18,7 +18,7 @@ fn story(events: &[Value]) -> Vec<String> {
 }
 
 #[test]
-fn the_demo_tells_its_story_and_ends_by_itself() {
+fn the_demo_plays_its_tour_and_ends_by_itself() {
     let mut as_text = start("demo");
     on_both_fabrics(|fabric| {
         let events = run(&format!("demo --json --fabric {fabric}"), 0).events();
@@ -147,7 +147,7 @@ fn a_security_trap_is_refused_without_the_key_and_accepted_with_it() {
 }
 
 #[test]
-fn srp_targets_present_booting_and_announced_are_each_told_once() {
+fn srp_targets_present_booting_and_announced_are_each_reported_once() {
     on_both_fabrics(|fabric| {
         let mut watch = start(&format!("watch --srp --json --sim srp --fabric {fabric}"));
         for _ in 0..3 {

@@ -24,10 +24,10 @@ pub struct FabricArgs {
     /// How long a one-shot command waits for the SA [default: 5000]
     #[arg(short, long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
     pub timeout: Option<u32>,
-    /// The kind of fabric, if the device does not tell
+    /// The kind of fabric, if it cannot be detected from the device
     #[arg(long, value_name = "KIND", ignore_case = true)]
     pub fabric: Option<FabricKind>,
-    /// Where the SA is, if the port does not tell. A GID admits Ethernet ports
+    /// The SA's address, if the port has none. With a GID, Ethernet ports are used too
     #[arg(long, value_name = "GID|lid:N", value_parser = sa_address)]
     pub sa_address: Option<SaAddress>,
     /// The SA key, for traps 256-259. Other users can see it; prefer --smkey-file
@@ -70,7 +70,7 @@ const LOCAL_ONLY: [&str; 9] = [
 
 impl FabricArgs {
     /// Refuses any other source for `command`, which is about this host's own ports.
-    pub fn need_own_ports(&self, command: &str) -> Result<()> {
+    pub fn require_local_ports(&self, command: &str) -> Result<()> {
         match self.from {
             None => Ok(()),
             Some(_) => Err(Failure::bad_input(format!(
@@ -80,13 +80,13 @@ impl FabricArgs {
         }
     }
 
-    /// Refuses a source that cannot serve `command`, which puts questions.
-    pub fn need_answers(&self, command: &str) -> Result<()> {
+    /// Refuses a source that cannot serve `command`, which queries the SA.
+    pub fn require_queries(&self, command: &str) -> Result<()> {
         if self.from.as_ref().is_none_or(Remote::takes_questions) {
             return Ok(());
         }
         Err(Failure::bad_input(format!(
-            "`{command}` cannot work with this --from source, which only tells events"
+            "`{command}` cannot work with this --from source, which only carries events"
         ))
         .hint("use `watch`, `nodes` or `wait` with it, or run this where the adapter is"))
     }

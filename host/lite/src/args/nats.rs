@@ -1,4 +1,4 @@
-//! The options for NATS. A build without it has them too, so that it can say what it lacks.
+//! The options for NATS. A build without NATS parses them too, to give a clear error.
 
 use std::convert::Infallible;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use crate::failure::{Failure, Result};
 
-/// A NATS URL as it was given. It is checked later, since clap would quote it, password and all.
+/// A NATS URL as it was given. It is checked later, because clap's error would show its password.
 #[derive(Clone)]
 pub struct NatsUrl(String);
 
@@ -41,10 +41,10 @@ pub struct NatsArgs {
     /// Log in with this file: a .creds file, or a line with an NKey seed, USER:PASSWORD or a token
     #[arg(long, value_name = "FILE")]
     pub nats_creds: Option<PathBuf>,
-    /// Insist on TLS, and trust these authorities in place of the system's
+    /// Require TLS, and trust these certificate authorities instead of the system's
     #[arg(long, value_name = "FILE")]
     pub nats_ca: Option<PathBuf>,
-    /// Insist on TLS, and show the server this certificate
+    /// Require TLS, and present this client certificate
     #[arg(long, value_name = "FILE")]
     pub nats_cert: Option<PathBuf>,
     /// The certificate's key, unless it is in the same file
@@ -59,7 +59,9 @@ impl NatsArgs {
             subnet: self.subnet.or(other.subnet),
             nats_creds: self.nats_creds.or(other.nats_creds),
             nats_ca: self.nats_ca.or(other.nats_ca),
-            nats_key: (self.nats_key).or(other.nats_key.filter(|_| self.nats_cert.is_none())),
+            nats_key: self
+                .nats_key
+                .or(other.nats_key.filter(|_| self.nats_cert.is_none())),
             nats_cert: self.nats_cert.or(other.nats_cert),
         }
     }

@@ -1,4 +1,4 @@
-//! The options that have ports asked directly.
+//! The options for probing ports directly.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use crate::failure::{Failure, Result};
 
 #[derive(Debug, clap::Args)]
 pub struct ProbeArgs {
-    /// Warn early: ask a switch's end ports as soon as it reports a link change
+    /// Warn early: probe a switch's end ports as soon as it reports a link change
     #[arg(long)]
     pub probe: bool,
-    /// Ask the targets this often, to catch an adapter that is mute with its link up
+    /// Probe the targets this often, to catch a hung adapter whose link is still up
     #[arg(long, value_name = "INTERVAL", value_parser = interval)]
     pub heartbeat: Option<Duration>,
 }
@@ -26,7 +26,10 @@ impl ProbeArgs {
         let Some(interval) = self.heartbeat else {
             return Ok(interest);
         };
-        if (targets.iter()).all(|target| matches!(target, Target::Group(_))) {
+        if targets
+            .iter()
+            .all(|target| matches!(target, Target::Group(_)))
+        {
             return Err(Failure::bad_input(
                 "--heartbeat asks only listed ports, and none is listed",
             )

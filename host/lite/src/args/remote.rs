@@ -42,7 +42,7 @@ impl FromStr for Remote {
                 .parse()
                 .map(Self::Dpu)
                 .map_err(|error| error.to_string()),
-            // What may hold a password is not left for clap to quote.
+            // Accept anything that may hold a password, or clap's error would show it.
             scheme if matches!(scheme, "nats" | "tls") || text.contains('@') => {
                 let Ok(url) = text.parse();
                 Ok(Self::Nats(url))

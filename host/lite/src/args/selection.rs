@@ -70,7 +70,7 @@ pub struct TrapArgs {
 }
 
 impl TrapArgs {
-    /// Takes from a configuration file what the options leave unsaid.
+    /// Uses the configuration file's values for the options that were not given.
     pub fn default_to(&mut self, traps: Vec<Topic>, vendor: bool) {
         if self.traps.is_empty() {
             self.traps = traps;

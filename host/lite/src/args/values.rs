@@ -15,12 +15,18 @@ const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// Seconds, or numbers with units: `90`, `1.5s`, `250ms`, `1h30m`, `2d`.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    if (text.strip_suffix('M')).is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+    if text
+        .strip_suffix('M')
+        .is_some_and(|number| number.trim().parse::<f64>().is_ok())
+    {
         return Err("M could mean months; write minutes as m, and longer times in d");
     }
     let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => (text.to_ascii_lowercase().parse().ok())
+        Err(_) => text
+            .to_ascii_lowercase()
+            .parse()
+            .ok()
             .and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
             .and_then(|span| span.try_into().ok()),
     };
@@ -29,7 +35,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("a duration is written like 30s, 250ms, 5m or 1h30m, and is at most 3650d")
 }
 
-/// A period between whole tables, which must leave the SA some peace.
+/// A period of at least a second, which limits how often the SA must send a whole table.
 pub fn period(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?)
         .filter(|span| span.as_secs() >= 1)
@@ -67,11 +73,12 @@ pub fn event_name(text: &str) -> Result<String, String> {
     }
 }
 
-/// `HOST:PORT`, or `:PORT` for every IPv4 address, as Prometheus's exporters have it.
+/// `HOST:PORT`, or `:PORT` for every IPv4 address, as in Prometheus's exporters.
 pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
     let addresses = format!("{host}{text}").to_socket_addrs().ok();
-    (addresses.and_then(|all| all.min_by_key(SocketAddr::is_ipv6)))
+    addresses
+        .and_then(|all| all.min_by_key(SocketAddr::is_ipv6))
         .ok_or("an address is written like 127.0.0.1:9765, [::]:9765 or :9765")
 }
 

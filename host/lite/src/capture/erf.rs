@@ -9,7 +9,7 @@ use sa_core::wire::QKEY;
 const ERF_LEN: usize = 16;
 const ERF_INFINIBAND: u8 = 21;
 const ERF_VARYING_LENGTH: u8 = 4;
-/// Set in the type of a record, and of an extension header, that another extension follows.
+/// Set in the type of a record or extension header if another extension header follows.
 const ERF_EXTENDED: u8 = 0x80;
 const LRH_LEN: usize = 8;
 const GRH_LEN: usize = 40;

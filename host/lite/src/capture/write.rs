@@ -15,7 +15,7 @@ use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
 use super::erf;
 use crate::failure::{Failure, Result};
 
-/// How many datagrams may wait for the disk. The watcher counts those that find no room.
+/// How many datagrams may wait for the disk. The watcher drops and counts any more.
 const BACKLOG: usize = 65_536;
 
 type Writer = PcapWriter<BufWriter<File>>;
@@ -45,7 +45,7 @@ impl Recorder {
         Ok((Self(thread), sender))
     }
 
-    /// Waits until the file is whole.
+    /// Waits until the file is complete.
     pub(crate) fn finish(self) {
         // A panic on that thread has printed its own message.
         let _ = self.0.join();

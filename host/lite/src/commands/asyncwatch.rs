@@ -16,8 +16,8 @@ use crate::output::Output;
 use crate::session::{Plan, Session};
 use crate::shutdown::{Purpose, Shutdown};
 
-/// A device may be removed with no event, so it is asked this often.
-const RECHECK: Timespec = Timespec {
+/// A device may be removed with no event, so it is checked this often.
+const POLL_INTERVAL: Timespec = Timespec {
     tv_sec: 1,
     tv_nsec: 0,
 };
@@ -41,7 +41,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
-    args.fabric.need_own_ports("asyncwatch")?;
+    args.fabric.require_local_ports("asyncwatch")?;
     let shutdown = Shutdown::install(Purpose::Stream)?;
     let interest = args
         .sm
@@ -51,7 +51,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let mut plan = Plan::new(&args.fabric)?;
     plan.options.port = args.short_port.or(plan.options.port).or(Some(1));
 
-    // A simulated device has no verbs events, so its watcher stands in for them.
+    // A simulated device has no verbs events, so they are made from its watcher's events.
     let mut device = None;
     if args.fabric.sim.is_none() {
         let events = AsyncEvents::open(plan.options.device.as_deref()).map_err(failure)?;
@@ -69,7 +69,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         device,
         subscribes: interest.is_some(),
     };
-    let outcome = (session.iter()).try_for_each(|session| {
+    let outcome = session.iter().try_for_each(|session| {
         session
             .register(
                 interest
@@ -92,14 +92,14 @@ fn interest(lists: &[String], ports: bool, groups: bool) -> Result<Interest> {
         targets.extend(parse_targets(list)?);
     }
     for target in &targets {
-        let complaint = match target {
+        let problem = match target {
             Target::Group(_) if !groups => "it is an MGID, which needs -M",
             Target::Guid(_) | Target::Gid(_) if groups && !ports => "-M takes MGIDs",
             Target::Group(_) | Target::Guid(_) | Target::Gid(_) => continue,
             _ => "the list takes GUIDs, or with -M MGIDs",
         };
         return Err(Failure::bad_input(format!(
-            "bad target '{target}': {complaint}"
+            "bad target '{target}': {problem}"
         )));
     }
     Ok(match (ports, groups) {
@@ -126,7 +126,7 @@ struct Printer {
 impl Printer {
     fn print_until_closed(&mut self, session: Option<&Session>) -> Result<()> {
         loop {
-            let open = self.print_arrivals(session);
+            let open = self.print_pending(session);
             self.out.flush()?;
             if !open? {
                 return Ok(());
@@ -140,13 +140,13 @@ impl Printer {
                 .flatten()
                 .map(|fd| PollFd::new(fd, PollFlags::IN))
                 .collect();
-            // An interrupted poll only brings the next look forward.
-            let _ = poll(&mut sources, Some(&RECHECK));
+            // An interrupted poll only makes the next check earlier.
+            let _ = poll(&mut sources, Some(&POLL_INTERVAL));
         }
     }
 
-    /// Prints all that has arrived, and says whether more can.
-    fn print_arrivals(&mut self, session: Option<&Session>) -> Result<bool> {
+    /// Prints the pending events. Returns whether more can arrive.
+    fn print_pending(&mut self, session: Option<&Session>) -> Result<bool> {
         if let Some(device) = &mut self.device {
             while let Some(event) = device.next_event().map_err(failure)? {
                 self.out.line(local_line(event))?;

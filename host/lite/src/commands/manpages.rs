@@ -52,7 +52,7 @@ fn page(man: &Man, command: &clap::Command) -> io::Result<Vec<u8>> {
     if command.has_subcommands() {
         man.render_subcommands_section(&mut page)?;
     }
-    // Examples stand in columns, which the stock section would run together.
+    // Examples are aligned in columns, which the default section would reflow.
     if let Some(notes) = command.get_after_help() {
         Roff::new()
             .control("SH", ["NOTES"])

@@ -29,7 +29,7 @@ pub(crate) enum Command<S: clap::Subcommand> {
     Wait(wait::Args),
     /// List the local ports, and why each is used or skipped
     Ports(ports::Args),
-    /// Check all that watching needs, and say how to mend what fails
+    /// Check all that watching needs, and say how to fix what fails
     Doctor(doctor::Args),
     #[command(flatten)]
     Service(S),

@@ -24,7 +24,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let targets = args.targets.load_any_ports()?;
     let session = Session::open(&args.fabric, &shutdown)?;
-    let (mut nodes, lack) = match session.nodes(session.timeout) {
+    let (mut nodes, incomplete) = match session.nodes(session.timeout) {
         Ok(nodes) => (nodes, None),
         Err(mut error) => match &mut error {
             Error::Incomplete { nodes, .. } => (std::mem::take(nodes), Some(error)),
@@ -49,8 +49,8 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         out.table(["LID", "GUID", "GID", "TYPE", "STATE", "NAME"], &rows)?;
     }
     out.flush()?;
-    if let Some(lack) = lack {
-        return Err(lack.into());
+    if let Some(incomplete) = incomplete {
+        return Err(incomplete.into());
     }
     for target in &unmatched {
         Failure::cannot_tell(format!("no port matches '{target}'")).warn();

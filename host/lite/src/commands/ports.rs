@@ -54,7 +54,7 @@ struct Partition {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
-    args.fabric.need_own_ports("ports")?;
+    args.fabric.require_local_ports("ports")?;
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let (ports, outcome) = match Plan::new(&args.fabric)?.open(&shutdown) {
         Ok(session) => (
@@ -97,7 +97,7 @@ fn row(port: &LocalPort) -> (Tone, Row) {
         .state
         .as_ref()
         .is_none_or(|state| state.link != LinkState::Active);
-    let (tone, role, reason, trouble) = match &port.role {
+    let (tone, role, reason, diagnostic) = match &port.role {
         Role::Watching if port.stall.is_none() => {
             (Tone::Good, "used", "chosen to watch its subnet", None)
         }
@@ -126,8 +126,8 @@ fn row(port: &LocalPort) -> (Tone, Row) {
         device: port.device.to_string(),
         port: port.port,
         role,
-        reason: trouble.map_or(reason.into(), |trouble| trouble.message.clone()),
-        remedy: trouble.map(|trouble| trouble.remedy.clone()),
+        reason: diagnostic.map_or(reason.into(), |diagnostic| diagnostic.message.clone()),
+        remedy: diagnostic.map(|diagnostic| diagnostic.remedy.clone()),
         link: port.state.as_ref().map(link),
     };
     (tone, row)
@@ -178,7 +178,9 @@ fn print(out: &mut Output, tone: Tone, row: &Row) -> Result<()> {
     ))?;
     let mut details = Vec::new();
     if let Some(link) = &row.link {
-        let partitions = (link.partitions.iter())
+        let partitions = link
+            .partitions
+            .iter()
             .map(|p| format!("{} ({}, index {})", p.pkey, p.membership, p.index));
         details.extend([
             ("link", format!("{} ({})", link.state, link.fabric)),

@@ -27,7 +27,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
-    args.fabric.need_answers("reachable")?;
+    args.fabric.require_queries("reachable")?;
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let targets = args.targets.load_ports()?;
     let session = Session::open(&args.fabric, &shutdown)?;
@@ -37,16 +37,16 @@ pub(super) fn run(args: Args) -> Result<Exit> {
 
     print_states(&session, args.json, &targets, &answers, tone_of)?;
 
-    // Doubt outranks a no, so that status 1 never stands for a port that may be alive.
+    // An unknown answer takes precedence, so that status 1 never means a port that may be alive.
     match answers
         .iter()
         .position(|&state| state == Reachability::Unknown)
     {
         Some(at) => Err(if timed_out {
-            session.silence()
+            session.timeout_failure()
         } else if matches!(session.source, Some(Remote::Unix(_))) {
             Failure::cannot_tell(format!("the daemon cannot say whether '{}' is reachable", targets[at]))
-                .hint("it knows no such name, or reads from NATS or a DPU and cannot ask the SA; try `nodes` or `wait`")
+                .hint("it knows no such name, or its own source cannot query the SA; try `nodes` or `wait`")
         } else {
             why_unknown(&targets[at])
         }),

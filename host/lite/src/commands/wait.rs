@@ -81,7 +81,7 @@ fn await_states(
         left = bound.map(|bound| bound.saturating_sub(start.elapsed()));
         let ran_out = left == Some(Duration::ZERO);
         if message.is_some() && !ran_out {
-            // A burst is judged once, at its end.
+            // Check the states once, after the last event of a burst.
             left = Some(Duration::ZERO);
             continue;
         }
@@ -102,10 +102,11 @@ fn why_unknown(session: &Session, target: &Target) -> Failure {
     }
     match status.ports.iter().find_map(|port| port.stall.as_ref()) {
         Some(stall) => stall.into(),
-        None => Failure::cannot_tell("the time ran out while we were not in step with the SA")
-            .hint(format!(
+        None => Failure::cannot_tell("the time ran out before we were synced with the SA").hint(
+            format!(
                 "allow longer, or look for the cause with {}",
                 command_line("doctor")
-            )),
+            ),
+        ),
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use ibwatch_client::{Error, Interest, Kind, Message, Target, Topic, Traps};
 
 use crate::args::{FabricArgs, ProbeArgs, Remote, TargetArgs, TrapArgs, period};
-use crate::causes::Causes;
 use crate::describe::{local_zone, print_event};
 use crate::failure::{Exit, Failure, Result};
+use crate::incidents::IncidentStream;
 use crate::output::Output;
 use crate::session::{Plan, Session};
 use crate::shutdown::{Purpose, Shutdown};
@@ -28,7 +28,7 @@ pub(crate) struct Args {
     after: Option<u64>,
     #[command(flatten)]
     traps: TrapArgs,
-    /// Tell of ports that offer SRP storage
+    /// Report ports that offer SRP storage
     #[arg(long)]
     srp: bool,
     #[command(flatten)]
@@ -49,19 +49,19 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     }
     let (targets, traps) = (args.targets.load()?, args.traps.load()?);
     let mut interest = Interest::traps(traps.clone()).narrow(&targets)?;
-    let asks_more =
+    let needs_no_trap =
         args.snapshot || args.srp || args.probing.probe || args.probing.heartbeat.is_some();
-    let is_heard = |target: &&Target| match target {
+    let is_covered = |target: &&Target| match target {
         Target::Group(_) => has_any(&traps, [66, 67]),
-        _ => asks_more || has_any(&traps, [64, 65]),
+        _ => needs_no_trap || has_any(&traps, [64, 65]),
     };
-    let (heard, unheard): (Vec<_>, Vec<_>) = targets.iter().partition(is_heard);
-    if let Some(target) = unheard.first() {
-        Failure::cannot_tell(format!("none of these traps tells of '{target}'"))
+    let (covered, uncovered): (Vec<_>, Vec<_>) = targets.iter().partition(is_covered);
+    if let Some(target) = uncovered.first() {
+        Failure::cannot_tell(format!("none of these traps reports '{target}'"))
             .hint("ports come with traps 64 and 65, and groups with 66 and 67")
             .warn();
     }
-    let unchecked = heard.into_iter().cloned().collect();
+    let unchecked = covered.into_iter().cloned().collect();
     if args.srp {
         interest = interest.with_srp_targets();
     }
@@ -70,9 +70,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     plan.options.reconcile_every = args.reconcile;
     plan.options.after = args.after;
     let session = plan.or_daemon().open(&shutdown)?;
-    let mut causes = None;
+    let mut incidents = None;
     if interest.covers_fabric() && session.source.is_none() {
-        (interest, causes) = (interest.with_cables(), Some(Causes::new()));
+        (interest, incidents) = (interest.with_cables(), Some(IncidentStream::new()));
     }
     let registered = if args.snapshot {
         session.register_with_snapshot(interest)
@@ -81,21 +81,21 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     };
     if !matches!(registered, Err(Error::Closed)) {
         registered?;
-        print_events(&session, causes, unchecked, args.json)?;
+        print_events(&session, incidents, unchecked, args.json)?;
     }
     Ok(Exit::Success)
 }
 
 fn print_events(
     session: &Session,
-    mut causes: Option<Causes>,
+    mut incidents: Option<IncidentStream>,
     mut unchecked: Vec<Target>,
     json: bool,
 ) -> Result<()> {
     let mut out = Output::new();
     let zone = LazyCell::new(local_zone);
-    let mut next = |out: &mut Output| match &mut causes {
-        Some(causes) => causes.next_message(session, out),
+    let mut next = |out: &mut Output| match &mut incidents {
+        Some(incidents) => incidents.next_message(session, out),
         None => session.next_message(out),
     };
     while let Some(message) = next(&mut out)? {
@@ -122,5 +122,7 @@ fn print_events(
 }
 
 fn has_any(traps: &Traps, numbers: [u16; 2]) -> bool {
-    (numbers.into_iter()).any(|number| traps.covers(Topic::Trap(number)))
+    numbers
+        .into_iter()
+        .any(|number| traps.covers(Topic::Trap(number)))
 }

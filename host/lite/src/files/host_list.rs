@@ -27,7 +27,8 @@ pub(super) fn expand(pattern: &str) -> Result<Vec<String>> {
             let width = first.len();
             numbers.extend((from..=to).map(|number| format!("{before}{number:0width$}")));
         }
-        names = (names.iter())
+        names = names
+            .iter()
             .flat_map(|name| numbers.iter().map(move |number| format!("{name}{number}")))
             .collect();
         rest = after;
@@ -35,11 +36,13 @@ pub(super) fn expand(pattern: &str) -> Result<Vec<String>> {
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
-/// What stands before, in and after the first brackets, if they hold numbers.
+/// The text before, in and after the first brackets, if they hold numbers.
 fn first_brackets(text: &str) -> Option<(&str, &str, &str)> {
     let (before, rest) = text.split_once('[')?;
     let (ranges, after) = rest.split_once(']')?;
-    let is_ranges = (ranges.chars()).all(|c| c.is_ascii_digit() || matches!(c, ',' | '-'));
+    let is_ranges = ranges
+        .chars()
+        .all(|c| c.is_ascii_digit() || matches!(c, ',' | '-'));
     // A description may have `[2]` as a word of its own.
     (is_ranges && !before.contains(' ')).then_some((before, ranges, after))
 }

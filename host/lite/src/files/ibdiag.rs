@@ -10,10 +10,10 @@ use super::input::{for_each_line, unquoted, without_comment};
 use crate::failure::{Failure, Result};
 
 const SYSTEM_FILE: &str = "/etc/infiniband-diags/ibdiag.conf";
-/// To infiniband-diags the timeout is that of one datagram, and may be 50 ms. Ours is a command's.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(2);
+/// In infiniband-diags the timeout is for one datagram, and may be 50 ms. Ours is for a command.
+const MIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The settings that concern us. The file's others are passed over.
+/// The settings that we use. The others are ignored.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Defaults {
     pub(crate) device: Option<String>,
@@ -23,8 +23,8 @@ pub(crate) struct Defaults {
 }
 
 impl Defaults {
-    /// Reads `path`, or else the system's file if we may: it can hold keys, so it is
-    /// often for root alone.
+    /// Reads `path`, or else the system's file if it is readable: it can hold keys, so it is
+    /// often readable by root only.
     pub(crate) fn load(path: Option<&Path>) -> Result<Self> {
         let system = || File::open(SYSTEM_FILE).ok().map(|_| Path::new(SYSTEM_FILE));
         let mut defaults = Self::default();
@@ -53,7 +53,7 @@ impl Defaults {
                 let millis: u32 = number(value)
                     .ok_or_else(|| Failure::bad_input("timeout is a number of milliseconds"))?;
                 self.timeout =
-                    (millis != 0).then(|| Duration::from_millis(millis.into()).max(LEAST_TIMEOUT));
+                    (millis != 0).then(|| Duration::from_millis(millis.into()).max(MIN_TIMEOUT));
             }
             "sa_key" => self.key = Some(value.parse().map_err(Failure::bad_input)?),
             _ => {}
@@ -75,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn our_settings_are_read_in_any_case_and_the_rest_are_passed_over() {
+    fn our_settings_are_read_in_any_case_and_the_rest_are_ignored() {
         let mut defaults = Defaults::default();
         for line in [
             "ca = \"mlx5_1\"",

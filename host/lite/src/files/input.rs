@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 16 << 20;
 /// A file, or standard input for `-`.
 pub(crate) struct Input {
     pub(crate) name: String,
-    /// The size of a regular file. Anything else may make its reader wait.
+    /// The size of a regular file. Reading anything else may block.
     pub(crate) size: Option<u64>,
     pub(crate) reader: Box<dyn Read>,
 }
@@ -102,7 +102,7 @@ pub(crate) fn without_comment(text: &str) -> &str {
     text[..comment.unwrap_or(text.len())].trim()
 }
 
-/// What stands between a pair of quotes around `text`, or else all of it.
+/// `text` without its surrounding quotes, if it has any.
 pub(super) fn unquoted(text: &str) -> &str {
     let inside = |(open, close)| text.strip_prefix(open)?.strip_suffix(close);
     [('"', '"'), ('\'', '\''), ('“', '”')]

@@ -1,4 +1,4 @@
-//! `--smkey-file`: one number, which no message may repeat.
+//! `--smkey-file`: one number, which must not appear in any message.
 
 use std::path::Path;
 

@@ -11,8 +11,8 @@ pub(crate) enum BadLine {
     TooLong(usize),
     #[error("the line holds binary data, not text")]
     Binary,
-    /// Nothing follows this.
-    #[error("cannot read on: {0}")]
+    /// No line follows this error.
+    #[error("cannot read further: {0}")]
     Io(#[from] io::Error),
 }
 

@@ -11,7 +11,7 @@ use crate::failure::{Failure, Result};
 /// A few ranges could otherwise fill the memory. It is four times the largest subnet.
 const MAX_TARGETS: usize = 200_000;
 
-/// Targets between commas, of which there must be one: an empty list would mean every port.
+/// Comma-separated targets. There must be at least one: an empty list would mean every port.
 pub fn parse_targets(list: &str) -> Result<Vec<Target>> {
     let targets = split(list)?;
     if targets.is_empty() {

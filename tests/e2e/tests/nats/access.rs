@@ -222,7 +222,7 @@ fn options_that_cannot_work_are_refused_before_anything_is_reached() {
             format!("watch --from {url} --nats-key /no/such"),
             "needs --nats-cert",
         ),
-        (format!("reachable 0x1 --from {url}"), "only tells events"),
+        (format!("reachable 0x1 --from {url}"), "only carries events"),
         (format!("{daemon} --nats {url}"), "needs a name"),
         (
             format!("{daemon} --nats {url} --subnet a --from {url}"),

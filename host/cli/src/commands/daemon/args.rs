@@ -42,10 +42,10 @@ pub(crate) struct Args {
     pub(super) traps: TrapArgs,
     #[command(flatten)]
     pub(super) probing: ProbeArgs,
-    /// Have --probe and --heartbeat ask only these ports
+    /// Limit --probe and --heartbeat to these ports
     #[arg(long = "probe-targets", value_name = "TARGET[,TARGET...]")]
     probe_lists: Vec<String>,
-    /// Those of the option, or else of the file.
+    /// The targets of `--probe-targets`, or else of the configuration file.
     #[arg(skip)]
     pub(super) probe_targets: Vec<Target>,
     /// Compare the roster with the SA this often [default: 5m]
@@ -56,8 +56,8 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    /// Gives the options what only the file says, and the settings what the options say.
-    pub(super) fn complete_from(&mut self, config: &mut Config) -> Result<()> {
+    /// Fills the missing options from the file, and overrides the file's settings with the options.
+    pub(super) fn merge(&mut self, config: &mut Config) -> Result<()> {
         let (fabric, file) = (&mut self.fabric, &mut config.fabric);
         self.traps.default_to(take(&mut file.traps.0), file.vendor);
         self.reconcile = self
@@ -112,7 +112,7 @@ impl Args {
         if let Some(path) = self.socket.take() {
             settings.socket.path = path;
         } else if fabric.sim.is_some() && settings.socket.path == system.socket.path {
-            // Where this host's programs would take its deaths for real ones.
+            // On the default socket, this host's programs would take simulated deaths for real ones.
             settings.socket.path = settings.state_dir.join("ibwatch.sock");
         }
         if matches!(&fabric.from, Some(Remote::Unix(path)) if *path == settings.socket.path) {
@@ -133,22 +133,23 @@ impl Args {
             return Err(Failure::bad_input(
                 "a daemon cannot both read from NATS and publish to it",
             )
-            .hint("it would pass for a watcher; give --nats only to those that have a port"));
+            .hint("readers would mistake it for a watcher; give --nats only to those that have a port"));
         }
         nats::publishing(&take(&mut self.fabric.nats), url).map(Some)
     }
 }
 
-/// A folder for a simulated daemon that is this user's alone.
+/// A state folder for a simulated daemon, owned by this user.
 fn scratch_folder() -> Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     let dir = std::env::temp_dir().join(format!("ibwatch-sim-{user}"));
     let _may_exist = DirBuilder::new().mode(0o700).create(&dir);
     match fs::symlink_metadata(&dir) {
         Ok(about) if about.is_dir() && about.uid() == user => Ok(dir),
-        _ => Err(
-            Failure::cannot_tell(format!("cannot have {} to ourselves", dir.display()))
-                .hint("name a folder with --state-dir"),
-        ),
+        _ => Err(Failure::cannot_tell(format!(
+            "{} is not a folder that this user owns",
+            dir.display()
+        ))
+        .hint("name a folder with --state-dir")),
     }
 }

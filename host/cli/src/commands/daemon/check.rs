@@ -15,12 +15,12 @@ use crate::config::Config;
 pub(super) fn show(args: &Args, config: &Config, publishing: Option<String>) -> Result<Exit> {
     let mut lines = vec![match &config.path {
         Some(path) => format!("{} is valid", path.display()),
-        None => "there is no configuration file; the defaults hold".into(),
+        None => "there is no configuration file; the defaults apply".into(),
     }];
     lines.extend(service(&config.settings));
     lines.extend(fabric(args)?);
     lines.extend(config.settings.causes.map(|flaps| match flaps.count {
-        0 => "flapping: never told".into(),
+        0 => "flapping: never reported".into(),
         count => format!("flapping: {count} times within {}", span(flaps.window)),
     }));
     lines.extend(publishing.map(|publishing| format!("nats: {publishing}")));
@@ -41,7 +41,9 @@ fn service(settings: &Settings) -> [String; 3] {
     } = settings;
     let (dir, age) = (state_dir.display(), span(retention.max_age));
     let (path, mode, clients) = (socket.path.display(), socket.mode, socket.max_clients);
-    let group = (socket.group).map_or("the daemon's".into(), |group| group.to_string());
+    let group = socket
+        .group
+        .map_or("the daemon's".into(), |group| group.to_string());
     [
         format!(
             "journal: in {dir}, up to {age} and {} bytes",
@@ -74,7 +76,10 @@ fn fabric(args: &Args) -> Result<[String; 3]> {
         }
     };
     let early = args.probing.probe.then(|| "early warning".into());
-    let beat = (args.probing.heartbeat).map(|every| format!("a heartbeat every {}", span(every)));
+    let beat = args
+        .probing
+        .heartbeat
+        .map(|every| format!("a heartbeat every {}", span(every)));
     let probing: Vec<String> = early.into_iter().chain(beat).collect();
     Ok([
         format!("source: {source}"),

@@ -16,12 +16,12 @@ use crate::nats;
 
 pub(super) fn run(mut args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Service)?;
-    // The system's hooks must not fire for simulated deaths.
+    // The hooks of the system's configuration must not run for simulated deaths.
     let mut config = match (&args.config, &args.fabric.sim) {
         (None, Some(_)) => Config::default(),
         (path, _) => Config::load(path.as_deref())?,
     };
-    args.complete_from(&mut config)?;
+    args.merge(&mut config)?;
     let publishing = args.take_publishing()?;
     let interest = Interest::traps(args.traps.load()?);
     if args.check {

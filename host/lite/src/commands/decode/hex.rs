@@ -6,7 +6,7 @@ use crate::files::without_comment;
 /// Room for the longest MAD, written as `0x00, ` for each byte.
 pub(super) const MAX_LINE: usize = 16 * 1024;
 
-/// The bytes of one line. No message repeats its digits, among which may be a key.
+/// The bytes of one line. Error messages omit the digits, which may include a key.
 pub(super) fn parse(line: &str) -> Result<Vec<u8>> {
     let mut digits = Vec::with_capacity(line.len());
     let separates = |c: char| c.is_whitespace() || matches!(c, ',' | ':' | '-' | '"');

@@ -44,7 +44,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     };
     for path in &args.files {
         let decoded = Input::open(path).and_then(|input| decoder.file(input));
-        decoder.outlive(decoded)?;
+        decoder.skip_bad_input(decoded)?;
     }
     decoder.out.flush()?;
     Ok(decoder.exit)
@@ -54,7 +54,7 @@ struct Decoder {
     out: Output,
     json: bool,
     tables: Tables,
-    /// Whether the next read may wait, so that nothing may be held back.
+    /// Whether the next read may block, so that output must be flushed first.
     live: bool,
     exit: Exit,
 }
@@ -97,7 +97,7 @@ impl Decoder {
                     false => failure,
                 })
             });
-            self.outlive(decoded.map_err(|failure| failure.at_line(name, number)))?;
+            self.skip_bad_input(decoded.map_err(|failure| failure.at_line(name, number)))?;
         }
         Ok(())
     }
@@ -114,7 +114,7 @@ impl Decoder {
                     Ok(())
                 }
             });
-            self.outlive(
+            self.skip_bad_input(
                 decoded.map_err(|failure| failure.at(format_args!("{name}, packet {number}"))),
             )?;
         }
@@ -142,8 +142,8 @@ impl Decoder {
         Ok(())
     }
 
-    /// Reports bad input and goes on. Any other failure is the end.
-    fn outlive(&mut self, result: Result<()>) -> Result<()> {
+    /// Reports bad input and continues. Any other failure is returned.
+    fn skip_bad_input(&mut self, result: Result<()>) -> Result<()> {
         match result {
             Err(failure) if failure.exit == Exit::BadInput => {
                 self.out.flush()?;

@@ -1,4 +1,4 @@
-//! The fields of each kind of record. A key is never among them.
+//! The fields of each kind of record. Keys are left out.
 
 use std::fmt::{self, Display, LowerHex};
 

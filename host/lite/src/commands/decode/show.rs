@@ -42,7 +42,8 @@ impl Decoded {
         if (method, attribute) == (Method::REPORT, Attribute::NOTICE) {
             let notice = Notice::parse(mad.dialect, mad.data)?;
             decoded.event = Some(Kind::from_notice(&notice));
-            decoded.header = (decoded.header)
+            decoded.header = decoded
+                .header
                 .number("notice_type", notice.notice_type())
                 .number("producer", notice.producer())
                 .number("issuer_lid", notice.issuer_lid().0)
@@ -105,10 +106,12 @@ fn header(dialect: Dialect, header: &Header) -> Fields {
     let rmpp = header.rmpp;
     match rmpp.kind() {
         None => fields,
-        Some(RmppType::Data) => (fields.text("rmpp", "data"))
+        Some(RmppType::Data) => fields
+            .text("rmpp", "data")
             .number("segment", rmpp.segment.get())
             .flag("last", rmpp.flags().contains(RmppFlags::LAST)),
-        Some(RmppType::Ack) => (fields.text("rmpp", "ack"))
+        Some(RmppType::Ack) => fields
+            .text("rmpp", "ack")
             .number("segment", rmpp.segment.get())
             .number("window", rmpp.length.get()),
         Some(RmppType::Stop) => fields

@@ -1,7 +1,7 @@
 //! Cuts the segments of a table into records.
 //!
-//! An observer is not a receiver: it cannot ask for a segment again, so it shows every whole
-//! record that it can, whatever came before.
+//! Unlike an RMPP receiver, a decoder cannot ask for a segment again. So it shows every
+//! complete record, even if earlier segments are missing.
 
 use std::collections::VecDeque;
 
@@ -28,8 +28,10 @@ impl Tables {
             _ if stride == 0 => Vec::new(),
             Some(RmppType::Data) => self.of_segment(mad, stride),
             Some(_) => Vec::new(),
-            // Nothing says where such a table ends, so its padding has to.
-            None => (mad.data.chunks_exact(stride))
+            // Without RMPP there is no length, so the table ends where its padding begins.
+            None => mad
+                .data
+                .chunks_exact(stride)
                 .take_while(|record| !is_padding(mad, record))
                 .map(Vec::from)
                 .collect(),
@@ -44,8 +46,10 @@ impl Tables {
             let len = rmpp.length.get().saturating_sub(Rmpp::OVERHEAD);
             data = data.get(..len as usize).unwrap_or(data);
         }
-        let begun =
-            (self.0.iter()).rfind(|begun| (begun.tid, begun.next_segment) == (tid, segment));
+        let begun = self
+            .0
+            .iter()
+            .rfind(|begun| (begun.tid, begun.next_segment) == (tid, segment));
         let bytes = match begun {
             Some(begun) => [&begun.bytes, data].concat(),
             None => {
@@ -73,7 +77,7 @@ impl Tables {
     }
 }
 
-/// Padding need not be zero, but it is seldom a record that an SA could hold.
+/// Padding need not be zero, but it seldom parses as a valid record.
 fn is_padding(mad: &Mad<'_>, bytes: &[u8]) -> bool {
     match mad.header.attribute() {
         Attribute::INFORM_INFO_RECORD => {

@@ -1,4 +1,4 @@
-//! From what a watcher saw to a verdict on each thing that it needs.
+//! Turns a watcher's status and events into the result of each check.
 
 use std::time::Duration;
 
@@ -10,14 +10,14 @@ use serde::Serialize;
 use crate::describe::{counted, describe};
 
 #[derive(Default)]
-pub(super) struct Evidence {
+pub(super) struct Observations {
     pub(super) status: Status,
     pub(super) diagnostics: Vec<Diagnostic>,
     pub(super) events: Vec<Event>,
     pub(super) timeout: Duration,
 }
 
-impl Evidence {
+impl Observations {
     pub(super) fn keep(&mut self, event: Event) {
         if matches!(
             event.kind,
@@ -75,11 +75,11 @@ impl Check {
         }
     }
 
-    fn of(check: &'static str, result: Verdict, trouble: &Diagnostic) -> Self {
+    fn of(check: &'static str, result: Verdict, diagnostic: &Diagnostic) -> Self {
         Self {
-            device: trouble.device.clone(),
-            port: trouble.port,
-            ..Self::not_ok(check, result, &trouble.message, &trouble.remedy)
+            device: diagnostic.device.clone(),
+            port: diagnostic.port,
+            ..Self::not_ok(check, result, &diagnostic.message, &diagnostic.remedy)
         }
     }
 }
@@ -99,17 +99,19 @@ pub(super) fn of_no_port(reasons: &[Diagnostic]) -> Vec<Check> {
         .collect()
 }
 
-/// An Ethernet or uncabled port is no fault while another port does the work.
-pub(super) fn of_watcher(evidence: &Evidence) -> Vec<Check> {
-    let ports = &evidence.status.ports;
-    let any_active =
-        (ports.iter().flat_map(|port| &port.state)).any(|state| state.link == LinkState::Active);
+/// An Ethernet or uncabled port is not a failure while another port is usable.
+pub(super) fn of_watcher(observations: &Observations) -> Vec<Check> {
+    let ports = &observations.status.ports;
+    let any_active = ports
+        .iter()
+        .flat_map(|port| &port.state)
+        .any(|state| state.link == LinkState::Active);
     let mut all = Vec::new();
     for port in ports {
         let checks = match (&port.role, &port.state) {
             (Role::Skipped(reason), _) => vec![unusable(reason, true)],
-            (_, Some(state)) => Examination {
-                evidence,
+            (_, Some(state)) => PortChecks {
+                observations,
                 port,
                 state,
             }
@@ -141,14 +143,14 @@ fn unusable(reason: &Diagnostic, others_open: bool) -> Check {
     }
 }
 
-/// The checks of one open port. Each rests on those before it.
-struct Examination<'a> {
-    evidence: &'a Evidence,
+/// The checks of one open port. Each depends on the earlier ones.
+struct PortChecks<'a> {
+    observations: &'a Observations,
     port: &'a LocalPort,
     state: &'a PortState,
 }
 
-impl Examination<'_> {
+impl PortChecks<'_> {
     fn checks(&self, any_active: bool) -> Vec<Check> {
         let mut checks = vec![
             Check::ok("device", format!("GUID {}", self.state.gid.guid())),
@@ -211,7 +213,7 @@ impl Examination<'_> {
         let ours = |event: &&Event| {
             event.origin.device == self.port.device && Some(event.origin.port) == self.port.port
         };
-        self.evidence
+        self.observations
             .events
             .iter()
             .filter(ours)
@@ -224,20 +226,20 @@ impl Examination<'_> {
             None => Check::not_ok(
                 check,
                 Verdict::Fail,
-                format!("{what} within {} ms", self.evidence.timeout.as_millis()),
+                format!("{what} within {} ms", self.observations.timeout.as_millis()),
                 "check the subnet manager with `sminfo`, and any SA key; or allow longer with --timeout",
             ),
         }
     }
 
     fn buffers(&self) -> Check {
-        let shortfall = self.evidence.diagnostics.iter().find(|trouble| {
-            trouble.kind == DiagnosticKind::FewReceives
-                && (trouble.device.as_ref(), trouble.port)
+        let shortfall = self.observations.diagnostics.iter().find(|diagnostic| {
+            diagnostic.kind == DiagnosticKind::FewReceives
+                && (diagnostic.device.as_ref(), diagnostic.port)
                     == (Some(&self.port.device), self.port.port)
         });
         match shortfall {
-            Some(trouble) => Check::of("buffers", Verdict::Warn, trouble),
+            Some(diagnostic) => Check::of("buffers", Verdict::Warn, diagnostic),
             None => Check::ok(
                 "buffers",
                 format!(

@@ -1,4 +1,4 @@
-//! `ibwatch doctor`: watches for a moment, then says what worked and how to mend the rest.
+//! `ibwatch doctor`: watches for a moment, then says what worked and how to fix the rest.
 
 mod checks;
 
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ibwatch_client::{Error, Interest, Message, Role, Status};
 use sa_core::port::LinkState;
 
-use self::checks::{Check, Evidence, Verdict};
+use self::checks::{Check, Observations, Verdict};
 use crate::args::{FabricArgs, TrapArgs};
 use crate::describe::counted;
 use crate::failure::{Exit, Result};
@@ -16,7 +16,7 @@ use crate::session::{Plan, Session};
 use crate::shutdown::{Purpose, Shutdown};
 
 /// The count of subscriptions arrives with no event, so the status is read this often.
-const GLANCE: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -30,7 +30,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
-    args.fabric.need_own_ports("doctor")?;
+    args.fabric.require_local_ports("doctor")?;
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let interest = Interest::traps(args.traps.load()?);
     let checks = match Plan::new(&args.fabric)?.open(&shutdown) {
@@ -58,34 +58,34 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     Ok(if failed == 0 { Exit::Success } else { Exit::No })
 }
 
-/// Watches until nothing more is to be learnt, or the time is up.
-fn observe(session: &Session, interest: Interest) -> Result<Evidence> {
+/// Watches until every check has its data, or until the timeout.
+fn observe(session: &Session, interest: Interest) -> Result<Observations> {
     let start = Instant::now();
     session.register(interest)?;
-    let mut evidence = Evidence {
+    let mut observations = Observations {
         timeout: session.timeout,
-        ..Evidence::default()
+        ..Observations::default()
     };
     loop {
-        evidence.status = session.status()?;
-        let done = is_complete(&evidence.status) || start.elapsed() >= session.timeout;
-        let mut patience = if done { Duration::ZERO } else { GLANCE };
-        while let Some(message) = session.wait(Some(patience))? {
-            patience = Duration::ZERO;
+        observations.status = session.status()?;
+        let done = is_complete(&observations.status) || start.elapsed() >= session.timeout;
+        let mut timeout = if done { Duration::ZERO } else { POLL_INTERVAL };
+        while let Some(message) = session.wait(Some(timeout))? {
+            timeout = Duration::ZERO;
             match message {
-                Message::Event(event) => evidence.keep(event),
-                Message::Diagnostic(diagnostic) => evidence.diagnostics.push(diagnostic),
+                Message::Event(event) => observations.keep(event),
+                Message::Diagnostic(diagnostic) => observations.diagnostics.push(diagnostic),
                 _ => {}
             }
         }
         if done {
-            return Ok(evidence);
+            return Ok(observations);
         }
     }
 }
 
 fn is_complete(status: &Status) -> bool {
-    let mut active = (status.ports.iter()).filter(|port| {
+    let mut active = status.ports.iter().filter(|port| {
         port.state
             .as_ref()
             .is_some_and(|state| state.link == LinkState::Active)

@@ -28,7 +28,7 @@ fn only_the_targets_are_asked_whether_named_by_host_or_by_lid() {
 }
 
 #[test]
-fn the_demo_confirms_a_suspect_and_tells_a_dead_leaf_as_one_incident() {
+fn the_demo_confirms_a_suspect_and_reports_a_dead_leaf_as_one_incident() {
     let demo = run("demo --json", 0);
     let events = demo.events();
     let about_gpu003 = events
@@ -50,7 +50,7 @@ fn the_demo_confirms_a_suspect_and_tells_a_dead_leaf_as_one_incident() {
 }
 
 #[test]
-fn a_heartbeat_needs_targets_and_a_civil_interval() {
+fn a_heartbeat_needs_targets_and_a_long_enough_interval() {
     let refusal = |args| run(&format!("watch --sim quiet {args}"), 2).stderr();
     assert!(refusal("--heartbeat 1s").contains("none is listed"));
     assert!(refusal("--heartbeat 1ms gpu003").contains("at least 100ms"));

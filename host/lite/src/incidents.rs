@@ -9,16 +9,16 @@ use crate::failure::Result;
 use crate::output::Output;
 use crate::session::Session;
 
-/// How soon to look again when the roster could not be read.
+/// How soon to retry when the roster could not be read.
 const RETRY: Duration = Duration::from_millis(10);
 
-pub(crate) struct Causes {
+pub(crate) struct IncidentStream {
     insight: Insight,
     added: std::vec::IntoIter<(ibwatch_client::Origin, ibwatch_client::Kind)>,
     last_seq: u64,
 }
 
-impl Causes {
+impl IncidentStream {
     pub(crate) fn new() -> Self {
         Self {
             insight: Insight::new(Threshold::default()),
@@ -27,20 +27,20 @@ impl Causes {
         }
     }
 
-    /// Like [`Session::next_message`]. Conclusions are drawn only while nothing waits to be printed.
+    /// Like [`Session::next_message`]. Incidents are derived only while no message is queued.
     pub(crate) fn next_message(
         &mut self,
         session: &Session,
         out: &mut Output,
     ) -> Result<Option<Message>> {
-        let mut patience = Some(Duration::ZERO);
+        let mut timeout = Some(Duration::ZERO);
         loop {
             if let Some((origin, kind)) = self.added.next() {
                 let mut event = Event::new(origin, kind);
                 event.simulated = session.simulated;
                 return Ok(Some(self.numbered(event)));
             }
-            match session.wait(patience) {
+            match session.wait(timeout) {
                 Ok(Some(Message::Event(event))) => {
                     self.insight.observe(Instant::now(), &event);
                     return Ok(Some(self.numbered(event)));
@@ -51,14 +51,14 @@ impl Causes {
                 Err(error) => return out.flush().and(Err(error.into())),
             }
             let now = Instant::now();
-            patience = self
+            timeout = self
                 .insight
                 .due_at()
                 .map(|due| due.saturating_duration_since(now));
-            if patience == Some(Duration::ZERO) {
+            if timeout == Some(Duration::ZERO) {
                 match session.with_roster(Survey::of) {
                     Some(survey) => self.added = self.insight.conclude(now, &survey).into_iter(),
-                    None => patience = Some(RETRY),
+                    None => timeout = Some(RETRY),
                 }
             }
         }
