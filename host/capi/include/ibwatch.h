@@ -24,7 +24,12 @@
 #include <stdint.h>
 
 /**
- * A kind that has no constant here. `kind_name` and `json` say what it is.
+ * The buffer size that the text of any GID needs, with its NUL.
+ */
+#define IBWATCH_GID_TEXT_SIZE 46
+
+/**
+ * A kind that this library does not know, from a newer daemon. `kind_name` and `json` say what it is.
  */
 #define IBWATCH_EVENT_OTHER 0
 
@@ -39,12 +44,12 @@
 #define IBWATCH_EVENT_PORT_DOWN 2
 
 /**
- * The port `gid` can no longer be judged, for the reason in `detail`. It may well be alive.
+ * The port `gid` has become unknown, for the reason in `detail`. It may be alive.
  */
 #define IBWATCH_EVENT_PORT_UNKNOWN 3
 
 /**
- * A row of a snapshot, and no change: the port `gid` is in `state`.
+ * A row of a snapshot, not a change: the port `gid` is in `state`.
  */
 #define IBWATCH_EVENT_PORT_STATE 4
 
@@ -64,7 +69,7 @@
 #define IBWATCH_EVENT_LINK_CHANGED 7
 
 /**
- * A link of the node at `lid` has the trouble in `detail`.
+ * A link of the node at `lid` has the fault that `detail` names.
  */
 #define IBWATCH_EVENT_LINK_ERROR 8
 
@@ -104,12 +109,12 @@
 #define IBWATCH_EVENT_SUBSCRIBED 15
 
 /**
- * The SA refused `trap` with `status`. The other traps go on, and this one is tried again.
+ * The SA refused `trap` with `status`. The other traps are unaffected, and this one is retried.
  */
 #define IBWATCH_EVENT_SUBSCRIPTION_REFUSED 16
 
 /**
- * What `detail` says happened to our own port.
+ * The local port changed as `detail` says.
  */
 #define IBWATCH_EVENT_LOCAL_PORT 17
 
@@ -134,17 +139,72 @@
 #define IBWATCH_EVENT_SRP_TARGET 21
 
 /**
- * Trouble for a person to hear of, such as an SA that does not answer: show `detail` and `remedy`.
+ * A problem for the operator, such as an SA that does not answer: show `detail` and `remedy`.
  */
 #define IBWATCH_EVENT_DIAGNOSTIC 22
 
 /**
- * The room that the text of any GID needs, with its NUL.
+ * The port `gid` is silent while its neighbours answer. This is a warning, not a death.
  */
-#define IBWATCH_GID_TEXT_SIZE 46
+#define IBWATCH_EVENT_PORT_SUSPECT 23
 
 /**
- * For `fabric`: let the device's driver tell. A simulated fabric is then InfiniBand.
+ * The port `gid` is no longer suspected, for the reason in `detail`.
+ */
+#define IBWATCH_EVENT_PORT_CLEARED 24
+
+/**
+ * A row of the topology, not a change. It stays within the library and the daemon.
+ */
+#define IBWATCH_EVENT_CABLE_STATE 25
+
+/**
+ * The subnet manager has found the cable in `json`.
+ */
+#define IBWATCH_EVENT_CABLE_UP 26
+
+/**
+ * The subnet manager no longer finds the cable in `json`.
+ */
+#define IBWATCH_EVENT_CABLE_DOWN 27
+
+/**
+ * The link of the cable in `json` has failed `count` more times, by its switch's counter.
+ */
+#define IBWATCH_EVENT_CABLE_BOUNCED 28
+
+/**
+ * The common cause of several events is "open" or "closed", as `detail` says. See `json`.
+ */
+#define IBWATCH_EVENT_INCIDENT 29
+
+/**
+ * The cable in `json` has crossed the flap threshold by going down `count` times.
+ */
+#define IBWATCH_EVENT_FLAPPING 30
+
+/**
+ * An operator has removed the port `gid` from the daemon's roster, so its state is unknown.
+ */
+#define IBWATCH_EVENT_PORT_FORGOTTEN 31
+
+/**
+ * Another local port takes over a subnet. It stays within the library and the daemon.
+ */
+#define IBWATCH_EVENT_HANDOVER 32
+
+/**
+ * A local port no longer watches. It stays within the library and the daemon.
+ */
+#define IBWATCH_EVENT_RETIRED 33
+
+/**
+ * The daemon's journal lacks `count` events. It stays within the library and the daemon.
+ */
+#define IBWATCH_EVENT_NOT_STORED 34
+
+/**
+ * For `fabric`: detect it from the device's driver. A simulated fabric is then InfiniBand.
  */
 #define IBWATCH_FABRIC_AUTO 0
 
@@ -159,7 +219,7 @@
 #define IBWATCH_FABRIC_OMNI_PATH 2
 
 /**
- * We cannot tell. Never treat this as a death.
+ * The state is not known. Never treat this as a death.
  */
 #define IBWATCH_STATE_UNKNOWN 0
 
@@ -169,12 +229,12 @@
 #define IBWATCH_STATE_UP 1
 
 /**
- * The subnet manager did not.
+ * The subnet manager did not reach the port in its last sweep.
  */
 #define IBWATCH_STATE_DOWN 2
 
 /**
- * The SA has not said in time. Never treat this as a death.
+ * The SA did not answer in time. Never treat this as a death.
  */
 #define IBWATCH_PATH_UNKNOWN 0
 
@@ -189,22 +249,22 @@
 #define IBWATCH_PATH_UNREACHABLE 2
 
 /**
- * The going and coming of the listed ports. One that is absent already is told as down.
+ * The listed ports going down or up. One that is already absent is reported as down.
  */
 #define IBWATCH_LISTED_PORTS 1
 
 /**
- * The going and coming of every port.
+ * Any port going down or up.
  */
 #define IBWATCH_ALL_PORTS 2
 
 /**
- * The coming and going of the listed multicast groups.
+ * The creation and deletion of the listed multicast groups.
  */
 #define IBWATCH_LISTED_GROUPS 3
 
 /**
- * The coming and going of every multicast group.
+ * The creation and deletion of any multicast group.
  */
 #define IBWATCH_ALL_GROUPS 4
 
@@ -259,7 +319,7 @@
 #define IBWATCH_SIM_STOP_SM 5
 
 /**
- * Starts it afresh. `gid` is not used.
+ * Restarts it. `gid` is not used.
  */
 #define IBWATCH_SIM_START_SM 6
 
@@ -279,9 +339,9 @@ typedef struct ibwatch_gid {
 } ibwatch_gid;
 
 /**
- * One piece of news. Only the library makes these, so never copy one or take its size.
+ * An event. Only the library allocates these, so never copy one or take its size.
  *
- * A field that does not apply is 0, NULL or "". No string is NULL, or holds a control character.
+ * A field that does not apply is 0, NULL or "". Strings are never NULL, and hold no control characters.
  */
 typedef struct ibwatch_event {
   /**
@@ -297,7 +357,7 @@ typedef struct ibwatch_event {
    */
   int32_t trap;
   /**
-   * Its place in the stream, from 1. A diagnostic has none.
+   * Its sequence number in the stream, from 1. A diagnostic has none.
    */
   uint64_t seq;
   /**
@@ -337,7 +397,7 @@ typedef struct ibwatch_event {
    */
   const char *device;
   /**
-   * The node description of the port or switch. Its owner chooses it, so it is no identity.
+   * The node description of the port or switch. The node's owner sets it, so it may not be unique.
    */
   const char *name;
   /**
@@ -401,7 +461,7 @@ typedef struct ibwatch_options {
    */
   const char *scenario;
   /**
-   * The key that makes the SA trust us, as the security traps need.
+   * The SA key (SM_Key), which the security traps require.
    */
   uint64_t sm_key;
   /**
@@ -417,11 +477,11 @@ typedef struct ibwatch_options {
    */
   uint32_t fabric;
   /**
-   * How often to compare with the SA when nothing calls for it. The default is 300.
+   * The seconds between periodic comparisons of the roster with the SA. The default is 300.
    */
   uint32_t reconcile_seconds;
   /**
-   * Where the SA is, for a port that cannot say.
+   * The SA's address, for a port that has none configured.
    */
   struct ibwatch_gid sa_gid;
   /**
@@ -447,12 +507,12 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * The cause of this thread's last failure, valid until its next. Never NULL.
+ * The cause of this thread's last failure, valid until its next failure. Never NULL.
  */
 const char *ibwatch_error(void);
 
 /**
- * What to do about this thread's last failure, or "". Valid until its next.
+ * What to do about this thread's last failure, or "". Valid until its next failure.
  */
 const char *ibwatch_remedy(void);
 
@@ -488,13 +548,14 @@ int ibwatch_gid_format(const struct ibwatch_gid *gid, char *text, size_t size);
 /**
  * Opens this host's ports, a daemon's socket or a simulated fabric. `options` may be NULL.
  *
- * Unless they choose a port or a key, this host's daemon is used if it is running. The variable
+ * Unless the options choose a port or a key, this host's daemon is used if it is running. The variable
  * IBWATCH_SOCKET names another socket for that, or none if it is empty.
  *
  * Gives -ENODEV or -EPERM if no port can be used and waiting would not help; a port that is
  * only down is waited for. On failure `*watcher` is NULL.
  */
-int ibwatch_open(const struct ibwatch_options *options, struct ibwatch **watcher);
+int ibwatch_open(const struct ibwatch_options *options,
+                 struct ibwatch **watcher);
 
 /**
  * Cancels every subscription, within 2 s, and makes calls that wait on other threads give
@@ -515,7 +576,7 @@ void ibwatch_close(struct ibwatch *watcher);
 int ibwatch_wait_synced(const struct ibwatch *watcher, int timeout_ms);
 
 /**
- * Sets `*state` to the IBWATCH_STATE_ of a port, as last heard. It asks nobody: a port is
+ * Sets `*state` to the IBWATCH_STATE_ of a port, from the roster, with no query. A port is
  * unknown if no registration covers it, during a gap, and while the queue of events is full.
  */
 int ibwatch_state(const struct ibwatch *watcher, const struct ibwatch_gid *gid, uint32_t *state);
