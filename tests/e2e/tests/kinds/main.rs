@@ -62,6 +62,26 @@ const NOT_CARRIED: &[(&[&str], &[Hop], &str)] = &[
         &[Hop::Interest, Hop::Watch, Hop::C, Hop::Nats],
         "only a relay needs it, to keep its copy of the roster",
     ),
+    (
+        &["cable_state"],
+        &[Hop::Socket, Hop::Journal],
+        "the daemon keeps its cables in a table",
+    ),
+    (
+        &["not_stored"],
+        &[Hop::Socket, Hop::Journal],
+        "the sample is about the upstream daemon's journal, and each daemon reports on its own",
+    ),
+    (
+        &["srp_target"],
+        &[Hop::Dpu, Hop::Nats],
+        "its P_Keys are those of the watching port, which the reader cannot use",
+    ),
+    (
+        &["local_port"],
+        &[Hop::Nats],
+        "a watcher's port is not the reader's",
+    ),
 ];
 
 /// Fails unless `hop` carries exactly the samples that have no reason in [`NOT_CARRIED`].
