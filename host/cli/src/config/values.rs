@@ -217,7 +217,7 @@ fn hook_event(text: &str) -> Result<String, String> {
         name if name == "port_unknown" => {
             Err("no hook fires on unknown, which is not a death".into())
         }
-        name if name == "port_state" => {
+        name if name == "port_state" || name == "cable_state" => {
             Err("no hook fires on a row of the roster, which is not a change".into())
         }
         name => Ok(name),

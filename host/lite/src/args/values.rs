@@ -64,12 +64,9 @@ pub fn topic(text: &str) -> Result<Topic, &'static str> {
 /// The name of a kind of event. A mistyped one would silently match nothing.
 pub fn event_name(text: &str) -> Result<String, String> {
     let name = text.trim().to_ascii_lowercase().replace('-', "_");
-    // The rows of the topology never leave the daemon.
-    let mut kinds = Kind::NAMES.to_vec();
-    kinds.retain(|kind| *kind != "cable_state");
-    match kinds.contains(&name.as_str()) {
+    match Kind::NAMES.contains(&name.as_str()) {
         true => Ok(name),
-        false => Err(format!("the kinds of event are {}", kinds.join(", "))),
+        false => Err(format!("the kinds of event are {}", Kind::NAMES.join(", "))),
     }
 }
 

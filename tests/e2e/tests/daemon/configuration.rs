@@ -48,6 +48,11 @@ fn a_mistake_is_named_with_its_line() {
             4,
             "not a death",
         ),
+        (
+            format!("{hook}\nevents = ['cable_state']"),
+            4,
+            "not a change",
+        ),
         (format!("{hook}\nevents = ['portdown']"), 4, "port_down"),
         (format!("{hook}\ntargets = ['0xZZ']"), 4, "bad target"),
         (format!("{hook}\nconcurrency = 0"), 4, "from 1 to 64"),
