@@ -1,7 +1,7 @@
 //! What one Report costs the core: taking it, composing its answer, and giving its event.
 //!
 //! The client has synced with the simulated SA. The Reports then kill every other port in a
-//! random order, revive them all, and so on: each is news, and none finds its port in the cache.
+//! random order, revive them all, and so on: each is a change, and none finds its port in the cache.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -73,7 +73,7 @@ impl Storm {
         }
 
         let mut victims: Vec<_> = client.ports().map(|(port, _)| port.gid).collect();
-        // The client does not believe a Report of its own port's death.
+        // The client ignores a Report of its own port's death.
         victims.retain(|gid| *gid != client.local_port().gid);
         fastrand::Rng::with_seed(1).shuffle(&mut victims);
         let notice = Notice::about(65, 0);
@@ -100,7 +100,7 @@ impl Storm {
         (self.next, self.tid) = (self.next + 1, self.tid + 1);
     }
 
-    /// Drains the client as a driver does, and insists on one answer and one event.
+    /// Drains the client as a driver does, and checks for one answer and one event.
     fn one_report(&mut self) {
         self.write_next_report();
         let (client, now) = (&mut self.client, self.now);

@@ -52,7 +52,7 @@ impl<'a> Contender<'a> {
 
     /// Injects Reports of trap 65, each about another port, and gives the times of their answers.
     ///
-    /// Each is news that ibwatch must record and print, while srp_daemon only answers it.
+    /// Each is a change that ibwatch must record and print, while srp_daemon only answers it.
     pub(crate) fn report_deaths(&mut self, count: usize, pace: Pace) -> Vec<Option<Duration>> {
         self.deaths.report(count, pace, || {})
     }

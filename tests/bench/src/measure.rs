@@ -1,4 +1,4 @@
-//! Ways of taking a figure.
+//! Helpers that take measurements.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ pub(crate) fn median<T: Ord>(samples: impl IntoIterator<Item = T>) -> T {
     samples.swap_remove(samples.len() / 2)
 }
 
-/// Each contender's median over some rounds. They take turns, so that all meet the same noise.
+/// Each contender's median over some rounds. They take turns, so that noise affects all alike.
 pub(crate) fn interleaved<T: Ord, const N: usize>(
     rounds: usize,
     mut contenders: [&mut dyn FnMut() -> T; N],

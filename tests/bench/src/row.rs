@@ -8,7 +8,7 @@ use std::time::Duration;
 pub(crate) enum Figure {
     Time(Duration),
     Bytes(u64),
-    /// So many of this unit, such as `MADs`.
+    /// A count with its unit, such as `MADs`.
     Count(u64, &'static str),
     /// A part of the whole, from 0 to 1.
     Share(f64),
@@ -46,7 +46,7 @@ impl fmt::Display for Figure {
             Self::Bytes(..1_000_000) => (value / 1e3, " kB"),
             Self::Bytes(_) => (value / 1e6, " MB"),
             Self::Count(count, unit) => return write!(f, "{} {unit}", grouped(count)),
-            // Nearly all must not read as all.
+            // A share just under 100% must not be rounded up to it.
             Self::Share(0.999..1.0) => (99.9, "%"),
             Self::Share(_) => (value * 100.0, "%"),
         };
@@ -117,14 +117,14 @@ impl Row {
         self.judge(format!("at least {limit}"), is_met)
     }
 
-    /// Ours may be this multiple of theirs.
+    /// The target is that ours is at most this multiple of theirs.
     pub(crate) fn at_most_times(self, factor: f64) -> Self {
         let ratio = self.ratio();
         let target = format!("at most {factor} times that (is {})", rounded(ratio));
         self.judge(target, ratio <= factor)
     }
 
-    /// Theirs must be this multiple of ours.
+    /// The target is that theirs is at least this multiple of ours.
     pub(crate) fn times_faster(self, factor: f64) -> Self {
         let ratio = self.ratio().recip();
         let target = format!("at least {factor} times faster (is {})", rounded(ratio));

@@ -1,4 +1,4 @@
-//! Drives a verbs link by hand, for its tests on the stand-in and in the Soft-RoCE guest.
+//! Uses a verbs link directly, for its tests on the stand-in and in the Soft-RoCE guest.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! The simulated SA behind the real verbs code, for fabrics that OpenSM on ibsim cannot be.
+//! The simulated SA behind the real verbs code, for fabrics that OpenSM on ibsim cannot simulate.
 
 use std::collections::HashMap;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
@@ -12,7 +12,7 @@ use sa_core::id::Lid;
 use sa_core::port::Address;
 use sa_core::wire::{Dialect, MadBuf};
 
-/// The longest that an action on the fabric, or the end, goes unnoticed.
+/// How often the server looks for an action on the fabric, or a request to stop.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The lowest LID that needs more than the local route header.
 const FIRST_EXTENDED_LID: u32 = 0xc000;

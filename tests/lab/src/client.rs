@@ -8,7 +8,7 @@ use ibwatch_lab_wire::mad::{self, attribute, be16, be32, class, method, put, rmp
 
 use crate::{Lab, TIMEOUT};
 
-/// OpenSM's default key, which makes it tell the truth about QP numbers.
+/// OpenSM's default key, without which it hides the QP numbers in InformInfoRecords.
 const TRUSTED: u64 = 1;
 const NO_RECORDS: u16 = 0x0300;
 const RETRY: Duration = Duration::from_secs(3);
@@ -93,7 +93,7 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Asks the SA, trying again while it is silent, and returns its answer.
+    /// Sends the SA a request, retries until it answers, and returns the answer.
     pub fn ask(&self, method: u8, attribute: u16, mask: u64, record: &[u8]) -> [u8; mad::SIZE] {
         let start = Instant::now();
         loop {
@@ -190,7 +190,7 @@ impl<'a> Client<'a> {
                 .expect("ibsim does not answer");
         }
         // If OpenSM was quick, it has asked us for SMInfo, and would wait for ever. Its own
-        // question, sent back as an answer, describes a manager that is not active.
+        // request, sent back as the response, describes a manager that is not active.
         while let Some(mut question) = self.receive(Duration::from_millis(20)) {
             if question.mad[mad::CLASS] == class::SUBNET_DIRECTED {
                 question.mad[mad::METHOD] = method::GET_RESP;

@@ -10,7 +10,7 @@ use ibwatch_lab_wire::mad::{self, attribute, be32, method};
 use crate::client::serial;
 use crate::{Client, Lab, Notice};
 
-/// The silence after which the remaining Reports count as unanswered.
+/// When no answer has come for this long, the remaining Reports count as unanswered.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How fast Reports are injected.
@@ -80,7 +80,7 @@ impl Client<'_> {
         now
     }
 
-    /// The TID and arrival of each ReportResp, until there is silence.
+    /// The TID and arrival of each ReportResp, until none comes for [`ANSWER_TIMEOUT`].
     fn answers(&self) -> impl Iterator<Item = (u32, Instant)> {
         std::iter::from_fn(|| self.connection.receive().ok())
             .filter(|packet| packet.mad[mad::METHOD] == method::REPORT_RESP)

@@ -95,7 +95,7 @@ impl Lab {
             while stopped.recv_timeout(PORT_POLL) == Err(RecvTimeoutError::Timeout) {
                 monitored
                     .refresh_ports()
-                    .expect("the lab cannot follow its ports");
+                    .expect("the lab cannot read its ports from ibsim");
             }
         });
         let lab = Self {
@@ -119,7 +119,7 @@ impl Lab {
         &self.topology
     }
 
-    /// A private folder, which goes with the lab.
+    /// A private folder, which is deleted with the lab.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -196,7 +196,7 @@ impl Lab {
         self.act(&format!("Unlink \"{}\"", self.name(node)));
     }
 
-    /// Puts a node's cables back. If no sweep has missed the node, no trap 64 or 65 is sent.
+    /// Puts a node's cables back. If no sweep ran while it was unlinked, no trap 64 or 65 is sent.
     pub fn relink(&self, node: &str) {
         self.act(&format!("ReLink \"{}\"", self.name(node)));
     }
@@ -224,7 +224,7 @@ impl Lab {
         ));
     }
 
-    /// Types any line on ibsim's console, and returns the answer.
+    /// Enters any line on ibsim's console, and returns the answer.
     pub fn console(&self, line: &str) -> String {
         self.simulator()
             .console(line)
@@ -255,7 +255,7 @@ impl Lab {
     pub(crate) fn refresh_ports(&self) {
         self.fabric
             .refresh_ports()
-            .expect("the lab cannot follow its ports");
+            .expect("the lab cannot read its ports from ibsim");
     }
 
     /// The number that follows `label` in ibsim's description of a node's first port.
@@ -294,7 +294,7 @@ impl Drop for Lab {
         if thread::panicking() {
             self.managers().iter().for_each(Manager::show_log);
         } else {
-            monitored.expect("the lab lost track of its ports");
+            monitored.expect("the thread that reads the lab's ports has failed");
         }
     }
 }

@@ -16,7 +16,7 @@
 //!
 //! A [`Lab`] is a fabric with its subnet managers. A [`Machine`] is the RDMA hardware that a
 //! program sees through the libibverbs stand-in; its ports lead to a lab, or to the test itself
-//! through a [`SocketWire`]. A [`Client`] speaks to the SA directly, and a [`Process`] follows a
+//! through a [`SocketWire`]. A [`Client`] speaks to the SA directly, and a [`Process`] reads a
 //! program's output.
 //!
 //! This is test code: whatever goes wrong panics, with the evidence. Labs share nothing, so any

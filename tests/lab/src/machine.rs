@@ -35,7 +35,8 @@ pub struct Machine(Arc<Inner>);
 struct Inner {
     folder: TempDir,
     config: Mutex<Config>,
-    /// Each node's P_Key table as ibsim last gave it. A test's own stands until that changes.
+    /// Each node's P_Key table as ibsim last gave it. A table that a test has set is kept
+    /// until this changes.
     simulated_pkeys: Mutex<HashMap<String, Vec<u16>>>,
 }
 
@@ -226,7 +227,7 @@ impl Machine {
     }
 }
 
-/// Waits until each program has hung up, which it does when it has obeyed or ended.
+/// Waits until each program has closed its connection: it has then applied the request, or ended.
 fn await_applied(connections: Vec<UnixStream>) {
     for mut connection in connections {
         connection

@@ -27,14 +27,14 @@ pub fn unpack(packages: &[&str]) -> Unpacked {
     let root = cache.join(packages.join("+"));
     if !root.exists() {
         fetch(packages, &cache, &root).unwrap_or_else(|error| {
-            panic!("cannot unpack {}: {error}\nhint: the lab needs Debian or Ubuntu, and a way to its package mirror", packages.join(", "))
+            panic!("cannot unpack {}: {error}\nhint: the lab needs Debian or Ubuntu, and access to its package mirror", packages.join(", "))
         });
     }
     Unpacked { root }
 }
 
 impl Unpacked {
-    /// The folder that stands for `/`.
+    /// The folder that corresponds to `/`.
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -47,7 +47,7 @@ impl Unpacked {
         )
     }
 
-    /// The path of a library, named from the folder of libraries.
+    /// The path of a library. `name` is relative to the library folder.
     pub fn library(&self, name: &str) -> PathBuf {
         self.find(self.library_dirs(), name)
     }

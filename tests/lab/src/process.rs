@@ -1,4 +1,4 @@
-//! Programs under test: following their output, signalling them, and making sure that they end.
+//! Programs under test: reading their output, signalling them, and making sure that they end.
 
 use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Read};
@@ -29,7 +29,7 @@ fn die_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
 }
 
-/// The tests may be running under `nohup` or in the background, and a child would inherit that.
+/// Undoes the ignoring of signals that a child would inherit under `nohup` or in a background job.
 #[allow(unsafe_code)]
 fn reset_signals(command: &mut Command) {
     let reset = || {
@@ -169,7 +169,7 @@ impl Stream {
 
 /// A running program. It is killed when dropped, and a failing test shows its last output.
 ///
-/// Each expectation goes on from the line at which the last one was met.
+/// Each `expect` method searches from the line after the previous match.
 #[derive(Debug)]
 pub struct Process {
     name: String,
@@ -228,7 +228,7 @@ impl Process {
         }
     }
 
-    /// Like [`expect`](Self::expect), but gives up quietly after `timeout`.
+    /// Like [`expect`](Self::expect), but returns `None` after `timeout`.
     #[track_caller]
     pub fn within(
         &mut self,
@@ -252,7 +252,7 @@ impl Process {
         self.expect_text(self.stderr.clone(), text)
     }
 
-    /// When the line arrived that met the last expectation.
+    /// When the line arrived that the last `expect` method matched.
     pub fn matched_at(&self) -> Instant {
         self.matched_at
     }
@@ -295,7 +295,7 @@ impl Process {
         self.child.0.id()
     }
 
-    /// Whether it has yet to end.
+    /// Whether it is still running.
     pub fn is_running(&mut self) -> bool {
         self.child.status().is_none()
     }
@@ -336,7 +336,7 @@ impl Process {
         self.statm(1)
     }
 
-    /// The part of that which is its own, and no pages of its executable or libraries.
+    /// Its resident memory without the pages of mapped files, such as its executable and libraries.
     pub fn private_bytes(&self) -> u64 {
         self.statm(1).saturating_sub(self.statm(2))
     }
@@ -347,7 +347,7 @@ impl Process {
         number(&statm, column) * rustix::param::page_size() as u64
     }
 
-    /// The processor time that its present threads have used.
+    /// The processor time that its current threads have used.
     pub fn cpu_time(&self) -> Duration {
         let threads = fs::read_dir(format!("/proc/{}/task", self.id())).expect("it is running");
         let stats = threads

@@ -67,7 +67,7 @@ impl Simulator {
         simulator
     }
 
-    /// Types a line, and returns the answer once the command has taken effect.
+    /// Enters a line, and returns the answer once the command has taken effect.
     pub(crate) fn console(&self, line: &str) -> io::Result<String> {
         assert!(line.len() < 126, "ibsim would cut this line: {line}");
         let mut console = self.console.lock().unwrap_or_else(PoisonError::into_inner);
@@ -79,10 +79,10 @@ impl Simulator {
         Connection::attach(&self.socket, node, qpn)
     }
 
-    /// Frees the slots of clients that died without leaving.
+    /// Frees the slots of clients that died without disconnecting.
     pub(crate) fn reap(&self) -> io::Result<()> {
         for (slot, id) in self.clients()? {
-            // Look again: it may have left by itself, and another may have its slot by now.
+            // Look again: it may have disconnected by itself, and another may have its slot by now.
             if !ibsim::is_alive(&self.socket, id) && self.clients()?.contains(&(slot, id)) {
                 self.console(&format!("X {slot}"))?;
             }

@@ -1,4 +1,4 @@
-//! A wire that ends in the test, so that any SA can stand behind the real verbs code.
+//! A wire that ends in the test, so that a test can act as the SA for the real verbs code.
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixDatagram;
@@ -16,7 +16,7 @@ use crate::{Datagram, Port, TIMEOUT, Wire, scratch_folder};
 
 /// The far end of any number of ports. It carries MADs of up to 2,048 bytes, with their addresses.
 ///
-/// The stand-in checks the keys of what it receives. Those of what it sends are the test's to check.
+/// The stand-in checks the keys of what it receives. The test must check those of what it sends.
 #[derive(Debug)]
 pub struct SocketWire {
     socket: UnixDatagram,
@@ -66,7 +66,7 @@ impl SocketWire {
         lock(&self.arrivals).recv_timeout(timeout).ok()
     }
 
-    /// Sends a packet to the QP that it names, and says whether there is such a QP.
+    /// Sends a packet to the QP that it names, and returns whether there is such a QP.
     pub fn send(&self, packet: &Datagram) -> bool {
         assert!(packet.mad.len() <= datagram::MAX_MAD, "no MAD is that long");
         let qp = datagram::qp_socket(self.folder.path(), packet.dqp);

@@ -43,7 +43,7 @@ pub(crate) fn preloads(folder: &Path, libraries: &[PathBuf]) -> OsString {
 }
 
 /// The loader only warns of a preload that fails, and the program would then reach this machine's
-/// real ports. So ask it first what it would load, which runs none of the program.
+/// real ports. So first list what it would load, which does not run the program.
 fn assert_preloaded(program: &str, preloads: &OsStr) {
     let mut trace = debian().command(program);
     trace

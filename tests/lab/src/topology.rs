@@ -21,9 +21,9 @@ pub struct Cable {
 /// A switch or an adapter.
 #[derive(Clone, Debug)]
 pub struct Node {
-    /// What the lab calls it.
+    /// Its name in the lab's methods.
     pub name: String,
-    /// Its node description, which is what the fabric calls it.
+    /// Its NodeDescription.
     pub description: String,
     /// Whether it is a switch.
     pub is_switch: bool,
@@ -40,7 +40,7 @@ pub struct Node {
 pub struct Topology {
     nodes: Vec<Node>,
     by_name: HashMap<String, usize>,
-    /// The file that it came from, which says more than `nodes` does.
+    /// The text of the file that it was loaded from, which has details that `nodes` lacks.
     source: Option<String>,
 }
 

@@ -26,7 +26,7 @@ fn living(id: &str) -> Option<String> {
 }
 
 #[test]
-fn programs_end_with_their_lab_and_with_a_killed_test() {
+fn programs_end_when_their_lab_is_dropped_or_the_test_is_killed() {
     let lab = Lab::start(Topology::small());
     let echo = Process::spawn(&mut lab.command("host1", artifacts::echo()));
     if env::var_os(HOLDER).is_some() {

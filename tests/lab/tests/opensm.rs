@@ -1,4 +1,4 @@
-//! The lab does what it offers, against the real OpenSM.
+//! Each feature of the lab, against the real OpenSM.
 
 use std::collections::HashSet;
 
@@ -29,7 +29,7 @@ fn without_retransmission(topology: Topology) -> Lab {
 }
 
 #[test]
-fn the_echo_client_hears_of_a_death_and_a_return_and_leaves_no_record() {
+fn the_echo_client_gets_a_death_and_a_return_and_leaves_no_record() {
     let lab = Lab::start(Topology::small());
     let mut echo = subscriber(&lab, "host1");
     let qpn = lab.machine("host1").last_qpn();
@@ -196,7 +196,7 @@ fn a_standby_takes_over_and_hands_back() {
 }
 
 #[test]
-fn a_standby_takes_over_from_a_master_that_died_holding_its_poll() {
+fn a_standby_takes_over_from_a_master_that_died_with_a_poll_unanswered() {
     let lab = Lab::start(Topology::small());
     lab.start_sm_at("host4", 0);
     lab.signal_sm("host0", Signal::STOP);

@@ -1,4 +1,4 @@
-//! The libibverbs stand-in is as strict as an adapter, and does what tests tell it to.
+//! The libibverbs stand-in is as strict as an adapter, and applies the faults that tests ask for.
 
 use std::fs;
 use std::io::Write;
@@ -18,7 +18,7 @@ const EIO: &str = "errno 5";
 const ENOMEM: &str = "errno 12";
 const EINVAL: &str = "errno 22";
 
-/// A program on rdma-sys that calls the verbs that it is told to.
+/// A program on rdma-sys that calls one verb for each line of input.
 struct Shell {
     input: UnixStream,
     process: Process,
@@ -72,7 +72,7 @@ impl Shell {
 
     fn next(&mut self, question: &str) -> String {
         let mut answer = String::new();
-        eventually("there is something", || {
+        eventually("the answer is not `none`", || {
             answer = self.ask(question);
             answer != "none"
         });

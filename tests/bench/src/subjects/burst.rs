@@ -12,7 +12,7 @@ use crate::row::{Figure, Row, grouped};
 
 const INJECTED: usize = 25_000;
 const PER_SECOND: u32 = 20_000;
-/// The silence after which no more of a burst is expected.
+/// A burst counts as over when nothing has come for this long.
 const QUIET_PERIOD: Duration = Duration::from_secs(3);
 
 pub(super) fn run(bench: &mut Bench) {
@@ -82,7 +82,7 @@ fn injected(bench: &mut Bench) {
     report(bench, &name, INJECTED, counts);
 }
 
-/// For how many different ports this event is printed, of the `most` that there can be.
+/// For how many different ports this event is printed, up to `most`.
 fn printed(watch: &mut Process, name: &str, most: usize) -> usize {
     let events = std::iter::from_fn(|| watch.within(QUIET_PERIOD, |event| event["event"] == name));
     let ports: HashSet<_> = events

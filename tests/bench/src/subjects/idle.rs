@@ -11,7 +11,7 @@ use crate::row::{Figure, Row, grouped};
 const MINUTE: Duration = Duration::from_secs(60);
 /// Subscriptions are refreshed once a minute. This moves the first refresh into the measured one.
 const WARM_UP: Duration = Duration::from_secs(6);
-/// The periodic table comes at most this often, so the measured minute is charged its share.
+/// The periodic table comes at most this often, so a share of it is added to the measured minute.
 const MINUTES_A_TABLE: u64 = 4;
 
 pub(super) fn run(bench: &mut Bench) {

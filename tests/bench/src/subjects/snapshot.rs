@@ -13,7 +13,7 @@ use crate::row::{Figure, Row, grouped};
 const ROUNDS: usize = 7;
 /// With their switches, these make a tiny subnet, a quarter of the largest, and the largest.
 const HOSTS: [u32; 3] = [8, 11_886, 47_565];
-/// How much dearer a port may be in the largest subnet for growth to count as linear.
+/// How much more a port may cost in the largest subnet for growth to count as linear.
 /// Quadratic growth would make it four times.
 const ABOUT_LINEAR: f64 = 1.5;
 

@@ -40,7 +40,8 @@ fn until_subscribed(command: impl Fn() -> Command) -> Duration {
     }))
 }
 
-/// It prints nothing, so this looks for the second answer at its queue pair.
+/// It prints nothing, so this polls its queue pair's counter for the second answer. The interval is
+/// the measurement's resolution.
 fn srp_daemon(lab: &Lab) -> Duration {
     let (mut daemon, machine) = lab.srp_daemon(client_node(lab));
     let start = Instant::now();

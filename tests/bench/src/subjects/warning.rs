@@ -18,7 +18,7 @@ pub(super) fn run(bench: &mut Bench) {
     let (mut suspected, mut reported) = (Vec::new(), Vec::new());
 
     for (leaf, cable) in Leaves::of(&lab).one_adapter_each().take(PULLS) {
-        // Else trap 65 would also wait for the end of the last pull's sweep.
+        // Otherwise trap 65 would also wait for the end of the last pull's sweep.
         lab.sweep();
         let start = Instant::now();
         lab.unlink_port(leaf, cable.port);

@@ -22,7 +22,7 @@ impl Connection {
         Self(BufReader::with_capacity(64 << 10, stream))
     }
 
-    /// Sends text and a line ending. The other end may hang up before it has read it all.
+    /// Sends text and a line ending. The other end may close the connection before it has read it all.
     pub fn send(&mut self, text: impl std::fmt::Display) {
         let _ = self.0.get_ref().write_all(format!("{text}\n").as_bytes());
     }
@@ -32,7 +32,7 @@ impl Connection {
         let mut line = String::new();
         match self.0.read_line(&mut line) {
             Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
-                panic!("the daemon is silent")
+                panic!("timed out waiting for a line from the daemon")
             }
             _ => line.pop().is_some_and(|end| end == '\n').then_some(line),
         }
@@ -66,7 +66,7 @@ impl Connection {
     pub fn expect(&mut self, name: &str) -> Value {
         self.read_until(name)
             .pop()
-            .expect("the last line is the one")
+            .expect("the matching line is included")
     }
 
     /// Asks for the stream, and reads past the state.

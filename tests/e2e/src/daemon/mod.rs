@@ -17,7 +17,7 @@ pub use self::connection::Connection;
 pub use self::upstream::Upstream;
 use crate::{reader, text, without_rdma};
 
-/// The state folder, socket and configuration of one daemon after another.
+/// The state folder, socket and configuration of a daemon. They are kept when it restarts.
 #[derive(Debug)]
 pub struct Home(TempDir);
 
@@ -41,12 +41,12 @@ impl Home {
         self.0.path().join(name)
     }
 
-    /// What a file in it holds, or nothing.
+    /// The content of a file in it, or an empty string.
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    /// Completes `ibwatch`, which may be a wrapper, to run the daemon with more arguments.
+    /// Adds the daemon's arguments, and then `arguments`, to a command that runs `ibwatch`.
     pub fn daemon(&self, mut ibwatch: Command, arguments: &str) -> Command {
         let fixed = "daemon --config ibwatch.toml --state-dir state --socket socket \
                      --metrics-listen 127.0.0.1:0 --ibdiag-conf /dev/null";
@@ -74,7 +74,7 @@ impl Home {
         command
     }
 
-    /// Runs that to its end, which must come with this status.
+    /// Runs a [`command`](Self::command) to its end, and checks its exit status.
     #[track_caller]
     pub fn run(&self, arguments: &str, status: i32) -> Process {
         Process::run(&mut self.command(arguments), status)
@@ -105,7 +105,7 @@ impl Home {
             .collect()
     }
 
-    /// A bare connection to the socket.
+    /// A raw connection to the socket.
     pub fn connect(&self) -> Connection {
         Connection::connect(&self.path("socket"))
     }
@@ -137,7 +137,7 @@ impl Daemon {
         daemon
     }
 
-    /// Stops it in good order.
+    /// Stops it with SIGTERM, and checks that it exits with status 0.
     #[track_caller]
     pub fn stop(mut self) {
         assert_eq!(self.process.terminate().code(), Some(0));

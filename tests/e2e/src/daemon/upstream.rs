@@ -80,7 +80,7 @@ impl Upstream {
         self.connection.lock().expect("no sender panics").send(text);
     }
 
-    /// Or a slow test would look like a hung daemon.
+    /// Sends a keep-alive each second, so that the daemon does not take a slow test for a hung source.
     fn keep_alive(&self) {
         let connection = Arc::downgrade(&self.connection);
         thread::spawn(move || {

@@ -8,10 +8,10 @@ use ibwatch_lab::{Process, Unpacked, artifacts, poll_until, unpack};
 
 use super::{MARKER, image};
 
-/// Software emulation on a busy machine is slow, and only a hung guest spends all of this.
+/// Software emulation on a busy machine is slow, and only a hung guest takes this long.
 const RUN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
-/// Boots the guest, lets it run the tests, and returns what it message.
+/// Boots the guest, lets it run the tests, and returns its console output.
 pub(crate) fn run() -> String {
     let kernel = kernel();
     let folder =
@@ -43,7 +43,7 @@ pub(crate) fn run() -> String {
         "none",
     ]);
     command.args(["-display", "none", "-no-reboot"]);
-    // The kernel has a serial port of its own, so that it never cuts into a test's verdict.
+    // The kernel has a serial port of its own, so that its messages never split a test's result line.
     command
         .arg("-serial")
         .arg(format!("file:{}", kernel_log.display()))
@@ -80,7 +80,7 @@ fn kernel() -> Unpacked {
         "x86_64",
         "the guest runs this machine's executables, and is x86-64"
     );
-    // This package is empty but for a link to the documents of the one that it stands for.
+    // This package is empty but for a link to the documents of the kernel package that it depends on.
     let link = unpack(&[LATEST]).root().join("usr/share/doc").join(LATEST);
     let package = fs::read_link(link).expect("cannot tell which kernel is Debian's latest");
     unpack(&[&package.to_string_lossy()])

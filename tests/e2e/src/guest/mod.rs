@@ -2,7 +2,7 @@
 //!
 //! The first test to call [`in_guest`] boots Debian's kernel under QEMU, with no network device
 //! and no privilege, and the guest runs this very test executable with the same arguments. So one
-//! boot serves every selected test, and each gets its own verdict.
+//! boot serves every selected test, and each gets its own result.
 
 mod boot;
 mod image;
@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 use crate::test_name;
 
-/// The word on the guest's kernel command line.
+/// A word on the kernel's command line, by which a test knows that it runs in the guest.
 const MARKER: &str = "ibwatch.guest";
 
 /// Runs `body` as root in the guest, where `ibwatch`, `ip`, `rdma`, `setpriv` and `prlimit` are
@@ -29,7 +29,7 @@ pub fn in_guest(body: impl FnOnce()) {
         .expect("the guest could not be started: see the first failure");
     assert!(
         has_passed(console, &test_name()),
-        "the test did not pass in the guest, whose console said:\n{console}"
+        "the test did not pass in the guest, whose console shows:\n{console}"
     );
 }
 
@@ -44,7 +44,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_its_own_ok_passes_a_test() {
+    fn a_test_passes_only_on_its_own_ok_line() {
         let console = "test a::b ... ok\r\ntest c ... FAILED\r\ntest d ... ";
         assert!(has_passed(console, "a::b"));
         for test in ["a", "b", "c", "d", "e"] {

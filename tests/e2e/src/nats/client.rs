@@ -1,4 +1,4 @@
-//! The least NATS client. It shares no code with ibwatch, and so stands for anyone's.
+//! A minimal NATS client. It shares no code with ibwatch, so it sees what any other client would.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};

@@ -74,7 +74,7 @@ fn the_sample_shows_the_defaults_however_it_is_saved() {
     let defaults = Home::default().run(CHECK, 0).stdout();
     assert_eq!(Home::configured(&sample).run(CHECK, 0).stdout(), defaults);
 
-    // Every key is switched on, but for those that name what this host lacks.
+    // Every key is switched on, except those that name what this host lacks.
     let is_foreign = |line: &str| {
         ["node_name_map", "smkey_file", "group"]
             .iter()

@@ -13,13 +13,13 @@ fn runs(daemon: &Daemon, hook: &str, outcome: &str) -> f64 {
 }
 
 #[test]
-fn a_batch_is_one_run_and_a_dry_run_is_none() {
+fn a_batch_runs_the_hook_once_and_a_dry_run_does_not_run_it() {
     let home = Home::configured(&format!(
         "{RECORDER}hold = 0\nbatch = '200ms'\ntargets = ['node1', 'lid:3']\n\
          [[hook]]\nname = 'dry'\ncommand = ['touch', 'ran']\nhold = 0\ndry_run = true"
     ));
     let (mut upstream, mut daemon) = Upstream::start(&home, 4);
-    // They are let through together, when the gap closes.
+    // They are released together, when the gap closes.
     upstream.emit([r#""event":"gap","cause":"sa_silent""#]);
     upstream.change("port_down", 1..=4);
     upstream.emit([r#""event":"synced","ports":0,"changes":4,"blind_seconds":1.0"#]);
@@ -29,7 +29,7 @@ fn a_batch_is_one_run_and_a_dry_run_is_none() {
             .expect_stderr("hook dry (dry run)")
             .contains("node1")
     );
-    eventually("both are done", || {
+    eventually("both hooks have finished", || {
         runs(&daemon, "recorder", "succeeded") == 1.0 && runs(&daemon, "dry", "dry_run") == 4.0
     });
     daemon.stop();
@@ -64,7 +64,7 @@ fn no_more_run_at_once_than_are_allowed() {
 }
 
 #[test]
-fn a_late_run_is_killed_with_its_children_and_a_failure_is_told() {
+fn a_run_that_times_out_is_killed_with_its_children_and_a_failure_is_logged() {
     let home = Home::configured(
         "[[hook]]\nname = 'late'\nhold = 0\ntimeout = '3s'\ncommand = ['sh', '-c', 'sleep 100 & echo $! > child; wait']\n\
          [[hook]]\nname = 'failing'\nhold = 0\ncommand = 'false'",
@@ -80,24 +80,24 @@ fn a_late_run_is_killed_with_its_children_and_a_failure_is_told() {
             .unwrap_or_default()
             .is_empty()
     });
-    eventually("both are told of", || {
+    eventually("both are logged", || {
         let message = daemon.process.stderr();
         message.contains("was killed after 3s") && message.contains("failed (exit status: 1)")
     });
 }
 
 #[test]
-fn a_death_that_waits_for_its_batch_waits_out_a_gap_too() {
+fn a_batched_death_is_held_until_a_gap_ends() {
     let home = Home::configured(&format!(
         "{RECORDER}hold = 0\nbatch = '2s'\nevents = ['port_down', 'gap']"
     ));
     let (mut upstream, _daemon) = Upstream::start(&home, 2);
     upstream.change("port_down", [1]);
     upstream.emit([r#""event":"gap","cause":"sa_silent""#]);
-    eventually("it has run", || !home.read("runs").is_empty());
+    eventually("the hook has run", || !home.read("runs").is_empty());
     assert_eq!(column(&fired(&home), "event"), ["gap"]);
     upstream.emit([r#""event":"synced","ports":1,"changes":0,"blind_seconds":1.0"#]);
-    eventually("it has the death", || {
+    eventually("the hook has got the death", || {
         column(&fired(&home), "event") == ["gap", "port_down"]
     });
 }

@@ -18,7 +18,7 @@ fn listed(home: &Home) -> Vec<String> {
 }
 
 #[test]
-fn they_go_by_their_cause_whichever_watcher_has_numbered_them() {
+fn incidents_are_matched_by_their_cause_and_not_by_the_upstream_id() {
     let home = Home::default();
     let (mut upstream, daemon) = Upstream::start(&home, 3);
     upstream.change("port_down", [1, 2]);
@@ -35,7 +35,7 @@ fn they_go_by_their_cause_whichever_watcher_has_numbered_them() {
 }
 
 #[test]
-fn one_that_ended_while_the_daemon_was_stopped_is_closed() {
+fn an_incident_that_ended_while_the_daemon_was_stopped_is_closed() {
     let home = Home::default();
     let (mut upstream, daemon) = Upstream::start(&home, 3);
     upstream.change("port_down", [1]);
@@ -63,7 +63,7 @@ fn a_count_of_flaps_is_a_lower_bound_if_its_period_begins_in_a_gap() {
 
     upstream.time = "2100-01-01T00:00:00Z".into();
     upstream.emit([r#""event":"gap","cause":"sa_silent""#]);
-    eventually("it is in doubt", || {
+    eventually("the count is marked as uncertain", || {
         flaps().events()[0]["doubts"][0] == "gap"
     });
     assert!(flaps().stderr().contains("may be missing"));

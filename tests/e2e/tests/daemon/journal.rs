@@ -25,7 +25,7 @@ fn released(version: u32, edit: impl FnOnce(&mut Vec<u8>)) -> Home {
     home
 }
 
-/// The daemon's complaint when it refuses to start.
+/// The daemon's error message when it refuses to start.
 #[track_caller]
 fn refusal(home: &Home, arguments: &str, status: i32) -> String {
     Process::run(&mut home.daemon(without_rdma(""), arguments), status).stderr()
@@ -137,7 +137,7 @@ fn on_a_full_disk_events_are_served_marked_and_their_numbers_are_not_used_again(
 }
 
 #[test]
-fn the_oldest_events_go_when_the_journal_is_too_large() {
+fn the_oldest_events_are_deleted_when_the_journal_is_too_large() {
     let home = Home::configured("[journal]\nmax_size = '1MB'");
     let (mut upstream, daemon) = Upstream::start(&home, 500);
     let mut client = home.connect().live();
@@ -158,19 +158,19 @@ fn the_oldest_events_go_when_the_journal_is_too_large() {
 }
 
 #[test]
-fn events_go_when_they_are_too_old() {
+fn events_are_deleted_when_they_are_too_old() {
     let home = Home::configured("[journal]\nmax_age = '1s'");
     let (mut upstream, _daemon) = Upstream::start(&home, 2);
     upstream.change("port_down", [1]);
     upstream.time = "2999-01-01T00:00:00Z".into();
     upstream.change("port_down", [2]);
-    eventually("only the young one is left", || {
+    eventually("only the newer event is left", || {
         column(&home.log(""), "guid") == [Upstream::guid(2)]
     });
 }
 
 #[test]
-fn log_selects_by_time_target_and_kind_and_shows_when_it_was_blind() {
+fn log_selects_by_time_target_and_kind_and_shows_gaps() {
     let home = Home::configured("[journal]\nmax_age = '3650d'");
     let (mut upstream, mut daemon) = Upstream::start(&home, 3);
     let mut follow = Process::spawn(&mut home.command("log --state-dir state --json --follow"));
@@ -194,11 +194,11 @@ fn log_selects_by_time_target_and_kind_and_shows_when_it_was_blind() {
     at(4, r#""event":"gap","cause":"sa_silent""#);
     at(
         6,
-        r#""event":"omen","guids":["0x3"],"detail":{"depth":[1,2]}"#,
+        r#""event":"new_kind","guids":["0x3"],"detail":{"depth":[1,2]}"#,
     );
-    // A kind from the future is stored and served whole.
+    // An event of an unknown kind is stored and served with all its fields.
     assert_eq!(
-        follow.expect_event("omen")["detail"],
+        follow.expect_event("new_kind")["detail"],
         json!({"depth": [1, 2]})
     );
     daemon.process.kill();
@@ -208,7 +208,7 @@ fn log_selects_by_time_target_and_kind_and_shows_when_it_was_blind() {
         kinds("--since 2999-01-01T02:00Z --until 2999-01-01T03:00Z"),
         ["system_image_changed", "group_created"]
     );
-    assert_eq!(kinds("--since 2999-01-01T05:00Z"), ["gap", "omen"]);
+    assert_eq!(kinds("--since 2999-01-01T05:00Z"), ["gap", "new_kind"]);
     assert_eq!(
         kinds("--since yesterday OLD"),
         ["synced", "port_down", "gap"]
@@ -216,7 +216,7 @@ fn log_selects_by_time_target_and_kind_and_shows_when_it_was_blind() {
     assert_eq!(kinds("node2"), ["synced", "system_image_changed", "gap"]);
     assert_eq!(
         kinds("ff12::2 lid:3"),
-        ["synced", "group_created", "gap", "omen"]
+        ["synced", "group_created", "gap", "new_kind"]
     );
     let deaths = home.run("log --state-dir state --json --event port_down", 0);
     assert_eq!(column(&deaths.events(), "event"), ["port_down"]);

@@ -60,7 +60,7 @@ fn prometheus_scrapes_a_dead_port() {
         .current_dir(home.path(""))
         .args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]);
     let _server = Process::spawn(command.args(["--web.listen-address", &address]));
-    eventually("it knows of the death", || {
+    eventually("Prometheus has scraped the dead port", || {
         let answer = get(&address, "/api/v1/query?query=ibwatch_port_up%3D%3D0");
         answer
             .and_then(|text| text.parse::<Value>().ok())
@@ -113,7 +113,7 @@ fn a_dead_port_stays_at_zero_across_restarts_until_it_is_forgotten() {
 }
 
 #[test]
-fn the_series_of_ports_can_be_dropped_and_idle_connections_shut_nobody_out() {
+fn per_port_series_can_be_turned_off_and_idle_connections_block_no_scrape() {
     let home = Home::configured("[metrics]\nper_port = false");
     let daemon = home.start("--sim quiet");
     let _idle: Vec<_> = (0..40)

@@ -89,7 +89,9 @@ fn a_port_that_returns_within_the_hold_time_fires_no_hook() {
     eventually("it is down", || home.read("observed").contains("port_down"));
     lab.unlink("host9");
     lab.relink("host5");
-    eventually("all is seen", || home.read("observed").lines().count() == 3);
+    eventually("the observer has got all three changes", || {
+        home.read("observed").lines().count() == 3
+    });
     daemon.stop();
     assert_eq!(home.read("fired"), "");
 
@@ -255,7 +257,7 @@ fn after_twenty_kills_in_storms_the_journal_has_all_that_a_client_saw() {
         .map(|node| lab.guid_text(&node.name))
         .collect();
     assert!(states.keys().eq(&fabric) && states.values().all(|state| state == "up"));
-    // The client that resumed each time was told each change once.
+    // The client that resumed each time got each change once.
     daemon.stop();
     resuming.expect(|event| event["cause"] == "daemon_stopped");
     for kind in ["port_down", "port_up"] {

@@ -1,4 +1,4 @@
-//! Life under systemd, and after a crash.
+//! The daemon under systemd, and after a crash or a restart.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,7 +13,7 @@ use sa_core::wire::Dialect;
 use crate::column;
 
 #[test]
-fn systemd_is_told_of_readiness_life_and_stopping() {
+fn systemd_gets_ready_watchdog_and_stopping_notifications() {
     let home = Home::default();
     let systemd = UnixDatagram::bind(home.path("notify")).unwrap();
     systemd.set_read_timeout(Some(TIMEOUT)).unwrap();

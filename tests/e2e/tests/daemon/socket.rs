@@ -69,7 +69,7 @@ fn a_client_gets_the_state_and_then_changes_and_resumes_by_number() {
 }
 
 #[test]
-fn a_watcher_is_told_the_difference_when_the_journal_has_been_replaced() {
+fn a_watcher_gets_the_differences_when_the_journal_has_been_replaced() {
     let home = Home::default();
     let (mut upstream, mut daemon) = Upstream::start(&home, 3);
     let mut watch = home.watch("");
@@ -93,7 +93,7 @@ fn a_watcher_is_told_the_difference_when_the_journal_has_been_replaced() {
 }
 
 #[test]
-fn a_client_that_does_not_read_holds_up_nobody_and_misses_nothing() {
+fn a_client_that_does_not_read_delays_no_other_and_misses_nothing() {
     // More than the socket and the daemon's memory hold together.
     const ROUNDS: usize = 10;
     let home = Home::default();
@@ -142,17 +142,17 @@ fn bad_requests_and_broken_limits_get_a_clear_refusal() {
         assert!(text(&refusal["message"]).contains(words), "{refusal}");
     }
 
-    let mut greedy = home.connect();
-    greedy.expect("hello");
+    let mut flooder = home.connect();
+    flooder.expect("hello");
     let mut answers = (0..1000).map(|_| {
-        greedy.send(reachable(vec!["lid:1"; 1024]));
-        greedy.read().unwrap()
+        flooder.send(reachable(vec!["lid:1"; 1024]));
+        flooder.read().unwrap()
     });
     assert_eq!(
         answers.find(|answer| answer["reply"] == "error").unwrap()["code"],
         "rate"
     );
-    // The library waits its turn.
+    // The library waits until the rate limit lets it through.
     home.run("reachable gpu003 --from unix:socket -t 50000", 0);
 
     let crowd: Vec<_> = (0..40).map(|_| home.connect()).collect();
@@ -186,7 +186,7 @@ fn the_default_open_of_the_library_uses_the_daemon() {
 }
 
 #[test]
-fn a_client_that_would_probe_is_told_that_the_daemon_decides() {
+fn a_client_that_asks_to_probe_is_warned_that_the_daemon_decides() {
     let home = Home::default();
     let _daemon = home.start("--sim quiet");
     home.watch("--probe").expect_stderr("on a client's behalf");

@@ -16,10 +16,10 @@ fn changes(home: &Home) -> Vec<String> {
 }
 
 #[test]
-fn after_the_hosts_reboot_the_journal_gains_only_what_it_missed() {
+fn after_a_reboot_of_the_host_the_journal_gains_only_what_it_missed() {
     let (agent, home) = (ScriptedAgent::start(&[2, 3]), Home::default());
     let start = || home.start(&format!("--from dpu:{}", agent.address));
-    // The journal keeps nothing that is old.
+    // The events need current times, since the journal deletes old ones.
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap();
     let record = |kind: EventKind| agent.script().0.record(now, &kind.into());
     record(PortDown(port(2)));
@@ -32,7 +32,7 @@ fn after_the_hosts_reboot_the_journal_gains_only_what_it_missed() {
     start().stop();
     assert_eq!(changes(&home)[2..], ["port_down node3", "port_up node3"]);
 
-    // The place in one run of the agent says nothing of the next.
+    // A bookmark from one run of the agent is not valid in the next.
     agent.script().boot(2, "mlx5_0", &[2, 3]);
     record(PortDown(port(2)));
     start().stop();

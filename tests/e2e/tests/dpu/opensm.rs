@@ -12,7 +12,7 @@ fn exit_status(agent: &Agent, arguments: &str) -> Option<i32> {
 }
 
 #[test]
-fn a_death_that_nobody_saw_is_given_to_a_later_reader() {
+fn a_death_while_no_reader_is_connected_is_given_to_a_later_one() {
     let lab = Lab::start(Topology::small());
     let mut agent = Agent::start(&lab.machine("host1"));
     let mut direct = Process::spawn(
@@ -32,7 +32,7 @@ fn a_death_that_nobody_saw_is_given_to_a_later_reader() {
     );
     lab.relink("host5");
 
-    // Both have now heard the same, each from its own port.
+    // Both have now got the same events, each from its own port.
     let history = |watch: &mut Process| {
         watch.expect_event("port_up");
         let mut events = watch.events();
@@ -56,7 +56,7 @@ fn a_death_that_nobody_saw_is_given_to_a_later_reader() {
 }
 
 #[test]
-fn nodes_and_wait_judge_the_present_and_not_the_ring() {
+fn nodes_and_wait_use_the_current_state_and_not_past_events() {
     let lab = Lab::start(Topology::small());
     lab.unlink("host13");
     lab.sweep();
@@ -106,7 +106,7 @@ fn nodes_and_wait_judge_the_present_and_not_the_ring() {
 }
 
 #[test]
-fn the_agent_outlasts_its_port_and_its_device() {
+fn the_agent_survives_the_loss_of_its_port_and_its_device() {
     let lab = Lab::start(Topology::small());
     let machine = lab.machine("host1");
     let agent = Agent::start(&machine);

@@ -1,4 +1,4 @@
-//! A cable between a reader and its agent, which a test can cut or make noisy.
+//! A TCP proxy between a reader and its agent, which can cut the connection or corrupt a byte.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -75,7 +75,7 @@ fn forward(mut reader: &TcpStream, agent: SocketAddr, state: &Mutex<State>) -> i
             Some((after, fault)) if after >= len => state.faults.push((after - len, fault)),
             Some((at, Fault::Flip)) => {
                 buffer[at] ^= 0x10;
-                // The reader hangs up on this, and what follows must not use up later faults.
+                // The reader disconnects on this, and what follows must not use up later faults.
                 drop(state);
                 return reader
                     .write_all(&buffer[..len])

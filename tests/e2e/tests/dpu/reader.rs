@@ -93,7 +93,7 @@ fn a_past_death_is_no_verdict_while_the_reader_has_not_caught_up() {
 }
 
 #[test]
-fn cuts_and_corruption_are_mended_with_no_loss_no_repeat_and_no_gap() {
+fn cuts_and_corruption_cause_no_loss_no_repeat_and_no_gap() {
     let agent = ScriptedAgent::start(&[2, 3, 4, 5, 6, 7]);
     let proxy = Proxy::to(agent.address);
     let watcher = synced(proxy.address);
@@ -112,7 +112,7 @@ fn cuts_and_corruption_are_mended_with_no_loss_no_repeat_and_no_gap() {
 }
 
 #[test]
-fn an_overrun_is_told_and_the_missed_changes_are_found() {
+fn an_overrun_is_reported_and_the_missed_changes_are_found() {
     let agent = ScriptedAgent::start(&[2, 3, 4]);
     let watcher = synced(agent.address);
     let script = agent.script();
@@ -166,7 +166,7 @@ fn a_reader_goes_on_from_a_bookmark_and_knows_when_that_is_of_an_earlier_run() {
 }
 
 #[test]
-fn a_restart_on_another_port_kills_nobody() {
+fn a_restart_on_another_port_gives_no_false_death() {
     let agent = ScriptedAgent::start(&[2, 3]);
     let watcher = synced(agent.address);
     agent.script().boot(2, "mlx5_1", &[4]);

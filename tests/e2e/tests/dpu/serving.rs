@@ -27,7 +27,7 @@ fn ask(agent: &Agent) -> (TcpStream, Result<News, StreamError>) {
 }
 
 #[test]
-fn garbage_and_silent_connections_cost_a_reader_nothing() {
+fn garbage_and_silent_connections_do_not_disturb_a_reader() {
     let lab = Lab::start(Topology::small());
     let agent = Agent::start(&lab.machine("host1"));
     let mut earlier = watch(agent.address);
@@ -50,7 +50,7 @@ fn garbage_and_silent_connections_cost_a_reader_nothing() {
 }
 
 #[test]
-fn the_seventeenth_reader_is_told_why_it_must_wait() {
+fn the_seventeenth_reader_logs_why_it_must_wait() {
     let lab = Lab::start(Topology::small());
     let agent = Agent::start(&lab.machine("host1"));
     let mut readers: Vec<_> = (0..16).map(|_| ask(&agent)).collect();

@@ -34,7 +34,7 @@ fn boot(folder: &Path) -> (Process, SocketAddr) {
             ])
             .args(["-nodefaults", "-display", "none", "-serial", "file:defmt"])
             .args(["-chardev", "socket,id=fabric,path=fabric"])
-            // Waiting has QEMU say which port it got.
+            // With `wait=on`, QEMU prints the port that it has bound.
             .args([
                 "-chardev",
                 "socket,id=host,host=127.0.0.1,port=0,server=on,wait=on,nodelay=on",
@@ -66,7 +66,7 @@ fn log(folder: &Path) -> Vec<String> {
     std::iter::from_fn(|| Some(decoder.decode().ok()?.display_message().to_string())).collect()
 }
 
-/// Plays the adapter until the guest is gone, and loses its first Set. Returns how many
+/// Emulates the adapter until the guest is gone, and loses its first Set. Returns how many
 /// copies of that Set arrived.
 fn emulate_adapter(mut line: UnixStream, fabric: &Fabric) -> u32 {
     let mut sa = BareSa::new(fabric, fabric.local_ports()[0].guid).unwrap();
@@ -138,7 +138,7 @@ fn the_image_subscribes_retries_by_its_own_timer_and_reports_a_death() {
     let folder = folder.path();
     let fabric = Fabric::new(&Config::default()).unwrap();
     let listener = UnixListener::bind(folder.join("fabric")).unwrap();
-    // Building the reader must not count against the guest.
+    // Build the reader first, so that no timer of the guest runs meanwhile.
     artifacts::ibwatch();
     let (mut guest, address) = boot(folder);
     let adapter = thread::spawn({

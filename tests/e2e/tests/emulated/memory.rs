@@ -10,7 +10,7 @@ use crate::built;
 const BUDGET_KB: u64 = 8000;
 const RING: usize = 8192;
 
-/// Sums one figure of each mapping, in kB, but for the verbs stand-in's file, which is not shipped.
+/// Sums one figure of each mapping, in kB, except the verbs stand-in's file, which is not shipped.
 fn resident(agent: &Agent, figure: &str) -> u64 {
     let maps = std::fs::read_to_string(format!("/proc/{}/smaps", agent.process.id())).unwrap();
     let (mut kibibytes, mut is_stand_in) = (0, false);

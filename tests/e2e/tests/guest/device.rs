@@ -14,7 +14,7 @@ pub(crate) fn with_device(body: impl FnOnce()) {
     struct Cleanup;
     impl Drop for Cleanup {
         fn drop(&mut self) {
-            // This takes the RDMA device along. A test that has failed keeps its own message.
+            // This removes the RDMA device too. An error is ignored, so as not to hide a test's own.
             let _ = command("ip link del d0").output();
         }
     }

@@ -37,7 +37,7 @@ fn expect_local(watch: &mut Process, change: &str) {
     watch.expect(|event| event["event"] == "local_port" && event["change"] == change);
 }
 
-/// Checks that Reports arrive, that no death was made up, and that it leaves no subscription.
+/// Checks that Reports arrive, that there was no false death, and that it leaves no subscription.
 #[track_caller]
 fn finish(mut watch: Process, sa: &Sa, earlier_deaths: usize) {
     sa.kill(1);
@@ -49,7 +49,7 @@ fn finish(mut watch: Process, sa: &Sa, earlier_deaths: usize) {
 
 #[test]
 #[ignore = "slow: boots a guest"]
-fn watch_subscribes_acknowledges_and_tells_each_of_200_reports_and_unsubscribes() {
+fn watch_subscribes_acknowledges_and_prints_each_of_200_reports_and_unsubscribes() {
     with_device(|| {
         let sa = Sa::start(1..=300);
         let mut watch = watch_under("");
@@ -100,7 +100,7 @@ fn watch_survives_a_carrier_flap() {
 
 #[test]
 #[ignore = "slow: boots a guest"]
-fn watch_lets_its_device_go_and_catches_up_when_it_returns() {
+fn watch_closes_a_removed_device_and_catches_up_when_it_returns() {
     with_device(|| {
         let sa = Sa::start(1..=10);
         let mut watch = synced_watch();
@@ -118,7 +118,7 @@ fn watch_lets_its_device_go_and_catches_up_when_it_returns() {
 
 #[test]
 #[ignore = "slow: boots a guest"]
-fn watch_recovers_from_a_queue_pair_error_and_strands_no_subscription() {
+fn watch_recovers_from_a_queue_pair_error_and_leaves_no_stale_subscription() {
     with_device(|| {
         let sa = Sa::start(1..=10);
         let mut watch = synced_watch();

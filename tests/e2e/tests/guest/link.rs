@@ -90,7 +90,7 @@ fn a_burst_of_4000_is_echoed_whole_and_in_order() {
 
 #[test]
 #[ignore = "slow: boots a guest"]
-fn a_failed_queue_pair_is_reset_under_its_number_time_and_again() {
+fn a_failed_queue_pair_is_reset_and_keeps_its_number_each_time() {
     with_device(|| {
         let mut link = open(&selection()).unwrap();
         let before = address_of(&mut link);

@@ -1,4 +1,4 @@
-//! As much of libibumad as an SA needs.
+//! Bindings to the part of libibumad that an SA needs.
 
 use std::ffi::{CString, c_char, c_int, c_long};
 

@@ -49,7 +49,7 @@ fn a_leaf_a_host_and_a_spine_cable_are_one_incident_each() {
 }
 
 #[test]
-fn a_leaf_that_dies_with_no_daemon_is_one_incident_that_outlives_the_next() {
+fn a_leaf_that_dies_while_no_daemon_runs_is_one_incident_that_survives_a_crash() {
     let site = Site::start();
     let leaf = &site.leaves()[0];
     assert!(site.daemon("").0.terminate().success());

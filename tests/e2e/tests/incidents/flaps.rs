@@ -17,7 +17,7 @@ fn a_bounce_ranks_its_cable_first_and_a_stuck_or_reset_counter_is_a_lower_bound(
     // With no trap to prompt it, the counters are read after each whole table.
     let (_daemon, mut client) = site.daemon("--probe --reconcile 2s");
 
-    // Nothing tells when a counter has first been read, so raise both until a rise is reported.
+    // No event shows when a counter has first been read, so raise both until a rise is reported.
     for (cable, start) in [(reset, 200), (bouncing, 0)] {
         let is_reported = (1..=25).any(|step| {
             lab.set_counter(leaf, cable.port, COUNTER, start + step);

@@ -40,7 +40,7 @@ impl Site {
         self.home.run(&arguments, 0).events()
     }
 
-    /// The switches with adapters and several uplinks, but for the daemon's own.
+    /// The switches with adapters and several uplinks, except the daemon's own.
     pub(crate) fn leaves(&self) -> Vec<String> {
         let fabric = self.lab.topology();
         let ours = &fabric.node(&self.daemon_node).cables[0].peer;

@@ -1,4 +1,4 @@
-//! The Slurm hook, against a `scontrol` that only writes down what it is reported.
+//! The Slurm hook, against a `scontrol` that only records its arguments.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +11,7 @@ use crate::site::{Site, expect_incident};
 const OURS: &str = "ibwatch: InfiniBand port down";
 const SCONTROL: &str = "#!/bin/sh\ncd \"${0%/*}\"\nif [ \"$1\" = update ]; then echo \"$@\" >>updates; else cat slurm-nodes; fi\n";
 
-/// Runs the hook on the events of one kind, and returns what it had `scontrol` do.
+/// Runs the hook on the events of one kind, and returns the updates that it asked `scontrol` for.
 fn run_hook(
     site: &Site,
     client: &Process,

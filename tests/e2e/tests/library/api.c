@@ -11,8 +11,8 @@
 
 #include <ibwatch.h>
 
-/* Only a failing test spends this. */
-#define PATIENCE 120000
+/* Only a failing test waits this long. */
+#define TIMEOUT 120000
 
 #define CHECK(condition)                                                                      \
     do {                                                                                      \
@@ -55,7 +55,7 @@ static ibwatch_event *expect(ibwatch *watcher, uint32_t kind)
     for (;;) {
         ibwatch_event *event;
 
-        CHECK(ibwatch_wait(watcher, PATIENCE, &event) == 0);
+        CHECK(ibwatch_wait(watcher, TIMEOUT, &event) == 0);
         if (event->kind == kind)
             return event;
         ibwatch_event_free(event);
@@ -96,7 +96,7 @@ static void a_snapshot_names_every_port(void)
     uint64_t rows = 0;
 
     CHECK(ibwatch_register(watcher, IBWATCH_ALL_PORTS | IBWATCH_WITH_SNAPSHOT, NULL, 0, NULL, NULL) == 0);
-    while (ibwatch_wait(watcher, PATIENCE, &event) == 0 && event->kind != IBWATCH_EVENT_SYNCED) {
+    while (ibwatch_wait(watcher, TIMEOUT, &event) == 0 && event->kind != IBWATCH_EVENT_SYNCED) {
         rows += event->kind == IBWATCH_EVENT_PORT_STATE && event->state == IBWATCH_STATE_UP;
         if (strncmp(event->name, "gpu002", 6) == 0)
             other = event->gid;
@@ -116,7 +116,7 @@ static void a_listed_port_comes_with_its_context_and_notice(void)
     int first, second;
 
     CHECK(ibwatch_register(watcher, IBWATCH_LISTED_PORTS, &peer, 1, &first, &listed) == 0);
-    CHECK(ibwatch_wait_synced(watcher, PATIENCE) == 0);
+    CHECK(ibwatch_wait_synced(watcher, TIMEOUT) == 0);
     CHECK(state(watcher, peer) == IBWATCH_STATE_UP && state(watcher, other) == IBWATCH_STATE_UNKNOWN);
     CHECK(ibwatch_simulate(watcher, IBWATCH_SIM_KILL, &other) == 0);
     CHECK(ibwatch_simulate(watcher, IBWATCH_SIM_KILL, &peer) == 0);
@@ -129,10 +129,10 @@ static void a_listed_port_comes_with_its_context_and_notice(void)
     CHECK(event->size >= sizeof *event && strstr(event->json, "\"event\":\"port_down\""));
     ibwatch_event_free(event);
     CHECK(state(watcher, peer) == IBWATCH_STATE_DOWN);
-    CHECK(path(watcher, peer, PATIENCE) == IBWATCH_PATH_UNREACHABLE);
+    CHECK(path(watcher, peer, TIMEOUT) == IBWATCH_PATH_UNREACHABLE);
 
     CHECK(ibwatch_register_trap(watcher, 64, &second, NULL) == 0);
-    CHECK(ibwatch_wait_synced(watcher, PATIENCE) == 0);
+    CHECK(ibwatch_wait_synced(watcher, TIMEOUT) == 0);
     CHECK(ibwatch_simulate(watcher, IBWATCH_SIM_REVIVE, &peer) == 0);
     event = expect(watcher, IBWATCH_EVENT_PORT_UP);
     CHECK(event->context_count == 2 && event->contexts[0] == &first && event->contexts[1] == &second);
@@ -158,7 +158,7 @@ static void the_descriptor_tells_of_a_listed_group(void)
     CHECK(ibwatch_wait(watcher, 10, &event) == -ETIMEDOUT);
 
     CHECK(ibwatch_simulate(watcher, IBWATCH_SIM_CREATE_GROUP, &group) == 0);
-    CHECK(poll(&fd, 1, PATIENCE) == 1 && ibwatch_wait(watcher, 0, &event) == 0);
+    CHECK(poll(&fd, 1, TIMEOUT) == 1 && ibwatch_wait(watcher, 0, &event) == 0);
     CHECK(event->kind == IBWATCH_EVENT_GROUP_CREATED && same(event->gid, group));
     CHECK(event->context == NULL && event->context_count == 0 && *event->name == '\0');
     ibwatch_event_free(event);
@@ -170,7 +170,7 @@ static void a_stopped_sm_is_a_gap_and_no_death(void)
     ibwatch *watcher = open_scenario("quiet");
 
     CHECK(ibwatch_register(watcher, IBWATCH_EVERYTHING, NULL, 0, NULL, NULL) == 0);
-    CHECK(ibwatch_wait_synced(watcher, PATIENCE) == 0);
+    CHECK(ibwatch_wait_synced(watcher, TIMEOUT) == 0);
     CHECK(ibwatch_simulate(watcher, IBWATCH_SIM_STOP_SM, NULL) == 0);
     ibwatch_event_free(expect(watcher, IBWATCH_EVENT_GAP));
     CHECK(state(watcher, peer) == IBWATCH_STATE_UNKNOWN);
@@ -294,7 +294,7 @@ static void shutting_down_ends_the_waits_of_other_threads(void)
     FAILS(ibwatch_unregister(watcher, 0), ENOENT, "no such");
     for (int i = 0; i < 4; i++)
         CHECK(pthread_create(&threads[i], NULL, register_and_wait, watcher) == 0);
-    CHECK(path(watcher, peer, PATIENCE) == IBWATCH_PATH_REACHABLE);
+    CHECK(path(watcher, peer, TIMEOUT) == IBWATCH_PATH_REACHABLE);
     ibwatch_shutdown(watcher);
     for (int i = 0; i < 4; i++)
         CHECK(pthread_join(threads[i], NULL) == 0);
@@ -313,7 +313,7 @@ static void signals_are_left_to_the_program(void)
     sigaddset(&usr1, SIGUSR1);
     CHECK(pthread_sigmask(SIG_BLOCK, &usr1, &before) == 0 && !sigismember(&before, SIGUSR1));
     CHECK(kill(getpid(), SIGUSR1) == 0);
-    CHECK(path(watcher, peer, PATIENCE) == IBWATCH_PATH_REACHABLE);
+    CHECK(path(watcher, peer, TIMEOUT) == IBWATCH_PATH_REACHABLE);
     CHECK(sigwait(&usr1, &got) == 0 && got == SIGUSR1);
     ibwatch_close(watcher);
 }

@@ -92,7 +92,7 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
 }
 
 #[test]
-fn a_creds_file_logs_in_however_it_was_saved_and_a_strangers_does_not() {
+fn a_creds_file_logs_in_however_it_was_saved_and_an_unknown_account_does_not() {
     let (folder, operator) = (tempfile::tempdir().unwrap(), KeyPair::new_operator());
     let [system, account, stranger] = [(); 3].map(|()| KeyPair::new_account());
     let limits = json!({"subs": -1, "data": -1, "payload": -1, "conn": -1, "imports": -1,

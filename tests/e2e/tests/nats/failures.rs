@@ -41,8 +41,8 @@ impl Cluster {
         }
     }
 
-    /// Kills every port behind the one link. `fail` comes when the first death has reached the
-    /// reader, and `recover` when the rest have begun.
+    /// Kills every port behind the one link. `fail` runs when the first death has reached the
+    /// reader, and `recover` once the link is pulled.
     fn storm(&mut self, fail: impl FnOnce(&mut Self), recover: impl FnOnce(&mut Self)) {
         self.lab.unlink_port("edge0", 1);
         self.reader.expect_event("port_down");
@@ -50,7 +50,7 @@ impl Cluster {
         self.lab.unlink_port("near", 1);
         recover(self);
         (1..STORM).for_each(|_| _ = self.reader.expect_event("port_down"));
-        // Whatever would be told twice is told before this.
+        // A marker: any duplicate would arrive before this death.
         self.lab.unlink("host3");
         self.expect("port_down", "host3");
         let mut deaths = guids(&self.reader, "port_down");
@@ -66,7 +66,7 @@ impl Cluster {
             .expect(|line| line["event"] == event && line["guid"] == *guid)
     }
 
-    /// What the reader has said of a host.
+    /// The kinds of the reader's events about a host.
     fn events_about(&self, host: &str) -> Vec<Value> {
         let (events, guid) = (self.reader.events(), self.lab.guid_text(host));
         let about = events.iter().filter(|event| event["guid"] == *guid);
@@ -134,7 +134,7 @@ fn a_port_goes_down_up_and_down_while_a_watcher_lags_and_the_reader_ends_right()
     cluster.lab.unlink("host5");
     cluster.expect("port_down", "host5");
 
-    // It gives way at once, to a watcher that has all three changes yet to publish.
+    // The reader switches at once to the second watcher, which has yet to publish all three changes.
     assert!(cluster.first.process.terminate().success());
     cluster.second.process.signal(Signal::CONT);
     cluster.lab.unlink("host9");
@@ -148,7 +148,7 @@ fn a_port_goes_down_up_and_down_while_a_watcher_lags_and_the_reader_ends_right()
 }
 
 #[test]
-fn both_watchers_are_killed_and_the_reader_tells_a_gap_and_no_deaths() {
+fn both_watchers_are_killed_and_the_reader_reports_a_gap_and_no_deaths() {
     let mut cluster = Cluster::start(Topology::small());
     cluster.first.process.kill();
     cluster.second.process.kill();
@@ -169,7 +169,7 @@ fn both_watchers_are_killed_and_the_reader_tells_a_gap_and_no_deaths() {
 }
 
 #[test]
-fn a_watcher_that_has_lost_its_link_does_not_overrule_one_that_can_see() {
+fn a_watcher_that_has_lost_its_link_does_not_overrule_one_that_is_synced() {
     let mut cluster = Cluster::start(Topology::small());
     cluster.lab.unlink("host1");
     cluster.expect("port_down", "host1");
@@ -181,7 +181,7 @@ fn a_watcher_that_has_lost_its_link_does_not_overrule_one_that_can_see() {
 }
 
 #[test]
-fn while_nats_is_away_the_watchers_go_on_and_a_passing_death_is_told_afterwards() {
+fn a_death_and_a_return_while_nats_is_down_are_reported_afterwards() {
     let mut cluster = Cluster::start(Topology::small());
     let socket = cluster.first.socket();
     let mut local = reader(&format!("unix:{}", socket.display()));
@@ -221,10 +221,11 @@ fn a_server_that_has_lost_its_store_is_filled_again() {
 }
 
 #[test]
-fn a_reader_that_was_suspended_does_not_blame_the_watchers() {
+fn a_reader_that_was_suspended_reports_no_gap() {
     let mut cluster = Cluster::start(Topology::small());
     cluster.reader.signal(Signal::STOP);
     cluster.lab.unlink("host5");
+    // The time is what is tested: longer than the reader lets a watcher be silent.
     std::thread::sleep(Duration::from_secs(6));
     cluster.reader.signal(Signal::CONT);
     assert_eq!(cluster.expect("port_down", "host5")["source"], "report");

@@ -7,7 +7,7 @@ use ibwatch_lab::{Lab, Process, Topology, Value, eventually};
 use crate::{guids, run, simulated};
 
 #[test]
-fn a_compute_nodes_daemon_and_the_questions_say_what_a_local_port_would() {
+fn a_daemon_and_the_commands_on_nats_give_the_same_results_as_on_a_local_port() {
     let (lab, server) = (Lab::start(Topology::small()), Server::start(""));
     let url = server.url();
     let mut node = Daemon::start(&format!("--from {url}"));
@@ -38,7 +38,7 @@ fn a_compute_nodes_daemon_and_the_questions_say_what_a_local_port_would() {
     ));
     assert_eq!(guids(&listed, "port_down"), [lab.guid_text("host5")]);
 
-    // What it misses while it is stopped, it tells once.
+    // It reports once what changed while it was stopped.
     assert!(node.process.terminate().success());
     lab.unlink("host9");
     wait("host9 --down");

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 
 use crate::{NATIVE, deb, scratch, succeed};
 
-/// Forbids every service. There is no systemd, but the packages' scripts are led to think so,
-/// and all that they ask of it is written down.
+/// Forbids every service. There is no systemd, but the packages' scripts find stubs of it,
+/// which record each request in `/asked`.
 const PREPARE: &str = r#"
     printf '#!/bin/sh\necho "policy $*" >>/asked\nexit 101\n' >/usr/sbin/policy-rc.d
     printf '#!/bin/sh\necho "systemctl $*" >>/asked\n' >/usr/bin/systemctl

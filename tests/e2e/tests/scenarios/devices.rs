@@ -17,7 +17,7 @@ fn assert_still_watching(lab: &Lab, machine: &Machine, watch: &mut Process) {
 }
 
 #[test]
-fn a_qp_error_is_a_gap_and_strands_no_record() {
+fn a_qp_error_is_a_gap_and_leaves_no_stale_subscription() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, "");
     machine.fail_qps("mlx5_0");
@@ -38,7 +38,7 @@ fn a_fatal_error_of_the_device_is_survived() {
 }
 
 #[test]
-fn a_removed_device_is_waited_for_and_what_died_meanwhile_is_told() {
+fn a_removed_device_is_waited_for_and_deaths_meanwhile_are_reported() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, "");
     let device = machine.remove_device("mlx5_0");
@@ -54,7 +54,7 @@ fn a_removed_device_is_waited_for_and_what_died_meanwhile_is_told() {
 }
 
 #[test]
-fn a_device_that_vanishes_without_an_event_is_missed() {
+fn a_device_that_vanishes_without_an_event_is_reported_as_removed() {
     let (_lab, machine) = small_lab();
     let mut watch = watch(&machine, "");
     machine.configure(|config| config.devices.clear());

@@ -1,4 +1,4 @@
-//! Each of `doctor`'s checks passes on a healthy fabric, and is seen to fail.
+//! Each of `doctor`'s checks passes on a healthy fabric, and fails when its fault is present.
 
 use ibwatch_e2e::watch;
 use ibwatch_lab::mad::{attribute, method};
@@ -6,7 +6,7 @@ use ibwatch_lab::{Loss, Machine, Port, PortState, Value};
 
 use crate::support::*;
 
-/// Long enough for what does work, where `doctor` must wait for the rest in vain.
+/// For a run in which one check must time out. It is long enough for the others.
 const SHORT_TIMEOUT: &str = "--timeout 8000";
 
 /// Checks that exactly this check is not `ok`, and returns its row.

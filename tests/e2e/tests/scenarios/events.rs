@@ -12,7 +12,7 @@ use crate::support::*;
 const KEY: &str = "0x5ec2e75ec2e7";
 
 #[test]
-fn a_pulled_cable_and_its_return_are_told_with_every_field() {
+fn a_pulled_cable_and_its_return_are_reported_with_every_field() {
     let (lab, machine) = small_lab();
     let mut watch = start_watch(&machine, "");
     let subscribed = watch.expect_event("subscribed");
@@ -50,7 +50,7 @@ fn a_pulled_cable_and_its_return_are_told_with_every_field() {
 }
 
 #[test]
-fn groups_capabilities_and_system_images_are_told() {
+fn groups_capabilities_and_system_images_are_reported() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, "");
     let client = lab.client("host6");
@@ -96,7 +96,7 @@ fn a_port_that_is_new_comes_with_its_name() {
 }
 
 #[test]
-fn a_snapshot_comes_first_and_is_no_change() {
+fn a_snapshot_comes_first_and_its_rows_are_not_changes() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, "--snapshot");
     kill(&lab, &mut watch, "host5");
@@ -211,7 +211,7 @@ fn with_the_key_security_traps_arrive_and_the_key_is_never_shown() {
 }
 
 #[test]
-fn a_hostile_description_breaks_no_line_and_reaches_no_terminal() {
+fn control_characters_in_a_description_are_escaped() {
     let mut topology = Topology::small();
     topology.describe("host5", b"evil\"\n\x1b[2J\xc2\x9b\xff\\");
     let lab = Lab::start(topology);

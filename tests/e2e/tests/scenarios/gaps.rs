@@ -1,4 +1,4 @@
-//! Times when Reports cannot come: each is announced, and exactly what changed is told after it.
+//! Times when Reports cannot come: each is announced, and exactly what changed is reported after it.
 
 use ibwatch_e2e::watch;
 use ibwatch_lab::{Lab, Options, Process, Signal, Topology, event, eventually};
@@ -17,7 +17,7 @@ fn assert_catches_up(lab: &Lab, watch: &mut Process) {
     assert_only_change_is(lab, watch, "port_down host5 reconcile");
 }
 
-/// A further death shows that all is told, and that the subscriptions work.
+/// Checks the changes so far. A further death marks their end, and shows that the subscriptions work.
 #[track_caller]
 fn assert_only_change_is(lab: &Lab, watch: &mut Process, change: &str) {
     kill(lab, watch, "host9");
@@ -25,7 +25,7 @@ fn assert_only_change_is(lab: &Lab, watch: &mut Process, change: &str) {
 }
 
 #[test]
-fn a_death_while_opensm_is_dead_is_told_once_after_a_restart() {
+fn a_death_while_opensm_is_dead_is_reported_once_after_a_restart() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, "");
     lab.kill_sm();
@@ -38,7 +38,7 @@ fn a_death_while_opensm_is_dead_is_told_once_after_a_restart() {
 }
 
 #[test]
-fn a_death_while_opensm_is_dead_is_told_once_after_a_failover() {
+fn a_death_while_opensm_is_dead_is_reported_once_after_a_failover() {
     let (lab, machine) = small_lab();
     lab.start_sm_at("host12", 0);
     let mut watch = watch(&machine, "");
@@ -75,7 +75,7 @@ fn a_restart_is_noticed_with_other_subscribers_on_the_same_port() {
 }
 
 #[test]
-fn a_return_while_opensm_is_dead_is_told_once() {
+fn a_return_while_opensm_is_dead_is_reported_once() {
     let (lab, machine) = small_lab();
     lab.unlink("host5");
     lab.sweep();
@@ -88,7 +88,7 @@ fn a_return_while_opensm_is_dead_is_told_once() {
 }
 
 #[test]
-fn a_frozen_sm_is_a_gap_and_kills_nobody() {
+fn a_frozen_sm_is_a_gap_and_no_port_is_reported_down() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, "");
     lab.signal_sm("host0", Signal::STOP);
@@ -99,7 +99,7 @@ fn a_frozen_sm_is_a_gap_and_kills_nobody() {
 }
 
 #[test]
-fn a_request_to_register_again_is_obeyed() {
+fn a_client_reregister_event_makes_it_subscribe_again() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, "");
     machine.raise("mlx5_0", 1, event::CLIENT_REREGISTER);
@@ -135,12 +135,12 @@ fn pull_our_own_cable(opensm_conf: &str) {
 }
 
 #[test]
-fn pulling_our_own_cable_kills_no_peer() {
+fn pulling_our_own_cable_gives_no_false_death() {
     pull_our_own_cable("");
 }
 
 #[test]
-fn pulling_our_own_cable_kills_no_peer_when_opensm_drops_our_records() {
+fn pulling_our_own_cable_gives_no_false_death_when_opensm_drops_our_records() {
     pull_our_own_cable("drop_event_subscriptions TRUE");
 }
 

@@ -51,7 +51,7 @@ fn a_standby_port_takes_over_with_no_false_event() {
 }
 
 #[test]
-fn all_ports_subscribes_and_tells_on_each() {
+fn all_ports_subscribes_and_reports_on_each() {
     let (lab, machine) = two_adapters();
     let mut watch = watch(&machine, "--all-ports");
     watch.expect_event("synced");

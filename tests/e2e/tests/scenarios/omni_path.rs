@@ -46,12 +46,12 @@ fn a_death_and_a_return(extended_lids: bool) {
 }
 
 #[test]
-fn a_death_and_a_return_are_told() {
+fn a_death_and_a_return_are_reported() {
     a_death_and_a_return(false);
 }
 
 #[test]
-fn a_death_and_a_return_are_told_with_extended_lids() {
+fn a_death_and_a_return_are_reported_with_extended_lids() {
     a_death_and_a_return(true);
 }
 

@@ -36,7 +36,7 @@ fn a_peer_moved_out_of_a_limited_members_partition_is_unknown_not_down() {
 }
 
 #[test]
-fn being_made_a_limited_member_kills_no_peer() {
+fn being_made_a_limited_member_gives_no_false_death() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, "");
     lab.set_partitions(ALL_LIMITED);

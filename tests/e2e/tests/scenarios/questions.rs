@@ -83,14 +83,14 @@ fn wait_ends_when_the_port_dies_and_when_it_returns() {
 }
 
 #[test]
-fn wait_that_runs_out_exits_1() {
+fn wait_that_times_out_exits_1() {
     let (_lab, machine) = small_lab();
     let wait = run(&machine, "wait host5 --down --for 8s", 1);
     assert_eq!(wait.stdout(), "host5: up\n");
 }
 
 #[test]
-fn wait_that_runs_out_with_our_own_cable_pulled_exits_3() {
+fn wait_that_times_out_with_our_own_cable_pulled_exits_3() {
     let (lab, machine) = small_lab();
     let mut wait = Process::spawn(&mut ibwatch(&machine, "wait host5 --down --for 8s"));
     eventually("it has subscribed", || !records(&lab, "host1").is_empty());

@@ -10,7 +10,7 @@ const FILLS_THE_PIPE: usize = 1500;
 /// More than every queue holds.
 const FLOOD: usize = 40_000;
 
-/// Reports that many new groups, and checks that each Report is answered.
+/// Injects Reports of `count` new groups, and checks that each Report is answered.
 fn create_groups(lab: &Lab, machine: &Machine, count: usize) {
     let notices: Vec<_> = (0xff12 << 112..)
         .take(count)
@@ -44,7 +44,7 @@ fn a_short_pause_loses_nothing() {
 }
 
 #[test]
-fn after_a_long_pause_it_says_what_was_lost_and_still_tells_of_a_death() {
+fn after_a_long_pause_it_counts_what_was_lost_and_still_reports_a_death() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, "--trap 64,65,66");
     watch.pause_reading();

@@ -28,7 +28,7 @@ pub(crate) fn machine_with(port: Port) -> Machine {
     Machine::new([Device::new("mlx5_0", [port])])
 }
 
-/// An active port that nobody answers.
+/// An active port with no fabric behind it.
 pub(crate) fn unconnected_port() -> Port {
     Port::new(Wire::None, 0x10)
 }
@@ -68,7 +68,7 @@ pub(crate) fn expect_with(watch: &mut Process, name: &str, field: &str, value: &
     watch.expect(|event| event["event"] == name && event[field] == value)
 }
 
-/// Waits for a gap and its proper end, and returns the `gap` and the `synced`.
+/// Waits for `gap`, `subscribed` and `synced`, and returns the first and the last.
 #[track_caller]
 pub(crate) fn expect_recovery(watch: &mut Process) -> (Value, Value) {
     let gap = watch.expect_event("gap");
@@ -76,7 +76,7 @@ pub(crate) fn expect_recovery(watch: &mut Process) -> (Value, Value) {
     (gap, watch.expect_event("synced"))
 }
 
-/// Pulls a node's cable and waits for the news, which shows that the watcher still hears.
+/// Pulls a node's cable and waits for its `port_down`, which shows that the watcher still works.
 #[track_caller]
 pub(crate) fn kill(lab: &Lab, watch: &mut Process, node: &str) -> Value {
     lab.unlink(node);
@@ -101,10 +101,12 @@ pub(crate) fn assert_logged_once(process: &Process, cause: &str, remedy: &str) {
     assert!(!lines.any(|line| line.contains(cause)));
 }
 
-/// Checks that a process sleeps. A busy loop gets more than this even on a crowded host.
+/// Checks that a process uses next to no processor time. A busy loop would use more even on a
+/// loaded host.
 #[track_caller]
 pub(crate) fn assert_idle(process: &Process) {
     let before = process.cpu_time();
+    // This is the period that is measured.
     thread::sleep(Duration::from_secs(3));
     let used = process.cpu_time().saturating_sub(before);
     assert!(used < Duration::from_millis(100), "it used {used:?}");

@@ -50,7 +50,7 @@ fn a_listed_port_that_is_already_dead_is_reported() {
 }
 
 #[test]
-fn names_and_lids_choose_ports_and_a_name_is_no_prefix() {
+fn names_and_lids_select_ports_and_a_name_does_not_match_as_a_prefix() {
     let lab = Lab::start(Topology::small());
     let targets = format!("HOST1,lid:{}", lab.lid("host9"));
     let mut watch = watch(&lab.machine("host2"), &targets);
@@ -65,7 +65,7 @@ fn names_and_lids_choose_ports_and_a_name_is_no_prefix() {
 }
 
 #[test]
-fn only_a_listed_group_is_told_and_it_is_checked_after_a_gap() {
+fn only_a_listed_group_is_reported_and_it_is_checked_after_a_gap() {
     let (lab, machine) = small_lab();
     let mut watch = watch(&machine, GROUP);
     let client = lab.client("host6");

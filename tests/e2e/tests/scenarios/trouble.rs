@@ -1,4 +1,4 @@
-//! One clear message with its remedy; status 3 where waiting cannot help, and else recovery.
+//! Problems at the start. Each gives one message with its remedy, and then status 3 or recovery.
 
 use ibwatch_e2e::{start_watch, watch};
 use ibwatch_lab::{Device, Lab, Machine, Options, Port, Topology};

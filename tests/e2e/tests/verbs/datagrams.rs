@@ -156,7 +156,7 @@ fn buffers_are_posted_again_before_the_queue_is_empty() {
 }
 
 #[test]
-fn answers_wait_their_turn_intact_while_the_adapter_completes_no_send() {
+fn answers_are_queued_intact_while_the_adapter_completes_no_send() {
     on_stand_in(|rig| {
         let mut link = rig.open();
         rig.machine.configure(|config| config.sends_held = true);
@@ -188,7 +188,7 @@ fn the_backlog_of_a_stuck_adapter_is_bounded() {
 }
 
 #[test]
-fn an_address_handle_outlives_its_send_though_the_cache_has_moved_on() {
+fn an_address_handle_that_the_cache_evicts_lives_until_its_send_completes() {
     on_stand_in(|rig| {
         let mut link = rig.open();
         rig.machine.configure(|config| config.sends_held = true);
@@ -223,7 +223,7 @@ fn a_datagram_too_long_for_the_fabric_is_dropped_and_counted() {
 }
 
 #[test]
-fn using_every_receive_is_an_overrun_told_once_after_the_survivors() {
+fn using_every_receive_signals_one_overrun_after_the_received_datagrams() {
     on_stand_in(|rig| {
         let mut link = rig.open();
         rig.deliver_reports(0..4095);
@@ -239,7 +239,7 @@ fn using_every_receive_is_an_overrun_told_once_after_the_survivors() {
 }
 
 #[test]
-fn a_flood_does_not_hide_news_of_the_port() {
+fn a_flood_does_not_starve_port_events() {
     on_stand_in(|rig| {
         let mut link = rig.open();
         rig.deliver_reports(0..3000);

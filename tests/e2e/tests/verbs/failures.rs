@@ -15,7 +15,7 @@ use crate::rig::{DEVICE, SA, on_stand_in, on_stand_in_refusing, report};
 const RESET: Input = Input::Signal(Signal::QpError);
 
 #[test]
-fn a_failed_queue_pair_is_reset_under_its_number_with_every_receive() {
+fn a_failed_queue_pair_is_reset_and_keeps_its_number_and_every_receive() {
     on_stand_in(|rig| {
         let mut link = rig.open();
         let qpn = rig.round_trip(&mut link).sqp;
@@ -119,7 +119,7 @@ fn a_fatal_device_error_ends_the_link_with_sends_pending_and_a_new_link_works() 
 }
 
 #[test]
-fn a_removed_device_is_told_from_a_failed_one_and_works_when_it_returns() {
+fn a_removed_device_is_distinguished_from_a_failed_one_and_works_when_it_returns() {
     on_stand_in(|rig| {
         let mut link = rig.open();
         let device = rig.machine.remove_device(DEVICE);

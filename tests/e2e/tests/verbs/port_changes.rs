@@ -15,7 +15,7 @@ use crate::rig::{DEVICE, GUID, Rig, SA, on_stand_in, report};
 fn changes(inputs: Vec<Input>) -> Vec<LocalChange> {
     let change = |input| match input {
         Input::Signal(Signal::Port(change)) => change,
-        other => panic!("expected news of the port, but got {other:?}"),
+        other => panic!("expected a port event, but got {other:?}"),
     };
     inputs.into_iter().map(change).collect()
 }

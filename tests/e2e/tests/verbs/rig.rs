@@ -64,7 +64,7 @@ fn run_preloaded() {
     assert!(output.contains("ok. 1 passed"), "{output}");
 }
 
-/// A Report that its TID tells from all others.
+/// A Report that is identified by its TID.
 pub(crate) fn report(tid: u64) -> Vec<u8> {
     mad::sa(
         mad::method::REPORT,

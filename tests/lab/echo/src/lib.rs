@@ -144,7 +144,7 @@ impl Endpoint {
         }
     }
 
-    /// Aims sends at the subnet manager, with a GRH if a GID is given.
+    /// Addresses sends to the subnet manager, with a GRH if a GID is given.
     pub fn address_sm(&mut self, gid: Option<u128>) -> io::Result<()> {
         let port = self.port()?;
         // SAFETY: the protection domain is live, and the attributes are plain data.

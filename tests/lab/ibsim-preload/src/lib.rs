@@ -1,11 +1,11 @@
 //! Keeps ibsim from ever blocking on a client. Preload it into ibsim alone.
 //!
 //! ibsim spins while a client's socket is full. In a burst OpenSM is meanwhile blocked writing to
-//! ibsim, and both stop for good. Larger socket buffers would only move the limit, and
+//! ibsim, and they deadlock. Larger socket buffers would only move the limit, and
 //! `net.core.wmem_max` caps them. Here a packet that does not fit waits in a queue, which drains
 //! whenever ibsim waits in `select`.
 //!
-//! It also fills in the node descriptions that a topology file cannot spell.
+//! It also fills in the node descriptions that a topology file cannot contain.
 
 #![allow(unsafe_code)]
 
@@ -38,7 +38,7 @@ fn send(socket: c_int, packet: &Packet) -> io::Result<()> {
     }
 }
 
-/// Sends what fits, and says whether anything still waits. A dead client's packets are dropped.
+/// Sends what fits, and returns whether anything is still queued. A dead client's packets are dropped.
 fn drain(socket: c_int, queue: &mut VecDeque<Packet>) -> bool {
     while let Some(packet) = queue.front() {
         match send(socket, packet) {
@@ -68,7 +68,7 @@ unsafe extern "C" fn write(fd: c_int, buffer: *const c_void, length: usize) -> i
         // SAFETY: that is the function's type, and the arguments are the caller's.
         return unsafe { next_symbol!(c"write" as Write)(fd, buffer, length) };
     }
-    // SAFETY: the caller of `write` vouches for `length` bytes.
+    // SAFETY: the caller of `write` guarantees `length` bytes.
     let mut packet = mad::array(unsafe { slice::from_raw_parts(buffer.cast(), length) }, 0);
     fill_in_description(&mut packet[MAD_OFFSET..]);
 
@@ -84,7 +84,7 @@ unsafe extern "C" fn write(fd: c_int, buffer: *const c_void, length: usize) -> i
     length as isize
 }
 
-/// A slot's new client must not get what waited for the last one.
+/// A slot's new client must not get the packets that were queued for the previous one.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn connect(socket: c_int, address: *const sockaddr, length: socklen_t) -> c_int {
     type Connect = unsafe extern "C" fn(c_int, *const sockaddr, socklen_t) -> c_int;
@@ -93,7 +93,7 @@ unsafe extern "C" fn connect(socket: c_int, address: *const sockaddr, length: so
     unsafe { next_symbol!(c"connect" as Connect)(socket, address, length) }
 }
 
-/// ibsim waits only to read, and does not mind waking to find nothing.
+/// Also waits for full sockets to drain. ibsim only waits to read, and tolerates spurious wake-ups.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn select(
     count: c_int,

@@ -166,7 +166,7 @@ fn reaches_the_program(header: &[u8], mad: &[u8]) -> bool {
         return true;
     }
     if bounced {
-        // On a fabric, a sender hears only of requests, and only once their retries are spent.
+        // On a fabric, a sender gets a timeout only for a request, and only after its last retry.
         return !is_response && !with_layer(|layer| layer.reports.is_pending(mad));
     }
     let peer = umad::peer(header);

@@ -48,7 +48,7 @@ impl Requests {
         self.0.remove(&key(mad));
     }
 
-    /// Takes a response, and says whether it is the first answer to a request.
+    /// Takes a response, and returns whether it is the first answer to a request.
     pub(crate) fn answer(&mut self, from: Peer, mad: &[u8]) -> bool {
         let expected = self
             .0

@@ -79,7 +79,7 @@ impl Transfer {
         }
     }
 
-    /// Takes an ACK, and says whether the transfer goes on.
+    /// Takes an ACK, and returns whether the transfer continues.
     fn handle_ack(&mut self, segment: u32, window: u32) -> bool {
         let fault = if window < segment {
             Some(WINDOW_TOO_SMALL)
@@ -114,7 +114,7 @@ fn cut_if_asked(table: &[u8]) -> &[u8] {
     &table[..mad::DATA + records / 2 * stride]
 }
 
-/// The tables on their way, by receiver and TID.
+/// The transfers in progress, by receiver and TID.
 #[derive(Default)]
 pub(crate) struct Tables(HashMap<(Peer, u64), Transfer>);
 

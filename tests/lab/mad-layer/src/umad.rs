@@ -51,7 +51,7 @@ pub(crate) unsafe fn send(
     retries: c_int,
 ) -> c_int {
     type Send = unsafe extern "C-unwind" fn(c_int, c_int, *mut u8, c_int, c_int, c_int) -> c_int;
-    // SAFETY: that is the function's type, and the caller vouches for the buffer.
+    // SAFETY: that is the function's type, and the caller guarantees the buffer's size.
     unsafe { next_symbol!(c"umad_send" as Send)(port, agent, buffer, length, timeout_ms, retries) }
 }
 

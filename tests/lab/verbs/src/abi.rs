@@ -20,7 +20,7 @@ pub(crate) type Handle = usize;
 /// All zeros must be a valid value.
 pub(crate) unsafe trait Plain: Sized {
     fn zeroed() -> Self {
-        // SAFETY: the implementer vouches for it.
+        // SAFETY: the implementer guarantees that zeros are valid.
         unsafe { mem::zeroed() }
     }
 }

@@ -1,4 +1,4 @@
-//! Carrying out the test's orders while the program runs.
+//! Applies the test's control requests while the program runs.
 
 use std::io::BufReader;
 use std::os::unix::net::UnixListener;
@@ -11,14 +11,14 @@ use crate::abi::Handle;
 use crate::events::{Subject, subject};
 use crate::state::{self, FOLDER, State};
 
-/// Takes a request from each connection, and closes it when the request has been carried out.
+/// Takes a request from each connection, and closes it when the request has been applied.
 pub(crate) fn listen() {
     let path = FOLDER
         .join(config::PROCESSES)
         .join(process::id().to_string());
     // An earlier process may have had the same ID.
     let _ = fs::remove_file(&path);
-    let listener = UnixListener::bind(path).expect("cannot listen for the lab's orders");
+    let listener = UnixListener::bind(path).expect("cannot listen for the lab's requests");
     preload::spawn_without_signals("verbs-control", move || {
         for connection in listener.incoming().flatten() {
             if let Ok(request) = serde_json::from_reader(BufReader::new(&connection)) {

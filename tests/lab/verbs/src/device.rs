@@ -300,7 +300,7 @@ pub(crate) unsafe fn sges<'a>(
 ) -> Result<&'a [abi::Sge], c_int> {
     match u32::try_from(count) {
         Ok(0) => Ok(&[]),
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller guarantees `count` entries.
         Ok(count) if count <= max => Ok(unsafe { slice::from_raw_parts(list, count as usize) }),
         _ => Err(invalid(format_args!(
             "{count} buffers in a request to a QP made for {max}"

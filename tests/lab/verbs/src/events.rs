@@ -14,7 +14,7 @@ use ibwatch_lab_wire::config::event;
 use crate::abi::{AsyncEvent, Handle};
 use crate::state::{Deferred, Result, State, minus_one, unknown, with};
 
-/// A descriptor that can be read once for each time that it was rung.
+/// An eventfd that can be read once for each notification.
 pub(crate) struct EventFd(File);
 
 impl EventFd {
@@ -64,8 +64,8 @@ impl<T> Events<T> {
     }
 }
 
-/// Waits for a ring that `take` finds an event for. The events of a destroyed object leave rings
-/// without one.
+/// Waits for a notification for which `take` finds an event. Destroying an object drops its events,
+/// but not their notifications.
 pub(crate) fn next<T>(
     event_fd: impl FnOnce(&mut State) -> Result<Arc<EventFd>>,
     take: impl Fn(&mut State) -> Result<Option<T>>,
@@ -79,8 +79,8 @@ pub(crate) fn next<T>(
     }
 }
 
-/// libibverbs destroys an object only once its events are acknowledged, and waits for ever. A
-/// test is better served by an end.
+/// libibverbs destroys an object only once its events are acknowledged, and waits for ever.
+/// This panics after 10 s, so that the test fails and does not hang.
 pub(crate) fn await_acknowledgements(unacknowledged: impl Fn(&mut State) -> Option<u32>) {
     let start = Instant::now();
     while with(&unacknowledged).is_some_and(|events| events > 0) {

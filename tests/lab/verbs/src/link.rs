@@ -1,4 +1,4 @@
-//! A QP's way onto its wire: a slot of ibsim, or a socket to the test.
+//! A QP's connection to its wire: a slot of ibsim, or a socket to the test.
 
 use std::collections::HashMap;
 use std::net::Shutdown;
@@ -52,7 +52,7 @@ impl Link {
         };
     }
 
-    /// Waits for a packet, until the link is unplugged.
+    /// Waits for a packet, until the link is detached.
     fn receive(&self) -> Option<Datagram> {
         match self {
             Self::Ibsim { connection, tids } => {

@@ -18,7 +18,7 @@ use crate::state::{COUNTERS, Result, State, errno, invalid, object, refuse, unkn
 const TYPE_UD: u32 = 4;
 const MAX_INLINE: u32 = 512;
 
-/// A Q_Key with this bit takes a privilege to hold. In a send it means "the QP's own".
+/// A Q_Key with this bit needs a privilege. In a send it means "the QP's own".
 pub(crate) const CONTROLLED_QKEY: u32 = 1 << 31;
 
 /// `ibv_qp_attr_mask`.
@@ -137,7 +137,7 @@ impl State {
         }
     }
 
-    /// Drops a QP's work requests and unpolled completions without a word.
+    /// Drops a QP's work requests and unpolled completions and raises no event.
     fn purge(&mut self, handle: Handle) -> Result<()> {
         let qp = self.qp_mut(handle)?;
         qp.receives.clear();

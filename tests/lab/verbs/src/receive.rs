@@ -52,7 +52,7 @@ impl State {
         if qp.receives.len() == qp.cap.max_recv_wr as usize {
             return Err(refuse(libc::ENOMEM, "the receive queue is full"));
         }
-        // SAFETY: the caller vouches for the list.
+        // SAFETY: the caller guarantees that the list is valid.
         let buffers = unsafe { sges(request.sg_list, request.num_sge, qp.cap.max_recv_sge) }?;
         qp.receives.push_back(Receive {
             wr_id: request.wr_id,

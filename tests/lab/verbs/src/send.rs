@@ -73,7 +73,7 @@ impl State {
         if qp.send_slots_taken == qp.cap.max_send_wr {
             return Err(refuse(libc::ENOMEM, "the send queue is full"));
         }
-        // SAFETY: the caller vouches for the list.
+        // SAFETY: the caller guarantees that the list is valid.
         let buffers = unsafe { sges(request.sg_list, request.num_sge, qp.cap.max_send_sge) }?;
         let length: usize = buffers.iter().map(|buffer| buffer.length as usize).sum();
         let inline = request.send_flags & INLINE != 0;
@@ -98,7 +98,7 @@ impl State {
             remote_qpn: request.remote_qpn,
             remote_qkey: request.remote_qkey,
             payload: if inline {
-                // SAFETY: the caller vouches for inline buffers.
+                // SAFETY: the caller guarantees that inline buffers are valid.
                 Payload::Inline(unsafe { gather(buffers) })
             } else {
                 Payload::Registered(buffers.to_vec())
@@ -115,7 +115,7 @@ impl State {
         self.execute(handle, &send)
     }
 
-    /// Carries out the sends that were held.
+    /// Executes the sends that were held.
     pub(crate) fn release_sends(&mut self) {
         for handle in self.qps.keys().copied().collect::<Vec<_>>() {
             let sends = self.qp_mut(handle).map(|qp| mem::take(&mut qp.held_sends));
@@ -137,7 +137,7 @@ impl State {
             _ if qp.state != QpState::ReadyToSend => Err(status::FLUSHED),
             Payload::Inline(mad) => Ok(mad.clone()),
             Payload::Registered(buffers) if self.is_registered(qp.pd, buffers, false) => {
-                // SAFETY: the program vouches for buffers as long as they are registered.
+                // SAFETY: the program keeps buffers valid as long as they are registered.
                 Ok(unsafe { gather(buffers) })
             }
             Payload::Registered(_) => Err(status::LOCAL_PROTECTION),
@@ -224,7 +224,7 @@ unsafe fn gather(buffers: &[Sge]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for buffer in buffers {
         let start = ptr::with_exposed_provenance(buffer.addr as usize);
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller guarantees that the buffer is readable.
         bytes.extend_from_slice(unsafe { slice::from_raw_parts(start, buffer.length as usize) });
     }
     bytes

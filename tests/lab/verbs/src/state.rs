@@ -36,7 +36,7 @@ pub(crate) static COUNTERS: LazyLock<Counters> = LazyLock::new(|| {
     Counters::map(&FOLDER.join(config::COUNTERS_FILE)).expect("cannot map the machine's counters")
 });
 
-/// A system call that wakes someone, put off so that they do not find the lock taken.
+/// A system call that wakes another thread. It is deferred, so that the thread finds the lock free.
 pub(crate) enum Deferred {
     Notify(Arc<EventFd>),
     Send(Arc<Link>, Datagram),
@@ -62,7 +62,7 @@ pub(crate) struct State {
 
 impl State {
     fn load() -> Self {
-        // Listen first: a change made after the file is read then comes as an order.
+        // Listen first: a change made after the file is read then comes as a control request.
         control::listen();
         let json = fs::read(FOLDER.join(config::CONFIG_FILE)).expect("cannot read the machine");
         let mut state = Self::default();
@@ -154,13 +154,13 @@ pub(crate) fn minus_one(result: Result<()>) -> c_int {
         .map_or(-1, |()| 0)
 }
 
-/// Tells the test why something was refused. An adapter would not say.
+/// Records for the test why something was refused.
 pub(crate) fn log_refusal(reason: impl Display) {
     let log = File::options()
         .append(true)
         .create(true)
         .open(FOLDER.join(config::REFUSALS_FILE));
-    // The folder goes when the test ends, and then nobody is left to tell.
+    // This fails only when the test has ended and deleted the folder.
     let _ = log.and_then(|mut log| log.write_all(format!("{reason}\n").as_bytes()));
 }
 

@@ -1,7 +1,8 @@
-//! The RDMA hardware that the verbs stand-in presents, and the orders that a test can give it.
+//! The RDMA hardware that the verbs stand-in presents, and the requests that change it.
 //!
 //! Both travel as JSON through the machine's folder: a process reads [`CONFIG_FILE`] when it
-//! starts, and from then on takes an [`ControlRequest`] per connection on its socket in [`PROCESSES`].
+//! starts, and from then on takes a [`ControlRequest`] per connection on its socket in
+//! [`PROCESSES`].
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +20,7 @@ pub const COUNTERS_FILE: &str = "counters";
 pub const REFUSALS_FILE: &str = "refusals";
 /// The folder with a listening socket for each process.
 pub const PROCESSES: &str = "processes";
-/// The folder that stands for `/sys`.
+/// The folder that corresponds to `/sys`.
 pub const SYSFS: &str = "sys";
 
 /// The link-local subnet prefix.
@@ -141,13 +142,13 @@ pub struct Port {
     pub wire: Wire,
     /// The state that the fabric has given it.
     pub state: PortState,
-    /// Makes it down and deaf whatever the fabric thinks.
+    /// Makes it down, and drops its packets, whatever its state in the fabric.
     pub held_down: bool,
     /// Its GUID.
     pub guid: u64,
     /// The subnet prefix.
     pub prefix: u64,
-    /// Its LID. Verbs report one above 16 bits as 0; sysfs holds the truth.
+    /// Its LID. Verbs report one above 16 bits as 0; sysfs has the full value.
     pub lid: u32,
     /// The subnet manager's LID, reported likewise.
     pub sm_lid: u32,
@@ -310,10 +311,10 @@ pub mod event {
     pub const GID_CHANGE: u32 = 18;
 }
 
-/// What a test can tell a running process's stand-in to do.
+/// A request from a test to the stand-in in a running process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ControlRequest {
-    /// Become this machine. Open devices that it lacks die without an event.
+    /// Apply this configuration. Open devices that it lacks fail without an event.
     Configure(Config),
     /// Raise an event and change nothing. One about QPs or CQs is raised for each of them.
     Raise {

@@ -128,7 +128,7 @@ impl Connection {
         &self.packets
     }
 
-    /// Copies what the subnet manager has told the port into `port`.
+    /// Copies the settings that the subnet manager has given the port into `port`.
     pub fn read_port(&self, port: &mut Port) -> io::Result<()> {
         let info = self.ask(Control::PortInfo, &[])?;
         let pkeys = self.ask(Control::Pkeys, &[])?;

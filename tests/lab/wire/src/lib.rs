@@ -1,4 +1,4 @@
-//! What the lab and its preloaded libraries say to each other and to ibsim.
+//! The protocols between the lab, its preloaded libraries and ibsim.
 //!
 //! Nothing here comes from `sa-core`: the lab is an independent check of it.
 

@@ -1,4 +1,4 @@
-//! What every library needs that is preloaded into someone else's program.
+//! Helpers for the preloaded libraries.
 
 #![allow(unsafe_code)]
 
@@ -25,8 +25,8 @@ pub fn set_errno(errno: i32) {
     unsafe { *libc::__errno_location() = errno };
 }
 
-/// The function that a preloaded one of the same name hides. Use it in an `unsafe` block that
-/// vouches for the type.
+/// The function that a preloaded one of the same name overrides. Use it in an `unsafe` block that
+/// justifies the type.
 #[macro_export]
 macro_rules! next_symbol {
     ($name:literal as $type:ty) => {{

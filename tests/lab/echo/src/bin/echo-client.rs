@@ -1,4 +1,4 @@
-//! The least that a subscriber can do, and so the benchmarks' ceiling.
+//! A minimal subscriber: the baseline of the benchmarks.
 //!
 //! It subscribes to every trap, answers each Report, and unsubscribes on SIGTERM. It prints JSON
 //! lines: `subscribed`, a `report` for each unless it is given `--quiet`, and `unsubscribed`.
@@ -52,7 +52,7 @@ impl Echo {
         self.send(&mad::sa(method::SET, tid, attribute::INFORM_INFO, &info))
     }
 
-    /// Answers what has come, as far as the send queue allows, and says whether to go on.
+    /// Answers what has come, as far as the send queue allows, and returns whether to continue.
     fn drain(&mut self) -> io::Result<bool> {
         let mut waiting = VecDeque::new();
         loop {

@@ -1,5 +1,5 @@
-//! Calls one verb for each line of input and prints the outcome, right or wrong. The lab's tests
-//! examine the stand-in with it.
+//! Calls one verb for each line of input and prints its result or errno. The lab's tests
+//! check the stand-in with it.
 
 use std::io;
 
@@ -11,7 +11,7 @@ use rdma_sys::{ibv_send_flags, ibv_wc, ibv_wc_flags, ibv_wc_opcode, ibv_wc_statu
 
 const RECEIVES: usize = 8;
 const CLASS_PORT_INFO: u16 = 1;
-/// Its top bits show whether a wire leaves a TID whole.
+/// Its top bits show whether a wire leaves a TID unchanged.
 const TID: u64 = 0xfedc_ba98_7654_3210;
 
 fn number(word: &str) -> u128 {
