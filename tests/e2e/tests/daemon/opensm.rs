@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
-use std::time::Duration;
 
 use ibwatch_e2e::daemon::{Daemon, Home};
 use ibwatch_e2e::text;
@@ -176,7 +175,11 @@ fn a_hostile_description_stays_text_everywhere() {
 #[ignore = "slow: OpenSM sweeps 1,000 ports"]
 fn a_storm_of_a_thousand_ports_trips_the_breaker() {
     let lab = Lab::start(Topology::behind_one_link(1000));
-    let home = Home::configured(&format!("{RECORDER}hold = '3s'"));
+    // `marker` has no breaker. Once it has run for a later death, the storm's hold time is over.
+    let home = Home::configured(&format!(
+        "{RECORDER}hold = '3s'\n[[hook]]\nname = 'marker'\nhold = '3s'\ntargets = ['host3']\n\
+         breaker_ports = 0\nbreaker_percent = 0\ncommand = ['touch', 'marked']"
+    ));
     let mut daemon = home.start_on(&lab.machine("host1"));
     lab.unlink_port("near", 1);
     daemon
@@ -185,8 +188,8 @@ fn a_storm_of_a_thousand_ports_trips_the_breaker() {
     eventually("all are down", || {
         daemon.metric(r#"ports{state="down"}"#) == Some(1000.0)
     });
-    // Only waiting out the hold time can show that nothing comes of it.
-    thread::sleep(Duration::from_secs(4));
+    lab.unlink("host3");
+    eventually("the marker hook has run", || home.path("marked").exists());
     assert_eq!(
         daemon.metric(r#"hook_breaker_tripped{hook="recorder"}"#),
         Some(1.0)

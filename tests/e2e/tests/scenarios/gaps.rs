@@ -1,7 +1,8 @@
 //! Times when Reports cannot come: each is announced, and exactly what changed is reported after it.
 
 use ibwatch_e2e::watch;
-use ibwatch_lab::{Lab, Options, Process, Signal, Topology, event, eventually};
+use ibwatch_lab::mad::method;
+use ibwatch_lab::{Lab, Loss, Options, Process, Signal, Topology, artifacts, event, eventually};
 
 use crate::support::*;
 
@@ -109,6 +110,21 @@ fn a_client_reregister_event_makes_it_subscribe_again() {
     assert_eq!(changes(&watch), NONE);
 }
 
+/// Waits until OpenSM has given up on every Report that it has sent so far.
+///
+/// A later Report marks that moment: a subscriber whose answers are lost gets all four copies.
+fn await_last_retransmission(lab: &Lab) {
+    let machine = lab.machine("host2");
+    machine.lose(Loss::sent().method(method::REPORT_RESP));
+    let mut subscriber = Process::spawn(&mut machine.command(artifacts::echo()));
+    subscriber.expect_event("subscribed");
+    lab.client("host3").join(GROUP);
+    for _ in 0..4 {
+        subscriber.expect(|report| report["trap"] == 66);
+    }
+    assert!(subscriber.terminate().success());
+}
+
 fn pull_our_own_cable(opensm_conf: &str) {
     let options = Options {
         opensm_conf: opensm_conf.into(),
@@ -122,8 +138,8 @@ fn pull_our_own_cable(opensm_conf: &str) {
     assert_eq!(watch.expect_event("gap")["cause"], "local_port_down");
     lab.unlink("host5");
     lab.sweep();
-    // Else a retransmission could bring the news, and leave nothing to reconcile.
-    std::thread::sleep(std::time::Duration::from_millis(1500));
+    // Otherwise a retransmitted Report could bring the death, and leave nothing to reconcile.
+    await_last_retransmission(&lab);
     assert_eq!(changes(&watch), NONE);
 
     lab.relink("host1");
