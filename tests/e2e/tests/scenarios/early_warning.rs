@@ -1,51 +1,53 @@
-//! Early warning on the real OpenSM. `IBWATCH_TOPOLOGY=FILE` replaces the generated fabric.
+//! Early warning on the real OpenSM.
 
 use std::collections::HashMap;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
-use ibwatch_e2e::{Leaves, watch};
-use ibwatch_lab::{Lab, Topology};
+use ibwatch_e2e::{Leaves, topology_or, watch};
+use ibwatch_lab::{Lab, Options, Topology};
 
 use crate::support::*;
 
-/// Large enough that a sweep leaves time for a warning, right or wrong.
-fn large_lab() -> Lab {
-    let file = env::var_os("IBWATCH_TOPOLOGY");
-    Lab::start(file.map_or_else(|| Topology::eight_rails(48), Topology::load))
-}
-
 #[test]
-fn a_pulled_cable_is_suspected_with_its_switch_port_and_then_confirmed() {
-    let lab = large_lab();
-    let machine = lab.machine(&lab.topology().adapters().nth(1).unwrap().name);
+fn every_pulled_cable_is_suspected_with_its_switch_port_and_then_confirmed() {
+    // A warning races with the SM's sweep, which on a simulated fabric can end first. This
+    // OpenSM forwards trap 128, but sweeps only when the test asks.
+    let options = Options {
+        opensm_conf: "sweep_on_trap FALSE\nsweep_interval 0".into(),
+        ..Options::default()
+    };
+    let lab = Lab::start_with(Topology::eight_rails(4), options);
+    let machine = lab.machine("host1");
     let mut watch = watch(&machine, "--probe");
-    // On a crowded host the SM can win the race, but not every time.
-    let was_warned = Leaves::of(&lab).one_adapter_each().any(|(leaf, cable)| {
+    let pulls: Vec<_> = Leaves::of(&lab).one_adapter_each().collect();
+    assert_eq!(pulls.len(), 8);
+
+    for (leaf, cable) in &pulls {
         lab.unlink_port(leaf, cable.port);
-        let down = watch.expect_event("port_down");
-        watch.events_named("port_suspect").iter().any(|suspect| {
-            assert_eq!(suspect["guid"], down["guid"]);
-            assert_eq!(suspect["switch_guid"], lab.guid_text(leaf));
-            assert_eq!(suspect["switch_port"], cable.port);
-            suspect["seq"].as_u64() < down["seq"].as_u64()
-        })
-    });
-    assert!(was_warned);
+        let suspect = watch.expect_event("port_suspect");
+        assert_eq!(suspect["guid"], lab.guid_text(&cable.peer));
+        assert_eq!(suspect["switch_guid"], lab.guid_text(leaf));
+        assert_eq!(suspect["switch_port"], cable.port);
+        lab.sweep();
+        assert_eq!(watch.expect_event("port_down")["guid"], suspect["guid"]);
+    }
     finish(&mut watch, &machine);
+    assert_eq!(watch.events_named("port_suspect").len(), pulls.len());
     assert!(watch.events_named("port_cleared").is_empty());
 }
 
 #[test]
 #[ignore = "slow: forty sweeps"]
 fn twenty_pulled_uplinks_on_our_own_paths_too_give_no_suspect() {
-    let lab = large_lab();
+    // Large enough that a sweep leaves time for a false warning.
+    let lab = Lab::start(topology_or(Topology::eight_rails(48)));
     let leaves = Leaves::of(&lab);
     let (_, far_adapter) = leaves
         .one_adapter_each()
         .find(|(_, cable)| cable.peer_port == 1)
         .unwrap();
-    // One seat beside the SM on leaf 0, and one on another leaf.
+    // One watcher beside the SM on leaf 0, and one on another leaf.
     let beside_sm = &lab.topology().adapters().nth(1).unwrap().name;
     let machines = [lab.machine(beside_sm), lab.machine(&far_adapter.peer)];
     let first_four = |nth| leaves.uplinks(nth).take(4);
@@ -54,7 +56,8 @@ fn twenty_pulled_uplinks_on_our_own_paths_too_give_no_suspect() {
 
     let mut pulls = HashMap::<_, u32>::new();
     for (leaf, cable) in uplinks {
-        // OpenSM ignores a switch from its tenth trap until it has been quiet for 10 s.
+        // OpenSM ignores a switch from its tenth trap until it has been quiet for 10 s. Nothing
+        // shows when that timer has expired, so this must sleep.
         let ends = [leaf, &cable.peer];
         if ends.iter().any(|end| pulls.get(end) == Some(&4)) {
             thread::sleep(Duration::from_secs(11));
@@ -63,7 +66,7 @@ fn twenty_pulled_uplinks_on_our_own_paths_too_give_no_suspect() {
         ends.iter()
             .for_each(|end| *pulls.entry(*end).or_default() += 1);
 
-        // New watchers each time, since old ones would still be wary after the last pull.
+        // New watchers each time, since old ones suspect nothing for 10 s after a pulled uplink.
         let mut watches = machines.each_ref().map(|machine| watch(machine, "--probe"));
         lab.unlink_port(leaf, cable.port);
         lab.sweep();
