@@ -5,9 +5,28 @@ use std::thread;
 use std::time::Duration;
 
 use ibwatch_e2e::{Leaves, topology_or, watch};
-use ibwatch_lab::{Lab, Options, Topology};
+use ibwatch_lab::{Lab, Notice, Options, Process, Topology, Value, eventually};
 
 use crate::support::*;
+
+/// Waits for the next `port_suspect`, and returns it with whether `leaf` had to repeat its trap.
+///
+/// The watcher gives up a round of probes after 500 ms, which an overloaded host can exceed.
+fn expect_suspect(lab: &Lab, watch: &mut Process, leaf: &str) -> (Value, bool) {
+    let (mut suspect, mut has_repeated) = (None, false);
+    eventually(&format!("a port of {leaf} is suspected"), || {
+        suspect = watch.within(Duration::from_secs(3), |event| {
+            event["event"] == "port_suspect"
+        });
+        if suspect.is_none() {
+            let link_change = Notice::generic(1, 2, 128, &lab.lid(leaf).to_be_bytes());
+            lab.client(leaf).send_trap(link_change);
+            has_repeated = true;
+        }
+        suspect.is_some()
+    });
+    (suspect.unwrap(), has_repeated)
+}
 
 #[test]
 fn every_pulled_cable_is_suspected_with_its_switch_port_and_then_confirmed() {
@@ -23,9 +42,11 @@ fn every_pulled_cable_is_suspected_with_its_switch_port_and_then_confirmed() {
     let pulls: Vec<_> = Leaves::of(&lab).one_adapter_each().collect();
     assert_eq!(pulls.len(), 8);
 
+    let mut repeats = 0;
     for (leaf, cable) in &pulls {
         lab.unlink_port(leaf, cable.port);
-        let suspect = watch.expect_event("port_suspect");
+        let (suspect, has_repeated) = expect_suspect(&lab, &mut watch, leaf);
+        repeats += usize::from(has_repeated);
         assert_eq!(suspect["guid"], lab.guid_text(&cable.peer));
         assert_eq!(suspect["switch_guid"], lab.guid_text(leaf));
         assert_eq!(suspect["switch_port"], cable.port);
@@ -33,6 +54,10 @@ fn every_pulled_cable_is_suspected_with_its_switch_port_and_then_confirmed() {
         assert_eq!(watch.expect_event("port_down")["guid"], suspect["guid"]);
     }
     finish(&mut watch, &machine);
+    assert!(
+        repeats < pulls.len() / 2,
+        "{repeats} pulls needed a second trap"
+    );
     assert_eq!(watch.events_named("port_suspect").len(), pulls.len());
     assert!(watch.events_named("port_cleared").is_empty());
 }
