@@ -16,12 +16,11 @@ fn is_readable(watcher: &Watcher, timeout: Duration) -> bool {
 /// Creates `count` groups, never more at once than the receive queue holds.
 fn flood(rig: &Rig, count: usize) {
     let acknowledged = || rig.fabric.counters().reports_acknowledged as usize;
-    let (before, start) = (acknowledged(), Instant::now());
+    let before = acknowledged();
     for n in 0..count {
-        while n > acknowledged() - before + 200 {
-            assert!(start.elapsed() < PATIENCE, "acknowledgements have stopped");
-            thread::sleep(Duration::from_micros(200));
-        }
+        eventually("the receive queue has room", || {
+            n <= acknowledged() - before + 200
+        });
         rig.apply(Action::CreateGroup(mgid(n as u64)));
     }
     eventually("all are acknowledged", || acknowledged() - before >= count);
