@@ -35,6 +35,9 @@ pub enum Action {
     SetPartitions(Guid, Vec<Pkey>),
     /// Gives a port a LID that has never been used, if one is left. This raises no trap.
     ChangeLid(Guid),
+    /// Replaces the first GUID with the second, with no trap. Swapping the GUIDs of two unplugged
+    /// adapters on different subnets has the effect of recabling them.
+    SetGuid(Guid, Guid),
     /// Gives the port with the first GUID the second as an alias, as SR-IOV does. This raises no
     /// trap.
     AddAlias(Guid, Guid),
@@ -61,6 +64,8 @@ pub enum Action {
     RestartSm(Duration),
     /// The same, but the SM reloads its subscriptions and asks no client to subscribe again.
     RestartSmWithDatabase(Duration),
+    /// Restarts the master SM at once, with this subnet prefix.
+    RestartSmWithPrefix(u64),
     /// Ends the master SM's process; the standby takes over after this long.
     FailOver(Duration),
     /// Makes the standby master at once. A former OpenSM master keeps its subscriptions,
@@ -117,6 +122,7 @@ impl Action {
             | Self::SetCapabilities(guid, _)
             | Self::SetPartitions(guid, _)
             | Self::ChangeLid(guid)
+            | Self::SetGuid(guid, _)
             | Self::AddAlias(guid, _)
             | Self::RemoveAlias(guid, _)
             | Self::Trap(guid, ..)

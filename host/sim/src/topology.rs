@@ -14,6 +14,8 @@ pub(crate) type NodeId = usize;
 #[derive(Debug)]
 pub(crate) struct Node {
     pub guid: Guid,
+    /// The subnet prefix, as last set on this port.
+    pub prefix: u64,
     pub lid: Lid,
     pub kind: NodeType,
     pub name: Description,
@@ -47,7 +49,7 @@ pub(crate) struct Cable {
 
 impl Node {
     pub(crate) fn gid(&self) -> Gid {
-        Gid::new(Gid::DEFAULT_PREFIX, self.guid)
+        Gid::new(self.prefix, self.guid)
     }
 
     pub(crate) fn is_switch(&self) -> bool {
@@ -98,6 +100,7 @@ impl Topology {
         let id = self.nodes.len();
         self.nodes.push(Node {
             guid,
+            prefix: Gid::DEFAULT_PREFIX,
             lid: self.next_lid(),
             kind,
             name: Description::new(name.as_bytes()),
@@ -136,6 +139,12 @@ impl Topology {
 
     pub(crate) fn with_guid(&self, guid: Guid) -> Option<NodeId> {
         self.by_guid.get(&guid).copied()
+    }
+
+    pub(crate) fn set_guid(&mut self, node: NodeId, guid: Guid) {
+        let old = std::mem::replace(&mut self[node].guid, guid);
+        self.by_guid.remove(&old);
+        self.by_guid.insert(guid, node);
     }
 
     pub(crate) fn with_lid(&self, lid: Lid) -> Option<NodeId> {

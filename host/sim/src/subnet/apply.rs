@@ -39,6 +39,10 @@ impl Subnet {
             Action::StartSm => self.restart_manager(Duration::ZERO),
             Action::RestartSm(outage) => self.restart_manager(outage),
             Action::RestartSmWithDatabase(outage) => self.restart_with_database(outage),
+            Action::RestartSmWithPrefix(prefix) => {
+                self.prefix = prefix;
+                self.restart_manager(Duration::ZERO);
+            }
             Action::FailOver(outage) => self.fail_over(outage),
             Action::HandOver => self.hand_over(),
             Action::PauseSm => self.managers.paused = true,
@@ -78,6 +82,7 @@ impl Subnet {
                 self.signal(node, LocalChange::Pkey);
             }
             Action::ChangeLid(_) => self.change_lid(node),
+            Action::SetGuid(_, guid) => self.nodes.set_guid(node, guid),
             Action::AddAlias(_, alias) => {
                 self.aliases.insert(alias, node);
             }

@@ -192,6 +192,7 @@ impl Subnet {
             }
             let node = &mut self.nodes[id];
             let moved = mem::replace(&mut node.sm_lid, sm_lid) != sm_lid;
+            let has_new_gid = mem::replace(&mut node.prefix, self.prefix) != self.prefix;
             let activated = !mem::replace(&mut node.active, true);
             let reregister = self.config.reregister
                 && node
@@ -201,6 +202,7 @@ impl Subnet {
             // As on real ports, the request to subscribe again comes before the port is active.
             let changes = [
                 (moved, LocalChange::Sm),
+                (has_new_gid, LocalChange::Gid),
                 (reregister, LocalChange::Reregister),
                 (activated, LocalChange::Active),
             ];

@@ -38,6 +38,8 @@ pub(crate) struct Subnet {
     scheduled: u64,
     rng: Rng,
     faults: Faults,
+    /// The subnet prefix that the SMs are configured with.
+    prefix: u64,
     nodes: Topology,
     local_ports: Vec<NodeId>,
     aliases: BTreeMap<Guid, NodeId>,
@@ -82,6 +84,7 @@ impl Subnet {
             scheduled: 0,
             rng: Rng::with_seed(config.seed ^ u64::from(nth) << 56),
             faults: Faults::default(),
+            prefix: Gid::DEFAULT_PREFIX,
             nodes: layout.topology,
             local_ports: layout.local_ports,
             aliases: BTreeMap::new(),

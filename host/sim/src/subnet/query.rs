@@ -244,7 +244,7 @@ impl Subnet {
         lid: Option<Lid>,
     ) -> Result<Option<(Gid, &Node)>, Status> {
         let id = match (gid, lid) {
-            (Some(gid), _) if gid.prefix() != Gid::DEFAULT_PREFIX => {
+            (Some(gid), _) if gid.prefix() != self.prefix => {
                 return Err(Status::INVALID_GID);
             }
             (Some(gid), _) => {

@@ -151,7 +151,7 @@ pub(super) fn port(node: &Node) -> Vec<u8> {
     let record = ib::PortInfoRecord {
         end_port_lid: short_lid(node.lid),
         port: number,
-        gid_prefix: Gid::DEFAULT_PREFIX.into(),
+        gid_prefix: node.prefix.into(),
         lid: short_lid(node.lid),
         master_sm_lid: short_lid(node.sm_lid),
         capability_mask: node.capabilities.bits().into(),

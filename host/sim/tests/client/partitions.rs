@@ -162,3 +162,16 @@ fn reachability_differs_by_partition_whichever_membership_is_written() {
         }
     });
 }
+
+/// A limit that cannot be lifted: the SA's answers are those for a dead port, byte for byte.
+#[test]
+fn a_peer_that_shares_no_partition_with_a_full_member_looks_dead() {
+    in_both(|dialect| {
+        let mut rig = Rig::synced(dialect);
+        rig.set_partitions("gpu002", &[0x8001]);
+        assert_eq!(rig.after(300.0), ["down gpu002 (asked)"]);
+        rig.set_partitions("gpu001", &[0xffff, 0x8001]);
+        let recovery = ["gap", "subscribed", "up gpu002 (asked)", "synced"];
+        assert_eq!(rig.after(5.0), recovery);
+    });
+}

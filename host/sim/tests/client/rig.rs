@@ -99,7 +99,7 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    fn run(&mut self, now: Instant) {
+    pub(crate) fn run(&mut self, now: Instant) {
         self.tap.now = now;
         let Self {
             client,
@@ -126,7 +126,7 @@ impl Watcher {
     }
 }
 
-fn words(event: &Event) -> Option<String> {
+pub(crate) fn words(event: &Event) -> Option<String> {
     let how = if event.notice.is_some() {
         ""
     } else {

@@ -1,9 +1,9 @@
 //! Knowing who is up: snapshots, lists, aliases and paths.
 
 use ibwatch_sim::Action;
-use sa_core::event::{EventKind, Stall, State};
+use sa_core::event::{EventKind, Port, Stall, State};
 use sa_core::filter::{Filter, Interest};
-use sa_core::id::{Description, Guid};
+use sa_core::id::{Description, Gid, Guid};
 use sa_core::traps::Traps;
 use sa_core::wire::{Attribute, Method};
 use sa_core::{Destination, Reachability};
@@ -296,6 +296,66 @@ fn a_path_is_reachable_unreachable_or_with_no_sa_unknown() {
             assert_eq!(
                 ways.map(|to| rig.reachable(to, None)),
                 [Reachability::Unknown; 3]
+            );
+        }
+    });
+}
+
+/// The rows and changes among the next `count` seconds' events.
+fn rows(rig: &mut Rig, count: f64) -> Vec<(Port, State)> {
+    rig.wait(count);
+    let rows = rig.take().into_iter().filter_map(|event| match event.kind {
+        EventKind::PortRow(port, state) => Some((port, state)),
+        EventKind::PortUp(port) => Some((port, State::Up)),
+        EventKind::PortDown(port) => Some((port, State::Down)),
+        _ => None,
+    });
+    rows.collect()
+}
+
+#[test]
+fn a_new_subnet_prefix_gives_a_row_for_every_port_dead_or_remembered() {
+    const PREFIX: u64 = 0xfec0 << 48;
+    in_both(|dialect| {
+        let mut rig = Rig::synced(dialect);
+        rig.kill("gpu002");
+        rig.after(1.0);
+        let saved: Vec<_> = rig.client.ports().collect();
+        let mut expected = saved.clone();
+        for (port, _) in &mut expected {
+            port.gid = Gid::new(PREFIX, port.gid.guid());
+        }
+        rig.apply(Action::RestartSmWithPrefix(PREFIX));
+        assert_eq!(rows(&mut rig, 10.0), expected);
+
+        rig.watchers.clear();
+        let mut rig = rig.watching(&Filter::EVERYTHING);
+        rig.call(|client, now| client.stand_by(now));
+        rig.wait(1.0);
+        for (port, state) in saved {
+            rig.client.remember(port, state);
+        }
+        rig.call(|client, now| client.resume(now));
+        assert_eq!(rows(&mut rig, 10.0), expected);
+    });
+}
+
+#[test]
+fn a_remembered_alias_is_asked_for_by_path_whether_or_not_it_was_saved_as_one() {
+    in_both(|dialect| {
+        for was_flagged in [false, true] {
+            let mut rig = Rig::new(dialect, |_| {}).watching(&Filter::EVERYTHING);
+            let owner = rig.fabric.port_named("gpu003").unwrap();
+            let mut alias = Port::new(Gid::new(Gid::DEFAULT_PREFIX, Guid(0xa11a5)));
+            (alias.lid, alias.is_alias) = (Some(owner.lid), was_flagged);
+            rig.apply(Action::AddAlias(owner.guid, alias.gid.guid()));
+            rig.client.remember(alias, State::Up);
+            let mut rows = rows(&mut rig, 400.0);
+            rows.retain(|(port, _)| port.gid == alias.gid);
+            alias.is_alias = true;
+            assert_eq!(
+                rows,
+                Vec::from_iter((!was_flagged).then_some((alias, State::Up)))
             );
         }
     });

@@ -5,6 +5,7 @@
 
 mod properties;
 mod schedule;
+mod subnets;
 mod trace;
 
 use std::ops::Range;
@@ -15,9 +16,9 @@ use sa_core::event::{EventKind, State};
 use schedule::Schedule;
 use trace::Trace;
 
-fn seeds() -> Range<u64> {
+fn seeds(default_count: u64) -> Range<u64> {
     let Ok(text) = env::var("IBWATCH_SEEDS") else {
-        return 0..1000;
+        return 0..default_count;
     };
     let number =
         |text: &str| -> u64 { text.parse().expect("seeds are written SEED or FIRST..END") };
@@ -31,17 +32,26 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_schedule_keeps_every_property() {
-    let seeds = seeds();
-    let alone = seeds.end - seeds.start == 1;
+    check_seeds(seeds(1000), |seed, is_verbose| {
+        let schedule = Schedule::new(seed);
+        let trace = Trace::of(&schedule);
+        if is_verbose {
+            println!("{schedule}{trace}");
+        }
+        check(&trace).map_err(|violation| format!("{violation:?}"))
+    });
+}
+
+#[test]
+fn every_schedule_on_several_subnets_converges_with_no_false_death() {
+    check_seeds(seeds(500), subnets::check);
+}
+
+/// `run` prints what happens if its seed is the only one.
+fn check_seeds(seeds: Range<u64>, run: fn(u64, bool) -> Result<(), String>) {
+    let is_verbose = seeds.end - seeds.start == 1;
     let passes = |&seed: &u64| {
-        let run = || {
-            let schedule = Schedule::new(seed);
-            let trace = Trace::of(&schedule);
-            if alone {
-                println!("{schedule}{trace}");
-            }
-            check(&trace).inspect_err(|violation| println!("seed {seed}: {violation:?}"))
-        };
+        let run = || run(seed, is_verbose).inspect_err(|why| println!("seed {seed}: {why}"));
         matches!(panic::catch_unwind(run), Ok(Ok(())))
     };
     let failed: Vec<_> = seeds

@@ -15,7 +15,8 @@ pub(super) const GRACE: Duration = Duration::from_secs(15);
 pub(super) enum Property {
     /// No `PortDown` for a port that never went down; once all is quiet, none for one that is up.
     NoFalseDeath,
-    /// The roster equals the fabric from `reconcile_every` plus [`GRACE`] after all is quiet.
+    /// The roster equals the fabric, in its GIDs and aliases too, from
+    /// `reconcile_every` plus [`GRACE`] after all is quiet.
     Convergence,
     /// A gap is over within [`GRACE`]. If no fault came after it, the roster is right by then.
     PromptAfterGap,
@@ -110,6 +111,7 @@ fn is_right(
         synced,
         roster,
         truth,
+        prefix,
         ..
     }: &Sample,
 ) -> Result<(), String> {
@@ -121,6 +123,7 @@ fn is_right(
         let agrees = match (truth, row) {
             (Some(Truth::Up(details)), Some(row)) => {
                 row.state == State::Up
+                    && row.is_alias == details.is_none()
                     && details.is_none_or(|details| row.lid.zip(row.name) == Some(details))
             }
             (Some(Truth::Down), Some(row)) => row.state == State::Down,
@@ -128,7 +131,7 @@ fn is_right(
             (Some(Truth::Down | Truth::Unseen), None) => true,
             (Some(Truth::Up(_)), None) | (None, _) => false,
         };
-        if !agrees {
+        if !agrees || row.is_some_and(|row| row.prefix != *prefix) {
             return Err(format!(
                 "at {at:?} {guid} is {truth:?}, but the roster has {row:?}"
             ));

@@ -65,6 +65,23 @@ impl Schedule {
     }
 }
 
+/// Trouble for the SM and for these ports, none of them the watcher's. It ends as a schedule does.
+pub(super) fn fabric_faults(rng: Rng, ports: Vec<PortView>) -> Vec<(Duration, Action)> {
+    let mut author = Author::new(rng, ports);
+    let alias_of = author.mortal();
+    author.act(Action::SetFaults(Faults::default()));
+    for _ in 0..author.rng.u32(..12) {
+        let pause = author.pause();
+        author.now += pause;
+        author.disturb_fabric(alias_of);
+    }
+    let actions = author.heal().into_iter().map(|(at, step)| match step {
+        Step::Do(action) => (at, action),
+        _ => unreachable!("{step:?} concerns the watcher"),
+    });
+    actions.collect()
+}
+
 fn fabric_config(rng: &mut Rng, seed: u64) -> Config {
     let mut config = Config::default();
     config.dialect = [Dialect::InfiniBand, Dialect::OmniPath][seed as usize % 2];
@@ -141,10 +158,16 @@ impl Author {
     }
 
     fn disturb(&mut self, alias_of: Guid) {
-        match self.rng.u8(..10) {
-            0..=3 => self.disturb_peer(alias_of),
-            4 | 5 => self.disturb_sm(),
-            6 | 7 => self.disturb_watcher(),
+        match self.rng.u8(..5) {
+            0 => self.disturb_watcher(),
+            _ => self.disturb_fabric(alias_of),
+        }
+    }
+
+    fn disturb_fabric(&mut self, alias_of: Guid) {
+        match self.rng.u8(..4) {
+            0 | 1 => self.disturb_peer(alias_of),
+            2 => self.disturb_sm(),
             _ => {
                 let faults = self.faults();
                 self.act(Action::SetFaults(faults));
@@ -194,13 +217,17 @@ impl Author {
 
     fn disturb_sm(&mut self) {
         let (outage, sm) = (self.pause(), self.named("sm"));
-        let ending = match self.rng.u8(..9) {
+        let ending = match self.rng.u8(..10) {
             0 | 1 => Action::RestartSm(outage),
             2 => Action::RestartSmWithDatabase(outage),
             3 | 4 => Action::FailOver(outage),
             5 => return self.act(Action::HandOver),
             6 => return self.act(Action::ForgetSubscriptions),
             7 => return self.break_for_a_while(Action::PauseSm, Action::ResumeSm),
+            8 => {
+                let prefix = self.rng.choice([Gid::DEFAULT_PREFIX, 0xfec0 << 48]);
+                return self.act(Action::RestartSmWithPrefix(prefix.unwrap()));
+            }
             _ => return self.break_for_a_while(Action::Unplug(sm, 1), Action::Plug(sm, 1)),
         };
         self.act(ending);

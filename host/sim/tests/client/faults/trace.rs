@@ -53,6 +53,8 @@ pub(super) struct Sample {
     pub wakeups: u64,
     pub roster: BTreeMap<Guid, Row>,
     pub truth: BTreeMap<Guid, Truth>,
+    /// The subnet's prefix.
+    pub prefix: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,12 +62,20 @@ pub(super) struct Row {
     pub state: State,
     pub lid: Option<Lid>,
     pub name: Option<Description>,
+    pub prefix: u64,
+    pub is_alias: bool,
 }
 
 impl Row {
     pub(super) fn of(port: &Port, state: State) -> (Guid, Self) {
-        let (lid, name) = (port.lid, port.name);
-        (port.gid.guid(), Self { state, lid, name })
+        let row = Self {
+            state,
+            lid: port.lid,
+            name: port.name,
+            prefix: port.gid.prefix(),
+            is_alias: port.is_alias,
+        };
+        (port.gid.guid(), row)
     }
 }
 
@@ -207,6 +217,7 @@ impl Recorder<'_> {
             wakeups: rig.watchers.iter().map(|watcher| watcher.wakeups).sum(),
             roster: roster.collect(),
             truth: self.truth(rig),
+            prefix: rig.fabric.manager().gid.prefix(),
         });
     }
 
