@@ -44,6 +44,9 @@ mod error;
 mod hub;
 mod model;
 mod options;
+#[doc(hidden)]
+pub mod plumbing;
+mod replica;
 pub mod source;
 mod watcher;
 

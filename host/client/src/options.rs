@@ -9,7 +9,9 @@ use sa_core::port::{Address, SaAddress};
 use sa_core::wire::Dialect;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bookmark, Node, Origin, Status, json};
+use crate::source::Update;
+use crate::source::relay::Profile;
+use crate::{Bookmark, Node, Origin, Roster, Status, json};
 
 /// How to open a [`Watcher`](crate::Watcher). The default uses one port on each subnet.
 ///
@@ -60,6 +62,22 @@ pub struct Options {
     pub after: Option<u64>,
     /// From a DPU agent, take only the events after this [`bookmark`](crate::Event::bookmark).
     pub bookmark: Option<Bookmark>,
+}
+
+impl Options {
+    /// A source's first update, which gives the replica what is remembered.
+    #[doc(hidden)]
+    pub fn begin(&self, relay: Option<&'static Profile>) -> Update {
+        let mut saved = Box::<Roster>::default();
+        for (origin, nodes) in &self.remembered {
+            let ports = nodes.iter().map(|node| (node.clone(), node.state));
+            saved.restore_view(origin, None, ports);
+        }
+        saved.restore_cables(self.remembered_cables.iter().cloned());
+        let (open, last_id) = &self.remembered_incidents;
+        saved.restore_incidents(open.iter().cloned(), *last_id);
+        Update::Begin { saved, relay }
+    }
 }
 
 /// A queue pair that holds subscriptions. Save it as JSON, for [`Options::stranded`].

@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use sa_core::id::Pkey;
 
-use crate::hub::{Audience, Hub, Stream};
-use crate::source::{Demand, Feed, Source};
+use crate::hub::{Audience, Hub, Stream, lock};
+use crate::source::{Answers, Demand, Feed, Source};
 use crate::{
     Diagnostic, Error, Event, Interest, Node, Reachability, Roster, State, Status, Target,
 };
@@ -23,7 +23,7 @@ use crate::{
 /// [`wait`](Self::wait) with a zero timeout until that gives nothing. Never read the descriptor.
 pub struct Watcher {
     hub: Arc<Hub>,
-    source: Box<dyn Source>,
+    source: Arc<dyn Source>,
     /// Held from making a demand until the source has it, so that demands arrive in order.
     demanding: Mutex<()>,
 }
@@ -52,8 +52,10 @@ impl Watcher {
         start: impl FnOnce(Feed) -> Result<S, Error>,
     ) -> Result<Self, Error> {
         let (hub, feed) = Hub::new()?;
+        let source: Arc<dyn Source> = Arc::new(start(feed)?);
+        hub.set_source(Arc::downgrade(&source));
         Ok(Self {
-            source: Box::new(start(feed)?),
+            source,
             hub,
             demanding: Mutex::new(()),
         })
@@ -71,17 +73,14 @@ impl Watcher {
     /// Like [`register`](Self::register), but also gives one `port_state` for each of the
     /// interest's ports as soon as all are known, before `synced`. Every later change follows them.
     pub fn register_with_snapshot(&self, interest: Interest) -> Result<Registration, Error> {
-        self.add(
-            interest.with_roster(),
-            Audience::Snapshot(Default::default()),
-        )
+        self.add(interest, Audience::Snapshot)
     }
 
     /// For a program that passes events on, as the daemon does. It subscribes as `interest` says,
     /// and gives all that the source tells, with a `port_state` for each new or changed row and
     /// with `handover` and `retired`: enough to keep a [`Roster`](crate::Roster).
     pub fn register_relay(&self, interest: Interest) -> Result<Registration, Error> {
-        self.add(interest.with_roster(), Audience::Relay)
+        self.add(interest, Audience::Relay)
     }
 
     /// Ends a registration, and every subscription that only it needed. Queued events stay.
@@ -94,11 +93,20 @@ impl Watcher {
     /// `Ok(None)` means that the time ran out. A closed watcher first gives what it has queued,
     /// and then [`Error::Closed`].
     pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<Message>, Error> {
-        let message = self.hub.until(timeout, Stream::next);
-        if self.hub.should_resume() {
-            self.source.resume();
+        let deadline = timeout.and_then(deadline_in);
+        loop {
+            // A source that holds events back must be resumed even if the queue is empty.
+            let woken = self.hub.until(deadline, |stream| {
+                let message = stream.poll_message();
+                (message.is_some() || self.hub.is_resume_due()).then_some(message)
+            });
+            if self.hub.take_resume() {
+                self.source.resume();
+            }
+            if !matches!(woken, Some(None)) {
+                return woken.flatten().transpose();
+            }
         }
-        message.transpose()
     }
 
     /// Waits until, on every subnet, the registrations made so far are in force and the roster
@@ -112,10 +120,9 @@ impl Watcher {
     /// A name is up if any of its ports is, and down if all are. A port is unknown if no
     /// registration covers it, during a gap on its subnet, and while the queue is full.
     pub fn state(&self, target: &Target) -> State {
-        self.hub.with(|stream| match stream.roster().state(target) {
-            _ if self.hub.is_starved() => State::Unknown,
-            State::Down if target.guid().is_none() && !stream.has_all_ports() => State::Unknown,
-            state => state,
+        self.hub.with(|stream| match self.hub.is_starved() {
+            true => State::Unknown,
+            false => stream.state(target),
         })
     }
 
@@ -173,6 +180,17 @@ impl Watcher {
         pkey: Option<Pkey>,
         timeout: Duration,
     ) -> Result<Vec<Reachability>, Error> {
+        Ok(self.ask(targets, pkey, timeout)?.states)
+    }
+
+    /// Like [`reachable_all`](Self::reachable_all), and says whether an unreachable port is down.
+    #[doc(hidden)]
+    pub fn ask(
+        &self,
+        targets: &[Target],
+        pkey: Option<Pkey>,
+        timeout: Duration,
+    ) -> Result<Answers, Error> {
         let start = Instant::now();
         targets.iter().try_for_each(Target::check_port)?;
         // A PathRecord has room for neither a name nor an extended LID.
@@ -181,18 +199,19 @@ impl Watcher {
             Target::Lid(lid) => lid.is_extended(),
             _ => false,
         };
-        let ask = |ports: &[Target]| {
+        let mut sees_everything = true;
+        let mut ask = |ports: &[Target]| {
             let left = timeout.saturating_sub(start.elapsed());
-            let answers = self.source.reachable(ports, pkey, left);
-            answers
-                .map(Vec::into_iter)
-                .ok_or_else(|| self.why_stopped())
+            let answers = self.source.ask(ports, pkey, left);
+            let answers = answers.ok_or_else(|| self.why_stopped())?;
+            sees_everything &= answers.sees_everything || ports.is_empty();
+            Ok::<_, Error>(answers.states.into_iter())
         };
         // These go first, so that a slow table does not use up their time.
         let (named, direct): (Vec<_>, Vec<_>) = targets.iter().cloned().partition(needs_table);
         let mut direct = ask(&direct)?;
         if named.is_empty() {
-            return Ok(direct.collect());
+            return Ok(Answers::new(direct.collect(), sees_everything));
         }
         let nodes = match self.nodes(timeout.saturating_sub(start.elapsed())) {
             Err(Error::TimedOut(_) | Error::Incomplete { .. }) => Vec::new(),
@@ -210,7 +229,10 @@ impl Watcher {
             true => named.next().unwrap_or_default(),
             false => direct.next().unwrap_or_default(),
         };
-        Ok(targets.iter().map(answer).collect())
+        Ok(Answers::new(
+            targets.iter().map(answer).collect(),
+            sees_everything,
+        ))
     }
 
     /// The local ports, their roles and their counters.
@@ -247,7 +269,7 @@ impl Watcher {
         &self,
         change: impl FnOnce(&mut Stream) -> Result<(T, Arc<Demand>), Error>,
     ) -> Result<T, Error> {
-        let _in_order = (self.demanding.lock()).unwrap_or_else(PoisonError::into_inner);
+        let _in_order = lock(&self.demanding);
         let (result, demand) = self.hub.with(change)?;
         self.source.demand(demand);
         Ok(result)
@@ -260,7 +282,7 @@ impl Watcher {
             Ok(()) if self.hub.is_starved() => None,
             Ok(()) => stream.is_synced(generation).then(|| Ok(read(stream))),
         };
-        match self.hub.until(Some(timeout), attempt) {
+        match self.hub.until(deadline_in(timeout), attempt) {
             Some(result) => result,
             None if self.hub.is_starved() => Err(Error::QueueFull),
             None => Err(Error::TimedOut(self.status()?.into_stall())),
@@ -273,10 +295,15 @@ impl Watcher {
     }
 }
 
+/// `None` for a time so far away that it never comes.
+fn deadline_in(timeout: Duration) -> Option<Instant> {
+    Instant::now().checked_add(timeout)
+}
+
 /// Readable while [`wait`](Watcher::wait) would return at once.
 impl AsFd for Watcher {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.hub.bell()
+        self.hub.ready_fd()
     }
 }
 

@@ -23,6 +23,15 @@ mod subject;
 
 pub use access::{Access, Servers};
 pub use error::Error;
+#[doc(hidden)]
+pub use publisher::DaemonSnapshot;
 pub use publisher::{Journal, Outlook, Step, View, publish};
 pub use reader::open;
 pub use subject::Subnet;
+
+/// The parts of a reader and a publisher that have no thread and do no I/O, for ibwatch's tests.
+#[doc(hidden)]
+pub mod plumbing {
+    pub use crate::follow::{Loader, PROFILE, Selector, WatcherState};
+    pub use crate::message::{Batch, CableRow, Part, Pulse};
+}

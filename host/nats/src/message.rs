@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ibwatch_client::{Event, Node, Origin, Text};
+use ibwatch_client::event::{Cable, Incident};
+use ibwatch_client::{Event, Kind, Node, Origin, Reachability, Roster, State, Text};
 use serde::{Deserialize, Serialize};
 
 /// The least time between two pulses of one watcher, and the usual one.
@@ -10,51 +11,172 @@ pub(crate) const PULSE_EVERY: Duration = Duration::from_secs(1);
 
 /// A message on `events`: a stretch of one watcher's journal, which may be empty.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Batch<E = Event> {
+pub struct Batch<E = Event> {
     /// The `seq` of the batch before. If it is not, events are missing.
-    pub(crate) after: u64,
+    pub after: u64,
     /// Where the journal stands after this batch.
-    pub(crate) seq: u64,
-    pub(crate) events: Vec<E>,
+    pub seq: u64,
+    /// The events in between.
+    pub events: Vec<E>,
+    /// Present about once a second.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) pulse: Option<Pulse>,
+    pub pulse: Option<Pulse>,
 }
 
-/// A watcher's word that it is alive, and has published all that it knew a moment ago.
+/// Says that a watcher is alive, and has published all that it knew a moment ago.
 ///
 /// It writes each one only after the server has stored the one before. That orders the watchers'
 /// knowledge by the stream alone, with no clock.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Pulse {
+pub struct Pulse {
     /// Whether its roster agrees with the SA.
-    pub(crate) synced: bool,
+    pub synced: bool,
     /// The place in the stream of its newest state, if it has one that readers may use.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) state_at: Option<u64>,
-    /// Whether the SA shows it every port, so that one which it lacks is down.
+    pub state_at: Option<u64>,
+    /// Whether the SA shows it every port. Only readers of release 0.1.0 use it.
     #[serde(default)]
-    pub(crate) full_member: bool,
+    pub full_member: bool,
+    /// Whether it answers questions.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) simulated: bool,
+    pub answers: bool,
+    /// Whether the fabric is simulated.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulated: bool,
     /// Why it is not synced, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) trouble: Option<Text>,
+    pub trouble: Option<Text>,
 }
 
-/// A message on `state`: some of the ports as they stood at `seq`.
+/// A message on `state`: some of the ports, cables and open incidents as they stood at `seq`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Part<P = Node> {
-    pub(crate) seq: u64,
+pub struct Part {
+    /// The last event that the state takes in.
+    pub seq: u64,
     /// From 1 to `parts`.
-    pub(crate) part: usize,
-    pub(crate) parts: usize,
+    pub part: usize,
+    /// How many messages the state has.
+    pub parts: usize,
+    /// The port that the watcher watches from.
     #[serde(flatten)]
-    pub(crate) origin: Origin,
-    pub(crate) synced: bool,
+    pub origin: Origin,
+    /// Whether its roster agreed with the SA.
+    pub synced: bool,
+    /// Whether the state lists the open incidents. Those of release 0.1.0 do not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub full: bool,
     /// The watcher's last `subscribed`, unless a gap has opened since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) subscribed: Option<Event>,
-    pub(crate) ports: Vec<P>,
+    pub subscribed: Option<Event>,
+    /// Some of its ports.
+    pub ports: Vec<Node>,
+    /// Some of its cables.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cables: Vec<CableRow>,
+    /// Some of its open incidents.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub incidents: Vec<Incident>,
+}
+
+/// A cable in a [`Part`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CableRow {
+    #[serde(flatten)]
+    cable: Cable,
+    state: State,
+}
+
+impl Part {
+    /// Divides the view of `origin` into parts whose lists take at most `room` bytes each.
+    /// An incident that is larger is left out.
+    pub fn divide(
+        seq: u64,
+        roster: &Roster,
+        origin: &Origin,
+        full: bool,
+        room: usize,
+    ) -> Vec<Self> {
+        fn size(item: &impl Serialize) -> usize {
+            serde_json::to_vec(item).map_or(0, |json| json.len())
+        }
+        let view = roster.view(origin).cloned().unwrap_or_default();
+        let ports: Vec<_> = view.ports().collect();
+        let cables = view
+            .cables()
+            .map(|(cable, state)| CableRow { cable, state });
+        let cables: Vec<_> = cables.collect();
+        let incidents = roster.incidents().filter(|incident| size(incident) <= room);
+        let incidents: Vec<_> = incidents.cloned().collect();
+        let empty = Self {
+            seq,
+            part: 1,
+            parts: 1,
+            origin: origin.clone(),
+            synced: view.is_synced(),
+            full,
+            subscribed: view.subscribed().cloned(),
+            ports: Vec::new(),
+            cables: Vec::new(),
+            incidents: Vec::new(),
+        };
+        let mut parts = Vec::new();
+        for ports in runs(&ports, room, size).into_iter().map(Vec::from) {
+            parts.push(Self {
+                ports,
+                ..empty.clone()
+            });
+        }
+        for cables in runs(&cables, room, size).into_iter().map(Vec::from) {
+            parts.push(Self {
+                cables,
+                ..empty.clone()
+            });
+        }
+        for incidents in runs(&incidents, room, size).into_iter().map(Vec::from) {
+            parts.push(Self {
+                incidents,
+                ..empty.clone()
+            });
+        }
+        parts.resize(parts.len().max(1), empty);
+        let count = parts.len();
+        for (number, part) in (1..).zip(&mut parts) {
+            (part.part, part.parts) = (number, count);
+        }
+        parts
+    }
+
+    /// The events that put what it says into a roster.
+    pub(crate) fn into_events(self) -> impl Iterator<Item = Event> {
+        let ports = self.ports.into_iter().map(Kind::PortState);
+        let cables = self.cables.into_iter();
+        let cables = cables.map(|row| Kind::cable_state(row.cable, row.state));
+        let incidents = self.incidents.into_iter().map(Box::new).map(Kind::Incident);
+        let synced = self.synced.then(|| Kind::synced(0, 0, Duration::ZERO));
+        let subscribed = self.subscribed.map(|event| event.kind);
+        let kinds = subscribed.into_iter().chain(ports).chain(cables);
+        let kinds = kinds.chain(incidents).chain(synced);
+        kinds.map(move |kind| Event::new(self.origin.clone(), kind))
+    }
+}
+
+/// A reader's request: has the SA a path from the watcher to each of these ports?
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub(crate) guids: Vec<String>,
+}
+
+impl Question {
+    /// The most GUIDs in one question.
+    pub(crate) const MAX_GUIDS: usize = 64;
+}
+
+/// The reply to a [`Question`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    pub(crate) states: Vec<Reachability>,
+    /// Whether the SA hides no port from the watcher, so that unreachable means down.
+    pub(crate) full_member: bool,
 }
 
 /// Divides items into runs whose JSON takes at most `room` bytes. A larger item is alone in its run.

@@ -39,6 +39,11 @@ impl Subnet {
         format!("{ROOT}.{self}.state.{watcher}")
     }
 
+    /// Where a watcher takes questions. It is outside the stream, which must not store them.
+    pub(crate) fn questions(&self, watcher: &str) -> String {
+        format!("ibwatch.ask.v1.{self}.{watcher}")
+    }
+
     /// Every subject of one watcher.
     pub(crate) fn all_of(&self, watcher: &str) -> String {
         format!("{ROOT}.{self}.*.{watcher}")

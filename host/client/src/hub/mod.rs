@@ -1,43 +1,47 @@
 //! Where a source's thread and the caller's threads meet.
 //!
-//! A source never waits for a caller. It puts its updates in a channel, and whoever next holds
-//! the lock on the [`Stream`] takes them in: as a rule the source itself, which only ever tries
-//! that lock, and otherwise the caller that has it.
+//! A local port's thread must never wait for a caller. So a source puts its updates in a channel,
+//! and whoever next holds the lock on the [`Stream`] applies them: as a rule the source itself,
+//! which only tries that lock, and otherwise the caller that has it.
 
+mod lookup;
 mod queue;
 mod stream;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError, Weak, mpsc};
+use std::time::{Instant, SystemTime};
 
 use rustix::event::{EventfdFlags, eventfd};
 
-pub(crate) use stream::{Audience, Stream};
-
+pub use self::stream::{Audience, Stream};
 use crate::Watcher;
-use crate::source::Update;
+use crate::source::{Source, Update};
 
 #[derive(Debug)]
 pub(crate) struct Hub {
     locked: Mutex<Locked>,
     changed: Condvar,
+    updates: mpsc::Sender<Update>,
     /// Readable while the stream is, once someone has asked for it.
-    bell: OwnedFd,
-    /// Messages in the channel and in the queue. These two only steer; the lock orders the data.
+    ready_fd: OwnedFd,
+    /// Messages in the channel and in the queue.
     backlog: AtomicUsize,
-    /// Whether the source is holding events back.
-    starved: AtomicBool,
+    /// Whether the source is holding events back, and whether it has yet to be resumed.
+    is_starved: AtomicBool,
+    needs_resume: AtomicBool,
 }
 
 #[derive(Debug)]
 struct Locked {
     stream: Stream,
     updates: mpsc::Receiver<Update>,
-    /// Whether the bell is readable; `None` until someone asks for it.
-    ringing: Option<bool>,
+    /// Takes the replica's questions. `None` until the source has been made.
+    source: Option<Weak<dyn Source>>,
+    /// Whether `ready_fd` is readable; `None` until someone asks for it.
+    is_ready: Option<bool>,
 }
 
 impl Hub {
@@ -47,39 +51,55 @@ impl Hub {
             locked: Mutex::new(Locked {
                 stream: Stream::default(),
                 updates,
-                ringing: None,
+                source: None,
+                is_ready: None,
             }),
             changed: Condvar::new(),
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-            backlog: AtomicUsize::new(0),
-            starved: AtomicBool::new(false),
-        });
-        let feed = Feed {
-            hub: hub.clone(),
             updates: sender,
-        };
-        Ok((hub, feed))
+            ready_fd: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            backlog: AtomicUsize::new(0),
+            is_starved: AtomicBool::new(false),
+            needs_resume: AtomicBool::new(false),
+        });
+        Ok((hub.clone(), Feed { hub }))
+    }
+
+    pub(crate) fn set_source(&self, source: Weak<dyn Source>) {
+        lock(&self.locked).source = Some(source);
     }
 
     /// Runs `action` on the stream, brought up to date.
-    pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Stream) -> T) -> T {
-        self.visit(&mut self.lock(), action)
+    pub(crate) fn with<T>(self: &Arc<Self>, action: impl FnOnce(&mut Stream) -> T) -> T {
+        let mut locked = lock(&self.locked);
+        let (had_updates, result) = self.apply_updates(&mut locked, action);
+        // A caller woken sooner would only run into the lock.
+        drop(locked);
+        if had_updates {
+            self.changed.notify_all();
+        }
+        result
     }
 
     /// Runs `attempt` after each change, until it gives something or the time is up.
     pub(crate) fn until<T>(
-        &self,
-        timeout: Option<Duration>,
+        self: &Arc<Self>,
+        deadline: Option<Instant>,
         mut attempt: impl FnMut(&mut Stream) -> Option<T>,
     ) -> Option<T> {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let mut locked = self.lock();
+        let mut locked = lock(&self.locked);
         loop {
-            if let Some(found) = self.visit(&mut locked, &mut attempt) {
-                return Some(found);
+            let (had_updates, found) = self.apply_updates(&mut locked, &mut attempt);
+            if had_updates {
+                self.changed.notify_all();
+            }
+            if found.is_some() {
+                return found;
             }
             locked = match deadline {
-                None => (self.changed.wait(locked)).unwrap_or_else(PoisonError::into_inner),
+                None => self
+                    .changed
+                    .wait(locked)
+                    .unwrap_or_else(PoisonError::into_inner),
                 Some(deadline) => {
                     let left = deadline.checked_duration_since(Instant::now())?;
                     let woken = self.changed.wait_timeout(locked, left);
@@ -91,72 +111,106 @@ impl Hub {
 
     /// Whether the source is holding events back, so that the roster may be out of date.
     pub(crate) fn is_starved(&self) -> bool {
-        self.starved.load(Relaxed)
+        self.is_starved.load(SeqCst)
     }
 
-    /// Whether the source is holding events back for which there is now plenty of room.
-    pub(crate) fn should_resume(&self) -> bool {
-        self.is_starved() && self.backlog.load(Relaxed) <= Watcher::QUEUE_CAPACITY / 2
+    /// Whether the source waits to hear that there is plenty of room again, and there is.
+    pub(crate) fn is_resume_due(&self) -> bool {
+        self.needs_resume.load(SeqCst) && self.backlog.load(SeqCst) <= Watcher::QUEUE_CAPACITY / 2
     }
 
-    pub(crate) fn bell(&self) -> BorrowedFd<'_> {
-        let mut locked = self.lock();
-        locked.ringing.get_or_insert(false);
-        self.visit(&mut locked, |_| ());
-        self.bell.as_fd()
+    /// Like [`is_resume_due`](Self::is_resume_due). If it is, the caller must resume the source.
+    pub(crate) fn take_resume(&self) -> bool {
+        self.is_resume_due() && self.needs_resume.swap(false, SeqCst)
     }
 
-    /// A caller's code only ever reads under the lock, and closing must work during a panic.
-    fn lock(&self) -> MutexGuard<'_, Locked> {
-        self.locked.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn ready_fd(self: &Arc<Self>) -> BorrowedFd<'_> {
+        lock(&self.locked).is_ready.get_or_insert(false);
+        self.with(|_| ());
+        self.ready_fd.as_fd()
     }
 
-    fn visit<T>(&self, locked: &mut Locked, action: impl FnOnce(&mut Stream) -> T) -> T {
-        let (news, result) = self.take_in(locked, action);
-        if news {
-            self.changed.notify_all();
-        }
-        result
+    /// Ends the stream, after the updates that have been sent.
+    pub(crate) fn end(self: &Arc<Self>) {
+        self.with(Stream::end);
+        self.changed.notify_all();
     }
 
-    /// Takes in the updates, runs `action`, and says whether there were any updates.
-    fn take_in<T>(&self, locked: &mut Locked, action: impl FnOnce(&mut Stream) -> T) -> (bool, T) {
+    fn send(&self, update: Update) {
+        self.backlog.fetch_add(1, SeqCst);
+        // The receiver is in this hub too.
+        let _ = self.updates.send(update);
+    }
+
+    /// Applies the updates, runs `action`, and says whether there were any updates.
+    fn apply_updates<T>(
+        self: &Arc<Self>,
+        locked: &mut Locked,
+        action: impl FnOnce(&mut Stream) -> T,
+    ) -> (bool, T) {
         let stream = &mut locked.stream;
-        let queued = stream.queued();
-        let updates = locked.updates.try_iter();
-        let taken = updates.map(|update| stream.apply(update)).count();
+        let (mut counted, mut taken, mut now) = (stream.queued(), 0, None);
+        for update in locked.updates.try_iter() {
+            stream.apply(*now.get_or_insert_with(SystemTime::now), update);
+            taken += 1;
+        }
+        if let Some(source) = &locked.source
+            && let Some(questions) = stream.poll_questions()
+        {
+            lookup::start(self, source.clone(), questions);
+        }
+        // `action` may ask whether to resume the source, so the backlog must be right already.
+        let mut recount = |stream: &Stream, taken| {
+            let before = std::mem::replace(&mut counted, stream.queued()) + taken;
+            // The sum wraps around, and so subtracts when the queue has shrunk.
+            self.backlog
+                .fetch_add(stream.queued().wrapping_sub(before), SeqCst);
+        };
+        recount(stream, taken);
         let result = action(stream);
-        // The sum wraps around, and so subtracts when the queue has grown by less than was taken.
-        let growth = stream.queued().wrapping_sub(queued + taken);
-        self.backlog.fetch_add(growth, Relaxed);
+        recount(stream, 0);
 
-        let readable = stream.is_readable();
-        if locked.ringing == Some(!readable) {
-            locked.ringing = Some(readable);
+        let is_ready = stream.is_readable() || self.is_resume_due();
+        if locked.is_ready == Some(!is_ready) {
+            locked.is_ready = Some(is_ready);
             // Neither fails on a counter that only ever holds 0 or 1.
-            let _ = match readable {
-                true => rustix::io::write(&self.bell, &1u64.to_ne_bytes()),
-                false => rustix::io::read(&self.bell, &mut [0; 8]),
+            let _ = match is_ready {
+                true => rustix::io::write(&self.ready_fd, &1u64.to_ne_bytes()),
+                false => rustix::io::read(&self.ready_fd, &mut [0; 8]),
             };
         }
         (taken > 0, result)
     }
 }
 
-/// A source's way to its watcher. Dropping it ends the stream.
+/// A caller's code only ever reads under these locks, and closing must work during a panic.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// How a source sends its updates to its watcher. Dropping it ends the stream.
 #[derive(Debug)]
 pub struct Feed {
     hub: Arc<Hub>,
-    updates: mpsc::Sender<Update>,
 }
 
 impl Feed {
     /// Whether the watcher's queue can take more. While it cannot, the source must hold events
     /// back, or drop them and say so later, and all ports count as unknown.
     pub fn has_room(&self) -> bool {
-        let room = self.hub.backlog.load(Relaxed) < Watcher::QUEUE_CAPACITY;
-        self.hub.starved.store(!room, Relaxed);
-        room
+        let hub = &self.hub;
+        let is_full = || hub.backlog.load(SeqCst) >= Watcher::QUEUE_CAPACITY;
+        let mut is_starved = is_full();
+        if is_starved {
+            // A caller that emptied the queue before it could see this flag will not resume us,
+            // so look again after setting it.
+            hub.needs_resume.store(true, SeqCst);
+            is_starved = is_full();
+        }
+        if hub.is_starved() != is_starved {
+            hub.is_starved.store(is_starved, SeqCst);
+        }
+        !is_starved
     }
 
     /// Whether there was no room when that was last asked.
@@ -164,15 +218,17 @@ impl Feed {
         self.hub.is_starved()
     }
 
+    pub(crate) fn hub(&self) -> Arc<Hub> {
+        self.hub.clone()
+    }
+
     /// Adds an update. It never blocks, and wakes nobody before [`flush`](Self::flush).
     pub fn send(&self, update: Update) {
-        self.hub.backlog.fetch_add(1, Relaxed);
-        // The receiver is in the hub, which this feed keeps alive.
-        let _ = self.updates.send(update);
+        self.hub.send(update);
     }
 
     /// Passes on what was sent, and wakes the callers that wait for it. It never blocks:
-    /// `false` means that a caller was in the way, and that it must be called again shortly.
+    /// `false` means that a caller holds the lock, and that it must be called again shortly.
     #[must_use]
     pub fn flush(&self) -> bool {
         let mut locked = match self.hub.locked.try_lock() {
@@ -180,7 +236,7 @@ impl Feed {
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return false,
         };
-        self.hub.take_in(&mut locked, |_| ());
+        self.hub.apply_updates(&mut locked, |_| ());
         // A caller woken sooner would only run into the lock.
         drop(locked);
         self.hub.changed.notify_all();
@@ -193,7 +249,6 @@ impl Drop for Feed {
         if std::thread::panicking() {
             self.send(Update::Failed("its thread panicked".into()));
         }
-        self.hub.with(Stream::end);
-        self.hub.changed.notify_all();
+        self.hub.end();
     }
 }

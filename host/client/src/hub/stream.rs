@@ -1,30 +1,32 @@
-//! The reader's side of a watcher: registrations, the roster and the queue. No threads, no I/O.
+//! The caller's side of a watcher: registrations, the replica and the queue. No threads, no I/O.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
-use sa_core::id::Guid;
-
 use super::queue::Queue;
-use crate::event::PortChange;
+use crate::replica::{Output, Replica};
+use crate::source::relay::Questions;
 use crate::source::{Demand, Update};
 use crate::{
-    Error, Event, Interest, Kind, Message, Node, Origin, Peer, Registration, Roster, State,
+    Error, Event, Interest, Kind, Message, Node, Origin, Peer, Registration, Roster, State, Target,
 };
 
+/// The outputs that the buffer keeps room for. The memory of a large snapshot is given back.
+const RESTING_CAPACITY: usize = 64;
+
 /// What a registration puts in the queue.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Audience {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
     /// Nothing: it only makes the roster fill.
     Nobody,
     /// Events.
     Changes,
     /// Events, and all else that a copy of the roster is kept from.
     Relay,
-    /// Events, and once the rows of each watching port. These ports' rows have been given.
-    Snapshot(BTreeSet<Origin>),
+    /// Events, and once the rows of each watching port.
+    Snapshot,
 }
 
 #[derive(Debug)]
@@ -34,37 +36,41 @@ struct Entry {
     audience: Audience,
     /// The first demand that held it.
     generation: u64,
-    /// Its listed ports that were judged before it came, and of which it has yet to hear.
-    untold: BTreeSet<Guid>,
+    /// The watching ports whose rows it has been given.
+    has_rows_of: BTreeSet<Origin>,
 }
 
+/// Takes a source's updates, and gives each registration its messages.
 #[derive(Debug, Default)]
-pub(crate) struct Stream {
+pub struct Stream {
     entries: Vec<Entry>,
-    roster: Roster,
+    replica: Replica,
+    outputs: Vec<Output>,
     queue: Queue,
-    /// The generations of the last demand that was made, applied, and told in full.
+    /// The generations of the last demand that was made, applied, and reported in full.
     demanded: u64,
     applied: u64,
     settled: u64,
     /// The first generation since which every port has been wanted, if every port is.
     all_ports_since: Option<u64>,
-    simulated: bool,
     failure: Option<String>,
     ended: bool,
 }
 
 impl Stream {
     /// Adds a registration, and returns it with what the source must do now.
-    pub(crate) fn register(
+    pub fn register(
         &mut self,
-        interest: Interest,
+        mut interest: Interest,
         audience: Audience,
     ) -> Result<(Registration, Arc<Demand>), Error> {
-        // Numbered across watchers, so that one watcher never honours another's.
+        // Numbered across watchers, so that one watcher never accepts another's.
         static NEXT: AtomicU64 = AtomicU64::new(1);
 
         self.check_open()?;
+        if audience != Audience::Changes {
+            interest = interest.with_roster();
+        }
         let mut demand = self.next_demand();
         interest.add_to(&mut demand);
         Error::check_lists(demand.ports.len(), demand.groups.len())?;
@@ -75,13 +81,13 @@ impl Stream {
             interest,
             audience,
             generation: demand.generation,
-            untold: BTreeSet::new(),
+            has_rows_of: BTreeSet::new(),
         });
         Ok((id, demand.into()))
     }
 
     /// Removes a registration, and returns what the source must do now.
-    pub(crate) fn unregister(&mut self, id: Registration) -> Result<Arc<Demand>, Error> {
+    pub fn unregister(&mut self, id: Registration) -> Result<Arc<Demand>, Error> {
         let at = self.entries.iter().position(|entry| entry.id == id);
         self.entries.remove(at.ok_or(Error::UnknownRegistration)?);
         let demand = self.next_demand();
@@ -100,162 +106,133 @@ impl Stream {
         demand
     }
 
-    pub(super) fn apply(&mut self, update: Update) {
-        match update {
-            Update::Event(event) => self.apply_event(event),
-            Update::Diagnostic(diagnostic) => self.queue.push_diagnostic(diagnostic),
-            Update::Applied(demand) => {
-                self.note_known_ports(demand.generation);
-                self.applied = demand.generation;
-                if !demand.cables {
-                    self.roster.forget_cables();
+    /// Takes one update from the source. `now` dates the events that the replica derives.
+    pub fn apply(&mut self, now: SystemTime, update: Update) {
+        match &update {
+            _ if self.ended => return,
+            Update::Applied(demand) => self.begin_demand(demand),
+            Update::Failed(reason) => _ = self.failure.get_or_insert_with(|| reason.clone()),
+            _ => {}
+        }
+        self.replica.handle(now, update);
+        let mut outputs = std::mem::take(&mut self.outputs);
+        self.replica.swap_outputs(&mut outputs);
+        for output in outputs.drain(..) {
+            self.deliver(now, output);
+        }
+        outputs.shrink_to(RESTING_CAPACITY);
+        self.outputs = outputs;
+    }
+
+    /// Questions for the source to put to the SA. Each set must get its [`Update::Replies`].
+    pub fn poll_questions(&mut self) -> Option<Questions> {
+        self.replica.poll_questions()
+    }
+
+    fn begin_demand(&mut self, demand: &Demand) {
+        let new = self.applied + 1..=demand.generation;
+        let mut audiences = self.entries.iter().map(|entry| entry.audience);
+        let has_relay = audiences.any(|audience| audience == Audience::Relay);
+        for entry in &self.entries {
+            match entry.audience {
+                _ if !new.contains(&entry.generation) => {}
+                // It shares the queue, and would pass an old death on as a new one.
+                Audience::Changes | Audience::Snapshot if has_relay => {}
+                Audience::Changes | Audience::Snapshot if entry.interest.is_narrowed() => {
+                    let gets_rows = entry.audience == Audience::Snapshot;
+                    let interest = entry.interest.clone();
+                    self.replica.add_list(entry.id, interest, gets_rows);
                 }
-                if demand.all_ports {
-                    self.all_ports_since.get_or_insert(demand.generation);
-                } else {
-                    self.all_ports_since = None;
-                    self.roster.retain(|guid| demand.ports.contains(&guid));
+                Audience::Relay => {
+                    let roster = self.replica.roster();
+                    // The source will not send again what it has sent to other registrations.
+                    if roster.active_views().any(|(_, view)| view.port_count() > 0) {
+                        let state = roster.snapshot(self.replica.is_simulated());
+                        state.for_each(|event| self.queue.push_event(event));
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.applied = demand.generation;
+        self.replica.emits_all_rows = has_relay;
+        let since = self.all_ports_since.unwrap_or(demand.generation);
+        self.all_ports_since = demand.all_ports.then_some(since);
+    }
+
+    fn deliver(&mut self, now: SystemTime, output: Output) {
+        match output {
+            Output::Event(event) => {
+                match &event.kind {
+                    Kind::Synced { .. } => self.queue_rows(&event.origin, event.time),
+                    Kind::Handover { from } => {
+                        for entry in &mut self.entries {
+                            if entry.has_rows_of.remove(from) {
+                                entry.has_rows_of.insert(event.origin.clone());
+                            }
+                        }
+                    }
+                    _ => {}
+                }
+                let is_for_all = event.kind.is_about_watcher();
+                self.queue_event(event, is_for_all, Interest::matches);
+            }
+            Output::Row(event, previous) => self.queue_event(event, false, |interest, kind| {
+                let peers = previous.as_ref().zip(kind.peer());
+                peers.is_some_and(|(previous, now)| interest.gains(previous, now))
+            }),
+            Output::Listed(id, mut event) => {
+                if let Some(entry) = self.entries.iter().find(|entry| entry.id == id) {
+                    event.contexts.extend(entry.interest.context());
+                    self.queue.push_event(event);
                 }
             }
-            Update::Settled => {
+            Output::Diagnostic(diagnostic) => self.queue.push_diagnostic(diagnostic),
+            Output::Settled => {
                 self.settled = self.applied;
-                self.tell_known_deaths();
-                for origin in self.roster.origins().cloned().collect::<Vec<_>>() {
-                    self.give_snapshots(&origin, SystemTime::now());
+                for origin in self.roster().origins().cloned().collect::<Vec<_>>() {
+                    self.queue_rows(&origin, now);
                 }
             }
-            Update::HandOver { from, to } => {
-                self.apply_own(to.clone(), Kind::Handover { from: from.clone() });
-                for entry in &mut self.entries {
-                    if let Audience::Snapshot(given) = &mut entry.audience
-                        && given.remove(&from)
-                    {
-                        given.insert(to.clone());
-                    }
-                }
-            }
-            Update::StartOver(origin) => {
-                // A relay's copy of the roster must doubt them too.
-                for old in self.roster.origins().cloned().collect::<Vec<_>>() {
-                    for node in self.roster.nodes_of(&old).collect::<Vec<_>>() {
-                        self.apply_own(
-                            old.clone(),
-                            Kind::PortState(Node {
-                                state: State::Unknown,
-                                ..node
-                            }),
-                        );
-                    }
-                }
-                self.roster = Roster::default();
-                self.roster.apply(&Event::new(
-                    origin,
-                    Kind::gap(crate::event::GapCause::Overflow),
-                ));
-            }
-            Update::Retired(origin) => self.apply_own(origin, Kind::Retired {}),
-            Update::Failed(reason) => _ = self.failure.get_or_insert(reason),
         }
     }
 
-    fn apply_own(&mut self, origin: Origin, kind: Kind) {
-        let simulated = self.simulated;
-        self.apply_event(Event {
-            simulated,
-            ..Event::new(origin, kind)
-        });
-    }
-
-    fn apply_event(&mut self, mut event: Event) {
-        self.simulated = event.simulated;
-        let before = match &event.kind {
-            Kind::PortState(row) if row.state == State::Up => self.roster.node(row.peer.guid),
-            _ => None,
-        };
-        // A port that was down has a `port_up` to come.
-        let before = before.filter(|before| before.state != State::Down);
-        self.roster.apply(&event);
-        (event.kind).name_ends(|guid| self.roster.node(guid)?.peer.name);
-        if let Kind::Synced { .. } = event.kind {
-            self.give_snapshots(&event.origin, event.time);
-        }
-        let about_us = matches!(
-            event.kind,
-            Kind::Subscribed { .. }
-                | Kind::SubscriptionRefused { .. }
-                | Kind::LocalPort { .. }
-                | Kind::Gap { .. }
-                | Kind::Synced { .. }
-                | Kind::Lost { .. }
-        );
-        let mut wanted = false;
-        for entry in &mut self.entries {
+    fn queue_event(
+        &mut self,
+        mut event: Event,
+        is_for_all: bool,
+        matches: impl Fn(&Interest, &Kind) -> bool,
+    ) {
+        let mut is_wanted = false;
+        for entry in &self.entries {
             if entry.generation > self.applied || entry.audience == Audience::Nobody {
                 continue;
             }
-            let matches = match (&before, event.kind.peer()) {
-                (Some(before), Some(now)) => entry.interest.gains(&before.peer, now),
-                _ => entry.interest.matches(&event.kind),
-            };
-            if let Kind::PortDown(change) = &event.kind {
-                entry.untold.remove(&change.peer.guid);
-            }
-            (event.contexts).extend(entry.interest.context().filter(|_| matches));
-            wanted |= matches || about_us || entry.audience == Audience::Relay;
+            let matches = matches(&entry.interest, &event.kind);
+            let context = entry.interest.context().filter(|_| matches);
+            event.contexts.extend(context);
+            is_wanted |= matches || is_for_all || entry.audience == Audience::Relay;
         }
-        if wanted {
+        if is_wanted {
             self.queue.push_event(event);
         }
     }
 
-    /// The source tells each death once, so a registration that comes later would not hear of it.
-    fn note_known_ports(&mut self, applying: u64) {
-        for entry in &mut self.entries {
-            let is_new = (self.applied + 1..=applying).contains(&entry.generation);
-            if is_new && entry.audience == Audience::Changes {
-                let listed = entry.interest.listed_guids();
-                entry.untold = listed
-                    .filter(|&guid| self.roster.node(guid).is_some())
-                    .collect();
-            }
-        }
-    }
-
-    fn tell_known_deaths(&mut self) {
-        for entry in &mut self.entries {
-            for guid in std::mem::take(&mut entry.untold) {
-                let Some(((origin, _), node)) =
-                    self.roster.best_view(guid).zip(self.roster.node(guid))
-                else {
-                    continue;
-                };
-                let death = Kind::PortDown(PortChange::new(node.peer, None));
-                if node.state == State::Down && entry.interest.matches(&death) {
-                    self.queue.push_event(Event {
-                        simulated: self.simulated,
-                        contexts: entry.interest.context().into_iter().collect(),
-                        ..Event::new(origin.clone(), death)
-                    });
-                }
-            }
-        }
-    }
-
     /// Queues the rows of `origin` for each registration that still waits for them.
-    fn give_snapshots(&mut self, origin: &Origin, time: SystemTime) {
+    fn queue_rows(&mut self, origin: &Origin, time: SystemTime) {
         for entry in &mut self.entries {
-            if let Audience::Snapshot(given) = &mut entry.audience
+            if entry.audience == Audience::Snapshot
                 && entry.generation <= self.applied
-                && given.insert(origin.clone())
+                && entry.has_rows_of.insert(origin.clone())
             {
                 let blank = Node::new(Peer::new(Default::default()), Default::default());
                 let pattern = Event {
                     time,
-                    simulated: self.simulated,
+                    simulated: self.replica.is_simulated(),
                     contexts: entry.interest.context().into_iter().collect(),
                     ..Event::new(origin.clone(), Kind::PortState(blank))
                 };
-                let rows = self.roster.nodes_of(origin);
+                let rows = self.replica.roster().nodes_of(origin);
                 let rows = rows.filter(|node| entry.interest.has_port(&node.peer));
                 self.queue.push_snapshot(pattern, rows.collect());
             }
@@ -263,9 +240,9 @@ impl Stream {
     }
 
     /// No more updates will come. What is queued can still be read, but no port can be judged.
-    pub(super) fn end(&mut self) {
+    pub(crate) fn end(&mut self) {
         self.ended = true;
-        self.roster = Roster::default();
+        self.replica = Replica::default();
     }
 
     pub(crate) fn check_open(&self) -> Result<(), Error> {
@@ -277,8 +254,9 @@ impl Stream {
     }
 
     /// The next message, or why there will be none; `None` if one may yet come.
-    pub(crate) fn next(&mut self) -> Option<Result<Message, Error>> {
-        (self.queue.pop().map(Ok)).or_else(|| self.check_open().err().map(Err))
+    pub fn poll_message(&mut self) -> Option<Result<Message, Error>> {
+        let message = self.queue.pop().map(Ok);
+        message.or_else(|| self.check_open().err().map(Err))
     }
 
     pub(crate) fn queued(&self) -> usize {
@@ -289,21 +267,37 @@ impl Stream {
         self.queued() > 0 || self.ended
     }
 
-    pub(crate) fn roster(&self) -> &Roster {
-        &self.roster
+    /// What the reader will know once it has taken the queued messages.
+    pub fn roster(&self) -> &Roster {
+        self.replica.roster()
+    }
+
+    /// The state of `target`. It is unknown unless the registrations cover every port that it names.
+    pub fn state(&self, target: &Target) -> State {
+        let has_all_ports = self
+            .all_ports_since
+            .is_some_and(|since| self.settled >= since);
+        let is_wanted = |node: &Node| self.replica.wants(node.peer.guid);
+        match (self.roster().state(target), target.guid()) {
+            (_, Some(guid)) if !self.replica.wants(guid) => State::Unknown,
+            (state, Some(_)) => state,
+            (state, None) if has_all_ports => state,
+            (_, None) => {
+                let mut up = self.roster().nodes().filter(|node| node.state == State::Up);
+                match up.any(|node| is_wanted(&node) && target.matches(&node.peer)) {
+                    true => State::Up,
+                    false => State::Unknown,
+                }
+            }
+        }
     }
 
     pub(crate) fn demanded(&self) -> u64 {
         self.demanded
     }
 
-    /// Whether the demand of this generation has been told in full, and no gap is open.
+    /// Whether the demand of this generation has been reported in full, and no gap is open.
     pub(crate) fn is_synced(&self, generation: u64) -> bool {
-        self.settled >= generation && !self.roster.has_gap()
-    }
-
-    /// Whether the roster has a row for every port, so that a name's rows are all there.
-    pub(crate) fn has_all_ports(&self) -> bool {
-        (self.all_ports_since).is_some_and(|generation| self.settled >= generation)
+        self.settled >= generation && !self.roster().has_gap()
     }
 }

@@ -252,8 +252,9 @@ impl Interest {
         self.context
     }
 
-    pub(crate) fn listed_guids(&self) -> impl Iterator<Item = Guid> {
-        self.listed.iter().flat_map(|listed| &listed.guids).copied()
+    /// Whether it lists its ports and groups.
+    pub(crate) fn is_narrowed(&self) -> bool {
+        self.listed.is_some()
     }
 
     pub(crate) fn has_port(&self, peer: &Peer) -> bool {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use sa_core::Destination;
 use sa_core::id::{Gid, GidError, Guid, Lid, ParseError};
 
 use crate::{Error, Peer, Text};
@@ -65,6 +66,16 @@ impl Target {
             Self::Guid(guid) => Some(*guid),
             Self::Gid(gid) => Some(gid.guid()),
             _ => None,
+        }
+    }
+
+    /// The far end of a path to it; `None` for a name or a group.
+    pub(crate) fn destination(&self) -> Option<Destination> {
+        match *self {
+            Self::Guid(guid) => Some(Destination::Guid(guid)),
+            Self::Gid(gid) => Some(Destination::Gid(gid)),
+            Self::Lid(lid) => Some(Destination::Lid(lid)),
+            Self::Group(_) | Self::Name(_) => None,
         }
     }
 

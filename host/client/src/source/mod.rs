@@ -37,8 +37,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod convert;
 pub(crate) mod dpu;
 pub(crate) mod local;
+pub(crate) mod relay;
 pub mod socket;
 
 use std::collections::BTreeSet;
@@ -50,8 +52,10 @@ use sa_core::traps::Traps;
 
 #[doc(hidden)]
 pub use self::local::LocalPorts;
+use self::relay::{Profile, Replies, Snapshot};
+use crate::event::{Cable, GapCause};
 pub use crate::hub::Feed;
-use crate::{Diagnostic, Event, Interest, Origin, Reachability, Status, Target};
+use crate::{Diagnostic, Event, Interest, Origin, Reachability, Roster, Status, Target};
 
 /// The controls of a source. Any thread may call them.
 pub trait Source: Send + Sync + 'static {
@@ -72,6 +76,12 @@ pub trait Source: Send + Sync + 'static {
     #[doc(hidden)]
     fn ask(&self, ports: &[Target], pkey: Option<Pkey>, timeout: Duration) -> Option<Answers> {
         Some(Answers::new(self.reachable(ports, pkey, timeout)?, false))
+    }
+
+    /// Asks whether the SA has each cable.
+    #[doc(hidden)]
+    fn ask_cables(&self, cables: &[Cable], _timeout: Duration) -> Option<Answers> {
+        Some(Answers::unknown(cables.len()))
     }
 
     /// How the source is doing; `None` if it has stopped.
@@ -102,6 +112,17 @@ impl Answers {
             states,
             sees_everything,
         }
+    }
+
+    /// For `count` questions that could not be asked.
+    pub fn unknown(count: usize) -> Self {
+        Self::new(vec![Reachability::Unknown; count], false)
+    }
+
+    /// Adds the answers to further questions.
+    pub fn append(&mut self, more: Self) {
+        self.states.extend(more.states);
+        self.sees_everything &= more.sees_everything;
     }
 }
 
@@ -173,4 +194,29 @@ pub enum Update {
     StartOver(Origin),
     /// The source is about to stop for this reason, and not because it was closed.
     Failed(String),
+    /// The first update, if there is a saved roster or the source reads a relay.
+    #[doc(hidden)]
+    Begin {
+        /// What an earlier watcher knew, as dormant views.
+        saved: Box<Roster>,
+        /// The kind of relay.
+        relay: Option<&'static Profile>,
+    },
+    /// A relay's whole state, as of the events before it.
+    #[doc(hidden)]
+    Snapshot(Box<Snapshot>),
+    /// A relay's events may be missing from here on, until its next snapshot.
+    #[doc(hidden)]
+    LinkLost {
+        /// The cause of the gap.
+        cause: GapCause,
+        /// For how long the relay had been silent.
+        silent_for: Duration,
+    },
+    /// The SA's answers to the replica's questions.
+    #[doc(hidden)]
+    Replies(Replies),
+    /// It is time to ask again about the ports that a relay lacks.
+    #[doc(hidden)]
+    Poll,
 }

@@ -1,105 +1,129 @@
-//! Makes one stream of events out of several watchers'. No threads, no I/O, and time is passed in.
+//! Chooses which of a subnet's watchers to follow. No threads, no I/O, and time is passed in.
 //!
-//! The reader keeps a [`Mirror`] of each watcher, and passes on the events of one, its *source*,
-//! for as long as that is alive and synced. Then it takes another, and tells the difference.
+//! The reader keeps the state of each watcher, and passes on the events of one for as long as that
+//! is alive and synced. Then it takes another, and passes on that one's state as a snapshot.
 //!
-//! The other may be behind: it may hold a port to be down whose death and return were told long
-//! ago, or be about to publish them. So it is not taken before it has shown that it has *caught
-//! up*, by sending [`PROOF`] pulses since anything was last told. The first of these may have been
+//! The other may be behind: it may hold a port to be down whose death and return were reported
+//! long ago, or be about to publish them. So it is not taken before it has shown that it has *caught
+//! up*, by sending three pulses since anything was last passed on. The first of these may have been
 //! written at any time. The second was written after the first was stored, and so after all that
-//! was told had happened. The third follows a whole second later, which is the time that a Report
-//! has to reach that watcher's journal.
+//! was passed on had happened. The third follows a whole second later, which is the time that a
+//! Report has to reach that watcher's journal.
 
-mod mirror;
-mod story;
+mod state;
 #[cfg(test)]
 mod tests;
+mod watcher;
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, SystemTime};
 
 use ibwatch_client::event::GapCause;
-use ibwatch_client::{Diagnostic, DiagnosticKind, Kind};
+use ibwatch_client::plumbing::{Envelope, Profile, Snapshot};
+use ibwatch_client::source::Update;
+use ibwatch_client::{Diagnostic, DiagnosticKind, Event, Guid, Kind, Options, Origin, Text};
 
-pub(crate) use self::mirror::{Loader, Mirror};
-pub(crate) use self::story::Story;
-use crate::message::{Batch, Pulse};
+use self::state::follow_origin;
+pub use self::state::{Loader, WatcherState};
+use self::watcher::Watcher;
+use crate::message::{Batch, PULSE_EVERY, Pulse};
 
 /// A watcher that has sent nothing for this long is dead.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
-const PROOF: usize = 3;
+/// How often to call [`Selector::handle_tick`].
+pub(crate) const TICK: Duration = Duration::from_millis(250);
+const PULSES_TO_CATCH_UP: usize = 3;
 /// How many watchers of a subnet are kept track of.
 const MAX_WATCHERS: usize = 16;
 
-#[derive(Debug, Default)]
-struct Watcher {
-    mirror: Option<Mirror>,
-    pulse: Pulse,
-    /// When it last showed life, not counting what was stored before we connected.
-    heard: Option<Duration>,
-    /// How many events had been told when each of its last pulses came, oldest first.
-    told_before: [u64; PROOF],
-    /// When its state may next be fetched.
-    load_at: Duration,
-}
+/// The facts about NATS and its watchers.
+pub const PROFILE: Profile = Profile {
+    name: "the watcher",
+    kind: DiagnosticKind::Nats,
+    trap_remedy: "choose the traps in the configuration of each publishing daemon",
+    probe_remedy: "give the watchers --probe or --heartbeat, and their suspects are passed on",
+    finds_incidents: true,
+    first_pause: Duration::from_millis(750),
+    max_silence: None,
+    tick: Some(TICK),
+};
 
-impl Watcher {
-    fn is_synced(&self) -> bool {
-        self.mirror.as_ref().is_some_and(|mirror| mirror.synced)
-    }
-
-    fn is_alive(&self, now: Duration) -> bool {
-        self.heard.is_some_and(|heard| now < heard + TIMEOUT)
-    }
-
-    fn can_see(&self, now: Duration) -> bool {
-        self.is_alive(now) && self.is_synced()
-    }
-}
-
-/// Times count from the reader's start. After any `handle_*`, drain the story's updates.
+/// The watcher that we currently follow.
 #[derive(Debug)]
-pub(crate) struct Follower {
-    pub(crate) story: Story,
-    watchers: BTreeMap<String, Watcher>,
-    /// The watcher on whose word the story rests.
-    source: Option<String>,
-    /// Whether the story agrees with the source's mirror, so that its changes can be passed on.
-    in_step: bool,
-    /// Counts the times that a watcher's word was told.
-    told: u64,
-    /// When the present connection was made, or else why there is none.
-    connection: Result<Duration, Option<Diagnostic>>,
+struct Followed {
+    name: String,
+    origin: Origin,
+    /// The last event of its journal that has been passed on, or that its snapshot took in.
+    seq: u64,
+    /// Whether it has been synced ever since that snapshot, and no event has been missing.
+    is_in_step: bool,
+    /// When its last two pulses came while it was in step.
+    pulses: [Duration; 2],
 }
 
-impl Follower {
-    pub(crate) fn new(story: Story) -> Self {
+/// Makes one stream of updates out of several watchers' messages.
+///
+/// Times count from the reader's start. After any `handle_*`, drain [`updates`](Self::updates).
+#[derive(Debug)]
+pub struct Selector {
+    /// What is to be sent to the replica.
+    pub updates: Vec<Update>,
+    watchers: BTreeMap<String, Watcher>,
+    followed: Option<Followed>,
+    envelope: Envelope,
+    /// Whether the reader wants anything yet. Until then no watcher is followed.
+    is_wanted: bool,
+    is_in_gap: bool,
+    /// Counts the events and snapshots that have been passed on.
+    passed: u64,
+    /// When the present connection was made.
+    connected_at: Option<Duration>,
+    has_lost_nats: bool,
+    /// By port GUID.
+    names: HashMap<Guid, Text>,
+}
+
+impl Selector {
+    /// Uses the `names` of `options`.
+    pub fn new(options: &Options) -> Self {
+        let names = options.names.iter();
         Self {
-            story,
+            updates: Vec::new(),
             watchers: BTreeMap::new(),
-            source: None,
-            in_step: false,
-            told: 0,
-            connection: Err(None),
+            followed: None,
+            envelope: Envelope::default(),
+            is_wanted: false,
+            is_in_gap: false,
+            passed: 0,
+            connected_at: None,
+            has_lost_nats: false,
+            names: names
+                .map(|(guid, name)| (*guid, name.as_str().into()))
+                .collect(),
         }
     }
 
-    pub(crate) fn handle_connected(&mut self, now: Duration) {
-        self.connection = Ok(now);
+    /// The reader wants something, so a watcher is to be followed from now on.
+    pub fn start(&mut self, now: Duration) {
+        self.is_wanted = true;
+        self.select(now);
     }
 
-    pub(crate) fn handle_disconnected(&mut self, why: Diagnostic) {
-        if !matches!(&self.connection, Err(Some(old)) if *old == why) {
-            self.story.warn(why.clone());
-        }
-        self.connection = Err(Some(why));
+    /// The stream is being delivered.
+    pub fn handle_connected(&mut self, now: Duration) {
+        (self.connected_at, self.has_lost_nats) = (Some(now), false);
+    }
+
+    /// It no longer is.
+    pub fn handle_disconnected(&mut self) {
+        (self.connected_at, self.has_lost_nats) = (None, true);
     }
 
     /// Takes the stream's next batch; `is_live` unless it was stored before we connected.
     ///
     /// If it gives a place in the stream, [load](Loader) that watcher's messages from there up to
     /// this batch, and pass the outcome to [`handle_state`](Self::handle_state).
-    pub(crate) fn handle_batch(
+    pub fn handle_batch(
         &mut self,
         now: Duration,
         name: &str,
@@ -115,47 +139,58 @@ impl Follower {
             watcher.heard = Some(now);
         }
         for event in batch.events {
-            let is_source = self.source.as_deref() == Some(name);
-            let Some(mirror) = self.mirror(name) else {
-                break;
-            };
-            match event.kind {
-                _ if !mirror.apply(&event) => {}
-                Kind::Gap { .. } | Kind::Synced { .. } | Kind::Retired { .. } => self.decide(now),
-                _ if is_source => self.told += u64::from(self.story.pass_on(event, self.in_step)),
-                _ => {}
+            self.watchers.get_mut(name)?.apply(now, &event);
+            let changes_sync = matches!(
+                event.kind,
+                Kind::Gap { .. } | Kind::Synced { .. } | Kind::Retired { .. }
+            );
+            self.pass_on(name, event);
+            if changes_sync {
+                self.select(now);
+            }
+        }
+        if let Some(followed) = self.followed.as_mut().filter(|one| one.name == name) {
+            followed.seq = followed.seq.max(batch.seq);
+            if followed.is_in_step && batch.pulse.is_some() {
+                followed.pulses = [followed.pulses[1], now];
             }
         }
         let watcher = self.watchers.get_mut(name)?;
-        if let Some(mirror) = &mut watcher.mirror {
-            mirror.seq = mirror.seq.max(batch.seq);
+        if let Some(state) = &mut watcher.state {
+            state.seq = state.seq.max(batch.seq);
         }
         if let Some(pulse) = batch.pulse {
-            watcher.told_before.rotate_left(1);
-            watcher.told_before[PROOF - 1] = self.told;
+            watcher.passed_before.rotate_left(1);
+            watcher.passed_before[PULSES_TO_CATCH_UP - 1] = self.passed;
             watcher.heard = is_live.then_some(now).or(watcher.heard);
             watcher.pulse = pulse;
-            let is_due = is_live && watcher.mirror.is_none() && now >= watcher.load_at;
+            let is_due = is_live && watcher.state.is_none() && now >= watcher.load_at;
             if let Some(place) = watcher.pulse.state_at.filter(|_| is_due) {
                 return Some(place);
             }
         }
-        self.decide(now);
+        self.select(now);
         None
     }
 
-    /// Takes the state that was asked for, or the news that the stream does not hold it whole.
-    pub(crate) fn handle_state(&mut self, now: Duration, name: &str, mirror: Option<Mirror>) {
+    /// Takes the state that was asked for, or `None` if the stream does not hold it whole.
+    pub fn handle_state(&mut self, now: Duration, name: &str, state: Option<WatcherState>) {
         if let Some(watcher) = self.watchers.get_mut(name) {
-            watcher.load_at = if mirror.is_some() { now } else { now + TIMEOUT };
-            watcher.mirror = mirror;
+            watcher.load_at = if state.is_some() { now } else { now + TIMEOUT };
+            watcher.state = state;
         }
-        self.decide(now);
+        self.select(now);
     }
 
     /// To be called several times a second.
-    pub(crate) fn handle_tick(&mut self, now: Duration) {
-        self.decide(now);
+    pub fn handle_tick(&mut self, now: Duration) {
+        self.select(now);
+    }
+
+    /// The watcher that is followed, and so is to be asked, with its last pulse.
+    pub fn followed(&self) -> Option<(&str, &Pulse)> {
+        let (name, watcher) = self.watchers.get_key_value(&self.followed.as_ref()?.name)?;
+        Some((name, &watcher.pulse))
     }
 
     /// Whether any watcher has been heard, and if so whether only simulated ones have.
@@ -166,17 +201,14 @@ impl Follower {
 
     /// Why there may be no watcher to follow.
     pub(crate) fn trouble(&self, now: Duration) -> Diagnostic {
-        if let Err(Some(why)) = &self.connection {
-            return why.clone();
-        }
         let alive = self.watchers.iter().filter(|(_, one)| one.is_alive(now));
-        let words = alive.map(|(name, one)| match &one.pulse.trouble {
+        let reasons = alive.map(|(name, one)| match &one.pulse.trouble {
             Some(trouble) => format!("{name} says: {trouble}"),
             None => format!("{name} is not synced"),
         });
-        let message = match words.collect::<Vec<_>>().join("; ") {
-            words if words.is_empty() => "no watcher of the subnet is alive".into(),
-            words => format!("no watcher can see the subnet ({words})"),
+        let message = match reasons.collect::<Vec<_>>().join("; ") {
+            reasons if reasons.is_empty() => "no watcher of the subnet is alive".into(),
+            reasons => format!("no watcher can see the subnet ({reasons})"),
         };
         let remedy = "look at `ibwatch daemon` on the hosts that publish it";
         Diagnostic::new(DiagnosticKind::Nats, message, remedy)
@@ -188,80 +220,184 @@ impl Follower {
             return Some(());
         }
         if self.watchers.len() == MAX_WATCHERS {
-            let source = self.source.as_ref();
-            (self.watchers).retain(|name, one| one.is_alive(now) || Some(name) == source);
+            let followed = self.followed.as_ref().map(|one| &one.name);
+            self.watchers
+                .retain(|name, one| one.is_alive(now) || Some(name) == followed);
         }
-        (self.watchers.len() < MAX_WATCHERS)
-            .then(|| _ = self.watchers.insert(name.into(), Watcher::default()))
+        let has_room = self.watchers.len() < MAX_WATCHERS;
+        has_room.then(|| _ = self.watchers.insert(name.into(), Watcher::default()))
     }
 
-    /// Drops a mirror that `batch` does not follow on from.
+    /// Drops a state that `batch` does not follow on from, and counts the events in between.
     fn check_chain(&mut self, name: &str, batch: &Batch) {
-        let Some(mirror) = self.mirror(name) else {
-            return;
+        let disagrees = |state: &mut WatcherState| {
+            let pulse_disagrees = |pulse: &Pulse| {
+                let differs = (batch.seq, pulse.synced) != (state.seq, state.is_synced());
+                pulse.state_at.is_none() || batch.events.is_empty() && differs
+            };
+            batch.after > state.seq || batch.pulse.as_ref().is_some_and(pulse_disagrees)
         };
-        let missing = batch.after.saturating_sub(mirror.seq);
-        let disagrees = |pulse: &Pulse| {
-            let has_no_news = batch.events.is_empty();
-            pulse.state_at.is_none()
-                || has_no_news && (batch.seq, pulse.synced) != (mirror.seq, mirror.synced)
-        };
-        if missing == 0 && !batch.pulse.as_ref().is_some_and(disagrees) {
-            return;
-        }
-        if let Some(watcher) = self.watchers.get_mut(name) {
-            watcher.mirror = None;
-        }
-        if self.source.as_deref() == Some(name) {
-            self.in_step = false;
-            self.story.lose(missing);
+        let watcher = self.watchers.get_mut(name);
+        let is_dropped = watcher
+            .and_then(|one| one.state.take_if(disagrees))
+            .is_some();
+        if let Some(followed) = self.followed.as_mut().filter(|one| one.name == name) {
+            followed.is_in_step &= !is_dropped;
+            let missing = batch.after.saturating_sub(followed.seq);
+            self.report_lost(missing);
         }
     }
 
-    fn mirror(&mut self, name: &str) -> Option<&mut Mirror> {
-        self.watchers.get_mut(name)?.mirror.as_mut()
+    /// Passes on an event of the followed watcher.
+    fn pass_on(&mut self, name: &str, mut event: Event) {
+        let is_new = |one: &&mut Followed| one.name == name && event.seq > one.seq;
+        let Some(followed) = self.followed.as_mut().filter(is_new) else {
+            return;
+        };
+        followed.seq = event.seq;
+        match event.kind {
+            _ if !follow_origin(&mut followed.origin, &event) => {}
+            // Another watcher may make a gap unnecessary, which `select` decides.
+            Kind::Gap { .. } | Kind::Synced { .. } | Kind::Retired { .. } => {}
+            // These are true of the watcher's host, and not of ours.
+            Kind::LocalPort { .. } | Kind::NotStored { .. } | Kind::SrpTarget { .. } => {}
+            _ => {
+                rename(&self.names, &mut event);
+                event.extra.extend(self.envelope.extra.clone());
+                self.updates.push(Update::Event(event));
+                self.passed += 1;
+            }
+        }
     }
 
-    /// Follows the source, takes another, waits for one to catch up, or tells of a gap.
-    fn decide(&mut self, now: Duration) {
+    /// Stays with the followed watcher, takes another, waits for one to catch up, or opens a gap.
+    fn select(&mut self, now: Duration) {
+        if !self.is_wanted {
+            return;
+        }
         // A simulation that is published under a real subnet's name must not speak for it.
         let is_real = self.is_simulated() == Some(false);
-        let can_see = |one: &Watcher| one.can_see(now) && !(is_real && one.pulse.simulated);
-        let source = (self.source.as_ref()).and_then(|name| self.watchers.get_key_value(name));
-        self.in_step &= source.is_some_and(|(_, one)| one.is_synced());
-        // When NATS has been away, the source is given time to return, so that no event is lost.
-        let is_new_connection = (self.connection.as_ref()).is_ok_and(|at| now < *at + TIMEOUT);
-        let is_awaited = self.in_step && is_new_connection;
-        let has_caught_up = |(_, one): &(_, &Watcher)| {
-            !is_awaited && can_see(one) && one.told_before[0] == self.told
+        let can_see = |one: &Watcher| {
+            one.is_alive(now) && one.is_synced() && !(is_real && one.pulse.simulated)
         };
-        let chosen = source.filter(|(_, one)| can_see(one));
-        let chosen = chosen.or_else(|| self.watchers.iter().find(has_caught_up));
+        let followed = self.followed.as_ref();
+        let current = followed.and_then(|one| self.watchers.get_key_value(&one.name));
+        let is_in_step = followed.is_some_and(|one| one.is_in_step)
+            && current.is_some_and(|(_, one)| one.is_synced());
+        // When NATS has been away, the watcher is given time to return, so that no event is lost.
+        let is_awaited = is_in_step && self.connected_at.is_some_and(|at| now < at + TIMEOUT);
+        let has_caught_up = |(_, one): &(_, &Watcher)| {
+            !is_awaited && can_see(one) && one.passed_before[0] == self.passed
+        };
+        let stays = current.filter(|(_, one)| can_see(one));
+        let chosen = stays.or_else(|| self.watchers.iter().find(has_caught_up));
+        let needs_snapshot = stays.is_none() || !is_in_step || self.is_in_gap;
+        let chosen = chosen.map(|(name, _)| name.clone());
+        let needs_gap = !self.is_in_gap
+            && !self.watchers.values().any(can_see)
+            && (current.is_some() || now >= TIMEOUT);
 
-        if let Some((name, watcher)) = chosen
-            && let Some(mirror) = &watcher.mirror
-        {
-            if self.source.as_ref() != Some(name) {
-                (self.source, self.in_step) = (Some(name.clone()), false);
-            }
-            self.story
-                .follow(now, name, mirror, &watcher.pulse, self.in_step);
-            self.told += u64::from(!std::mem::replace(&mut self.in_step, true));
-        } else if !self.watchers.values().any(can_see)
-            && !self.story.is_in_gap()
-            && (source.is_some() || now >= TIMEOUT)
-        {
-            let cause = match source.map(|(_, one)| (&one.mirror, &one.pulse)) {
-                Some((Some(mirror), _)) if !mirror.synced => mirror.cause.clone(),
-                Some((None, pulse)) if pulse.synced => Some(GapCause::Overflow),
-                _ if self.connection.is_err() => Some(GapCause::NatsLost),
-                _ => None,
-            };
-            if cause.is_none() {
-                self.story.warn(self.trouble(now));
-            }
-            self.story
-                .open_gap(now, cause.unwrap_or(GapCause::WatchersLost));
+        if let Some(followed) = &mut self.followed {
+            followed.is_in_step = is_in_step;
         }
+        match chosen {
+            Some(name) if needs_snapshot => self.follow(now, name),
+            None if needs_gap => self.open_gap(now),
+            _ => {}
+        }
+    }
+
+    /// Passes on the state of a watcher that is alive and synced, and from now on its events.
+    fn follow(&mut self, now: Duration, name: String) {
+        let old = self.followed.as_ref().filter(|old| old.name != name);
+        let is_other_journal = old.is_some();
+        if let Some(old) = old {
+            self.updates.push(Update::Diagnostic(Diagnostic::new(
+                DiagnosticKind::Nats,
+                format!(
+                    "watcher {} is dead, behind or blind; now following {name}",
+                    old.name
+                ),
+                "look at its daemon, unless it was stopped on purpose",
+            )));
+            if !self.is_in_gap {
+                let [new, last] = [&name, &old.name].map(|name| &self.watchers[name]);
+                self.report_lost(new.undone_changes(last, old.pulses));
+            }
+        }
+        let watcher = &self.watchers[&name];
+        let Some(state) = &watcher.state else { return };
+        self.envelope.simulated = watcher.pulse.simulated;
+        self.envelope
+            .extra
+            .insert("watcher".into(), name.as_str().into());
+        let mut snapshot = Snapshot::new(ibwatch_client::Roster::for_relay());
+        for mut event in state.roster.snapshot(watcher.pulse.simulated) {
+            rename(&self.names, &mut event);
+            event.simulated = watcher.pulse.simulated;
+            if let Kind::Subscribed { .. } = event.kind {
+                event = self
+                    .envelope
+                    .wrap(SystemTime::now(), &event.origin, event.kind);
+            }
+            snapshot.roster.apply(&event);
+        }
+        (snapshot.has_incidents, snapshot.is_other_journal) =
+            (state.has_incidents, is_other_journal);
+        snapshot.envelope = self.envelope.clone();
+        self.updates.push(Update::Snapshot(snapshot.into()));
+        self.followed = Some(Followed {
+            name,
+            origin: state.origin.clone(),
+            seq: state.seq,
+            is_in_step: true,
+            pulses: [now.saturating_sub(PULSE_EVERY), now],
+        });
+        (self.is_in_gap, self.passed) = (false, self.passed + 1);
+    }
+
+    fn open_gap(&mut self, now: Duration) {
+        let followed = self.followed.as_ref();
+        let watcher = followed.and_then(|one| self.watchers.get(&one.name));
+        let cause = match watcher.map(|one| (&one.state, &one.pulse)) {
+            Some((Some(state), _)) if !state.is_synced() => state.gap_cause(),
+            Some((None, pulse)) if pulse.synced => Some(GapCause::Overflow),
+            _ if self.connected_at.is_none() => Some(GapCause::NatsLost),
+            _ => None,
+        };
+        if cause.is_none() && !self.has_lost_nats {
+            self.updates.push(Update::Diagnostic(self.trouble(now)));
+        }
+        let cause = cause.unwrap_or(GapCause::WatchersLost);
+        self.report(Kind::gap(cause.clone()));
+        let silent_for = Duration::ZERO;
+        self.updates.push(Update::LinkLost { cause, silent_for });
+        self.is_in_gap = true;
+    }
+
+    fn report_lost(&mut self, count: u64) {
+        if count > 0 {
+            self.report(Kind::lost(count));
+        }
+    }
+
+    fn report(&mut self, kind: Kind) {
+        let nowhere = Origin {
+            device: "nats".into(),
+            port: 0,
+        };
+        let origin = self.followed.as_ref().map_or(&nowhere, |one| &one.origin);
+        let event = self.envelope.wrap(SystemTime::now(), origin, kind);
+        self.updates.push(Update::Event(event));
+    }
+}
+
+fn rename(names: &HashMap<Guid, Text>, event: &mut Event) {
+    let guid = match &event.kind {
+        Kind::LinkChanged { guid, .. } => *guid,
+        kind => kind.peer().map(|peer| peer.guid),
+    };
+    if let Some(name) = guid.and_then(|guid| names.get(&guid)) {
+        event.kind.rename(name.clone());
     }
 }

@@ -20,7 +20,7 @@ fn settled() -> Cluster {
 }
 
 #[test]
-fn a_dead_watchers_successor_tells_only_the_difference_after_the_timeout() {
+fn a_dead_watchers_successor_reports_only_the_difference_after_the_timeout() {
     let mut cluster = settled();
     cluster.toggle(1);
     cluster.run(SECOND);
@@ -42,7 +42,7 @@ fn a_watcher_that_is_behind_is_not_taken_until_it_has_caught_up() {
     cluster.run(SECOND);
     cluster.set(0, Health::Blind);
     cluster.run(SECOND);
-    cluster.set(1, Health::Well);
+    cluster.set(1, Health::Healthy);
     cluster.run(10 * SECOND);
     assert_eq!(cluster.news(), ["port_down 1", "port_up 1"]);
     cluster.toggle(1);
@@ -51,16 +51,16 @@ fn a_watcher_that_is_behind_is_not_taken_until_it_has_caught_up() {
 }
 
 #[test]
-fn a_blind_watcher_gives_way_at_once_and_does_not_take_over_again() {
+fn a_blind_watcher_is_left_at_once_and_does_not_take_over_again() {
     let mut cluster = settled();
     cluster.set(0, Health::Blind);
     cluster.toggle(3);
     cluster.run(SECOND);
     assert_eq!(cluster.news(), ["port_down 3"]);
-    cluster.set(0, Health::Well);
+    cluster.set(0, Health::Healthy);
     cluster.run(10 * SECOND);
     assert_eq!(cluster.news(), [""; 0]);
-    assert_eq!(cluster.follower.source.as_deref(), Some("w1"));
+    assert_eq!(cluster.selector.followed().unwrap().0, "w1");
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn when_the_last_watcher_goes_there_is_one_gap_with_its_cause() {
         cluster.toggle(1);
         cluster.run(20 * SECOND);
         assert_eq!(cluster.news(), [format!("gap {cause}")]);
-        cluster.set(1, Health::Well);
+        cluster.set(1, Health::Healthy);
         cluster.run(10 * SECOND);
         assert_eq!(cluster.news(), ["subscribed", "port_down 1", "synced"]);
     }
@@ -92,7 +92,7 @@ fn a_storm_that_holds_up_the_pulses_is_no_gap() {
 }
 
 #[test]
-fn a_sole_watchers_backlog_is_told_whole() {
+fn a_sole_watchers_backlog_is_reported_whole() {
     let mut cluster = settled();
     cluster.set(1, Health::Dead);
     cluster.set(0, Health::Lagging);
@@ -100,7 +100,7 @@ fn a_sole_watchers_backlog_is_told_whole() {
     cluster.toggle(1);
     cluster.link_changed();
     cluster.run(10 * SECOND);
-    cluster.set(0, Health::Well);
+    cluster.set(0, Health::Healthy);
     cluster.run(5 * SECOND);
     let mut news = cluster.news();
     news.retain(|news| news != "subscribed" && news != "synced");
@@ -117,7 +117,7 @@ fn a_sole_watchers_backlog_is_told_whole() {
 }
 
 #[test]
-fn events_that_the_stream_has_lost_are_counted_and_made_good() {
+fn events_that_the_stream_has_lost_are_counted_and_found_again() {
     let mut cluster = settled();
     cluster.set(1, Health::Dead);
     cluster.run(10 * SECOND);
@@ -146,6 +146,21 @@ fn a_port_that_the_successor_never_knew_is_down_only_if_nothing_is_hidden_from_i
     }
 }
 
+#[test]
+fn a_death_and_return_between_two_watchers_is_counted_as_lost() {
+    let mut cluster = settled();
+    cluster.set(0, Health::Dead);
+    cluster.toggle(1);
+    cluster.run(SECOND);
+    cluster.toggle(1);
+    cluster.run(2 * TIMEOUT);
+    assert_eq!(cluster.news(), ["lost"]);
+}
+
+fn followed(cluster: &Cluster) -> Option<String> {
+    Some(cluster.selector.followed()?.0.into())
+}
+
 /// Every change has a number, which its event carries as a LID.
 fn check_order(events: &[Event]) {
     let mut last = HashMap::new();
@@ -168,10 +183,10 @@ fn check_order(events: &[Event]) {
 }
 
 #[test]
-fn whatever_befalls_the_watchers_no_change_is_told_twice_and_the_reader_ends_right() {
+fn under_any_faults_no_change_is_reported_twice_and_the_reader_ends_right() {
     const HEALTHS: [Health; 5] = {
         use Health::*;
-        [Well, Well, Lagging, Blind, Dead]
+        [Healthy, Healthy, Lagging, Blind, Dead]
     };
     let (mut gaps, mut switches) = (0, 0);
     for seed in 0..200 {
@@ -187,17 +202,17 @@ fn whatever_befalls_the_watchers_no_change_is_told_twice_and_the_reader_ends_rig
                 10..14 => cluster.set(rng.usize(..count), HEALTHS[rng.usize(..HEALTHS.len())]),
                 _ => {}
             }
-            let source = cluster.follower.source.clone();
+            let before = followed(&cluster);
             cluster.run(STEP);
-            switches += usize::from(cluster.follower.source != source);
+            switches += usize::from(followed(&cluster) != before);
             // While a watcher that can see is catching up, an open gap stays open.
-            assert!(cluster.follower.story.is_in_gap() || cluster.someone_can_see());
-            assert!(!(cluster.follower.story.is_in_gap() && cluster.someone_was_always_well()));
+            assert!(cluster.is_in_gap || cluster.someone_can_see());
+            assert!(!(cluster.is_in_gap && cluster.someone_was_always_healthy()));
         }
-        cluster.set(rng.usize(..count), Health::Well);
+        cluster.set(rng.usize(..count), Health::Healthy);
         cluster.run(30 * SECOND);
 
-        check_order(&cluster.told);
+        check_order(&cluster.events);
         gaps += cluster
             .news()
             .iter()

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{Config, LastRawMessageErrorKind, Stream};
+use ibwatch_client::Origin;
 use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
-use super::View;
+use super::DaemonSnapshot;
 use crate::connection::{Connection, Executor};
 use crate::message::{Batch, Part, Pulse, runs};
 use crate::{Access, Error, Subnet};
@@ -116,25 +117,15 @@ impl Link {
     }
 
     /// Sends a state in as many parts as it takes, and gives the place of the first.
-    pub(super) fn send_state(&self, seq: u64, view: View) -> Result<u64, Error> {
-        let rows: Result<Vec<_>, _> = (view.ports)().iter().map(to_raw_value).collect();
-        let rows = rows.map_err(Error::system)?;
-        let mut runs = runs(&rows, self.room().min(USUAL_SIZE), |row| row.get().len());
-        runs.resize(runs.len().max(1), &[]);
-        let send = |(index, run): (usize, &&[Box<RawValue>])| {
-            let part = Part {
-                seq,
-                part: index + 1,
-                parts: runs.len(),
-                origin: view.origin.clone(),
-                synced: view.synced,
-                subscribed: view.subscribed.clone(),
-                ports: run.iter().collect(),
-            };
-            self.send(&self.state, None, &part)
-        };
-        let places: Result<Vec<_>, _> = runs.iter().enumerate().map(send).collect();
-        Ok(places?[0])
+    pub(super) fn send_state(
+        &self,
+        snapshot: &DaemonSnapshot,
+        origin: &Origin,
+    ) -> Result<u64, Error> {
+        let (roster, room) = (&snapshot.roster, self.room().min(USUAL_SIZE));
+        let parts = Part::divide(snapshot.seq, roster, origin, snapshot.has_incidents, room);
+        let places = parts.iter().map(|part| self.send(&self.state, None, part));
+        Ok(places.collect::<Result<Vec<_>, _>>()?[0])
     }
 
     /// The most bytes that a message's list may take.

@@ -3,15 +3,19 @@
 //! One message is in flight at a time, so a lone event leaves at once and a storm in few batches.
 //! The stream itself records how far we have got, which makes catching up exact.
 
+mod answerer;
 mod link;
+mod snapshot;
 
-use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use ibwatch_client::{Diagnostic, DiagnosticKind, Event, Node, Origin};
+use ibwatch_client::{Diagnostic, DiagnosticKind, Origin, Watcher};
 
 use self::link::Link;
+pub use self::snapshot::{DaemonSnapshot, Outlook, View};
 use crate::connection::pause;
 use crate::message::{PULSE_EVERY, Pulse};
 use crate::subject::watcher_name;
@@ -35,7 +39,21 @@ pub trait Journal {
     fn read(&mut self, after: u64, through: u64, timeout: Duration) -> Step;
 
     /// How things stand now; `None` if the watcher has hung.
-    fn outlook(&self) -> Option<Outlook>;
+    fn outlook(&self) -> Option<Outlook> {
+        None
+    }
+
+    /// The same, with cables and open incidents. Implement one of the two.
+    #[doc(hidden)]
+    fn snapshot(&self) -> Option<DaemonSnapshot> {
+        self.outlook().map(Into::into)
+    }
+
+    /// The watcher through which readers' questions go to the SA, if they are to be answered.
+    #[doc(hidden)]
+    fn watcher(&self) -> Option<Arc<Watcher>> {
+        None
+    }
 
     /// Waits for `time`, and says whether the daemon is still running.
     fn rest(&self, time: Duration) -> bool;
@@ -57,66 +75,39 @@ pub enum Step {
     End,
 }
 
-/// A daemon's state as of one event.
-#[derive(Debug)]
-pub struct Outlook {
-    /// That event's sequence number.
-    pub seq: u64,
-    /// What each watching port sees. Readers are served only while there is exactly one.
-    pub views: Vec<View>,
-    /// Whether the SA hides no port from it.
-    pub full_member: bool,
-    /// Whether the fabric is a simulated one.
-    pub simulated: bool,
-    /// Why it is not synced, if it knows.
-    pub trouble: Option<String>,
-}
-
-/// What one local port sees.
-pub struct View {
-    /// That port.
-    pub origin: Origin,
-    /// Whether its roster agrees with the SA.
-    pub synced: bool,
-    /// Its last `subscribed`, unless a gap has opened since.
-    pub subscribed: Option<Event>,
-    /// Lists its roster, with each port as last judged. Most outlooks never need that.
-    pub ports: Box<dyn FnOnce() -> Vec<Node>>,
-}
-
-impl fmt::Debug for View {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("View").field("origin", &self.origin)).finish_non_exhaustive()
-    }
-}
-
 /// Publishes until the journal ends, on the calling thread, however often NATS goes away.
 ///
 /// It goes on from where the stream has got to, or else from the event `after`.
 pub fn publish(access: &Access, subnet: &Subnet, after: u64, journal: impl Journal) {
     let system = rustix::system::uname();
-    let mut publisher = Publisher {
-        name: watcher_name(&system.nodename().to_string_lossy(), journal.id()),
-        journal,
-        position: after,
-        state: None,
-        reported: None,
-    };
-    loop {
-        let link = Link::open(access, subnet, &publisher.name);
-        let Err(error) = link.and_then(|link| publisher.serve(&link)) else {
-            return;
-        };
-        publisher.report(Err((&error).into()));
-        if !publisher.journal.rest(pause()) {
-            return;
+    let name = watcher_name(&system.nodename().to_string_lossy(), journal.id());
+    let (questions, is_answering) = (subnet.questions(&name), AtomicBool::new(false));
+    thread::scope(|scope| {
+        let (_stop_when_dropped, stop) = tokio::sync::watch::channel(());
+        if let Some(watcher) = journal.watcher() {
+            let (questions, is_answering) = (&questions, &is_answering);
+            let answer = move || answerer::run(access, questions, &watcher, is_answering, stop);
+            // Without this thread, the pulses say that we take no questions.
+            let _ = thread::Builder::new()
+                .name("nats-answers".into())
+                .spawn_scoped(scope, answer);
         }
-    }
+        let mut publisher = Publisher {
+            name,
+            journal,
+            is_answering: &is_answering,
+            position: after,
+            state: None,
+            reported: None,
+        };
+        publisher.run(access, subnet);
+    });
 }
 
-struct Publisher<J> {
+struct Publisher<'a, J> {
     journal: J,
     name: String,
+    is_answering: &'a AtomicBool,
     /// The last event that the stream has.
     position: u64,
     state: Option<StoredState>,
@@ -132,7 +123,20 @@ struct StoredState {
     checked: Instant,
 }
 
-impl<J: Journal> Publisher<J> {
+impl<J: Journal> Publisher<'_, J> {
+    fn run(&mut self, access: &Access, subnet: &Subnet) {
+        loop {
+            let link = Link::open(access, subnet, &self.name);
+            let Err(error) = link.and_then(|link| self.serve(&link)) else {
+                return;
+            };
+            self.report(Err((&error).into()));
+            if !self.journal.rest(pause()) {
+                return;
+            }
+        }
+    }
+
     /// Publishes until the journal ends or the link fails.
     fn serve(&mut self, link: &Link) -> Result<(), Error> {
         // A server that has crashed may have lost what it had acknowledged, so its word counts.
@@ -145,16 +149,16 @@ impl<J: Journal> Publisher<J> {
                 self.pulse(link)?;
                 pulse_at = Instant::now() + PULSE_EVERY;
             }
-            let patience = pulse_at.saturating_duration_since(Instant::now());
-            if !self.forward(link, u64::MAX, patience)? {
+            let timeout = pulse_at.saturating_duration_since(Instant::now());
+            if !self.forward(link, u64::MAX, timeout)? {
                 return Ok(());
             }
         }
     }
 
     /// Publishes one step of the journal, and says whether there may be more.
-    fn forward(&mut self, link: &Link, through: u64, patience: Duration) -> Result<bool, Error> {
-        match self.journal.read(self.position, through, patience) {
+    fn forward(&mut self, link: &Link, through: u64, timeout: Duration) -> Result<bool, Error> {
+        match self.journal.read(self.position, through, timeout) {
             Step::Events(events) => link.send_events(&mut self.position, &events)?,
             Step::Missed(last) => (self.position, self.state) = (last, None),
             Step::Idle => {}
@@ -166,38 +170,53 @@ impl<J: Journal> Publisher<J> {
     /// Catches up with the journal, renews the state if that is due, and says so.
     fn pulse(&mut self, link: &Link) -> Result<(), Error> {
         let taken = Instant::now();
-        // Silence is the only honest word of a watcher that has hung.
-        let Some(mut outlook) = self.journal.outlook() else {
+        // Send no pulse while the watcher is hung, so that readers time out and take another.
+        let Some(mut snapshot) = self.journal.snapshot() else {
             return Ok(());
         };
-        while self.position < outlook.seq && self.forward(link, outlook.seq, Duration::ZERO)? {}
+        while self.position < snapshot.seq && self.forward(link, snapshot.seq, Duration::ZERO)? {}
         let mut pulse = Pulse {
-            full_member: outlook.full_member,
-            simulated: outlook.simulated,
-            trouble: outlook.trouble.as_deref().map(Into::into),
+            full_member: snapshot.full_member,
+            answers: self.is_answering.load(Relaxed),
+            simulated: snapshot.simulated,
+            trouble: snapshot.trouble.as_deref().map(Into::into),
             ..Pulse::default()
         };
-        let mut news = Ok(());
-        if outlook.views.len() > 1 {
-            let trouble = several_ports(&outlook.views);
-            pulse.trouble = Some(trouble.message.as_str().into());
-            (news, self.state) = (Err(trouble), None);
-        } else if let Some(view) = outlook.views.pop() {
-            pulse.synced = view.synced;
-            pulse.state_at = Some(self.keep_state(link, view)?);
+        // The daemon publishes a snapshot just after its events, so this one may be behind.
+        if snapshot.seq < self.position {
+            return Ok(());
         }
-        // After a long catching up, the outlook is no longer the present.
+        snapshot.seq = self.position;
+        let mut outcome = Ok(());
+        match snapshot.roster.active_views().collect::<Vec<_>>()[..] {
+            [] => {}
+            [(origin, view)] => {
+                pulse.synced = view.is_synced();
+                pulse.state_at = Some(self.keep_state(link, &snapshot, origin)?);
+            }
+            _ => {
+                let trouble = several_ports(snapshot.roster.origins());
+                pulse.trouble = Some(trouble.message.as_str().into());
+                (outcome, self.state) = (Err(trouble), None);
+            }
+        }
+        // After a long catching up, the snapshot is no longer the present.
         if taken.elapsed() < 2 * PULSE_EVERY {
             link.send_pulse(self.position, pulse)?;
-            self.report(news);
+            self.report(outcome);
         }
         Ok(())
     }
 
-    /// Sees to it that the stream has a recent state, and gives its place.
-    fn keep_state(&mut self, link: &Link, view: View) -> Result<u64, Error> {
+    /// Makes sure that the stream has a recent state, and gives its place.
+    fn keep_state(
+        &mut self,
+        link: &Link,
+        snapshot: &DaemonSnapshot,
+        origin: &Origin,
+    ) -> Result<u64, Error> {
         if let Some(state) = &mut self.state
-            && state.origin == view.origin
+            && state.origin == *origin
             && state.written.elapsed() < STATE_EVERY
             && self.position - state.seq < STATE_AFTER_EVENTS
         {
@@ -210,8 +229,8 @@ impl<J: Journal> Publisher<J> {
             }
         }
         let state = StoredState {
-            origin: view.origin.clone(),
-            at: link.send_state(self.position, view)?,
+            origin: origin.clone(),
+            at: link.send_state(snapshot, origin)?,
             seq: self.position,
             written: Instant::now(),
             checked: Instant::now(),
@@ -228,8 +247,8 @@ impl<J: Journal> Publisher<J> {
 }
 
 /// Two subnets under one name would make the ports of one seem to vanish when readers switch.
-fn several_ports(views: &[View]) -> Diagnostic {
-    let ports: Vec<_> = views.iter().map(|view| view.origin.to_string()).collect();
+fn several_ports<'a>(origins: impl Iterator<Item = &'a Origin>) -> Diagnostic {
+    let ports: Vec<_> = origins.map(Origin::to_string).collect();
     Diagnostic::new(
         DiagnosticKind::Nats,
         format!(

@@ -1,18 +1,19 @@
-//! Reads a subnet's stream, over one connection after another.
+//! Reads a subnet's stream over one connection.
 
 use std::cell::RefCell;
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, push};
 use async_nats::jetstream::stream::Stream;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::Reader;
-use crate::connection::{Connection, REQUEST_TIMEOUT, pause};
-use crate::follow::{Follower, Loader, Mirror, TIMEOUT};
+use crate::connection::{Connection, REQUEST_TIMEOUT};
+use crate::error::escaped;
+use crate::follow::{Loader, Selector, TIMEOUT, WatcherState};
 use crate::message::Batch;
 use crate::subject::watcher_in;
 use crate::{Access, Error, Subnet};
@@ -20,7 +21,41 @@ use crate::{Access, Error, Subnet};
 const READ: &str = "deliver the subnet's messages";
 /// How long the server keeps a consumer that nobody listens to.
 const ABANDONED_AFTER: Duration = Duration::from_secs(10);
-const ROOM_POLL: Duration = Duration::from_millis(20);
+
+/// What outlives a connection, and is shared between the session and its transport.
+pub(super) struct Shared {
+    pub(super) selector: Selector,
+    /// Once found, it stays ours when others appear.
+    pub(super) subnet: Option<Subnet>,
+    bookmark: Option<Bookmark>,
+    /// The time for which we have listened. It counts ticks, and none while a state is loading, so
+    /// that a reader that was suspended or slow does not conclude that the watchers are dead.
+    pub(super) now: Duration,
+    pub(super) is_loading: bool,
+    pub(super) has_progress: bool,
+    pub(super) malformed: u64,
+    /// The last malformed message, unless it has been warned of.
+    pub(super) last_malformed: Option<String>,
+}
+
+impl Shared {
+    pub(super) fn new(selector: Selector, subnet: Option<Subnet>) -> Self {
+        Self {
+            selector,
+            subnet,
+            bookmark: None,
+            now: Duration::ZERO,
+            is_loading: false,
+            has_progress: false,
+            malformed: 0,
+            last_malformed: None,
+        }
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        self.has_progress || !self.selector.updates.is_empty()
+    }
+}
 
 /// How far we have read.
 #[derive(Clone, Copy)]
@@ -31,41 +66,33 @@ struct Bookmark {
 }
 
 struct Session<'a> {
-    reader: &'a RefCell<Reader>,
+    shared: &'a RefCell<Shared>,
     connection: &'a Connection,
     subnet: &'a Subnet,
     stream: Stream,
 }
 
-pub(super) async fn read_for_ever(
-    reader: &RefCell<Reader>,
-    access: &Access,
-    mut subnet: Option<Subnet>,
-) {
-    let mut bookmark = None;
-    loop {
-        let attempt = async {
-            let connection = &Connection::open(access).await?;
-            let read = async {
-                let found = find_subnet(connection, subnet.as_ref()).await?;
-                // Once found, it stays ours when others appear.
-                let subnet = subnet.insert(found);
-                let stream = connection.jetstream.get_stream(subnet.stream()).await;
-                let session = Session {
-                    stream: stream.map_err(Error::jetstream("describe the stream"))?,
-                    reader,
-                    connection,
-                    subnet,
-                };
-                session.read(&mut bookmark).await
+/// Connects, and reads until something goes wrong.
+pub(super) async fn read(shared: Rc<RefCell<Shared>>, access: Access) -> Error {
+    let attempt = async {
+        let connection = &Connection::open(&access).await?;
+        let read = async {
+            let wanted = shared.borrow().subnet.clone();
+            let subnet = &find_subnet(connection, wanted.as_ref()).await?;
+            shared.borrow_mut().subnet = Some(subnet.clone());
+            let stream = connection.jetstream.get_stream(subnet.stream()).await;
+            let session = Session {
+                stream: stream.map_err(Error::jetstream("describe the stream"))?,
+                shared: &shared,
+                connection,
+                subnet,
             };
-            connection.run(read).await
+            session.read().await
         };
-        let Err(error) = attempt.await;
-        reader.borrow_mut().is_busy = false;
-        reader.borrow_mut().fail(error);
-        sleep(pause()).await;
-    }
+        connection.run(read).await
+    };
+    let Err(error) = attempt.await;
+    error
 }
 
 async fn find_subnet(connection: &Connection, wanted: Option<&Subnet>) -> Result<Subnet, Error> {
@@ -86,45 +113,44 @@ async fn find_subnet(connection: &Connection, wanted: Option<&Subnet>) -> Result
 }
 
 impl Session<'_> {
-    async fn read(&self, bookmark: &mut Option<Bookmark>) -> Result<Infallible, Error> {
+    async fn read(&self) -> Result<Infallible, Error> {
         let info = self.stream.cached_info();
         let (stream, newest) = (info.created.into(), info.state.last_sequence);
-        let place = match *bookmark {
+        let place = match self.shared.borrow().bookmark {
             // A state will stand for the past.
             None => newest,
             Some(old) if old.stream == stream => old.place.min(newest),
             Some(_) => 0,
         };
-        let bookmark = bookmark.insert(Bookmark { stream, place });
+        self.shared.borrow_mut().bookmark = Some(Bookmark { stream, place });
         let mut messages = self.consume(self.subnet.events("*"), place + 1).await?;
-        self.reader.borrow_mut().step(Follower::handle_connected);
+        self.select(Selector::handle_connected);
         loop {
             let (place, message) = messages.next().await?;
-            self.wait_for_room().await;
-            bookmark.place = place;
+            self.shared.borrow_mut().bookmark = Some(Bookmark { stream, place });
             let Some((name, batch)) = self.parse::<Batch>(&message) else {
                 continue;
             };
-            let seq = batch.seq;
-            let state_at = (self.reader.borrow_mut())
-                .step(|follower, now| follower.handle_batch(now, name, batch, place > newest));
+            let (seq, is_live) = (batch.seq, place > newest);
+            let state_at =
+                self.select(|selector, now| selector.handle_batch(now, name, batch, is_live));
             if let Some(state_at) = state_at {
-                self.reader.borrow_mut().is_busy = true;
-                let mirror = self.load(name, state_at, place, seq).await?;
-                let mut reader = self.reader.borrow_mut();
-                reader.is_busy = false;
-                reader.step(|follower, now| follower.handle_state(now, name, mirror));
+                self.shared.borrow_mut().is_loading = true;
+                let state = self.load(name, state_at, place, seq).await?;
+                self.shared.borrow_mut().is_loading = false;
+                self.select(|selector, now| selector.handle_state(now, name, state));
+            }
+            // The transport passes the updates on, and stops here while the caller is behind.
+            if !self.shared.borrow().selector.updates.is_empty() {
+                tokio::task::yield_now().await;
             }
         }
     }
 
-    /// While the caller is behind, the messages wait in the stream.
-    async fn wait_for_room(&self) {
-        while !self.reader.borrow().feed.has_room() {
-            self.reader.borrow_mut().is_busy = true;
-            sleep(ROOM_POLL).await;
-        }
-        self.reader.borrow_mut().is_busy = false;
+    fn select<T>(&self, handle: impl FnOnce(&mut Selector, Duration) -> T) -> T {
+        let shared = &mut *self.shared.borrow_mut();
+        shared.has_progress = true;
+        handle(&mut shared.selector, shared.now)
     }
 
     /// A watcher's state as of `seq`, from its messages at the places `first` to `last`.
@@ -134,7 +160,7 @@ impl Session<'_> {
         first: u64,
         last: u64,
         seq: u64,
-    ) -> Result<Option<Mirror>, Error> {
+    ) -> Result<Option<WatcherState>, Error> {
         let mut messages = (self.consume(self.subnet.all_of(name), first.clamp(1, last))).await?;
         let (state, events) = (self.subnet.state(name), self.subnet.events(name));
         let mut loader = Loader::default();
@@ -166,10 +192,14 @@ impl Session<'_> {
             serde_json::from_slice(&message.payload),
         ) {
             (Some(name), Ok(body)) => return Some((name, body)),
-            (None, _) => "no watcher has such a name".into(),
+            (None, _) => "no watcher has such a name".to_owned(),
             (_, Err(error)) => error.to_string(),
         };
-        self.reader.borrow_mut().skip(&message.subject, cause);
+        // A parser's error can quote the whole message.
+        let last = format!("the last on {:.200}: {cause:.200}", &*message.subject);
+        let shared = &mut *self.shared.borrow_mut();
+        shared.last_malformed = Some(escaped(last).to_string());
+        shared.malformed += 1;
         None
     }
 

@@ -125,6 +125,8 @@ words! {
         Refused = "refused",
         /// The SA does not show it, but it may be on a subnet that cannot be asked.
         OtherSubnet = "other_subnet",
+        /// A daemon, agent or NATS watcher lacks it or cannot judge it, and the SA has not said more.
+        Unconfirmed = "unconfirmed",
     }
 }
 

@@ -50,6 +50,34 @@ impl Incident {
             cable: None,
         }
     }
+
+    /// What it is about, which is the same whichever daemon has numbered it.
+    #[doc(hidden)]
+    pub fn subject(&self) -> Option<IncidentSubject> {
+        use IncidentSubject::{Host, Port, Rails, Switch};
+        let (guid, host) = (self.guids.first().copied(), self.hosts.first().cloned());
+        match self.kind {
+            IncidentKind::Switch => guid.map(Switch),
+            IncidentKind::Host => host.map(Host),
+            IncidentKind::Cable => Some(IncidentSubject::Cable(self.cable.as_ref()?.ends())),
+            _ => host.map(Rails).or(guid.map(Port)),
+        }
+    }
+}
+
+/// What an incident is about. At most one incident is open for each.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum IncidentSubject {
+    /// A switch.
+    Switch(Guid),
+    /// Every port of a host.
+    Host(Text),
+    /// A cable, by its ends.
+    Cable([(Guid, u8); 2]),
+    /// Some ports of a host.
+    Rails(Text),
+    /// A port of no known host.
+    Port(Guid),
 }
 
 words! {

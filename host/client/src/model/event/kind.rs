@@ -379,6 +379,19 @@ impl Kind {
         }
     }
 
+    /// Whether it is about the watcher itself, and so comes whatever is registered.
+    pub(crate) fn is_about_watcher(&self) -> bool {
+        matches!(
+            self,
+            Self::Subscribed { .. }
+                | Self::SubscriptionRefused { .. }
+                | Self::LocalPort { .. }
+                | Self::Gap { .. }
+                | Self::Synced { .. }
+                | Self::Lost { .. }
+        )
+    }
+
     /// The cable that a cable event is about.
     pub fn cable(&self) -> Option<&Cable> {
         match self {

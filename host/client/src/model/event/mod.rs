@@ -18,6 +18,8 @@ pub use cable::{Cable, ClearedCause, Suspect};
 pub use detail::{
     FoundBy, GapCause, GroupChange, KeyViolation, LinkFault, LocalChange, PortChange, UnknownCause,
 };
+#[doc(hidden)]
+pub use incident::IncidentSubject;
 pub use incident::{Incident, IncidentKind, IncidentState};
 pub use kind::Kind;
 
@@ -101,6 +103,16 @@ pub struct Origin {
     pub device: Text,
     /// The port's number on the device, from 1.
     pub port: u8,
+}
+
+impl Origin {
+    /// The name under which this port's view is kept once the port is on another subnet.
+    pub(crate) fn former(&self) -> Self {
+        Self {
+            device: format!("{} (former)", self.device).as_str().into(),
+            port: self.port,
+        }
+    }
 }
 
 impl fmt::Display for Origin {

@@ -76,6 +76,25 @@ impl Roster {
             .for_each(|incident| self.apply_incident(&incident));
     }
 
+    /// Chooses whether new views are in a gap until their first `synced`.
+    pub(crate) fn start_views_pending(&mut self, are_pending: bool) {
+        self.views_start_pending = are_pending;
+    }
+
+    /// Makes sure that `origin` has an active view whose ports are unknown until `synced`.
+    pub(crate) fn make_pending(&mut self, origin: &Origin) {
+        let view = self.view_mut(origin);
+        view.is_dormant = false;
+        if !view.is_in_gap() {
+            view.sync = SyncState::Pending;
+        }
+    }
+
+    /// Keeps a view that no port watches any more.
+    pub(crate) fn make_dormant(&mut self, origin: &Origin) {
+        self.view_mut(origin).make_dormant();
+    }
+
     /// What has changed since the first call, less what the caller has cleared.
     pub fn unsaved(&mut self) -> &mut Unsaved {
         self.unsaved.get_or_insert_default()

@@ -103,6 +103,10 @@ impl View {
         Arc::make_mut(&mut self.cables).retain(&keep);
     }
 
+    pub(super) fn make_dormant(&mut self) {
+        (self.sync, self.subscribed, self.is_dormant) = (SyncState::Pending, None, true);
+    }
+
     pub(super) fn clear_cables(&mut self) {
         self.cables = Arc::default();
     }

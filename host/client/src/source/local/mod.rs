@@ -32,7 +32,6 @@ use sa_core::id::Pkey;
 use sa_core::time::Instant;
 
 use engine::Engine;
-pub(crate) use event_sender::EventSender;
 pub use local_ports::LocalPorts;
 use path_query::PathQuery;
 use poller::{Poller, Waker};
@@ -187,6 +186,7 @@ fn start<A: Adapters>(
     simulated: bool,
     adapters: impl FnOnce(&Options, Commands) -> A + Send + 'static,
 ) -> Result<Handle, Error> {
+    feed.send(options.begin(None));
     let poller = Poller::new()?;
     let (sender, inbox) = mpsc::channel();
     let waker = poller.waker();

@@ -93,7 +93,9 @@ impl Connection {
         self.received.truncate(len + read.as_ref().unwrap_or(&0));
         match read {
             Ok(0) => Err(self.failed(io::Error::other("it has closed the connection"))),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(self.silent()),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Err(Self::silence(self.path.clone()))
+            }
             Err(error) if error.kind() != ErrorKind::Interrupted => Err(self.failed(error)),
             _ => Ok(()),
         }
@@ -127,8 +129,9 @@ impl Connection {
         ))
     }
 
-    pub(super) fn silent(&self) -> Error {
-        self.failed(io::Error::new(ErrorKind::TimedOut, "it does not answer"))
+    pub(super) fn silence(path: PathBuf) -> Error {
+        let cause = io::Error::new(ErrorKind::TimedOut, "it does not answer");
+        Error::NoDaemon { path, cause }
     }
 
     fn failed(&self, cause: io::Error) -> Error {

@@ -3,24 +3,28 @@
 //! [`Watcher::open_socket`] is all that most programs need. The constants here are those of the
 //! protocol, which `docs/socket.md` describes.
 
+mod asker;
 mod connection;
-mod handle;
-mod mirror;
+pub(crate) mod decoder;
 mod protocol;
-mod reader;
+mod transport;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
+use asker::SocketAsker;
 use connection::Connection;
 pub use protocol::{
     ALIVE_EVERY, DEFAULT_PATH, MAX_REQUEST_BYTES, MAX_TARGETS, MAX_TIMEOUT, QUERIES_PER_SECOND,
     QUERY_BURST, Refusal, VERSION,
 };
+use transport::SocketTransport;
 // For the daemon alone: they gain a field whenever the protocol does.
 #[doc(hidden)]
 pub use protocol::{Reply, Request, Trouble};
 
+use super::relay;
 use crate::{Error, Options, Peer, Target, Watcher};
 
 /// How long a daemon may say nothing before it is taken for dead.
@@ -28,12 +32,14 @@ const SILENCE: Duration = ALIVE_EVERY.saturating_mul(3);
 
 impl Watcher {
     /// Shares the subscription of the daemon that listens on `path`. It needs no RDMA device or
-    /// privilege. Of the options, only `after` and `remembered` apply.
+    /// privilege. Of the options, only `after` and what is remembered apply.
     ///
     /// It fails if no daemon answers now. If the daemon goes away later, that is a gap: the
     /// watcher connects again, and tells what it has missed from the daemon's journal.
     pub fn open_socket(path: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
-        Self::with_source(|feed| reader::start(path.as_ref(), options, feed))
+        let transport = SocketTransport::open(path.as_ref().into(), &options)?;
+        let asker = Arc::new(SocketAsker::new(path.as_ref().into()));
+        relay::open(&decoder::PROFILE, &options, asker, || transport)
     }
 }
 

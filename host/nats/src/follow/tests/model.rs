@@ -1,18 +1,17 @@
 //! A fabric, its watchers and one reader, on a clock that the test turns.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ibwatch_client::event::{GapCause, PortChange};
-use ibwatch_client::source::{Demand, Update};
+use ibwatch_client::plumbing::{Audience, Replies, Stream};
+use ibwatch_client::source::{Answers, Update};
 use ibwatch_client::{
-    Event, Gid, Guid, Kind, Lid, Node, NodeType, Options, Origin, Peer, Roster, State,
+    Event, Gid, Guid, Interest, Kind, Lid, Node, Options, Origin, Peer, Reachability, Roster, State,
 };
 use serde_json::json;
 
-use crate::follow::mirror::Ports;
-use crate::follow::{Follower, Loader, Story, TIMEOUT};
+use crate::follow::{Loader, PROFILE, Selector, TIMEOUT};
 use crate::message::{Batch, PULSE_EVERY, Part, Pulse};
 
 pub(super) const PORTS: u64 = 4;
@@ -22,7 +21,7 @@ const MAX_DELAY: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Health {
-    Well,
+    Healthy,
     /// It watches, but its message in flight does not arrive.
     Lagging,
     Blind,
@@ -33,13 +32,13 @@ struct Daemon {
     name: String,
     origin: Origin,
     health: Health,
-    was_always_well: bool,
+    was_always_healthy: bool,
     full_member: bool,
     reports: VecDeque<(Duration, Kind)>,
     journal: Vec<Event>,
     /// Its roster when its journal began.
-    first: Vec<Node>,
-    ports: Ports,
+    first: Roster,
+    ports: Roster,
     synced: bool,
     published: u64,
     in_flight: Option<Batch>,
@@ -49,14 +48,16 @@ struct Daemon {
 }
 
 pub(super) struct Cluster {
-    pub(super) follower: Follower,
-    pub(super) told: Vec<Event>,
+    pub(super) selector: Selector,
+    pub(super) events: Vec<Event>,
     /// Whether the stream loses every batch that has events.
     pub(super) drops_events: bool,
     daemons: Vec<Daemon>,
-    truth: Ports,
+    truth: Roster,
     changes: u32,
-    roster: Roster,
+    reader: Stream,
+    /// Whether the reader has had a `gap`, and no `synced` since.
+    pub(super) is_in_gap: bool,
     seen: usize,
     now: Duration,
     rng: fastrand::Rng,
@@ -70,6 +71,29 @@ fn peer(port: u64) -> Peer {
     Peer::new(Gid::new(Gid::DEFAULT_PREFIX, Guid(port)))
 }
 
+fn origin(index: usize) -> Origin {
+    let device = format!("mlx5_{index}").as_str().into();
+    Origin { device, port: 1 }
+}
+
+fn subscribed() -> Kind {
+    let subscribed = json!({"event": "subscribed", "sm_lid": 1, "traps": [64, 65, 128]});
+    serde_json::from_value(subscribed).unwrap()
+}
+
+fn roster_of(origin: &Origin, nodes: impl Iterator<Item = Node>) -> Roster {
+    let head = [subscribed(), Kind::synced(0, 0, Duration::ZERO)];
+    let mut roster = Roster::for_relay();
+    for kind in head.into_iter().chain(nodes.map(Kind::PortState)) {
+        roster.apply(&Event::new(origin.clone(), kind));
+    }
+    roster
+}
+
+fn last_state(roster: &Roster, guid: Guid) -> Option<State> {
+    roster.best_view(guid)?.1.state(guid)
+}
+
 fn change(peer: Peer, state: State) -> Kind {
     match state {
         State::Down => Kind::PortDown(PortChange::new(peer, None)),
@@ -78,18 +102,15 @@ fn change(peer: Peer, state: State) -> Kind {
 }
 
 impl Daemon {
-    fn new(index: usize, truth: &Ports, now: Duration) -> Self {
-        let up = truth.0.values().filter(|node| node.state == State::Up);
-        let (first, mut ports) = (up.cloned().collect::<Vec<_>>(), Ports::default());
-        ports.extend(first.clone());
+    fn new(index: usize, truth: &Roster, now: Duration) -> Self {
+        let up = truth.nodes().filter(|node| node.state == State::Up);
+        let first = roster_of(&origin(index), up);
+        let ports = first.clone();
         Self {
             name: format!("w{index}"),
-            origin: Origin {
-                device: format!("mlx5_{index}").as_str().into(),
-                port: 1,
-            },
-            health: Health::Well,
-            was_always_well: true,
+            origin: origin(index),
+            health: Health::Healthy,
+            was_always_healthy: true,
             full_member: true,
             reports: VecDeque::new(),
             journal: Vec::new(),
@@ -104,9 +125,9 @@ impl Daemon {
     }
 
     fn note(&mut self, kind: Kind) {
-        self.ports.apply(&kind);
         let mut event = Event::new(self.origin.clone(), kind);
         event.seq = self.journal.len() as u64 + 1;
+        self.ports.apply(&event);
         self.journal.push(event);
     }
 
@@ -139,22 +160,9 @@ impl Daemon {
     }
 
     fn load(&self, seq: u64) -> Loader {
-        let subscribed = json!({"event": "subscribed", "sm_lid": 1, "traps": [64, 65]});
-        let subscribed = Event::new(
-            self.origin.clone(),
-            serde_json::from_value(subscribed).unwrap(),
-        );
         let mut loader = Loader::default();
-        for (index, node) in self.first.iter().enumerate() {
-            loader.take_part(Part {
-                seq: 0,
-                part: index + 1,
-                parts: self.first.len(),
-                origin: self.origin.clone(),
-                synced: true,
-                subscribed: Some(subscribed.clone()),
-                ports: vec![node.clone()],
-            });
+        for part in Part::divide(0, &self.first, &self.origin, true, 1) {
+            loader.take_part(part);
         }
         loader.take_batch(&self.batch(0, seq));
         loader
@@ -163,26 +171,27 @@ impl Daemon {
 
 impl Cluster {
     pub(super) fn new(watchers: usize, seed: u64) -> Self {
-        let mut truth = Ports::default();
-        truth.extend((1..=PORTS).map(|port| {
-            let mut node = Node::new(peer(port), State::Up);
-            node.node_type = Some(NodeType::Ca);
-            node
-        }));
-        let mut follower = Follower::new(Story::new(Options::default()));
-        let mut demand = Demand::default();
-        demand.all_ports = true;
-        follower.story.want(Arc::new(demand));
-        follower.handle_connected(Duration::ZERO);
+        let nodes = (1..=PORTS).map(|port| Node::new(peer(port), State::Up));
+        let truth = roster_of(&origin(0), nodes);
+        let (options, mut reader) = (Options::default(), Stream::default());
+        let (_, demand) = reader
+            .register(Interest::everything(), Audience::Changes)
+            .unwrap();
+        reader.apply(SystemTime::UNIX_EPOCH, options.begin(Some(&PROFILE)));
+        reader.apply(SystemTime::UNIX_EPOCH, Update::Applied(demand));
+        let mut selector = Selector::new(&options);
+        selector.start(Duration::ZERO);
+        selector.handle_connected(Duration::ZERO);
         let daemons = (0..watchers).map(|index| Daemon::new(index, &truth, Duration::ZERO));
         Self {
-            follower,
-            told: Vec::new(),
+            selector,
+            events: Vec::new(),
             drops_events: false,
             daemons: daemons.collect(),
             truth,
             changes: 0,
-            roster: Roster::default(),
+            reader,
+            is_in_gap: false,
             seen: 0,
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
@@ -208,7 +217,7 @@ impl Cluster {
 
     fn happen(&mut self, kind: Kind) {
         self.changes += 1;
-        self.truth.apply(&kind);
+        self.truth.apply(&Event::new(origin(0), kind.clone()));
         for daemon in self.daemons.iter_mut().filter(|daemon| daemon.synced) {
             let due = self.now + STEP * self.rng.u32(..MAX_DELAY);
             daemon.reports.push_back((due, kind.clone()));
@@ -218,16 +227,17 @@ impl Cluster {
     pub(super) fn set(&mut self, index: usize, health: Health) {
         let daemon = &mut self.daemons[index];
         daemon.health = health;
-        daemon.was_always_well &= health == Health::Well;
-        let sees = matches!(health, Health::Well | Health::Lagging);
+        daemon.was_always_healthy &= health == Health::Healthy;
+        let sees = matches!(health, Health::Healthy | Health::Lagging);
         match (std::mem::replace(&mut daemon.synced, sees), sees) {
             (true, false) => {
                 daemon.reports.clear();
                 daemon.note(Kind::gap(GapCause::SaSilent));
             }
             (false, true) => {
-                for node in self.truth.0.values() {
-                    if daemon.ports.state(node.peer.guid) != Some(node.state) {
+                daemon.note(subscribed());
+                for node in self.truth.nodes() {
+                    if last_state(&daemon.ports, node.peer.guid) != Some(node.state) {
                         daemon.note(change(node.peer.clone(), node.state));
                     }
                     // It may have missed a death and a return, and so the last one's number.
@@ -252,18 +262,41 @@ impl Cluster {
         while self.now < end {
             self.now += STEP;
             (0..self.daemons.len()).for_each(|index| self.turn(index));
-            self.follower.handle_tick(self.now);
-            for update in self.follower.story.updates.drain(..) {
-                match update {
-                    Update::Event(event) => {
-                        self.roster.apply(&event);
-                        self.told.push(event);
-                    }
-                    Update::HandOver { from, to } => self.roster.hand_over(&from, &to),
-                    _ => {}
+            self.selector.handle_tick(self.now);
+            let time = SystemTime::UNIX_EPOCH + self.now;
+            for update in self.selector.updates.drain(..) {
+                self.reader.apply(time, update);
+            }
+            if let Some(questions) = self.reader.poll_questions() {
+                let replies =
+                    Replies::new(questions.id, self.ask(&questions.ports), Answers::default());
+                self.reader.apply(time, Update::Replies(replies));
+            }
+            while let Some(message) = self.reader.poll_message() {
+                let Some(event) = message.unwrap().into_event() else {
+                    continue;
+                };
+                if let Kind::Gap { .. } | Kind::Synced { .. } = event.kind {
+                    self.is_in_gap = matches!(event.kind, Kind::Gap { .. });
                 }
+                self.events.push(event);
             }
         }
+    }
+
+    /// What the followed watcher answers.
+    fn ask(&self, ports: &[Guid]) -> Answers {
+        let (name, _) = self.selector.followed().unwrap();
+        let daemon = self
+            .daemons
+            .iter()
+            .find(|daemon| daemon.name == name)
+            .unwrap();
+        let states = ports.iter().map(|guid| match self.is_down(guid.0) {
+            true => Reachability::Unreachable,
+            false => Reachability::Reachable,
+        });
+        Answers::new(states.collect(), daemon.full_member)
     }
 
     fn turn(&mut self, index: usize) {
@@ -291,9 +324,9 @@ impl Cluster {
                 daemon.shown.0 = now;
             }
             let seq = batch.seq;
-            if (self.follower.handle_batch(now, &daemon.name, batch, true)).is_some() {
-                let mirror = daemon.load(seq).finish(seq);
-                self.follower.handle_state(now, &daemon.name, mirror);
+            if (self.selector.handle_batch(now, &daemon.name, batch, true)).is_some() {
+                let state = daemon.load(seq).finish(seq);
+                self.selector.handle_state(now, &daemon.name, state);
             }
             // The others' messages come between those of a backlog.
             if self.rng.u8(..4) == 0 {
@@ -304,23 +337,23 @@ impl Cluster {
 
     /// The reader's events since the last call, in brief and without rows.
     pub(super) fn news(&mut self) -> Vec<String> {
-        let seen = std::mem::replace(&mut self.seen, self.told.len());
+        let seen = std::mem::replace(&mut self.seen, self.events.len());
         let brief = |event: &Event| match (&event.kind, event.kind.peer()) {
             (Kind::PortState(_), _) => None,
             (Kind::Gap { cause, .. }, _) => Some(format!("gap {cause}")),
             (kind, Some(peer)) => Some(format!("{} {}", kind.name(), port_of(peer))),
             (kind, None) => Some(kind.name().into()),
         };
-        self.told[seen..].iter().filter_map(brief).collect()
+        self.events[seen..].iter().filter_map(brief).collect()
     }
 
     pub(super) fn is_down(&self, port: u64) -> bool {
-        self.truth.state(Guid(port)) == Some(State::Down)
+        last_state(&self.truth, Guid(port)) == Some(State::Down)
     }
 
     /// What the reader's caller believes.
     pub(super) fn state(&self, port: u64) -> State {
-        self.roster.node(Guid(port)).unwrap().state
+        self.reader.roster().node(Guid(port)).unwrap().state
     }
 
     /// Whether the stream shows a watcher that is both alive and synced.
@@ -329,7 +362,7 @@ impl Cluster {
         self.daemons.iter().any(|daemon| can_see(daemon.shown))
     }
 
-    pub(super) fn someone_was_always_well(&self) -> bool {
-        self.daemons.iter().any(|daemon| daemon.was_always_well)
+    pub(super) fn someone_was_always_healthy(&self) -> bool {
+        self.daemons.iter().any(|daemon| daemon.was_always_healthy)
     }
 }

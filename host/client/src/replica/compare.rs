@@ -1,0 +1,118 @@
+//! The one place that derives changes from a snapshot.
+
+use super::Replica;
+use crate::event::{Cable, PortChange, UnknownCause};
+use crate::{Event, Kind, Node, Origin, State, View};
+
+impl Replica {
+    /// Reports how the synced view `theirs` differs from our view of `origin`.
+    pub(super) fn compare(&mut self, origin: &Origin, theirs: &View) {
+        let progress = self.progress(origin);
+        let has_cables = theirs.cables().next().is_some();
+        let has_baseline = std::mem::replace(&mut progress.has_baseline, true);
+        let has_cable_baseline = std::mem::replace(&mut progress.has_cable_baseline, has_cables);
+        for node in theirs.ports() {
+            self.compare_port(origin, node, has_baseline, UnknownCause::Unconfirmed);
+        }
+        for (cable, state) in theirs.cables() {
+            self.compare_cable(origin, cable, state, has_cable_baseline);
+        }
+        if let Some(ours) = self.roster.view(origin) {
+            self.missing.note(origin, ours, theirs);
+        }
+    }
+
+    /// Takes a row that a relay sends outside a snapshot.
+    pub(super) fn handle_relayed_row(&mut self, event: Event) {
+        let origin = event.origin.clone();
+        if !self.is_compared(&origin) {
+            return self.adopt_first_row(event);
+        }
+        let view = self.roster.view(&origin);
+        match event.kind {
+            Kind::PortState(ref node) => {
+                let known = view.and_then(|view| view.state(node.peer.guid));
+                match known.filter(|known| *known != node.state) {
+                    Some(_) => {
+                        self.compare_port(&origin, node.clone(), false, UnknownCause::Unconfirmed);
+                    }
+                    None => self.emit_row(event),
+                }
+            }
+            Kind::CableState { cable, state } => self.compare_cable(&origin, cable, state, false),
+            _ => {}
+        }
+    }
+
+    /// A reader that has no baseline takes the ports of a view in a gap as last known. It must
+    /// know of them, or a host with a rail on that subnet would seem to have none there.
+    pub(super) fn adopt_first_row(&mut self, event: Event) {
+        let Kind::PortState(node) = &event.kind else {
+            return;
+        };
+        let view = self.roster.view(&event.origin);
+        let is_new = view.is_none_or(|view| view.state(node.peer.guid).is_none());
+        if is_new && !self.progress(&event.origin).has_baseline {
+            self.emit_row(event);
+        }
+    }
+
+    /// Reports the change that a row implies, if any, and then the row if it has new details.
+    /// With `has_baseline`, a live port that we have never seen has come up.
+    pub(super) fn compare_port(
+        &mut self,
+        origin: &Origin,
+        mut row: Node,
+        has_baseline: bool,
+        cause: UnknownCause,
+    ) {
+        let view = self.roster.view(origin);
+        let known = view.and_then(|view| view.port(row.peer.guid));
+        if let Some(known) = &known {
+            let mut peer = known.peer.clone();
+            peer.update(&row.peer);
+            row.peer = peer;
+            row.node_type = row.node_type.or(known.node_type.clone());
+        }
+        if known.as_ref() == Some(&row) {
+            return;
+        }
+        let is_change = match &known {
+            Some(known) => known.state != row.state,
+            None => has_baseline && row.state == State::Up,
+        };
+        if is_change {
+            self.emit(self.new_event(origin, port_change(&row, cause)));
+        }
+        self.emit_port_row(origin, row);
+    }
+
+    /// Like [`compare_port`](Self::compare_port). No event says that a cable is unknown.
+    pub(super) fn compare_cable(
+        &mut self,
+        origin: &Origin,
+        cable: Cable,
+        state: State,
+        has_baseline: bool,
+    ) {
+        let known = self.roster.view(origin).and_then(|view| view.cable(&cable));
+        let change = match (known, state) {
+            _ if known == Some(state) => return,
+            (Some(State::Down), State::Up) => Kind::CableUp(cable),
+            (None, State::Up) if has_baseline => Kind::CableUp(cable),
+            (Some(_), State::Down) => Kind::CableDown(cable),
+            _ => return self.emit_row(self.new_event(origin, Kind::cable_state(cable, state))),
+        };
+        self.emit(self.new_event(origin, change));
+    }
+}
+
+/// The event that reports a port's state as found by asking, and not by a Report.
+pub(super) fn port_change(node: &Node, cause: UnknownCause) -> Kind {
+    let peer = node.peer.clone();
+    match node.state {
+        State::Up => Kind::PortUp(PortChange::new(peer, None)),
+        State::Down => Kind::PortDown(PortChange::new(peer, None)),
+        State::Unknown => Kind::PortUnknown { peer, cause },
+    }
+}
