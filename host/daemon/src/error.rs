@@ -1,11 +1,11 @@
-//! Why the daemon cannot start or go on.
+//! Why the daemon cannot start or continue.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use ibwatch_client::Target;
 
-/// Why the daemon cannot start or go on. [`remedy`](Self::remedy) names the way out.
+/// Why the daemon cannot start or continue. [`remedy`](Self::remedy) says what to do.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -25,7 +25,7 @@ pub enum Error {
         /// Ours.
         known: u32,
     },
-    /// The file is no journal, or not a whole one.
+    /// The file is damaged, or is not a journal.
     #[error("{} is damaged, or is no ibwatch journal: {cause}", path.display())]
     DamagedJournal {
         /// The file.
@@ -60,6 +60,9 @@ pub enum Error {
     /// The source of events, or a running daemon, has failed or refused.
     #[error(transparent)]
     Source(#[from] ibwatch_client::Error),
+    /// The daemon on this socket is of a release that does not serve its history.
+    #[error("the daemon at {} is too old to serve its history", .0.display())]
+    NoHistory(PathBuf),
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -81,16 +84,19 @@ impl Error {
                 "run as root or in the daemon's group, or choose another --state-dir or --socket"
             }
             Self::CannotForget { .. } => "`ibwatch nodes --from unix:` lists the daemon's ports",
+            Self::NoHistory(_) => {
+                "restart it with this version of ibwatch, or read its journal with --state-dir"
+            }
             Self::Source(error) => return error.remedy(),
             Self::System { .. } => return None,
         };
         Some(remedy.into())
     }
 
-    /// Whether an argument or a file is at fault, as against the host or the fabric.
+    /// Whether an argument or a file is at fault, rather than the host or the fabric.
     pub fn is_usage(&self) -> bool {
         match self {
-            Self::InUse(_) | Self::System { .. } => false,
+            Self::InUse(_) | Self::System { .. } | Self::NoHistory(_) => false,
             Self::Source(error) => error.is_usage(),
             _ => true,
         }

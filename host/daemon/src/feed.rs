@@ -2,40 +2,31 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::journal::{Journal, Page};
-use crate::lock;
+use crate::journal::{Journal, Line, Page};
+use crate::sync::lock;
 
 /// How many events stay in memory. For those that the disk refused, it is the only copy.
-const RECENT: usize = 16_384;
+const MAX_RECENT: usize = 16_384;
 /// The most events that one step gives.
-const STEP: usize = 1024;
-
-/// An event, as it is stored and served.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Line {
-    /// Its sequence number.
-    pub seq: u64,
-    /// Its JSON, without a line ending.
-    pub json: Arc<str>,
-}
+const MAX_STEP: usize = 1024;
 
 /// The daemon's events, once the journal has them or has refused them.
 #[derive(Debug)]
 pub struct Feed {
     state_dir: PathBuf,
-    shared: Mutex<Shared>,
+    recent: Mutex<Recent>,
     changed: Condvar,
     cursors: Mutex<BTreeMap<String, u64>>,
 }
 
 #[derive(Debug, Default)]
-struct Shared {
-    /// Every event after `recent_after`.
-    recent: VecDeque<Line>,
-    recent_after: u64,
+struct Recent {
+    /// Every event after `after`.
+    lines: VecDeque<Line>,
+    after: u64,
     head: u64,
     ended: bool,
 }
@@ -44,10 +35,10 @@ impl Feed {
     pub(crate) fn new(state_dir: PathBuf, head: u64, cursors: BTreeMap<String, u64>) -> Self {
         Self {
             state_dir,
-            shared: Mutex::new(Shared {
+            recent: Mutex::new(Recent {
                 head,
-                recent_after: head,
-                ..Shared::default()
+                after: head,
+                ..Recent::default()
             }),
             changed: Condvar::new(),
             cursors: Mutex::new(cursors),
@@ -56,19 +47,19 @@ impl Feed {
 
     /// The sequence number of the newest event.
     pub fn head(&self) -> u64 {
-        lock(&self.shared).head
+        lock(&self.recent).head
     }
 
     /// Reads every event after `after`, those of earlier daemons included.
-    pub fn follow(&self, after: u64) -> Follower<'_> {
-        Follower {
+    pub fn follow(&self, after: u64) -> FeedReader<'_> {
+        FeedReader {
             feed: self,
             after,
             journal: None,
         }
     }
 
-    /// Where the consumer `name` had got to, in this daemon or an earlier one.
+    /// How far the consumer `name` has read, in this daemon or an earlier one.
     pub fn cursor(&self, name: &str) -> Option<u64> {
         lock(&self.cursors).get(name).copied()
     }
@@ -88,37 +79,37 @@ impl Feed {
     }
 
     pub(crate) fn publish(&self, lines: impl IntoIterator<Item = Line>) {
-        let mut shared = lock(&self.shared);
+        let mut recent = lock(&self.recent);
         for line in lines {
-            if shared.recent.len() == RECENT
-                && let Some(oldest) = shared.recent.pop_front()
+            if recent.lines.len() == MAX_RECENT
+                && let Some(oldest) = recent.lines.pop_front()
             {
-                shared.recent_after = oldest.seq;
+                recent.after = oldest.seq;
             }
-            shared.head = line.seq;
-            shared.recent.push_back(line);
+            recent.head = line.seq;
+            recent.lines.push_back(line);
         }
-        drop(shared);
+        drop(recent);
         self.changed.notify_all();
     }
 
     /// No more events will come.
     pub(crate) fn end(&self) {
-        lock(&self.shared).ended = true;
+        lock(&self.recent).ended = true;
         self.changed.notify_all();
     }
 }
 
 /// One reader of the [`Feed`]. However slow it is, it costs the daemon no memory.
 #[derive(Debug)]
-pub struct Follower<'a> {
+pub struct FeedReader<'a> {
     feed: &'a Feed,
     after: u64,
     /// Open only while it is catching up.
     journal: Option<Journal>,
 }
 
-/// What a [`Follower`] finds next.
+/// What a [`FeedReader`] finds next.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     /// At least one event, in order.
@@ -127,11 +118,11 @@ pub enum Step {
     Missed(u64),
     /// Nothing came in time.
     Idle,
-    /// The daemon is stopping, and every event has been given.
+    /// The daemon is stopping, and every event has been read.
     End,
 }
 
-impl Follower<'_> {
+impl FeedReader<'_> {
     /// The sequence number up to which it has read.
     pub fn position(&self) -> u64 {
         self.after
@@ -144,20 +135,23 @@ impl Follower<'_> {
 
     /// Like [`next`](Self::next), but goes no further than `last`, which is above the position.
     pub(crate) fn next_through(&mut self, last: u64, timeout: Duration) -> Step {
-        let is_idle = |shared: &mut Shared| shared.head <= self.after && !shared.ended;
-        let woken =
-            (self.feed.changed).wait_timeout_while(lock(&self.feed.shared), timeout, is_idle);
-        let shared = woken.unwrap_or_else(PoisonError::into_inner).0;
-        if self.after < shared.recent_after {
-            let through = shared.recent_after.min(last);
-            drop(shared);
+        let is_idle = |recent: &mut Recent| recent.head <= self.after && !recent.ended;
+        let recent = lock(&self.feed.recent);
+        let woken = self
+            .feed
+            .changed
+            .wait_timeout_while(recent, timeout, is_idle);
+        let recent = woken.unwrap_or_else(PoisonError::into_inner).0;
+        if self.after < recent.after {
+            let through = recent.after.min(last);
+            drop(recent);
             return self.catch_up(through);
         }
-        let start = shared.recent.partition_point(|line| line.seq <= self.after);
-        let due = shared.recent.range(start..).take(STEP);
+        let start = recent.lines.partition_point(|line| line.seq <= self.after);
+        let due = recent.lines.range(start..).take(MAX_STEP);
         let lines: Vec<_> = due.take_while(|line| line.seq <= last).cloned().collect();
-        let ended = shared.ended;
-        drop(shared);
+        let ended = recent.ended;
+        drop(recent);
         self.journal = None;
         match lines.last() {
             Some(newest) => self.after = newest.seq,
@@ -171,7 +165,7 @@ impl Follower<'_> {
         if self.journal.is_none() {
             self.journal = Journal::read_only(&self.feed.state_dir).ok();
         }
-        // What cannot be read is missed, and the reader is told so.
+        // What cannot be read is missed, and reported as such.
         let page = Page::between(self.after, through);
         let lines = (self.journal.as_ref()).and_then(|journal| journal.events(page).ok());
         let mut lines = lines.unwrap_or_default();
@@ -198,7 +192,7 @@ impl Follower<'_> {
     }
 }
 
-/// Numbers jump after a crash. No event is missing there but those that this gap announces.
+/// Whether `line` is the gap after a crash. Numbers jump there, but no stored event is missing.
 fn follows_a_crash(line: &Line) -> bool {
     use ibwatch_client::event::GapCause::DaemonCrashed;
     use ibwatch_client::{Event, Kind};

@@ -1,48 +1,62 @@
 //! The service behind `ibwatch daemon`: one subscription for a whole host, with its history.
 //!
 //! ```text
-//! Watcher ──> pipeline ──> journal ──> feed ─┬─> socket clients
-//!             (roster)                       ├─> hooks
-//!                │                           └─> NATS
-//!                └─> metrics
+//! Watcher ──> sequencer ──> store ─┬─> feed ─────┬─> socket clients, hooks, NATS
+//!             (roster)    (journal)└─> snapshot ─┴─> metrics
 //! ```
 //!
-//! One thread takes events from the watcher in batches, numbers them, stores them, and only then
-//! puts them in the feed. Each consumer follows the feed on its own thread, and reads from the
-//! journal when it falls behind, so that none can hold up another.
+//! The daemon decides nothing about ports: its source does. One thread, the pump, takes events from
+//! the watcher in batches, numbers them, stores them, and only then publishes them. Each consumer
+//! reads the feed and the snapshot on its own thread, and reads from the journal when it falls
+//! behind. So none waits for a commit, and none can hold up another.
 //!
 //! This crate is a part of the `ibwatch` executable. The journal, the socket protocol and the
 //! configuration file are stable; its Rust interface is not.
 
 mod error;
 mod feed;
+mod guid_text;
 mod history;
 mod hooks;
 mod journal;
+mod logger;
 mod metrics;
 #[cfg(feature = "nats")]
 mod nats;
 mod pipeline;
-mod review;
-mod roster;
+mod pump;
+mod saved;
+mod sequencer;
 mod server;
 mod service;
 mod settings;
+mod shared;
+mod snapshot;
 mod state_dir;
-mod topology;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod store;
+mod survey;
+mod sync;
 
 pub use error::Error;
-pub use feed::{Feed, Follower, Line, Step};
-pub use history::{History, Query};
+pub use feed::{Feed, FeedReader, Step};
+pub use history::{Episode, History, Query};
+pub use journal::Line;
+pub use logger::LogMessage;
 #[cfg(feature = "nats")]
 pub use nats::Publishing;
-pub use review::Episode;
-pub use service::{Daemon, Remark, forget};
+pub use service::{Daemon, forget};
 pub use settings::{Breaker, Hook, Metrics, Retention, Settings, Socket};
+#[doc(hidden)]
+pub use {
+    saved::{SavedState, SourceState},
+    sequencer::{Now, Sequencer},
+    snapshot::state_section,
+};
 
-/// A panic on one client's thread must not take the others with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+/// The former name of [`FeedReader`].
+#[deprecated(note = "renamed to `FeedReader`")]
+pub type Follower<'a> = FeedReader<'a>;
+
+/// The former name of [`LogMessage`].
+#[deprecated(note = "renamed to `LogMessage`")]
+pub type Remark = LogMessage;

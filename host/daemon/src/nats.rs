@@ -1,4 +1,4 @@
-//! The feed and the roster, as the NATS publisher wants them.
+//! Gives the NATS publisher the feed and the snapshot.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -7,14 +7,13 @@ use ibwatch_client::{Diagnostic, Role};
 use ibwatch_nats::{Access, Journal, Outlook, Step, Subnet, View};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::feed::{self, Follower};
-use crate::lock;
-use crate::service::Shared;
+use crate::feed::{self, FeedReader};
+use crate::shared::Shared;
 
 /// Where a daemon publishes.
 #[derive(Clone, Debug)]
 pub struct Publishing {
-    /// The servers, and the way in.
+    /// The servers and the credentials.
     pub access: Access,
     /// The name of the subnet that the daemon watches.
     pub subnet: Subnet,
@@ -23,8 +22,8 @@ pub struct Publishing {
 impl Publishing {
     /// Publishes until the feed ends. A stream that has nothing of ours gets what follows `after`.
     pub(crate) fn run(&self, shared: &Shared, after: u64) {
-        let journal = Published {
-            follower: shared.feed.follow(after),
+        let journal = NatsJournal {
+            reader: shared.feed.follow(after),
             to: self,
             shared,
         };
@@ -32,13 +31,13 @@ impl Publishing {
     }
 }
 
-struct Published<'a> {
+struct NatsJournal<'a> {
     to: &'a Publishing,
     shared: &'a Shared,
-    follower: Follower<'a>,
+    reader: FeedReader<'a>,
 }
 
-impl Journal for Published<'_> {
+impl Journal for NatsJournal<'_> {
     fn id(&self) -> &str {
         &self.shared.journal_id
     }
@@ -48,44 +47,42 @@ impl Journal for Published<'_> {
     }
 
     fn read(&mut self, after: u64, through: u64, timeout: Duration) -> Step {
-        if self.follower.position() != after {
-            self.follower = self.shared.feed.follow(after);
+        if self.reader.position() != after {
+            self.reader = self.shared.feed.follow(after);
         }
-        match self.follower.next_through(through, timeout) {
+        match self.reader.next_through(through, timeout) {
             feed::Step::Events(lines) => Step::Events(
                 lines
                     .into_iter()
                     .map(|line| (line.seq, line.json))
                     .collect(),
             ),
-            feed::Step::Missed(_) => Step::Missed(self.follower.position()),
+            feed::Step::Missed(_) => Step::Missed(self.reader.position()),
             feed::Step::Idle => Step::Idle,
             feed::Step::End => Step::End,
         }
     }
 
     fn outlook(&self) -> Option<Outlook> {
-        let pipeline = lock(&self.shared.pipeline);
-        let live = (pipeline.roster.views.iter()).filter(|(_, view)| !view.dormant);
-        let views = live.map(|(origin, view)| {
-            let ports = view.ports.clone();
+        let snapshot = self.shared.published.get();
+        let views = snapshot.roster.active_views().map(|(origin, view)| {
+            let rows = view.clone();
             View {
                 origin: origin.clone(),
                 synced: view.is_synced(),
-                subscribed: view.subscribed.clone(),
-                ports: Box::new(move || ports.values().map(|port| port.node.clone()).collect()),
+                subscribed: view.subscribed().cloned(),
+                ports: Box::new(move || rows.ports().collect()),
             }
         });
-        let status = &pipeline.status;
-        let watching = (status.ports.iter()).find(|port| port.role == Role::Watching);
+        let mut ports = snapshot.status.ports.iter();
+        let watching = ports.find(|port| port.role == Role::Watching);
         let state = watching.and_then(|port| port.state.as_ref());
-        let stall = (!status.synced).then(|| status.clone().into_stall());
-        self.shared.is_alive().then(|| Outlook {
-            seq: self.head(),
+        snapshot.is_alive().then(|| Outlook {
+            seq: snapshot.seq,
             views: views.collect(),
             full_member: state.is_some_and(|state| state.partitions.sees_everything()),
-            simulated: self.shared.simulated,
-            trouble: stall.flatten().map(|stall| stall.to_string()),
+            simulated: snapshot.simulated == Some(true),
+            trouble: snapshot.stall().map(|stall| stall.to_string()),
         })
     }
 
@@ -95,17 +92,17 @@ impl Journal for Published<'_> {
         poll(&mut stopped, Some(&time)) != Ok(1)
     }
 
-    fn report(&self, news: Result<&str, &Diagnostic>) {
-        let (Publishing { access, subnet }, voice) = (self.to, &self.shared.voice);
+    fn report(&self, outcome: Result<&str, &Diagnostic>) {
+        let (Publishing { access, subnet }, logger) = (self.to, &self.shared.logger);
         if let Some(publishing) = &self.shared.publishing {
-            publishing.store(news.is_ok(), Relaxed);
+            publishing.store(outcome.is_ok(), Relaxed);
         }
-        match news {
-            Ok(name) => voice.note(format_args!(
+        match outcome {
+            Ok(name) => logger.note(format_args!(
                 "publishing the subnet {subnet} to {} as watcher {name}",
                 access.servers
             )),
-            Err(trouble) => voice.warn(format_args!("not publishing: {trouble}"), &trouble.remedy),
+            Err(trouble) => logger.warn(format_args!("not publishing: {trouble}"), &trouble.remedy),
         }
     }
 }

@@ -108,9 +108,9 @@ pub struct Hook {
     pub timeout: Duration,
     /// How many runs may be under way at once.
     pub concurrency: usize,
-    /// Whether to say what would be run, and run nothing.
+    /// Whether to log what would be run, and run nothing.
     pub dry_run: bool,
-    /// When to stop trusting that the deaths are real.
+    /// When to stop the hook because too many ports have died.
     pub breaker: Breaker,
 }
 
@@ -144,6 +144,6 @@ pub struct Breaker {
     pub ports: usize,
     /// A share of the known ports, which counts as 8 ports at least; zero for no limit.
     pub percent: u8,
-    /// What "at once" means.
+    /// The period within which the deaths are counted.
     pub window: Duration,
 }

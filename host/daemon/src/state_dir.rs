@@ -1,9 +1,9 @@
 //! The state folder's lock file, which also keeps sequence numbers from being used twice.
 //!
-//! The journal cannot vouch for the last number used: a full disk refuses events that clients
-//! have seen, and a power cut takes the last commits back. So the daemon writes down a number
+//! The journal may lack the last number used: a full disk refuses events that clients
+//! have seen, and a power cut loses the last commits. So the daemon writes down a number
 //! that it has not reached, in place, which needs no free space. After a crash the next daemon
-//! goes on from there.
+//! continues from there.
 
 use std::fs::{self, File};
 use std::io;
@@ -22,9 +22,9 @@ const NAME: &str = "lock";
 const BLOCK: u64 = 100_000;
 const DIGITS: usize = 20;
 /// `ibwatch log` holds the lock for a moment, to see whether a daemon does.
-const PATIENCE: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The sole right to write in a state folder, until it is dropped.
+/// The exclusive lock on a state folder, held until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Lock {
     file: File,
@@ -35,7 +35,8 @@ impl Lock {
     /// Makes the folder if need be, and locks it.
     pub(crate) fn take(dir: &Path) -> Result<Self> {
         let mut builder = fs::DirBuilder::new();
-        (builder.recursive(true).mode(0o750).create(dir)).map_err(Error::on("create", dir))?;
+        builder.recursive(true).mode(0o750);
+        builder.create(dir).map_err(Error::on("create", dir))?;
         let path = dir.join(NAME);
         let mut options = File::options();
         options.read(true).write(true).create(true).mode(0o640);
@@ -44,8 +45,8 @@ impl Lock {
         loop {
             match flock(&file, FlockOperation::NonBlockingLockExclusive) {
                 Ok(()) => break,
-                Err(Errno::WOULDBLOCK) if start.elapsed() < PATIENCE => {
-                    thread::sleep(PATIENCE / 25);
+                Err(Errno::WOULDBLOCK) if start.elapsed() < LOCK_TIMEOUT => {
+                    thread::sleep(LOCK_TIMEOUT / 25);
                 }
                 Err(Errno::WOULDBLOCK) => return Err(Error::InUse(dir.into())),
                 Err(errno) => return Err(Error::on("lock", &path)(errno)),
@@ -68,7 +69,7 @@ impl Lock {
         self.reserved
     }
 
-    /// Call it before `seq` is used. It reserves early, so that a failure has time to pass.
+    /// Call it before `seq` is used. It reserves early, so that a passing failure does no harm.
     pub(crate) fn reserve(&mut self, seq: u64) -> io::Result<()> {
         if seq + BLOCK / 2 <= self.reserved {
             return Ok(());
@@ -82,7 +83,8 @@ impl Lock {
     }
 
     fn write(&mut self, reserved: u64) -> io::Result<()> {
-        (self.file).write_all_at(format!("{reserved:0DIGITS$}\n").as_bytes(), 0)?;
+        self.file
+            .write_all_at(format!("{reserved:0DIGITS$}\n").as_bytes(), 0)?;
         self.file.sync_data()?;
         self.reserved = reserved;
         Ok(())

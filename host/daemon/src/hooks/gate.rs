@@ -3,15 +3,18 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Instant;
 
-use ibwatch_client::{Event, Guid, Kind, Origin, Peer};
+use ibwatch_client::{Event, Guid, Kind, Origin, Peer, Roster};
 
-use crate::feed::Line;
+use crate::journal::Line;
 use crate::settings::Hook;
 
-/// So that one death in a small fabric is not "too much of it".
-const LEAST_SHARE: usize = 8;
+/// The percentage limit counts as at least this many ports, so that one death in a small fabric
+/// does not trip the breaker.
+const MIN_SHARE: usize = 8;
+/// The most changes, events or deaths that each table keeps. Beyond it, the oldest are dropped.
+const MAX_TRACKED: usize = 2 * Roster::MAX_PORTS;
 
-/// A port's change that has yet to prove lasting.
+/// A port's change that has not yet lasted for the hold time.
 #[derive(Debug)]
 struct Held {
     line: Line,
@@ -24,7 +27,7 @@ struct Held {
 #[derive(Debug, PartialEq, Eq)]
 enum Breaker {
     Closed,
-    /// These ports died together, and too many still are dead, or were until `calm_since`.
+    /// These ports died together. Their number has been within the limits since `calm_since`.
     Open {
         dead: HashSet<Guid>,
         calm_since: Option<Instant>,
@@ -34,7 +37,7 @@ enum Breaker {
 #[derive(Debug)]
 pub(super) struct Gate<'a> {
     hook: &'a Hook,
-    /// Whether each port is up, as far as the hook has been let know.
+    /// Whether each port is up, according to the changes that have passed the gate.
     settled: HashMap<Guid, bool>,
     /// By sequence number, and so by age.
     held: BTreeMap<u64, Held>,
@@ -42,17 +45,17 @@ pub(super) struct Gate<'a> {
     /// Events of other kinds, which are not held.
     passing: Vec<Line>,
     synced: HashSet<Origin>,
-    /// The last sequence number of earlier daemons, whose `synced` says nothing of now.
-    history: u64,
+    /// The last sequence number of earlier daemons, whose `synced` no longer holds.
+    start_seq: u64,
     deaths: VecDeque<(Instant, Guid)>,
-    lately_dead: HashMap<Guid, Instant>,
+    recent_deaths: HashMap<Guid, Instant>,
     breaker: Breaker,
-    /// How many events the breaker has dropped.
+    /// How many events were dropped, by the breaker or for lack of room.
     pub(super) dropped: u64,
 }
 
 impl<'a> Gate<'a> {
-    pub(super) fn new(hook: &'a Hook, history: u64) -> Self {
+    pub(super) fn new(hook: &'a Hook, start_seq: u64) -> Self {
         Self {
             hook,
             settled: HashMap::new(),
@@ -60,15 +63,16 @@ impl<'a> Gate<'a> {
             held_at: HashMap::new(),
             passing: Vec::new(),
             synced: HashSet::new(),
-            history,
+            start_seq,
             deaths: VecDeque::new(),
-            lately_dead: HashMap::new(),
+            recent_deaths: HashMap::new(),
             breaker: Breaker::Closed,
             dropped: 0,
         }
     }
 
     pub(super) fn take(&mut self, now: Instant, event: &Event, line: Line) {
+        self.make_room();
         let origin = &event.origin;
         match &event.kind {
             Kind::PortUp(change) => return self.change(now, origin, &change.peer, true, line),
@@ -78,13 +82,13 @@ impl<'a> Gate<'a> {
                 self.settled.entry(peer.guid).or_insert(true);
                 return self.release(peer.guid);
             }
-            Kind::PortState(_) => return,
+            Kind::PortState(_) | Kind::CableState { .. } => return,
             Kind::PortForgotten(peer) => {
                 self.release(peer.guid);
                 self.settled.remove(&peer.guid);
                 self.revive(peer.guid);
             }
-            Kind::Synced { .. } if line.seq > self.history => {
+            Kind::Synced { .. } if line.seq > self.start_seq => {
                 _ = self.synced.insert(origin.clone())
             }
             Kind::Gap { .. } => _ = self.synced.remove(origin),
@@ -118,8 +122,37 @@ impl<'a> Gate<'a> {
         }
     }
 
+    /// Keeps every table bounded, however many GUIDs come and go.
+    fn make_room(&mut self) {
+        if self.held.len() >= MAX_TRACKED
+            && let Some((_, oldest)) = self.held.pop_first()
+        {
+            self.held_at.remove(&oldest.peer.guid);
+            self.dropped += 1;
+        }
+        if self.passing.len() >= MAX_TRACKED {
+            self.dropped += self.passing.drain(..MAX_TRACKED / 2).len() as u64;
+        }
+        if self.deaths.len() >= MAX_TRACKED {
+            self.drop_oldest_death();
+        }
+        // A port without an entry has its next change passed on, which is safe.
+        if self.settled.len() >= 2 * MAX_TRACKED {
+            self.settled
+                .retain(|guid, _| self.held_at.contains_key(guid));
+        }
+    }
+
+    fn drop_oldest_death(&mut self) {
+        if let Some((at, guid)) = self.deaths.pop_front()
+            && self.recent_deaths.get(&guid) == Some(&at)
+        {
+            self.recent_deaths.remove(&guid);
+        }
+    }
+
     /// Events were missed, so what is held may no longer be true.
-    pub(super) fn doubt(&mut self) {
+    pub(super) fn reset(&mut self) {
         self.held.clear();
         self.held_at.clear();
         self.settled.clear();
@@ -127,16 +160,19 @@ impl<'a> Gate<'a> {
 
     fn change(&mut self, now: Instant, origin: &Origin, peer: &Peer, up: bool, line: Line) {
         let guid = peer.guid;
-        // With no hold time, a change stands even if the next one comes in the same breath.
-        if self.hook.hold.is_zero() && self.may_fire(origin) {
-            (self.held_at.get(&guid).copied()).inspect(|seq| self.settle(*seq));
+        // With no hold time, a change stands even if the next one is in the same batch.
+        if self.hook.hold.is_zero()
+            && self.may_fire(origin)
+            && let Some(&seq) = self.held_at.get(&guid)
+        {
+            self.settle(seq);
         }
         self.release(guid);
         if up {
             self.revive(guid);
         } else {
             self.deaths.push_back((now, guid));
-            self.lately_dead.insert(guid, now);
+            self.recent_deaths.insert(guid, now);
         }
         if *self.settled.entry(guid).or_insert(!up) != up {
             self.held_at.insert(guid, line.seq);
@@ -152,14 +188,16 @@ impl<'a> Gate<'a> {
     }
 
     fn revive(&mut self, guid: Guid) {
-        self.lately_dead.remove(&guid);
+        self.recent_deaths.remove(&guid);
         if let Breaker::Open { dead, .. } = &mut self.breaker {
             dead.remove(&guid);
         }
     }
 
     fn release(&mut self, guid: Guid) {
-        (self.held_at.remove(&guid)).and_then(|seq| self.held.remove(&seq));
+        if let Some(seq) = self.held_at.remove(&guid) {
+            self.held.remove(&seq);
+        }
     }
 
     fn settle(&mut self, seq: u64) {
@@ -174,11 +212,11 @@ impl<'a> Gate<'a> {
     }
 
     /// The events that are due, in a fabric of `size` ports. Call it only when every event that
-    /// has happened is taken: the next one may call a change off.
+    /// has happened is taken: the next one may cancel a change.
     pub(super) fn poll(&mut self, now: Instant, size: usize) -> Vec<Line> {
         self.check_breaker(now, size);
-        let ripe = (self.held.values()).take_while(|held| held.since + self.hook.hold <= now);
-        let due = ripe.filter(|held| self.may_fire(&held.origin));
+        let expired = (self.held.values()).take_while(|held| held.since + self.hook.hold <= now);
+        let due = expired.filter(|held| self.may_fire(&held.origin));
         for seq in due.map(|held| held.line.seq).collect::<Vec<_>>() {
             self.settle(seq);
         }
@@ -193,28 +231,29 @@ impl<'a> Gate<'a> {
 
     fn check_breaker(&mut self, now: Instant, size: usize) {
         let limits = self.hook.breaker;
-        while let Some(&(at, guid)) = self.deaths.front()
-            && at + limits.window < now
+        while self
+            .deaths
+            .front()
+            .is_some_and(|(at, _)| *at + limits.window < now)
         {
-            self.deaths.pop_front();
-            if self.lately_dead.get(&guid) == Some(&at) {
-                self.lately_dead.remove(&guid);
-            }
+            self.drop_oldest_death();
         }
-        let share = (size * usize::from(limits.percent) / 100).max(LEAST_SHARE);
+        let share = (size * usize::from(limits.percent) / 100).max(MIN_SHARE);
         let too_many = |count| {
             (limits.ports > 0 && count > limits.ports) || (limits.percent > 0 && count > share)
         };
         match &mut self.breaker {
-            Breaker::Closed if too_many(self.lately_dead.len()) => {
+            Breaker::Closed if too_many(self.recent_deaths.len()) => {
                 self.breaker = Breaker::Open {
-                    dead: self.lately_dead.keys().copied().collect(),
+                    dead: self.recent_deaths.keys().copied().collect(),
                     calm_since: None,
                 };
             }
             Breaker::Closed => {}
             Breaker::Open { dead, calm_since } => {
-                dead.extend(self.lately_dead.keys());
+                if dead.len() < MAX_TRACKED {
+                    dead.extend(self.recent_deaths.keys());
+                }
                 if too_many(dead.len()) {
                     *calm_since = None;
                 } else if *calm_since.get_or_insert(now) + limits.window <= now {
@@ -224,7 +263,7 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// When [`poll`](Self::poll) has something new to say, if no event comes first.
+    /// When [`poll`](Self::poll) next has work, if no event comes first.
     pub(super) fn poll_at(&self) -> Option<Instant> {
         if let Breaker::Open { calm_since, .. } = &self.breaker {
             return calm_since.map(|since| since + self.hook.breaker.window);
@@ -233,7 +272,7 @@ impl<'a> Gate<'a> {
         next.map(|held| held.since + self.hook.hold)
     }
 
-    /// Whether no subnet is in sight.
+    /// Whether no subnet is synced.
     pub(super) fn is_blind(&self) -> bool {
         self.synced.is_empty()
     }
@@ -243,8 +282,8 @@ impl<'a> Gate<'a> {
     }
 
     /// How many ports have died within the breaker's window, and not returned.
-    pub(super) fn lately_dead(&self) -> usize {
-        self.lately_dead.len()
+    pub(super) fn recent_deaths(&self) -> usize {
+        self.recent_deaths.len()
     }
 
     /// The oldest event that may yet be given to the hook.

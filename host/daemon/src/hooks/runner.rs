@@ -11,15 +11,15 @@ use ibwatch_client::{Event, Kind};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{Outcome, Tally};
-use crate::feed::Line;
-use crate::service::Voice;
+use super::stats::{HookStats, Outcome};
+use crate::journal::Line;
+use crate::logger::Logger;
 use crate::settings::Hook;
 
 /// How many events may wait for a run. It is more than a subnet has ports.
 const MAX_WAITING: usize = 65_536;
-/// How often a running program is looked at.
-const GLANCE: Duration = Duration::from_millis(10);
+/// How often a running program is checked.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 struct Run {
@@ -40,19 +40,19 @@ struct Waiting {
 #[derive(Debug)]
 pub(super) struct Runner<'a> {
     hook: &'a Hook,
-    tally: &'a Tally,
-    voice: &'a Voice,
+    stats: &'a HookStats,
+    logger: &'a Logger,
     waiting: VecDeque<Waiting>,
     pub(super) is_blind: bool,
     running: Vec<Run>,
 }
 
 impl<'a> Runner<'a> {
-    pub(super) fn new(hook: &'a Hook, tally: &'a Tally, voice: &'a Voice) -> Self {
+    pub(super) fn new(hook: &'a Hook, stats: &'a HookStats, logger: &'a Logger) -> Self {
         Self {
             hook,
-            tally,
-            voice,
+            stats,
+            logger,
             waiting: VecDeque::new(),
             is_blind: true,
             running: Vec::new(),
@@ -78,7 +78,7 @@ impl<'a> Runner<'a> {
 
     fn drop_oldest(&mut self, count: usize) {
         self.waiting.drain(..count);
-        self.tally.count_dropped(count as u64);
+        self.stats.count_dropped(count as u64);
     }
 
     /// Starts the runs that are due and have room.
@@ -88,11 +88,11 @@ impl<'a> Runner<'a> {
             let (name, program) = (&self.hook.name, self.hook.program.display());
             if self.hook.dry_run {
                 for Line { json, .. } in &lines {
-                    (self.voice).note(format_args!(
+                    self.logger.note(format_args!(
                         "hook {name} (dry run) would give {program}: {json}"
                     ));
                 }
-                self.tally.count(Outcome::DryRun);
+                self.stats.count(Outcome::DryRun);
                 continue;
             }
             match self.spawn(&lines) {
@@ -157,7 +157,7 @@ impl<'a> Runner<'a> {
                     self.running.push(run);
                 }
                 _ if run.killed => {}
-                Ok(Some(status)) if status.success() => self.tally.count(Outcome::Succeeded),
+                Ok(Some(status)) if status.success() => self.stats.count(Outcome::Succeeded),
                 Ok(Some(status)) => self.fail(Outcome::Failed, format!("failed ({status})")),
                 Err(error) => self.fail(Outcome::Failed, format!("was lost: {error}")),
             }
@@ -167,15 +167,15 @@ impl<'a> Runner<'a> {
     /// Gives the runs under way until `deadline`, and then kills them.
     pub(super) fn finish(&mut self, deadline: Instant) {
         while !self.running.is_empty() && Instant::now() < deadline {
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
             self.reap(Instant::now());
         }
         self.running.iter_mut().for_each(Run::kill);
     }
 
     pub(super) fn poll_at(&self, now: Instant) -> Option<Instant> {
-        let glance = (!self.running.is_empty()).then(|| now + GLANCE);
-        glance.into_iter().chain(self.next_start()).min()
+        let next_poll = (!self.running.is_empty()).then(|| now + POLL_INTERVAL);
+        next_poll.into_iter().chain(self.next_start()).min()
     }
 
     /// The oldest event that no run has finished with.
@@ -192,9 +192,9 @@ impl<'a> Runner<'a> {
     }
 
     fn fail(&self, outcome: Outcome, what: String) {
-        self.tally.count(outcome);
+        self.stats.count(outcome);
         let (name, program) = (&self.hook.name, self.hook.program.display());
-        self.voice.warn(
+        self.logger.warn(
             format_args!("hook {name}: {program} {what}"),
             "it is not run again for these events; `ibwatch log` shows them",
         );
@@ -203,7 +203,7 @@ impl<'a> Runner<'a> {
 
 impl Run {
     fn kill(&mut self) {
-        // It has not been waited for, so its number is still its own.
+        // It has not been waited for, so its PID cannot have been reused.
         let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         self.killed = true;
     }

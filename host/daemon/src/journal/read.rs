@@ -2,17 +2,43 @@
 
 use std::sync::Arc;
 
-use ibwatch_client::{Gid, Guid, Lid, Node, Origin, Peer};
-use rusqlite::{Params, Row};
-use serde::de::DeserializeOwned;
+use ibwatch_client::{Gid, Guid, Lid, Peer};
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
 
-use super::{Journal, from_micros, note};
+use super::database::Journal;
+use super::notes::note;
 use crate::error::Result;
-use crate::feed::Line;
-use crate::roster::{Port, View, Views};
 
-/// The most events that one read gives.
+/// The most events that one read returns.
 const PAGE: i64 = 1024;
+
+/// An event, as it is stored and served.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line {
+    /// Its sequence number.
+    pub seq: u64,
+    /// Its JSON, without a line ending.
+    pub json: Arc<str>,
+}
+
+/// A LID (0 for none) and a name that a port has had. It is unrelated to an alias GUID.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Alias {
+    #[serde(with = "crate::guid_text")]
+    guid: Guid,
+    lid: u32,
+    name: String,
+}
+
+impl Alias {
+    pub(crate) fn to_peer(&self) -> Peer {
+        let mut peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, self.guid));
+        peer.lid = Lid(self.lid).assigned();
+        peer.name = Some(self.name.as_str().into());
+        peer
+    }
+}
 
 /// Which events to read.
 #[derive(Clone, Copy, Debug)]
@@ -46,13 +72,6 @@ fn line(row: &Row<'_>) -> rusqlite::Result<Line> {
     })
 }
 
-fn origin(row: &Row<'_>) -> rusqlite::Result<Origin> {
-    Ok(Origin {
-        device: row.get_ref(0)?.as_str()?.into(),
-        port: row.get(1)?,
-    })
-}
-
 impl Journal {
     /// The highest sequence number that was ever stored.
     pub(crate) fn last_seq(&self) -> Result<u64> {
@@ -63,35 +82,6 @@ impl Journal {
     /// The highest sequence number that retention has deleted.
     pub(crate) fn expired(&self) -> Result<u64> {
         Ok(self.note(note::EXPIRED)?.unwrap_or(0))
-    }
-
-    pub(crate) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let json: Option<String> =
-            self.value("SELECT (SELECT json FROM notes WHERE name = ?)", [name])?;
-        json.map(|json| self.parse(&json)).transpose()
-    }
-
-    /// The saved roster, every view of it dormant.
-    pub(crate) fn views(&self) -> Result<Views> {
-        let view = |row: &Row<'_>| {
-            let view = View {
-                blind_since: row.get::<_, Option<i64>>(2)?.map(from_micros),
-                dormant: true,
-                ..View::default()
-            };
-            Ok((origin(row)?, view))
-        };
-        let views = self.rows("SELECT device, port, blind_since FROM views", [], view)?;
-        let mut views: Views = views.into_iter().collect();
-        let port = |row: &Row<'_>| Ok((origin(row)?, row.get::<_, String>(2)?, row.get(3)?));
-        for (origin, json, was_up) in
-            self.rows("SELECT device, port, json, was_up FROM ports", [], port)?
-        {
-            let node: Node = self.parse(&json)?;
-            let ports = Arc::make_mut(&mut views.entry(origin).or_default().ports);
-            ports.insert(node.peer.guid, Port { node, was_up });
-        }
-        Ok(views)
     }
 
     /// The first events of `page`.
@@ -108,6 +98,14 @@ impl Journal {
         let sql = "SELECT seq, json FROM events WHERE seq = ? AND time BETWEEN ? AND ?";
         let parameters = (seq as i64, page.times.0, page.times.1);
         Ok(self.rows(sql, parameters, line)?.pop())
+    }
+
+    /// The sequence number and the time of the first event after `seq`.
+    pub(crate) fn first_after(&self, seq: u64) -> Result<Option<(u64, i64)>> {
+        let sql = "SELECT seq, time FROM events WHERE seq > ? ORDER BY seq LIMIT 1";
+        let read = |row: &Row<'_>| Ok((row.get::<_, i64>(0)? as u64, row.get(1)?));
+        let seq = i64::try_from(seq).unwrap_or(i64::MAX);
+        Ok(self.rows(sql, [seq], read)?.pop())
     }
 
     /// The first sequence number of an event at or after `micros`.
@@ -135,29 +133,19 @@ impl Journal {
         self.rows(sql, parameters, |row| Ok(row.get::<_, i64>(0)? as u64))
     }
 
-    /// Each port under every LID and name that it has had.
-    pub(crate) fn aliases(&self) -> Result<Vec<Peer>> {
-        self.rows("SELECT guid, lid, name FROM aliases", [], |row| {
-            let guid = Guid(row.get::<_, i64>(0)? as u64);
-            let mut peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, guid));
-            peer.lid = Lid(row.get(1)?).assigned();
-            peer.name = Some(row.get_ref(2)?.as_str()?.into());
-            Ok(peer)
+    /// The first `limit` aliases that follow `after`, in the order of the table's key.
+    pub(crate) fn aliases(&self, after: Option<&Alias>, limit: u32) -> Result<Vec<Alias>> {
+        let (guid, lid, name) = after.map_or((i64::MIN, -1i64, ""), |alias| {
+            (alias.guid.0 as i64, alias.lid.into(), &alias.name)
+        });
+        let sql = "SELECT guid, lid, name FROM aliases WHERE (guid, lid, name) > (?, ?, ?)
+                   ORDER BY guid, lid, name LIMIT ?";
+        self.rows(sql, (guid, lid, name, limit), |row| {
+            Ok(Alias {
+                guid: Guid(row.get::<_, i64>(0)? as u64),
+                lid: row.get(1)?,
+                name: row.get(2)?,
+            })
         })
-    }
-
-    pub(crate) fn parse<T: DeserializeOwned>(&self, json: &str) -> Result<T> {
-        serde_json::from_str(json).map_err(|error| self.damaged(error))
-    }
-
-    fn rows<T>(
-        &self,
-        sql: &str,
-        parameters: impl Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        let statement = self.db.prepare_cached(sql);
-        let rows = statement.and_then(|mut ready| ready.query_map(parameters, read)?.collect());
-        rows.map_err(|error| self.failed("read", error))
     }
 }

@@ -1,9 +1,12 @@
 //! Deleting the oldest events.
 
+use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::write::save_note;
-use super::{Journal, day_of, note, to_micros};
+use super::columns::{day_of, from_micros, to_micros};
+use super::database::Journal;
+use super::notes::note;
+use super::roster::delete_unused_aliases;
 use crate::error::Result;
 use crate::settings::Retention;
 
@@ -11,7 +14,7 @@ use crate::settings::Retention;
 const STEP: i64 = 1024;
 
 impl Journal {
-    /// Deletes some of what is over the limits, and says whether there may be more.
+    /// Deletes some of what is over the limits, and returns whether there may be more.
     pub(crate) fn expire(&self, limits: Retention, now: SystemTime) -> Result<bool> {
         let pragma = |name: &str| self.value::<i64>(&format!("PRAGMA {name}"), []);
         let (pages, free) = (pragma("page_count")?, pragma("freelist_count")?);
@@ -37,8 +40,12 @@ impl Journal {
             if let Some((seq, _)) = last {
                 let db = self.db.unchecked_transaction()?;
                 db.execute("DELETE FROM events WHERE seq <= ?", [seq])?;
-                db.execute("DELETE FROM subjects WHERE seq <= ?", [seq])?;
-                save_note(&db, note::EXPIRED, &seq.into())?;
+                let guids: BTreeSet<i64> = db
+                    .prepare_cached("DELETE FROM subjects WHERE seq <= ? RETURNING guid")?
+                    .query_map([seq], |row| row.get(0))?
+                    .collect::<rusqlite::Result<_>>()?;
+                delete_unused_aliases(&db, guids)?;
+                note::EXPIRED.save(&db, &(seq as u64))?;
                 db.commit()?;
             } else if pages > max_pages && free > 0 {
                 // Free pages are used again, so this matters only once the limit is lowered.
@@ -52,13 +59,13 @@ impl Journal {
         attempt().map_err(|error| self.failed("trim", error))
     }
 
-    /// Deletes the names that neither a kept event nor the roster bears. It reads them all.
+    /// Deletes the former names that no kept event has. It scans the whole table.
     pub(crate) fn expire_aliases(&self) -> Result<()> {
         let oldest: Option<i64> = self.value("SELECT min(time) FROM events", [])?;
         let deleted = self.db.execute(
             "DELETE FROM aliases WHERE day < ? AND (guid, lid, name) NOT IN
              (SELECT guid, ifnull(json ->> 'lid', 0), ifnull(json ->> 'name', '') FROM ports)",
-            [oldest.map(|micros| day_of(super::from_micros(micros)))],
+            [oldest.map(|micros| day_of(from_micros(micros)))],
         );
         deleted
             .map(drop)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ibwatch_client::State;
 use ibwatch_insight::Survey;
 
-use super::Page;
+use super::page::Page;
 
 pub(super) fn render(page: &mut Page, survey: &Survey, per_port: bool) {
     page.family(

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::series::render;
 use crate::error::{Error, Result};
-use crate::service::Shared;
 use crate::settings::Metrics;
+use crate::shared::Shared;
 
 const MAX_CONNECTIONS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 8192;
-/// For a whole exchange, so that a trickle cannot keep a connection.
+/// For a whole exchange, so that a slow peer cannot hold a connection for ever.
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// The listening socket. It displays as its address.
@@ -64,12 +65,12 @@ impl Endpoint {
             };
             exchanges.retain(|(_, thread)| !thread.is_finished());
             if exchanges.len() == MAX_CONNECTIONS {
-                // The oldest makes way, so that idle connections cannot shut Prometheus out.
+                // Close the oldest, so that idle connections cannot shut Prometheus out.
                 hang_up(&exchanges.remove(0).0);
             }
             let (theirs, shared, per_port) = (stream.clone(), shared.clone(), self.per_port);
             let started = thread::Builder::new().name("scrape".into()).spawn(move || {
-                let _gone = answer(&theirs, || super::render(&shared, per_port));
+                let _gone = answer(&theirs, || render(&shared, per_port));
                 hang_up(&theirs);
             });
             exchanges.extend(started.ok().map(|thread| (stream, thread)));
@@ -96,11 +97,11 @@ fn answer(mut stream: &TcpStream, render: impl FnOnce() -> String) -> io::Result
             .ok_or(ErrorKind::TimedOut)
     };
     let (mut head, mut len) = ([0; MAX_REQUEST_BYTES], 0);
-    let is_whole = |head: &[u8]| {
+    let is_complete = |head: &[u8]| {
         head.windows(3)
             .any(|end| end == b"\n\r\n" || end[1..] == *b"\n\n")
     };
-    while len < head.len() && !is_whole(&head[..len]) {
+    while len < head.len() && !is_complete(&head[..len]) {
         stream.set_read_timeout(Some(left()?))?;
         match stream.read(&mut head[len..])? {
             0 => return Ok(()),
@@ -111,7 +112,7 @@ fn answer(mut stream: &TcpStream, render: impl FnOnce() -> String) -> io::Result
     let mut words = text.split([' ', '?']);
     let method = words.next();
     let (status, body) = match (method, words.next()) {
-        _ if !is_whole(&head[..len]) => ("431 Request Header Fields Too Large", String::new()),
+        _ if !is_complete(&head[..len]) => ("431 Request Header Fields Too Large", String::new()),
         (Some("GET" | "HEAD"), Some("/metrics")) => ("200 OK", render()),
         (Some("GET" | "HEAD"), _) => ("404 Not Found", "ibwatch serves /metrics\n".into()),
         _ => ("405 Method Not Allowed", String::new()),

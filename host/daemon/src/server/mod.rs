@@ -1,7 +1,9 @@
 //! The socket: who may connect, and how many. Each connection has a thread of its own.
 
 mod connection;
+mod output;
 mod rate;
+mod stream;
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -20,12 +22,12 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::error::{Error, Result};
-use crate::service::Shared;
 use crate::settings::Socket;
-use rate::Rates;
+use crate::shared::Shared;
+use rate::Limits;
 
 /// How long clients have to take their last events when the daemon stops.
-const FAREWELL: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The listening socket. Dropping it removes its file.
 #[derive(Debug)]
@@ -46,7 +48,7 @@ impl Server {
         if let Some(dir) = path.parent() {
             fs::create_dir_all(dir).map_err(Error::on("create", dir))?;
         }
-        clear(path)?;
+        remove_stale_socket(path)?;
         let bind = || -> io::Result<UnixListener> {
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
             let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
@@ -63,39 +65,40 @@ impl Server {
         let mode = Permissions::from_mode(settings.mode);
         fs::set_permissions(path, mode).map_err(Error::on("set the mode of", path))?;
         net::listen(&server.listener, 4096).map_err(Error::on("listen on", path))?;
-        allow_descriptors(settings.max_clients);
+        raise_descriptor_limit(settings.max_clients);
         Ok(server)
     }
 
     /// Takes connections until the daemon stops.
     pub(crate) fn serve(self, shared: &Arc<Shared>) {
-        let rates = Arc::new(Rates::default());
+        let limits = Arc::new(Limits::default());
         let mut clients: Vec<Client> = Vec::new();
-        // Those that have hung up, but whose thread has yet to notice, as it waits for the SA.
+        // Clients that have hung up while their thread waits for the SA.
         let mut departed: Vec<Client> = Vec::new();
         loop {
             let mut sources = vec![
                 PollFd::new(&shared.stopped, PollFlags::IN),
                 PollFd::new(&self.listener, PollFlags::IN),
             ];
-            // Asked for nothing, poll still tells when either end has hung up.
+            // poll(2) reports a hang-up even with no flags.
             let streams = clients.iter().map(|client| &client.stream);
             sources.extend(streams.map(|stream| PollFd::new(stream, PollFlags::empty())));
             let _interrupted = poll(&mut sources, None);
-            let stirred: Vec<_> = sources.iter().map(|fd| !fd.revents().is_empty()).collect();
-            if stirred[0] {
+            let is_ready: Vec<_> = sources.iter().map(|fd| !fd.revents().is_empty()).collect();
+            if is_ready[0] {
                 break;
             }
-            let mut gone = stirred[2..].iter();
-            let (staying, leaving): (Vec<Client>, Vec<Client>) =
-                (clients.into_iter()).partition(|_| gone.next() == Some(&false));
+            let mut gone = is_ready[2..].iter();
+            let (staying, leaving): (Vec<Client>, Vec<Client>) = clients
+                .into_iter()
+                .partition(|_| gone.next() == Some(&false));
             clients = staying;
             departed.extend(leaving);
             departed.retain(|client| !client.thread.is_finished());
-            // Or a client that asks and hangs up in a loop would take every descriptor.
+            // Without this, a client that asks and hangs up in a loop would take every descriptor.
             let present = clients.len() + departed.len().saturating_sub(self.max_clients);
             match self.listener.accept() {
-                Ok((stream, _)) => clients.extend(self.admit(stream, present, shared, &rates)),
+                Ok((stream, _)) => clients.extend(self.admit(stream, present, shared, &limits)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 // Out of descriptors or memory: the connection waits in the backlog.
                 Err(_) => thread::sleep(Duration::from_millis(100)),
@@ -103,7 +106,7 @@ impl Server {
             shared.clients.store(clients.len(), Relaxed);
         }
         drop(self);
-        see_off(&clients);
+        drain_clients(&clients);
     }
 
     fn admit(
@@ -111,19 +114,19 @@ impl Server {
         stream: UnixStream,
         present: usize,
         shared: &Arc<Shared>,
-        rates: &Arc<Rates>,
+        limits: &Arc<Limits>,
     ) -> Option<Client> {
         let stream = Arc::new(stream);
         let started = if present < self.max_clients {
-            let (stream, shared, rates) = (stream.clone(), shared.clone(), rates.clone());
+            let (stream, shared, limits) = (stream.clone(), shared.clone(), limits.clone());
             let builder = thread::Builder::new().name("client".into());
-            let started = builder.spawn(move || connection::serve(&stream, &shared, &rates));
+            let started = builder.spawn(move || connection::serve(&stream, &shared, &limits));
             started.map_err(|error| format!("the daemon cannot start a thread: {error}"))
         } else {
             Err(format!("the daemon has its limit of {present} clients"))
         };
         // A new socket has room for one line, so this does not block.
-        let refuse = |why| _ = connection::refuse(&stream, shared, Refusal::TooManyClients, why);
+        let refuse = |why| _ = output::refuse(&stream, shared, Refusal::TooManyClients, why);
         let thread = started.map_err(refuse).ok()?;
         Some(Client { stream, thread })
     }
@@ -136,7 +139,7 @@ impl Drop for Server {
 }
 
 /// Removes the socket of a daemon that has crashed, and nothing else.
-fn clear(path: &Path) -> Result<()> {
+fn remove_stale_socket(path: &Path) -> Result<()> {
     let refuse = Error::on("listen on", path);
     match fs::symlink_metadata(path) {
         Err(_) => Ok(()),
@@ -154,7 +157,7 @@ fn clear(path: &Path) -> Result<()> {
 }
 
 /// A client takes one descriptor, and two more while it reads from the journal.
-fn allow_descriptors(clients: usize) {
+fn raise_descriptor_limit(clients: usize) {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = (3 * clients as u64 + 256).min(maximum.unwrap_or(u64::MAX));
     if current.is_some_and(|current| current < wanted) {
@@ -163,12 +166,14 @@ fn allow_descriptors(clients: usize) {
     }
 }
 
-fn see_off(clients: &[Client]) {
+fn drain_clients(clients: &[Client]) {
     for client in clients {
         let _ = client.stream.shutdown(Shutdown::Read);
     }
     let start = Instant::now();
-    while start.elapsed() < FAREWELL && clients.iter().any(|client| !client.thread.is_finished()) {
+    while start.elapsed() < DRAIN_TIMEOUT
+        && clients.iter().any(|client| !client.thread.is_finished())
+    {
         thread::sleep(Duration::from_millis(5));
     }
     for client in clients {

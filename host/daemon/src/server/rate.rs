@@ -6,14 +6,21 @@ use std::time::{Duration, Instant};
 
 use ibwatch_client::socket::{QUERIES_PER_SECOND, QUERY_BURST};
 
-use crate::lock;
+use crate::sync::lock;
+
+/// The budgets are separate, so that reading a long history does not delay questions to the SA.
+#[derive(Debug, Default)]
+pub(super) struct Limits {
+    pub(super) queries: Rates,
+    pub(super) history: Rates,
+}
 
 /// For each user, the time at which all their queries so far are paid for.
 #[derive(Debug, Default)]
 pub(super) struct Rates(Mutex<HashMap<u32, Instant>>);
 
 impl Rates {
-    /// Charges `user` for `queries`, or says how long until that is possible.
+    /// Charges `user` for `queries`, or returns how long until that is possible.
     pub(super) fn charge(&self, user: u32, queries: u32, now: Instant) -> Result<(), Duration> {
         let cost = |queries| Duration::from_secs(1) * queries / QUERIES_PER_SECOND;
         let mut users = lock(&self.0);

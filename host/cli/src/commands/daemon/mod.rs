@@ -4,7 +4,7 @@ mod args;
 mod check;
 
 use ibwatch_client::{Error, Interest};
-use ibwatch_daemon::{Daemon, Remark};
+use ibwatch_daemon::{Daemon, LogMessage};
 use ibwatch_lite::failure::{Exit, Failure, note};
 use ibwatch_lite::session::Plan;
 use ibwatch_lite::shutdown::{Purpose, Shutdown};
@@ -34,9 +34,11 @@ pub(super) fn run(mut args: Args) -> Result<Exit> {
         return Ok(check::show(&args, &config, publishing)?);
     }
 
-    let daemon = Daemon::open(config.settings, |remark| match remark {
-        Remark::Note(message) => note(message),
-        Remark::Warning { message, remedy } => Failure::cannot_tell(message).hint(remedy).warn(),
+    let daemon = Daemon::open(config.settings, |message| match message {
+        LogMessage::Note(message) => note(message),
+        LogMessage::Warning { message, remedy } => {
+            Failure::cannot_tell(message).hint(remedy).warn()
+        }
     })?;
     let daemon = nats::publish(daemon, publishing);
     daemon.restore(&mut plan.options)?;

@@ -1,11 +1,13 @@
 use std::time::Duration;
 
+use ibwatch_client::Gid;
+use ibwatch_client::event::PortChange;
 use serde_json::{Value, json};
 
 use super::*;
 
 /// A gate on a clock of whole seconds, in a fabric of 1,000 ports.
-struct Story<'a> {
+struct Fixture<'a> {
     gate: Gate<'a>,
     now: Instant,
     seq: u64,
@@ -17,18 +19,18 @@ fn hook() -> Hook {
     hook
 }
 
-impl<'a> Story<'a> {
+impl<'a> Fixture<'a> {
     fn new(hook: &'a Hook) -> Self {
-        let mut story = Self {
+        let mut fixture = Self {
             gate: Gate::new(hook, 0),
             now: Instant::now(),
             seq: 0,
         };
-        story.synced(1);
-        story
+        fixture.synced(1);
+        fixture
     }
 
-    fn tell(&mut self, mut event: Value) {
+    fn send(&mut self, mut event: Value) {
         self.seq += 1;
         let envelope = json!({"v": 1, "seq": self.seq, "time": "2026-01-01T00:00:00Z", "device": "d", "port": 1});
         for (name, value) in envelope.as_object().unwrap() {
@@ -42,20 +44,21 @@ impl<'a> Story<'a> {
             seq: self.seq,
             json: format!("{} {}", event["event"].as_str().unwrap(), event["lid"]).into(),
         };
-        (self.gate).take(self.now, &serde_json::from_value(event).unwrap(), line);
+        self.gate
+            .take(self.now, &serde_json::from_value(event).unwrap(), line);
     }
 
     fn port(&mut self, kind: &str, n: u32) {
         let (gid, guid) = (format!("fe80::{n:x}"), format!("{n:#x}"));
-        self.tell(json!({"event": kind, "source": "report", "cause": "partition", "gid": gid, "guid": guid, "lid": n}));
+        self.send(json!({"event": kind, "source": "report", "cause": "partition", "gid": gid, "guid": guid, "lid": n}));
     }
 
     fn synced(&mut self, port: u8) {
-        self.tell(json!({"event": "synced", "port": port, "ports": 1, "changes": 0, "blind_seconds": 0.0}));
+        self.send(json!({"event": "synced", "port": port, "ports": 1, "changes": 0, "blind_seconds": 0.0}));
     }
 
     fn gap(&mut self) {
-        self.tell(json!({"event": "gap", "cause": "sa_silent"}));
+        self.send(json!({"event": "gap", "cause": "sa_silent"}));
     }
 
     fn after(&mut self, seconds: u64) -> Vec<String> {
@@ -70,132 +73,164 @@ const NOTHING: [&str; 0] = [];
 #[test]
 fn a_port_that_returns_in_time_fires_nothing() {
     let hook = hook();
-    let mut story = Story::new(&hook);
-    story.port("port_down", 1);
-    story.port("port_down", 2);
-    assert_eq!(story.after(9), NOTHING);
-    story.port("port_up", 1);
-    assert_eq!(story.after(1), ["port_down 2"]);
-    assert_eq!(story.after(100), NOTHING);
+    let mut fixture = Fixture::new(&hook);
+    fixture.port("port_down", 1);
+    fixture.port("port_down", 2);
+    assert_eq!(fixture.after(9), NOTHING);
+    fixture.port("port_up", 1);
+    assert_eq!(fixture.after(1), ["port_down 2"]);
+    assert_eq!(fixture.after(100), NOTHING);
 }
 
 #[test]
 fn both_edges_are_held_from_the_last_change() {
     let hook = hook();
-    let mut story = Story::new(&hook);
+    let mut fixture = Fixture::new(&hook);
     for kind in ["port_down", "port_up", "port_down"] {
-        story.port(kind, 1);
-        assert_eq!(story.after(9), NOTHING);
+        fixture.port(kind, 1);
+        assert_eq!(fixture.after(9), NOTHING);
     }
     assert_eq!(
-        story.gate.poll_at(),
-        Some(story.now + Duration::from_secs(1))
+        fixture.gate.poll_at(),
+        Some(fixture.now + Duration::from_secs(1))
     );
-    assert_eq!(story.after(1), ["port_down 1"]);
+    assert_eq!(fixture.after(1), ["port_down 1"]);
     for kind in ["port_up", "port_down", "port_up"] {
-        story.port(kind, 1);
-        assert_eq!(story.after(9), NOTHING);
+        fixture.port(kind, 1);
+        assert_eq!(fixture.after(9), NOTHING);
     }
-    assert_eq!(story.after(1), ["port_up 1"]);
+    assert_eq!(fixture.after(1), ["port_up 1"]);
 }
 
 #[test]
 fn without_a_hold_time_every_change_fires() {
     let mut hook = hook();
     hook.hold = Duration::ZERO;
-    let mut story = Story::new(&hook);
-    story.port("port_down", 1);
-    story.port("port_up", 1);
-    assert_eq!(story.after(0), ["port_down 1", "port_up 1"]);
+    let mut fixture = Fixture::new(&hook);
+    fixture.port("port_down", 1);
+    fixture.port("port_up", 1);
+    assert_eq!(fixture.after(0), ["port_down 1", "port_up 1"]);
 }
 
 #[test]
 fn a_gap_keeps_a_death_back_until_it_is_confirmed() {
     let hook = hook();
-    let mut story = Story::new(&hook);
-    story.port("port_down", 1);
-    story.port("port_down", 2);
-    story.gap();
-    assert_eq!(story.after(100), NOTHING);
-    assert_eq!(story.gate.poll_at(), None);
-    story.port("port_up", 1);
-    story.synced(1);
-    assert_eq!(story.after(0), ["port_down 2"]);
+    let mut fixture = Fixture::new(&hook);
+    fixture.port("port_down", 1);
+    fixture.port("port_down", 2);
+    fixture.gap();
+    assert_eq!(fixture.after(100), NOTHING);
+    assert_eq!(fixture.gate.poll_at(), None);
+    fixture.port("port_up", 1);
+    fixture.synced(1);
+    assert_eq!(fixture.after(0), ["port_down 2"]);
 }
 
 #[test]
 fn a_death_follows_its_subnet_to_another_local_port() {
     let hook = hook();
-    let mut story = Story::new(&hook);
-    story.port("port_down", 1);
-    story.gap();
-    story.tell(json!({"event": "handover", "port": 2, "from": {"device": "d", "port": 1}}));
-    assert_eq!(story.after(100), NOTHING);
-    story.synced(2);
-    assert_eq!(story.after(0), ["port_down 1"]);
+    let mut fixture = Fixture::new(&hook);
+    fixture.port("port_down", 1);
+    fixture.gap();
+    fixture.send(json!({"event": "handover", "port": 2, "from": {"device": "d", "port": 1}}));
+    assert_eq!(fixture.after(100), NOTHING);
+    fixture.synced(2);
+    assert_eq!(fixture.after(0), ["port_down 1"]);
 }
 
 #[test]
 fn a_handover_without_a_gap_does_not_stop_the_hook() {
     let hook = hook();
-    let mut story = Story::new(&hook);
-    story.port("port_down", 1);
-    story.tell(json!({"event": "handover", "port": 2, "from": {"device": "d", "port": 1}}));
-    assert_eq!(story.after(10), ["port_down 1"]);
+    let mut fixture = Fixture::new(&hook);
+    fixture.port("port_down", 1);
+    fixture.send(json!({"event": "handover", "port": 2, "from": {"device": "d", "port": 1}}));
+    assert_eq!(fixture.after(10), ["port_down 1"]);
 }
 
 #[test]
 fn what_a_retired_port_saw_is_not_held_for_ever() {
     let hook = hook();
-    let mut story = Story::new(&hook);
-    story.port("port_down", 1);
-    story.tell(json!({"event": "retired"}));
-    assert_eq!(story.after(100), NOTHING);
-    assert_eq!(story.gate.oldest(), None);
+    let mut fixture = Fixture::new(&hook);
+    fixture.port("port_down", 1);
+    fixture.send(json!({"event": "retired"}));
+    assert_eq!(fixture.after(100), NOTHING);
+    assert_eq!(fixture.gate.oldest(), None);
 }
 
 #[test]
 fn nothing_fires_on_the_way_into_or_out_of_unknown() {
     let hook = hook();
-    let mut story = Story::new(&hook);
-    story.port("port_down", 1);
-    story.port("port_unknown", 1);
-    story.port("port_unknown", 2);
-    assert_eq!(story.after(100), NOTHING);
-    story.port("port_up", 1);
-    story.port("port_up", 2);
-    assert_eq!(story.after(100), NOTHING);
+    let mut fixture = Fixture::new(&hook);
+    fixture.port("port_down", 1);
+    fixture.port("port_unknown", 1);
+    fixture.port("port_unknown", 2);
+    assert_eq!(fixture.after(100), NOTHING);
+    fixture.port("port_up", 1);
+    fixture.port("port_up", 2);
+    assert_eq!(fixture.after(100), NOTHING);
 }
 
 #[test]
 fn the_breaker_counts_the_whole_fabric_and_closes_once_it_has_recovered() {
     let mut hook = hook();
     hook.targets = vec!["lid:1".parse().unwrap(), "lid:2".parse().unwrap()];
-    let mut story = Story::new(&hook);
-    (1..=100).for_each(|n| story.port("port_down", n));
-    assert_eq!(story.after(1), NOTHING);
-    assert!(!story.gate.is_tripped());
-    story.port("port_down", 101);
-    assert_eq!(story.after(10), NOTHING);
-    assert_eq!(story.after(1000), NOTHING);
-    assert!(story.gate.is_tripped());
+    let mut fixture = Fixture::new(&hook);
+    (1..=100).for_each(|n| fixture.port("port_down", n));
+    assert_eq!(fixture.after(1), NOTHING);
+    assert!(!fixture.gate.is_tripped());
+    fixture.port("port_down", 101);
+    assert_eq!(fixture.after(10), NOTHING);
+    assert_eq!(fixture.after(1000), NOTHING);
+    assert!(fixture.gate.is_tripped());
 
-    (2..=101).for_each(|n| story.port("port_up", n));
-    assert_eq!(story.after(0), NOTHING);
-    assert_eq!(story.after(59), NOTHING);
-    assert_eq!(story.after(1), ["port_down 1"]);
+    (2..=101).for_each(|n| fixture.port("port_up", n));
+    assert_eq!(fixture.after(0), NOTHING);
+    assert_eq!(fixture.after(59), NOTHING);
+    assert_eq!(fixture.after(1), ["port_down 1"]);
 }
 
 #[test]
 fn deaths_far_apart_do_not_trip_the_breaker_but_a_share_of_the_fabric_does() {
     let mut hook = hook();
     hook.breaker.percent = 1;
-    let mut story = Story::new(&hook);
+    let mut fixture = Fixture::new(&hook);
     for round in 0..3 {
-        (1..=10).for_each(|n| story.port("port_down", 10 * round + n));
-        assert_eq!(story.after(10).len(), 10);
-        story.after(60);
+        (1..=10).for_each(|n| fixture.port("port_down", 10 * round + n));
+        assert_eq!(fixture.after(10).len(), 10);
+        fixture.after(60);
     }
-    (101..=111).for_each(|n| story.port("port_down", n));
-    assert_eq!(story.after(10), NOTHING);
+    (101..=111).for_each(|n| fixture.port("port_down", n));
+    assert_eq!(fixture.after(10), NOTHING);
+}
+
+#[test]
+fn ever_new_guids_fill_no_table_beyond_its_cap() {
+    let hook = hook();
+    let (mut gate, now) = (Gate::new(&hook, 0), Instant::now());
+    let origin = Origin {
+        device: "d".into(),
+        port: 1,
+    };
+    let total = 5 * MAX_TRACKED as u64;
+    for seq in 1..=total {
+        let peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, Guid(seq)));
+        let event = Event::new(origin.clone(), Kind::PortDown(PortChange::new(peer, None)));
+        gate.take(
+            now,
+            &event,
+            Line {
+                seq,
+                json: "".into(),
+            },
+        );
+    }
+    let sizes = [
+        gate.held.len(),
+        gate.held_at.len(),
+        gate.deaths.len(),
+        gate.recent_deaths(),
+    ];
+    assert_eq!(sizes, [MAX_TRACKED; 4]);
+    assert!(gate.settled.len() <= 2 * MAX_TRACKED);
+    assert_eq!(gate.dropped, total - MAX_TRACKED as u64);
 }

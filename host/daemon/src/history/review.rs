@@ -7,15 +7,13 @@ use ibwatch_client::event::{Incident, IncidentState};
 use ibwatch_client::{Kind, Target};
 use ibwatch_insight::{Doubt, Flap, Flaps};
 
+use super::events::{History, Query};
 use crate::error::{Error, Result};
-use crate::journal::note;
-use crate::topology::Topology;
-use crate::{History, Query};
 
 /// An incident from its opening to its end.
 #[derive(Clone, Debug)]
 pub struct Episode {
-    /// What was last said of it while it was open, with its state now.
+    /// Its last description while it was open, with its present state.
     pub incident: Incident,
     /// When it opened, unless the journal no longer reaches back so far.
     pub opened: Option<SystemTime>,
@@ -31,8 +29,7 @@ impl History {
             opened: None,
             closed: None,
         };
-        let (_, open): (u64, Vec<Incident>) =
-            self.journal.note(note::INCIDENTS)?.unwrap_or_default();
+        let open = self.backend.open_incidents()?;
         let mut episodes: BTreeMap<_, _> = open.iter().map(|open| (open.id, fresh(open))).collect();
         let all = Query {
             kinds: vec!["incident".into()],
@@ -68,13 +65,7 @@ impl History {
 
     /// The cables that went down in the query's period and have a target at an end, worst first.
     pub fn flaps(&self, query: &Query) -> Result<Vec<Flap>> {
-        let topology = Topology::from_text(
-            &self
-                .journal
-                .note::<String>(note::CABLES)?
-                .unwrap_or_default(),
-        );
-        let survey = topology.last_survey(&self.journal.views()?);
+        let survey = self.backend.survey()?;
         let since = query.since.unwrap_or(SystemTime::UNIX_EPOCH);
         let end = query
             .until
@@ -95,7 +86,9 @@ impl History {
                     .any(|(guid, _)| guids.contains(guid))
         });
         if self.has_holes(query)? {
-            (flaps.iter_mut()).for_each(|flap| _ = flap.doubts.insert(Doubt::Gap));
+            for flap in &mut flaps {
+                flap.doubts.insert(Doubt::Gap);
+            }
         }
         Ok(flaps)
     }
@@ -108,7 +101,7 @@ impl History {
         let mut flaps = Flaps::default();
         let since = since.and_then(|since| since.checked_sub(Flaps::LOOK_BACK));
         let kinds = Flaps::KINDS.map(String::from).into();
-        // That a counter is stuck is told once, which may be long before.
+        // A stuck counter is reported only once, possibly long before the period.
         let earlier = since.map(|since| Query {
             until: since.checked_sub(std::time::Duration::from_micros(1)),
             kinds: vec!["cable_bounced".into()],

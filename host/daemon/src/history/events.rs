@@ -1,20 +1,21 @@
-//! What happened: queries of the journal, for `ibwatch log`.
+//! Queries of the journal's events, for `ibwatch log`.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
 use ibwatch_client::{Event, Guid, Kind, Target};
 
+use super::backend::Backend;
+use super::protocol::{Filter, GuidText};
+use super::remote::Remote;
 use crate::error::{Error, Result};
-use crate::feed::Line;
-use crate::journal::{Journal, Page, from_micros, note, subject_of, to_micros};
-use crate::state_dir::Lock;
+use crate::journal::{Alias, Journal, from_micros, subject_of, to_micros};
 
 /// The kinds that say when the history is incomplete.
 const BLIND: [&str; 4] = ["gap", "synced", "lost", "not_stored"];
 
-/// Which events are wanted. The default is all of them but the rows of the roster.
+/// Which events are wanted. The default is all except `port_state` and `cable_state`.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     /// The earliest time.
@@ -32,12 +33,12 @@ impl Query {
     /// periods in any case.
     pub fn wants(&self, event: &Event) -> bool {
         match event.kind.name() {
-            kind if self.kinds.is_empty() => kind != "port_state",
+            kind if self.kinds.is_empty() => !matches!(kind, "port_state" | "cable_state"),
             kind => self.kinds.iter().any(|wanted| wanted == kind),
         }
     }
 
-    /// The index knows only GUIDs, and a LID or a name may have been a port's for just a while.
+    /// The index knows only GUIDs, and a port may have had a LID or a name only for a while.
     fn admits(&self, event: &Event) -> bool {
         let is_named = |target: &Target| match (event.kind.peer(), event.kind.mgid()) {
             (Some(peer), _) => {
@@ -51,20 +52,29 @@ impl Query {
     }
 }
 
-/// A journal, opened to be read while its daemon runs or after it has died.
+/// A read-only journal, whether or not its daemon is running.
 #[derive(Debug)]
 pub struct History {
-    pub(crate) journal: Journal,
-    dir: PathBuf,
+    pub(super) backend: Backend,
 }
 
 impl History {
     /// Opens the journal in a state folder. It needs no permission to write.
     pub fn open(state_dir: &Path) -> Result<Self> {
-        Ok(Self {
+        let backend = Backend::File {
             journal: Journal::read_only(state_dir)?,
             dir: state_dir.into(),
-        })
+        };
+        Ok(Self { backend })
+    }
+
+    /// Reads the journal of the daemon that listens on `socket`. It needs no access to the state
+    /// folder. Every method fails once that daemon has stopped.
+    pub fn connect(socket: &Path) -> Result<Self> {
+        let backend = Backend::Socket(Remote::connect(socket)?.into());
+        // An older daemon refuses this.
+        backend.summary()?;
+        Ok(Self { backend })
     }
 
     /// Gives `take` the events of `query` that come after the sequence number `after`, in order,
@@ -75,63 +85,35 @@ impl History {
         after: u64,
         mut take: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<u64, E> {
-        let through = self.journal.last_seq()?;
-        let mut page = Page::between(after, through);
-        page.times.1 = query.until.map_or(i64::MAX, to_micros);
-        if let Some(since) = query.since.map(to_micros) {
-            page.times.0 = since;
-            if after == 0 {
-                page.after = self
-                    .journal
-                    .first_since(since)?
-                    .map_or(through, |seq| seq - 1);
-            }
+        let through = self.backend.summary()?.last_seq;
+        if after >= through {
+            return Ok(through);
         }
-        let mut offer = |line: Line| match self.journal.parse(&line.json)? {
-            event if query.admits(&event) => take(event),
-            _ => Ok(()),
+        let mut kinds = match query.targets.is_empty() {
+            true => query.kinds.clone(),
+            false => Vec::new(),
         };
-        if page.after >= through {
-            return Ok(through);
+        if !query.targets.is_empty() || !query.kinds.is_empty() {
+            kinds.extend(BLIND.map(String::from));
         }
-        if let Some(candidates) = self.candidates(query, page)? {
-            for seq in candidates {
-                self.journal.event(seq, page)?.map(&mut offer).transpose()?;
-            }
-            return Ok(through);
-        }
-        loop {
-            let lines = self.journal.events(page)?;
-            let Some(last) = lines.last() else {
-                return Ok(through);
-            };
-            page.after = last.seq;
-            lines.into_iter().try_for_each(&mut offer)?;
-        }
+        let guids = self.guids(&query.targets)?;
+        let filter = Filter {
+            after,
+            through,
+            since_us: query.since.map(to_micros),
+            until_us: query.until.map(to_micros),
+            guids: guids.into_iter().map(GuidText).collect(),
+            kinds,
+        };
+        self.backend
+            .scan(filter, |event| match query.admits(&event) {
+                true => take(event),
+                false => Ok(()),
+            })?;
+        Ok(through)
     }
 
-    /// The events that an index picks out, or `None` if all must be looked at.
-    fn candidates(&self, query: &Query, page: Page) -> Result<Option<Vec<u64>>> {
-        let mut kinds = BTreeSet::from(BLIND);
-        let mut found = Vec::new();
-        if !query.targets.is_empty() {
-            for guid in self.guids(&query.targets)? {
-                found.extend(self.journal.about(guid, page)?);
-            }
-        } else if !query.kinds.is_empty() {
-            kinds.extend(query.kinds.iter().map(String::as_str));
-        } else {
-            return Ok(None);
-        }
-        for kind in kinds {
-            found.extend(self.journal.of_kind(kind, page)?);
-        }
-        found.sort_unstable();
-        found.dedup();
-        Ok(Some(found))
-    }
-
-    /// Every port that has gone by one of `targets`.
+    /// Every port that one of `targets` names, or has named.
     pub fn guids(&self, targets: &[Target]) -> Result<BTreeSet<Guid>> {
         let (mut guids, mut others) = (BTreeSet::new(), Vec::new());
         for target in targets {
@@ -142,7 +124,8 @@ impl History {
             }
         }
         if !others.is_empty() {
-            let aliases = self.journal.aliases()?.into_iter();
+            let aliases = self.backend.aliases()?;
+            let aliases = aliases.iter().map(Alias::to_peer);
             let named = aliases.filter(|peer| others.iter().any(|target| target.matches(peer)));
             guids.extend(named.map(|peer| peer.guid));
         }
@@ -200,24 +183,16 @@ impl History {
 
     /// Whether the journal is of a simulated fabric.
     pub fn is_simulated(&self) -> Result<bool> {
-        Ok(self.journal.note(note::SIMULATED)?.unwrap_or(false))
+        Ok(self.backend.summary()?.simulated)
     }
 
-    /// If no daemon is running, when the last one is known to have been.
+    /// If no daemon is running, when the last one was last known to run.
     pub fn unwatched_since(&self) -> Result<Option<SystemTime>> {
-        let alive = self.journal.note(note::ALIVE)?.map(from_micros);
-        Ok(alive.filter(|_| !Lock::is_held(&self.dir)))
+        self.backend.unwatched_since()
     }
 
     /// The time of the oldest event, if older ones have been deleted.
     pub fn trimmed_before(&self) -> Result<Option<SystemTime>> {
-        let expired @ 1.. = self.journal.expired()? else {
-            return Ok(None);
-        };
-        let oldest = self.journal.events(Page::between(expired, u64::MAX))?;
-        let event = oldest
-            .first()
-            .map(|line| self.journal.parse::<Event>(&line.json));
-        Ok(event.transpose()?.map(|event| event.time))
+        Ok(self.backend.summary()?.trimmed_before_us.map(from_micros))
     }
 }

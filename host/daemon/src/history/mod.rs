@@ -1,0 +1,13 @@
+//! Queries of the journal, from its file or through the daemon's socket.
+
+mod backend;
+mod events;
+mod local;
+pub(crate) mod protocol;
+mod remote;
+mod review;
+mod serve;
+
+pub use events::{History, Query};
+pub use review::Episode;
+pub(crate) use serve::answer;

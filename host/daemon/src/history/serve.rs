@@ -1,0 +1,83 @@
+//! The daemon's end of the `history` request. The work and the size of each answer are bounded.
+
+use ibwatch_client::Roster;
+
+use super::local;
+use super::protocol::{Answer, Filter, Request};
+use crate::error::{Error, Result};
+use crate::journal::{Journal, Line};
+use crate::survey;
+
+/// The most events, aliases, ports or cables in a page.
+const MAX_ITEMS: usize = 4096;
+/// The most incidents in a page. Each can list 500 ports and 500 hosts.
+const MAX_INCIDENTS: usize = 32;
+/// A page of events ends once it has this many bytes.
+const MAX_BYTES: usize = 1 << 20;
+/// How many sequence numbers are searched for one page of events.
+const WINDOW: u64 = 65_536;
+
+/// Returns the events to send first, and the reply. `roster` is called only if it is needed.
+pub(crate) fn answer(
+    request: Request,
+    journal: &Journal,
+    roster: impl FnOnce() -> Roster,
+) -> Result<(Vec<Line>, Answer)> {
+    let answer = match request {
+        Request::Events(filter) => return events(journal, filter),
+        Request::Summary => Answer::Summary(local::summary(journal)?),
+        Request::Aliases { after } => Answer::Aliases {
+            aliases: journal.aliases(after.as_ref(), MAX_ITEMS as u32)?,
+        },
+        Request::Ports { after } => {
+            let (roster, after) = (roster(), after.map(|guid| guid.0));
+            let ports = page(survey::last_known_ports(&roster), after, |node| {
+                node.peer.guid
+            });
+            Answer::Ports { ports }
+        }
+        Request::Cables { after } => {
+            let (roster, after) = (roster(), after.map(|cable| cable.ends()));
+            let cables = page(survey::last_known_cables(&roster), after, |(cable, _)| {
+                cable.ends()
+            });
+            Answer::Cables { cables }
+        }
+        Request::Incidents { after } => {
+            let roster = roster();
+            let later = roster.incidents().filter(|open| Some(open.id) > after);
+            let incidents = later.take(MAX_INCIDENTS).cloned().collect();
+            Answer::Incidents { incidents }
+        }
+    };
+    Ok((Vec::new(), answer))
+}
+
+fn events(journal: &Journal, mut filter: Filter) -> Result<(Vec<Line>, Answer)> {
+    if let Some((first, _)) = journal.first_after(filter.after)? {
+        filter.through = filter.through.min(first.saturating_add(WINDOW - 1));
+    }
+    let (mut lines, mut bytes, mut through) = (Vec::new(), 0, filter.through);
+    local::scan(journal, &filter, |line| {
+        bytes += line.json.len();
+        let is_full = bytes >= MAX_BYTES || lines.len() + 1 == MAX_ITEMS;
+        if is_full {
+            through = line.seq;
+        }
+        lines.push(line);
+        Ok::<_, Error>(!is_full)
+    })?;
+    Ok((lines, Answer::Events { through }))
+}
+
+/// The items with the lowest keys above `after`, in order.
+fn page<T, K: Ord>(items: impl Iterator<Item = T>, after: Option<K>, key: fn(&T) -> K) -> Vec<T> {
+    let mut lowest = std::collections::BTreeMap::new();
+    for item in items.filter(|item| Some(key(item)) > after) {
+        lowest.insert(key(&item), item);
+        if lowest.len() > MAX_ITEMS {
+            lowest.pop_last();
+        }
+    }
+    lowest.into_values().collect()
+}

@@ -1,0 +1,33 @@
+//! What the daemon's threads have in common.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
+
+use ibwatch_client::Watcher;
+
+use crate::feed::Feed;
+use crate::hooks::HookStats;
+use crate::logger::Logger;
+use crate::pipeline::Pipeline;
+use crate::snapshot::Published;
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) watcher: Arc<Watcher>,
+    /// Held during commits, so only writers lock it: the pump and `forget`.
+    pub(crate) pipeline: Mutex<Pipeline>,
+    pub(crate) feed: Arc<Feed>,
+    pub(crate) published: Arc<Published>,
+    pub(crate) state_dir: PathBuf,
+    pub(crate) journal_id: String,
+    pub(crate) logger: Logger,
+    pub(crate) hooks: Vec<HookStats>,
+    pub(crate) clients: AtomicUsize,
+    pub(crate) refusals: AtomicU64,
+    /// Whether publishing to NATS works; `None` if it is not configured.
+    pub(crate) publishing: Option<AtomicBool>,
+    /// Readable once the daemon is stopping.
+    pub(crate) stopped: OwnedFd,
+}

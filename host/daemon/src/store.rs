@@ -1,0 +1,259 @@
+//! Writes the sequencer's output to the state folder, and carries on while the journal fails.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use ibwatch_client::{Event, Kind, Roster};
+
+use crate::error::{Error, Result};
+use crate::journal::{Commit, Entry, Journal, LidIndex, Notes, PortRows};
+use crate::logger::Logger;
+use crate::saved::SavedState;
+use crate::sequencer::{Now, Sequencer};
+use crate::settings::Retention;
+use crate::state_dir::Lock;
+
+/// How far before a crash the next daemon may date the start of its gap.
+const ALIVE_EVERY: Duration = Duration::from_secs(10);
+const EXPIRE_ALIASES_EVERY: Duration = Duration::from_secs(3600);
+/// How long to wait after a failed write. Each attempt rewrites all unsaved ports.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// The cables are written as one note, so a change waits this long for the rest of its burst.
+const CABLES_DELAY: Duration = Duration::from_secs(1);
+/// The most unsaved ports that are listed during an outage. Beyond it, all ports are rewritten.
+const MAX_UNSAVED_PORTS: usize = 2 * Roster::MAX_PORTS;
+
+/// A period in which the journal refuses writes.
+#[derive(Debug)]
+struct Outage {
+    since: SystemTime,
+    retry_at: Instant,
+    /// How many events were not stored.
+    events: u64,
+    /// Whether more than [`MAX_UNSAVED_PORTS`] have changed.
+    has_overflowed: bool,
+}
+
+/// Numbered events that are ready to be published.
+#[derive(Debug)]
+pub(crate) struct Batch {
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) is_stored: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Store {
+    journal: Journal,
+    lids: LidIndex,
+    /// The notes as they should be, and as the journal has them.
+    notes: Notes,
+    stored_notes: Notes,
+    /// When to write the cables, if they have changed.
+    cables_due: Option<Instant>,
+    alive_due: Instant,
+    aliases_due: Instant,
+    outage: Option<Outage>,
+    has_warned_of_lock: bool,
+    logger: Logger,
+    /// Last, so that it is held until the journal is closed.
+    lock: Lock,
+}
+
+impl Store {
+    /// Locks the state folder, and loads what the previous daemon saved.
+    pub(crate) fn open(dir: &Path, logger: Logger) -> Result<(Self, SavedState)> {
+        let lock = Lock::take(dir)?;
+        let journal = Journal::open(dir)?;
+        let (last_stored, notes) = (journal.last_seq()?, journal.notes()?);
+        let saved = SavedState {
+            roster: journal.roster()?,
+            last_seq: last_stored.max(lock.reserved()),
+            crashed: lock.reserved() > last_stored,
+            alive_at: notes.alive_at,
+            // An empty journal can still be used for either kind of fabric.
+            simulated: notes.simulated.filter(|_| last_stored > 0),
+            source: notes.source.clone(),
+        };
+        let store = Self {
+            journal,
+            lids: LidIndex::new(&saved.roster),
+            stored_notes: notes.clone(),
+            notes,
+            cables_due: None,
+            alive_due: Instant::now(),
+            aliases_due: Instant::now() + EXPIRE_ALIASES_EVERY,
+            outage: None,
+            has_warned_of_lock: false,
+            logger,
+            lock,
+        };
+        Ok((store, saved))
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// Records where the daemon listens, for `ibwatch forget`.
+    pub(crate) fn set_socket(&mut self, socket: &Path) {
+        let socket = std::path::absolute(socket).unwrap_or_else(|_| socket.into());
+        self.notes.socket = Some(socket.to_string_lossy().into());
+    }
+
+    /// How far each consumer of the feed has read.
+    pub(crate) fn cursors(&mut self) -> &mut BTreeMap<String, u64> {
+        &mut self.notes.cursors
+    }
+
+    /// Records that the daemon is still running, if that is due.
+    pub(crate) fn mark_alive(&mut self, now: Now) {
+        if now.instant >= self.alive_due {
+            (self.notes.alive_at, self.alive_due) = (Some(now.time), now.instant + ALIVE_EVERY);
+        }
+    }
+
+    /// Takes the sequencer's new events, and stores them together with the state that they lead to.
+    pub(crate) fn save(&mut self, sequencer: &mut Sequencer, now: Now) -> Batch {
+        self.reserve(sequencer.last_seq());
+        let mut entries = Vec::new();
+        for event in sequencer.take_events() {
+            self.lids.observe(&event, sequencer.roster());
+            entries.push(Entry::new(event, &self.lids));
+        }
+        self.update_pending(sequencer, &entries, now);
+        let is_stored = match &self.outage {
+            Some(outage) => now.instant >= outage.retry_at,
+            None => true,
+        } && self.try_commit(sequencer, &mut entries, now);
+        if let Some(outage) = &mut self.outage {
+            outage.events += entries.len() as u64;
+            let ports = &mut sequencer.unsaved().ports;
+            if ports.len() > MAX_UNSAVED_PORTS {
+                outage.has_overflowed = true;
+                ports.clear();
+            }
+        }
+        Batch { entries, is_stored }
+    }
+
+    /// Makes the next [`save`](Self::save) write all that it would otherwise put off.
+    pub(crate) fn make_all_due(&mut self, now: Now) {
+        self.cables_due = self.cables_due.map(|_| now.instant);
+        if let Some(outage) = &mut self.outage {
+            outage.retry_at = now.instant;
+        }
+    }
+
+    /// Marks the folder as closed in good order.
+    pub(crate) fn close(&mut self, last_seq: u64) {
+        // If either fails, the next daemon assumes a crash, which is safe.
+        let _ = self.lock.release(last_seq);
+        let _ = self.journal.checkpoint();
+    }
+
+    /// Runs one step of retention. Returns whether another is due.
+    pub(crate) fn expire(&mut self, limits: Retention, now: Now) -> bool {
+        // A journal that cannot be trimmed cannot be written either, and that is reported.
+        if now.instant >= self.aliases_due {
+            self.aliases_due = now.instant + EXPIRE_ALIASES_EVERY;
+            let _ = self.journal.expire_aliases();
+        }
+        self.journal.expire(limits, now.time).unwrap_or(false)
+    }
+
+    fn reserve(&mut self, last_seq: u64) {
+        if let Err(error) = self.lock.reserve(last_seq)
+            && !std::mem::replace(&mut self.has_warned_of_lock, true)
+        {
+            self.logger.warn(
+                format!("cannot reserve sequence numbers: {error}"),
+                "if this lasts, a crash could make the next daemon repeat some; look at the disk",
+            );
+        }
+    }
+
+    fn update_pending(&mut self, sequencer: &mut Sequencer, entries: &[Entry], now: Now) {
+        self.notes.simulated = sequencer.simulated();
+        self.notes.source.clone_from(sequencer.source_state());
+        if let Some(newest) = entries.last() {
+            // The gap after a crash must not be dated before an event that clients have seen.
+            self.notes.alive_at = Some(newest.event.time.max(now.time));
+        }
+        if std::mem::take(&mut sequencer.unsaved().cables) {
+            self.cables_due.get_or_insert(now.instant + CABLES_DELAY);
+        }
+        let ends_burst = |event: &Event| matches!(event.kind, Kind::Synced { .. });
+        if entries.iter().any(|entry| ends_burst(&entry.event)) {
+            self.cables_due = self.cables_due.map(|_| now.instant);
+        }
+    }
+
+    /// Returns whether the journal now has `entries`, to which it may add `not_stored`.
+    fn try_commit(
+        &mut self,
+        sequencer: &mut Sequencer,
+        entries: &mut Vec<Entry>,
+        now: Now,
+    ) -> bool {
+        let cables = self.cables_due.is_some_and(|due| due <= now.instant);
+        let has_news = !entries.is_empty() || cables || self.notes != self.stored_notes;
+        if !has_news && self.outage.is_none() {
+            return true;
+        }
+        // `not_stored` is stored with the first events after the outage, or else gets no number.
+        let own_events = entries.len();
+        let outage = self.outage.as_ref().filter(|outage| outage.events > 0);
+        let kind = outage.map(|outage| Kind::not_stored(outage.events, outage.since));
+        let marker = kind.and_then(|kind| sequencer.draft(kind, now));
+        entries.extend(marker.map(|event| Entry::new(event, &self.lids)));
+
+        let unsaved = std::mem::take(sequencer.unsaved());
+        let result = self.journal.commit(&Commit {
+            entries,
+            roster: sequencer.roster(),
+            ports: match self.outage.as_ref().is_some_and(|o| o.has_overflowed) {
+                true => PortRows::All,
+                false => PortRows::Only(&unsaved.ports),
+            },
+            views: unsaved.views,
+            cables,
+            incidents: unsaved.incidents,
+            notes: &self.notes,
+            stored_notes: &self.stored_notes,
+        });
+        if let Err(error) = result {
+            *sequencer.unsaved() = unsaved;
+            entries.truncate(own_events);
+            self.record_failure(&error, entries.first(), now);
+            return false;
+        }
+        if entries.len() > own_events {
+            sequencer.use_next_seq();
+        }
+        self.stored_notes.clone_from(&self.notes);
+        self.cables_due = self.cables_due.filter(|_| !cables);
+        if self.outage.take().is_some() {
+            self.logger.note("the journal is being written again");
+        }
+        true
+    }
+
+    fn record_failure(&mut self, error: &Error, first: Option<&Entry>, now: Now) {
+        let retry_at = Instant::now() + RETRY_AFTER;
+        if let Some(outage) = &mut self.outage {
+            outage.retry_at = retry_at;
+            return;
+        }
+        self.logger.warn(
+            error,
+            "events are still served, marked \"stored\":false; look at the disk",
+        );
+        self.outage = Some(Outage {
+            since: first.map_or(now.time, |entry| entry.event.time),
+            retry_at,
+            events: 0,
+            has_overflowed: false,
+        });
+    }
+}

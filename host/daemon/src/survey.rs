@@ -1,0 +1,48 @@
+//! The roster as the input of `ibwatch_insight`.
+
+use ibwatch_client::event::Cable;
+use ibwatch_client::{Node, Roster, State};
+use ibwatch_insight::Survey;
+
+/// The fabric as it is known now: ports and cables of a view in a gap are unknown.
+pub(crate) fn current(roster: &Roster) -> Survey {
+    let views = roster.views();
+    Survey::new(
+        roster.nodes(),
+        views.flat_map(|(origin, _)| roster.cables_of(origin)),
+    )
+}
+
+/// The fabric as it was last known, whatever gaps are open.
+pub(crate) fn last_known(roster: &Roster) -> Survey {
+    Survey::new(last_known_ports(roster), last_known_cables(roster))
+}
+
+/// Every port once, with its last state that was not unknown.
+pub(crate) fn last_known_ports(roster: &Roster) -> impl Iterator<Item = Node> {
+    roster.nodes().map(|mut node| {
+        node.state = last_verdict(roster, &node);
+        node
+    })
+}
+
+/// The last state of `node` that was not unknown.
+pub(crate) fn last_verdict(roster: &Roster, node: &Node) -> State {
+    let guid = node.peer.guid;
+    let best = roster.best_view(guid);
+    best.map_or(State::Unknown, |(_, view)| view.last_verdict(guid))
+}
+
+/// Every cable between known ports once, with its last known state. Of several views that have a
+/// cable, the first that is not in a gap counts.
+pub(crate) fn last_known_cables(roster: &Roster) -> impl Iterator<Item = (Cable, State)> {
+    roster.views().flat_map(move |(origin, view)| {
+        view.cables().filter(move |(cable, _)| {
+            let holders = roster.views();
+            let holders = holders.filter(|(_, view)| view.cable(cable).is_some());
+            let best = holders.min_by_key(|(_, view)| view.is_in_gap());
+            let is_known = |(guid, _)| view.state(guid).is_some();
+            best.is_some_and(|(best, _)| best == origin) && cable.ends().into_iter().all(is_known)
+        })
+    })
+}
