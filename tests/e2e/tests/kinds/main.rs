@@ -63,11 +63,6 @@ const NOT_CARRIED: &[(&[&str], &[Hop], &str)] = &[
         "only a relay needs it, to keep its copy of the roster",
     ),
     (
-        &["cable_state"],
-        &[Hop::Socket, Hop::Journal],
-        "the daemon keeps its cables in a table",
-    ),
-    (
         &["not_stored"],
         &[Hop::Socket, Hop::Journal],
         "the sample is about the upstream daemon's journal, and each daemon reports on its own",
