@@ -20,6 +20,12 @@ pub(crate) enum Sighting {
     Unanswered,
 }
 
+impl Sighting {
+    pub(crate) fn was_seen(self) -> bool {
+        matches!(self, Self::Here | Self::LeftBehind)
+    }
+}
+
 impl Slot {
     fn sighting(&self) -> Sighting {
         let is_denied = self.flags.contains(Flags::ABSENT) && !self.is_queued(Queue::Absent);

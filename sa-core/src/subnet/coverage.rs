@@ -25,12 +25,15 @@ pub enum Coverage {
     Pending,
 }
 
+fn watcher_indices(seats: &[Seat]) -> impl Iterator<Item = usize> + Clone {
+    (0..seats.len()).filter(|&port| seats[port].role() == Role::Watching)
+}
+
 fn watchers<'a, M: Memory + 'a>(
     seats: &'a [Seat],
     clients: &'a [impl AsRef<Client<M>>],
 ) -> impl Iterator<Item = &'a Client<M>> + Clone {
-    let ports = seats.iter().zip(clients);
-    ports.filter_map(|(seat, client)| (seat.role() == Role::Watching).then_some(client.as_ref()))
+    watcher_indices(seats).map(|port| clients[port].as_ref())
 }
 
 /// How much the watchers see, going by the last reading of each port.
@@ -113,7 +116,14 @@ pub fn denial_proves_death<M: Memory>(
             gid.guid()
         }
     };
-    !watchers.any(|client| client.roster().sighting(guid) == Sighting::LeftBehind)
+    watchers.any(|client| client.roster().sighting(guid) == Sighting::Here)
+        || !was_seen(clients, guid)
+}
+
+/// Whether any client has ever seen a port. One that no longer watches keeps that much.
+fn was_seen<M: Memory>(clients: &[impl AsRef<Client<M>>], guid: Guid) -> bool {
+    let mut rosters = clients.iter().map(|client| client.as_ref().roster());
+    rosters.any(|roster| roster.sighting(guid).was_seen())
 }
 
 /// Gives a verdict on each listed port that every watcher has denied and none has ever seen.
@@ -126,41 +136,46 @@ pub fn judge_listed<M: Memory>(
     clients: &mut [impl AsRef<Client<M>> + AsMut<Client<M>>],
     coverage: Coverage,
 ) {
-    let watching = || (0..seats.len()).filter(|&port| seats[port].role() == Role::Watching);
-    for port in watching() {
+    for port in watcher_indices(seats) {
         let mut cursor = 0;
         while let Some(guid) = clients[port].as_ref().roster().next_denied(&mut cursor) {
-            let mut sightings = watchers(seats, clients).map(|one| one.roster().sighting(guid));
-            let was_seen = |sighting| matches!(sighting, Sighting::Here | Sighting::LeftBehind);
-            if sightings.clone().any(was_seen) {
-                drop(sightings);
-                clients[port].as_mut().roster_mut().retract_verdict(guid);
-                continue;
-            }
-            let all_deny = sightings.all(|sighting| sighting == Sighting::Denied);
-            drop(sightings);
-            if !all_deny || coverage == Coverage::Pending {
-                continue;
-            }
-            // The watcher that gave the last verdict gives the next, so that none is repeated.
-            let reporter = watching().max_by_key(|&port| {
-                let client = clients[port].as_ref();
-                let state = client.roster().get(guid).map(|(_, state)| state);
-                (
-                    state == Some(State::Down),
-                    state.is_some(),
-                    client.owes_synced(),
-                )
-            });
-            let state = match coverage {
-                Coverage::Complete => State::Down,
-                _ => State::Unknown,
-            };
-            let roster = clients[reporter.unwrap_or(port)].as_mut().roster_mut();
-            roster.set_verdict(guid, state, coverage == Coverage::SubnetOutOfSight);
+            judge_port(seats, clients, port, guid, coverage);
         }
     }
     for client in clients {
         client.as_mut().finish_verdicts();
     }
+}
+
+/// Judges `guid`, which the watcher `port` has denied.
+fn judge_port<M: Memory>(
+    seats: &[Seat],
+    clients: &mut [impl AsRef<Client<M>> + AsMut<Client<M>>],
+    port: usize,
+    guid: Guid,
+    coverage: Coverage,
+) {
+    let sighting = |client: &Client<M>| client.roster().sighting(guid);
+    if watchers(seats, clients).any(|client| sighting(client).was_seen()) {
+        return clients[port].as_mut().roster_mut().retract_verdict(guid);
+    }
+    let all_deny = watchers(seats, clients).all(|client| sighting(client) == Sighting::Denied);
+    let (state, may_be_elsewhere) = match coverage {
+        _ if !all_deny => return,
+        Coverage::Pending => return,
+        // Its watcher has been recabled into a subnet that had one already.
+        _ if was_seen(clients, guid) => (State::Unknown, true),
+        Coverage::SubnetOutOfSight => (State::Unknown, true),
+        Coverage::LimitedMember => (State::Unknown, false),
+        Coverage::Complete => (State::Down, false),
+    };
+    // The watcher that gave the last verdict gives the next, so that none is repeated.
+    let reporter = watcher_indices(seats).max_by_key(|&port| {
+        let client = clients[port].as_ref();
+        let state = client.roster().get(guid).map(|(_, state)| state);
+        let is_down = state == Some(State::Down);
+        (is_down, state.is_some(), client.owes_synced())
+    });
+    let roster = clients[reporter.unwrap_or(port)].as_mut().roster_mut();
+    roster.set_verdict(guid, state, may_be_elsewhere);
 }

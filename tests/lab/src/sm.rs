@@ -65,10 +65,14 @@ impl Lab {
     /// A standby takes over about 3 s after the master dies. A master hands over to a newcomer of
     /// higher priority (0 to 15); [wait](Self::wait_for_master) for that.
     pub fn start_sm_at(&self, node: &str, priority: u8) {
+        self.spawn_sm(node, priority, "");
+    }
+
+    fn spawn_sm(&self, node: &str, priority: u8, more_conf: &str) {
         let folder = self.node_folder(node);
         let log = folder.join("opensm.log");
         let settings = format!(
-            "force_log_flush TRUE\ndump_files_dir {}\nsminfo_polling_timeout 500\nsm_priority {priority}\n{}\n",
+            "force_log_flush TRUE\ndump_files_dir {}\nsminfo_polling_timeout 500\nsm_priority {priority}\n{}\n{more_conf}\n",
             folder.display(),
             self.options.opensm_conf,
         );
@@ -128,9 +132,14 @@ impl Lab {
 
     /// Kills the master and starts it again at the same node. No port sees any event.
     pub fn restart_sm(&self) {
+        self.restart_sm_with("");
+    }
+
+    /// Like [`restart_sm`](Self::restart_sm), with more lines for this run's `opensm.conf`.
+    pub fn restart_sm_with(&self, more_conf: &str) {
         let node = self.master();
         self.kill_sm_at(&node);
-        self.start_sm_at(&node, 0);
+        self.spawn_sm(&node, 0, more_conf);
     }
 
     /// Sends a signal, such as SIGSTOP, to the OpenSM at a node.

@@ -3,7 +3,7 @@
 use ibwatch_client::Reachability::Reachable;
 use ibwatch_client::event::{GapCause, LocalChange};
 use ibwatch_client::sa_core::event::Stall;
-use ibwatch_client::{DiagnosticKind, Error, Pkey, Role};
+use ibwatch_client::{DiagnosticKind, Error, Node, Origin, Peer, Pkey, Role};
 
 use super::*;
 
@@ -115,6 +115,66 @@ in_both_dialects! {
         rig.apply(Action::ResumeSm);
         assert_eq!(deaths(&rig.until("port_down")), [Guid(0x77)]);
         assert_eq!(rig.watcher.state(&listed[0]), State::Up);
+    }
+
+    fn a_port_that_no_subnet_has_is_in_the_snapshot_and_down_before_the_last_synced(dialect) {
+        let rig = Rig::on(fabric(dialect, |config| config.subnets = 2), |_| {});
+        let nowhere = Interest::targets(&[Target::Guid(Guid(0x77))]).unwrap();
+        rig.watcher.register_with_snapshot(nowhere).unwrap();
+        let events = rig.settle();
+        let mut names = names(&events);
+        assert_eq!(names.pop(), Some("synced"));
+        names.retain(|name| name.starts_with("port_"));
+        assert_eq!(names, ["port_down", "port_state"]);
+    }
+
+    fn a_listed_port_is_unknown_once_its_watcher_is_recabled_into_a_watched_subnet(dialect) {
+        let rig = Rig::on(fabric(dialect, |config| (config.subnets, config.rails) = (2, 2)), |_| {});
+        let listed = [Target::Guid(rig.port("gpu003").guid)];
+        let rig = rig.watching(Interest::targets(&listed).unwrap());
+        eventually("both watch", || roles(&rig) == [Role::Watching, Role::Watching]);
+
+        let (own, second) = (rig.port("gpu001").guid, rig.fabric.subnet(1).unwrap());
+        let mut ports = second.ports().into_iter();
+        let free = ports.rfind(|port| port.name.bytes().starts_with(b"gpu001")).unwrap().guid;
+        rig.apply(Action::Unplug(own, 1));
+        rig.apply(Action::SetGuid(own, Guid(0x99)));
+        second.apply(Action::SetGuid(free, own)).unwrap();
+        // The port is opened again by its GUID, and so on the second subnet.
+        rig.apply(Action::FailDevice(Guid(0x99)));
+        assert_eq!(deaths(&rig.until("port_unknown")), []);
+        eventually("it stands by", || roles(&rig) == [Role::Standby, Role::Watching]);
+        assert_eq!(deaths(&rig.settle()), []);
+        assert_eq!(rig.watcher.state(&listed[0]), State::Unknown);
+    }
+
+    fn a_saved_roster_follows_its_port_to_another_name_but_not_to_another_subnet(dialect) {
+        for is_recabled in [false, true] {
+            let fabric = fabric(dialect, |config| config.subnets = 2);
+            let (own, second) = (fabric.local_ports()[0], fabric.subnet(1).unwrap());
+            let victim = fabric.port_named("gpu003").unwrap().guid;
+            let mut saved = if is_recabled { second.ports() } else { fabric.ports() };
+            saved.push(own);
+            let row = |port: &PortView| {
+                let mut peer = Peer::new(port.gid);
+                peer.lid = Some(port.lid);
+                Node::new(peer, State::Up)
+            };
+            fabric.apply(Action::Kill(victim)).unwrap();
+            let rig = Rig::on(fabric, |options| {
+                options.device = Some("sim0".into());
+                let name = Origin { device: "sim7".into(), port: 1 };
+                options.remembered.insert(name, saved.iter().map(row).collect());
+            });
+            eventually("the SM has swept", || !rig.port("gpu003").up);
+            rig.watcher.register(Interest::all_ports()).unwrap();
+            let events = rig.settle();
+            let unknown = names(&events).iter().filter(|name| **name == "port_unknown").count();
+            match is_recabled {
+                true => assert_eq!((deaths(&events), unknown), (vec![], second.ports().len())),
+                false => assert_eq!((deaths(&events), unknown), (vec![victim], 0)),
+            }
+        }
     }
 
     fn nodes_gives_the_subnets_that_answer_and_says_that_one_did_not(dialect) {

@@ -2,6 +2,7 @@
 
 mod daemon;
 mod opensm;
+mod prefix;
 mod proxy;
 mod questions;
 mod reader;

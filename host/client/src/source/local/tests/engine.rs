@@ -1,9 +1,9 @@
-//! What no caller can bring about.
+//! Failures of the fabric thread, which no caller can cause.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::*;
 use crate::Interest;
+use crate::source::local::*;
 
 /// Simulated ports whose discovery has a bug, once the flag is set.
 struct Buggy(Simulated, Arc<AtomicBool>);
