@@ -61,7 +61,7 @@ impl<T: Table<Slot>> Roster<T> {
             self.location = Location::InDoubt;
             // The earlier run may have left an unknown port behind on another subnet.
             slot.flags.insert(match state {
-                State::Unknown => Flags::FOREIGN | Flags::LAST_HOME,
+                State::Unknown => Flags::FOREIGN,
                 State::Up | State::Down => Flags::HOME,
             });
         }
@@ -121,12 +121,12 @@ impl<T: Table<Slot>> Roster<T> {
     }
 
     /// How the ports that have `flag` overlap with the live ones. Our own port is on every
-    /// subnet that we see, and so does not count.
+    /// subnet that we see, and a dead port is on none, so neither counts.
     fn overlap(&self, flag: Flags, own: Guid) -> Overlap {
         let mut overlap = Overlap::default();
         for key in self.slots.keys() {
             let slot = &self.slots[key];
-            if slot.guid() != own {
+            if slot.guid() != own && slot.state != Some(State::Down) {
                 let (is_old, is_new) = (slot.flags.contains(flag), slot.is_present());
                 overlap.old += usize::from(is_old);
                 overlap.new += usize::from(is_new);

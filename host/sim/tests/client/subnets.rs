@@ -9,7 +9,7 @@ use sa_core::subnet::{Coverage, denial_proves_death};
 use sa_core::wire::Dialect;
 
 use crate::host::{Host, NOWHERE};
-use crate::rig::{NOTHING, in_both, seconds};
+use crate::rig::{CONTINUITY, NOTHING, in_both, seconds};
 
 fn host(dialect: Dialect, ports: usize) -> Host {
     let mut config = Config::default();
@@ -137,6 +137,23 @@ fn the_only_listed_port_is_down_after_a_failover_and_after_our_link_has_bounced(
             host.set_plugged(0, true);
             assert_eq!(losses(&mut host, 20.0), ["down gpu003 (asked)"]);
         }
+    });
+}
+
+#[test]
+fn a_dead_listed_port_is_no_sign_of_a_move() {
+    in_both(|dialect| {
+        let mut host = host(dialect, 1);
+        let peer = host.guid(0, "gpu003");
+        list(&mut host, &[peer]);
+        host.after(5.0);
+        host.apply(0, Action::Kill(peer));
+        assert_eq!(losses(&mut host, 5.0), ["down gpu003"]);
+        host.set_plugged(0, false);
+        host.apply(0, Action::FailOver(seconds(1.0)));
+        host.wait(5.0);
+        host.set_plugged(0, true);
+        assert_eq!(host.after(20.0), CONTINUITY);
     });
 }
 

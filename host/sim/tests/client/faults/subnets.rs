@@ -31,7 +31,8 @@ struct Run {
     client: sa_core::Config,
     /// `None` watches every port.
     listed: Option<Vec<Guid>>,
-    has_recabled: bool,
+    /// Whether a port has been recabled, or unknown ports have been restored.
+    may_stay_unknown: bool,
     deaths_of_nowhere: usize,
     is_verbose: bool,
 }
@@ -58,7 +59,7 @@ pub(super) fn check(seed: u64, is_verbose: bool) -> Result<(), String> {
         host,
         client,
         listed,
-        has_recabled: false,
+        may_stay_unknown: false,
         deaths_of_nowhere: 0,
         is_verbose,
     };
@@ -135,7 +136,7 @@ impl Run {
             }
             Step::Recable(to) if to != host.subnets[0] => {
                 host.recable(0, to);
-                self.has_recabled = true;
+                self.may_stay_unknown = true;
             }
             Step::Restart if self.listed.is_none() => self.restart(),
             Step::Recable(_) | Step::Restart => {}
@@ -149,6 +150,7 @@ impl Run {
         }
         let rosters = clients.map(|client| client.ports().collect());
         let saved: Vec<Vec<(Port, State)>> = rosters.rev().collect();
+        self.may_stay_unknown |= saved.iter().flatten().any(|row| row.1 == State::Unknown);
         self.client.seed += 2;
         self.start();
         for port in 0..saved.len() {
@@ -211,8 +213,8 @@ impl Run {
                 let (is_up, is_down) = (states.contains(&State::Up), states.contains(&State::Down));
                 let is_right = match (self.host.subnets.contains(&subnet), port.up) {
                     (true, true) => is_up && !is_down,
-                    // A short list may not show which subnet a port is on after its link was down.
-                    (true, false) if self.has_recabled || self.listed.is_some() => !is_up,
+                    // A short list may not show which subnet we are on after our link was down.
+                    (true, false) if self.may_stay_unknown || self.listed.is_some() => !is_up,
                     (true, false) => is_down || states.is_empty(),
                     (false, _) => !is_up && (!is_down || port.deaths > 0),
                 };
