@@ -15,11 +15,11 @@ use crate::port::{PortState, SaAddress};
 use crate::time::Instant;
 
 /// How long a port may take to learn its SM before the others go on without it.
-const GRACE: Duration = Duration::from_millis(250);
-/// How long a port may go without an SM before that counts: more than two audits.
-const SETTLING: Duration = Duration::from_secs(12);
+const SM_DISCOVERY_TIME: Duration = Duration::from_millis(250);
+/// How long a port may go without an SM before it counts as cut off: more than two audits.
+const CUT_OFF_TIME: Duration = Duration::from_secs(12);
 /// How long two ports of one subnet may disagree about its SM. A standby asks every 30 s.
-const DISAGREEMENT: Duration = Duration::from_secs(45);
+const MAX_DISAGREEMENT: Duration = Duration::from_secs(45);
 
 /// How many ports are to watch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,7 +54,7 @@ pub struct Seat {
     usable: bool,
     full_member: bool,
     /// The prefix and SM LID that it last had. Ports that differ here are on different subnets.
-    place: (u64, Lid),
+    prefix_and_sm_lid: (u64, Lid),
     manager: Option<Guid>,
     last_manager: Option<Guid>,
     /// When `usable` or `manager` last changed.
@@ -77,7 +77,7 @@ impl Seat {
         }
         if usable {
             self.full_member = port.partitions.sees_everything();
-            self.place = (port.gid.prefix(), port.sm_lid);
+            self.prefix_and_sm_lid = (port.gid.prefix(), port.sm_lid);
             self.last_manager = manager.or(self.last_manager);
         }
     }
@@ -94,7 +94,7 @@ impl Seat {
 
     /// Until when the election waits for this port to learn its SM, if it does now.
     pub fn awaited_until(&self, now: Instant) -> Option<Instant> {
-        let until = self.since + GRACE;
+        let until = self.since + SM_DISCOVERY_TIME;
         (self.is_candidate() && self.manager.is_none() && now < until).then_some(until)
     }
 
@@ -108,7 +108,7 @@ impl Seat {
     }
 
     fn is_settled(&self, now: Instant) -> bool {
-        now - self.since >= SETTLING
+        now - self.since >= CUT_OFF_TIME
     }
 
     /// Whether this port's SM is the one that `other` last had.
@@ -166,7 +166,8 @@ pub fn next_change(now: Instant, seats: &[Seat], policy: Policy) -> Option<Chang
     let election = Election { now, seats };
     match policy {
         Policy::AllPorts => seats.iter().position(Seat::is_candidate).map(Change::Watch),
-        Policy::OnePerSubnet => (election.leave())
+        Policy::OnePerSubnet => election
+            .leave()
             .or_else(|| election.merge())
             .or_else(|| election.follow())
             .or_else(|| election.take_over())
@@ -181,41 +182,48 @@ struct Election<'a> {
 
 impl Election<'_> {
     fn with_role(&self, role: Role) -> impl Iterator<Item = (usize, &Seat)> {
-        (self.seats.iter().enumerate()).filter(move |(_, seat)| seat.role == role)
+        self.seats
+            .iter()
+            .enumerate()
+            .filter(move |(_, seat)| seat.role == role)
     }
 
     /// Each standby port and its watcher.
     fn pairs(&self) -> impl Iterator<Item = ((usize, &Seat), (usize, &Seat))> {
         self.with_role(Role::Watching).flat_map(|watcher| {
-            (self.with_role(Role::Standby(watcher.0))).map(move |standby| (standby, watcher))
+            self.with_role(Role::Standby(watcher.0))
+                .map(move |standby| (standby, watcher))
         })
     }
 
     /// A port that went down may come up on another fabric, where its watcher's roster would
-    /// make every port seem dead. So it has to show its subnet again.
+    /// make every port seem dead. So its subnet has to be identified again.
     fn leave(&self) -> Option<Change> {
         self.pairs().find_map(|((port, standby), (_, watcher))| {
             let apart = matches!((standby.manager, watcher.manager), (Some(a), Some(b)) if a != b)
-                && self.now - standby.since.max(watcher.since) >= DISAGREEMENT;
+                && self.now - standby.since.max(watcher.since) >= MAX_DISAGREEMENT;
             (apart || !standby.usable).then_some(Change::Leave(port))
         })
     }
 
-    /// Of two watchers of one subnet, the one that sees less or has seen for less long yields.
+    /// Of two watchers of one subnet, the one that knows no SM, is a limited member or is the
+    /// newer stands by.
     fn merge(&self) -> Option<Change> {
         let rank =
             |port, seat: &Seat| (seat.manager.is_none(), !seat.full_member, seat.since, port);
-        self.with_role(Role::Watching).find_map(|(watcher, keeps)| {
-            let (port, _) = self.with_role(Role::Watching).find(|&(port, yields)| {
-                keeps.shares_manager(yields) && rank(watcher, keeps) < rank(port, yields)
-            })?;
-            Some(Change::Follow { port, watcher })
-        })
+        self.with_role(Role::Watching)
+            .find_map(|(watcher, keeper)| {
+                let (port, _) = self.with_role(Role::Watching).find(|&(port, other)| {
+                    keeper.shares_manager(other) && rank(watcher, keeper) < rank(port, other)
+                })?;
+                Some(Change::Follow { port, watcher })
+            })
     }
 
     fn follow(&self) -> Option<Change> {
         self.with_role(Role::Waiting).find_map(|(port, seat)| {
-            let (watcher, _) = (self.with_role(Role::Watching))
+            let (watcher, _) = self
+                .with_role(Role::Watching)
                 .find(|(_, watcher)| seat.shares_manager(watcher))?;
             Some(Change::Follow { port, watcher })
         })
@@ -237,9 +245,12 @@ impl Election<'_> {
     }
 
     fn watch(&self) -> Option<Change> {
-        let rivals = (self.seats.iter()).filter(|seat| seat.usable || seat.role == Role::Watching);
+        let contenders = self
+            .seats
+            .iter()
+            .filter(|seat| seat.usable || seat.role == Role::Watching);
         let awaited = |seat: &Seat| seat.awaited_until(self.now).is_some();
-        if rivals.count() > 1 && self.seats.iter().any(awaited) {
+        if contenders.count() > 1 && self.seats.iter().any(awaited) {
             return None;
         }
         self.with_role(Role::Waiting)
@@ -248,14 +259,14 @@ impl Election<'_> {
             .map(|(port, _)| Change::Watch(port))
     }
 
-    /// Whether a silent SA hides, for now, if some watcher is on this port's subnet.
+    /// Whether some watcher may be on this port's subnet, which a silent SA cannot confirm yet.
     fn may_be_watched(&self, seat: &Seat) -> bool {
-        let patient = !seat.is_settled(self.now);
+        let is_recent = !seat.is_settled(self.now);
         self.with_role(Role::Watching).any(|(_, watcher)| {
-            watcher.place == seat.place
+            watcher.prefix_and_sm_lid == seat.prefix_and_sm_lid
                 && match seat.manager {
-                    None => watcher.usable || patient,
-                    Some(_) => watcher.usable && watcher.manager.is_none() && patient,
+                    None => watcher.usable || is_recent,
+                    Some(_) => watcher.usable && watcher.manager.is_none() && is_recent,
                 }
         })
     }

@@ -1,4 +1,4 @@
-//! Brings the roster into line with the SA: by the whole table, or port by port.
+//! Reconciles the roster with the SA: by the whole table, or port by port.
 
 use core::time::Duration;
 
@@ -15,15 +15,15 @@ use crate::wire::request::{PathEnd, Request};
 use crate::wire::{Mad, NodeRecord, Status, ib, view};
 
 /// A storm of Reports is over after this long without one. Its table waits for that,
-/// or it would bring the news ahead of the Reports.
-const STORM_LULL: Duration = Duration::from_millis(200);
+/// or it would show the changes before their Reports arrive.
+const STORM_QUIET_TIME: Duration = Duration::from_millis(200);
 /// The longest that a storm's table waits.
 const MAX_STORM_WAIT: Duration = Duration::from_secs(2);
 const FIRST_TABLE_PAUSE: Duration = Duration::from_millis(250);
 const MAX_TABLE_PAUSE: Duration = Duration::from_secs(4);
-/// After this many failed tables in a row the caller is told.
-const TABLE_FAILURES_TO_TELL: u32 = 4;
-/// How soon to look again at a port that the SA refused to speak of.
+/// After this many failed tables in a row a stall is reported.
+const TABLE_FAILURES_TO_STALL: u32 = 4;
+/// How soon to look again at a port that the SA refused to answer for.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
@@ -31,7 +31,7 @@ pub(crate) struct Reconciler {
     period: Duration,
     /// When to start the round that the roster is known to need.
     needed_at: Option<Instant>,
-    /// When to start a round in any case, since a lost Report leaves no sign.
+    /// When to start a round in any case, since a lost Report cannot be detected.
     periodic_at: Option<Instant>,
     poll_at: Instant,
     storm: Option<Storm>,
@@ -40,7 +40,7 @@ pub(crate) struct Reconciler {
     left_out: u64,
 }
 
-/// Port Reports that came with doubts still unsettled.
+/// Port Reports that came while other ports were still waiting to be rechecked.
 #[derive(Clone, Copy, Debug)]
 struct Storm {
     reports: usize,
@@ -89,7 +89,7 @@ impl Reconciler {
         transactions: &Transactions,
     ) -> bool {
         self.needed_at.is_none()
-            && roster.doubts() == 0
+            && roster.pending_rechecks() == 0
             && transactions.in_flight(Owner::Snapshot) + transactions.in_flight(Owner::Lookups) == 0
     }
 
@@ -110,16 +110,16 @@ impl Reconciler {
         transactions: &mut Transactions,
     ) -> bool {
         let now = tick.now;
-        if roster.doubts() == 0 {
+        if roster.pending_rechecks() == 0 {
             self.storm = None;
         }
         // While tables fail, Gets are all that we have.
         let tables_work = roster.needs_table() && self.table_failures == 0;
-        let storm = self
-            .storm
-            .filter(|storm| tables_work && storm.reports.min(roster.doubts()) > MAX_LOOKUPS);
+        let storm = self.storm.filter(|storm| {
+            tables_work && storm.reports.min(roster.pending_rechecks()) > MAX_LOOKUPS
+        });
         let storm_ends =
-            storm.map(|storm| (storm.last + STORM_LULL).min(storm.first + MAX_STORM_WAIT));
+            storm.map(|storm| (storm.last + STORM_QUIET_TIME).min(storm.first + MAX_STORM_WAIT));
 
         let round_at = earliest(earliest(self.needed_at, self.periodic_at), storm_ends);
         let begins =
@@ -134,7 +134,7 @@ impl Reconciler {
                 self.left_out = 0;
                 transactions.start(now, Owner::Snapshot, Request::Nodes, roster.mark());
             } else {
-                roster.doubt_listed();
+                roster.recheck_listed();
             }
         }
         if self.needed_at.is_none()
@@ -142,13 +142,13 @@ impl Reconciler {
                 transactions.jitter.about(AUDIT_INTERVAL)
             })
         {
-            roster.doubt_aliases();
+            roster.recheck_aliases();
         }
 
-        // A table that is coming answers many doubts more cheaply.
+        // A table that is coming is cheaper than many Gets.
         let table_is_coming =
             storm.is_some() || self.needed_at.is_some() || !transactions.has_room(Owner::Snapshot);
-        if !(tables_work && table_is_coming && roster.doubts() > MAX_LOOKUPS) {
+        if !(tables_work && table_is_coming && roster.pending_rechecks() > MAX_LOOKUPS) {
             while transactions.has_room(Owner::Lookups)
                 && let Some(request) = roster.next_lookup()
             {
@@ -187,7 +187,7 @@ impl Reconciler {
         self.need(now + backoff(FIRST_TABLE_PAUSE, self.table_failures, MAX_TABLE_PAUSE));
         self.table_failures = self.table_failures.saturating_add(1);
         match failure {
-            _ if self.table_failures != TABLE_FAILURES_TO_TELL => Ok(0),
+            _ if self.table_failures != TABLE_FAILURES_TO_STALL => Ok(0),
             Failure::Refused(status) => Err(Stall::NoTable {
                 status: Some(status),
             }),

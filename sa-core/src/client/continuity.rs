@@ -1,4 +1,4 @@
-//! Gaps: when one opens, what starts again, and what the caller has been told of it.
+//! Gaps: when one opens, what is restarted, and what has been reported of it.
 
 use core::mem::discriminant;
 use core::time::Duration;
@@ -14,10 +14,10 @@ use crate::wire::request::Request;
 /// After a gap every client of the subnet wants its table; each waits for up to this long.
 const FETCH_JITTER: Duration = Duration::from_secs(2);
 
-/// The last of the three state events that the caller was told.
+/// Which of the three sync events was emitted last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Told {
-    /// Also before anything has been told.
+enum SyncEvent {
+    /// Also before the first of them.
     #[default]
     Gap,
     Subscribed,
@@ -26,74 +26,76 @@ enum Told {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Continuity {
-    told: Told,
+    reported: SyncEvent,
     has_ever_synced: bool,
     /// Since when events may be missing, after the first `Synced`.
-    blind_since: Option<Instant>,
-    /// Whether `Synced` is to be told again although there was no gap.
+    gap_since: Option<Instant>,
+    /// Whether `Synced` is to be emitted again although there was no gap.
     has_widened: bool,
-    /// The differences told since the gap.
+    /// The differences reported since the gap.
     changes: u32,
 }
 
 impl Continuity {
-    pub(super) fn is_blind(&self) -> bool {
-        !self.has_ever_synced || self.blind_since.is_some()
+    pub(super) fn is_in_gap(&self) -> bool {
+        !self.has_ever_synced || self.gap_since.is_some()
     }
 
-    pub(super) fn owes_synced(&self) -> bool {
-        self.is_blind() || self.has_widened
+    pub(super) fn is_synced_pending(&self) -> bool {
+        self.is_in_gap() || self.has_widened
     }
 
-    pub(super) fn owe_synced(&mut self) {
+    pub(super) fn repeat_synced(&mut self) {
         self.has_widened = true;
     }
 
-    fn go_blind(&mut self, since: Instant) {
+    fn start_gap(&mut self, since: Instant) {
         if self.has_ever_synced {
-            self.blind_since.get_or_insert(since);
+            self.gap_since.get_or_insert(since);
         }
     }
 
-    /// The caller has ended the watch itself, and needs no gap to be told.
-    pub(super) fn fall_silent(&mut self, now: Instant) {
-        self.go_blind(now);
-        self.told = Told::Gap;
+    /// The caller has stopped watching itself, so no gap is reported.
+    pub(super) fn stop(&mut self, now: Instant) {
+        self.start_gap(now);
+        self.reported = SyncEvent::Gap;
     }
 
     pub(super) fn count_change(&mut self) {
-        self.changes = self.changes.saturating_add(u32::from(self.owes_synced()));
+        self.changes = self
+            .changes
+            .saturating_add(u32::from(self.is_synced_pending()));
     }
 
-    /// Says whether a gap is news to the caller, and if so takes it as told.
-    pub(super) fn tell_gap(&mut self, cause: GapCause) -> bool {
-        let is_news = match self.told {
-            Told::Gap => false,
+    /// Says whether a gap is to be emitted, and if so notes that it has been.
+    pub(super) fn report_gap(&mut self, cause: GapCause) -> bool {
+        let is_new = match self.reported {
+            SyncEvent::Gap => false,
             // A slow reader would otherwise get one gap for each time that it falls behind.
-            Told::Subscribed => cause != GapCause::Overflow,
-            Told::Synced => true,
+            SyncEvent::Subscribed => cause != GapCause::Overflow,
+            SyncEvent::Synced => true,
         };
-        if is_news {
-            self.told = Told::Gap;
+        if is_new {
+            self.reported = SyncEvent::Gap;
         }
-        is_news
+        is_new
     }
 
-    pub(super) fn tell_subscribed(&mut self) {
-        if self.told == Told::Gap {
-            self.told = Told::Subscribed;
+    pub(super) fn report_subscribed(&mut self) {
+        if self.reported == SyncEvent::Gap {
+            self.reported = SyncEvent::Subscribed;
         }
     }
 
-    pub(super) fn tell_synced(&mut self, now: Instant, ports: u32) -> EventKind {
-        let blind = self.blind_since.map_or(Duration::ZERO, |since| now - since);
+    pub(super) fn report_synced(&mut self, now: Instant, ports: u32) -> EventKind {
+        let blind = self.gap_since.map_or(Duration::ZERO, |since| now - since);
         let synced = EventKind::Synced {
             ports,
             changes: self.changes,
             blind,
         };
         *self = Self {
-            told: Told::Synced,
+            reported: SyncEvent::Synced,
             has_ever_synced: true,
             ..Self::default()
         };
@@ -102,7 +104,7 @@ impl Continuity {
 }
 
 impl<M: Memory> Client<M> {
-    /// Assumes the worst: that the SA has forgotten us, and that we have missed changes.
+    /// Assumes the worst: that the SA has lost our subscriptions, and that we have missed changes.
     pub(super) fn open_gap(&mut self, now: Instant, cause: GapCause) {
         let sm_is_suspect = matches!(
             cause,
@@ -116,17 +118,17 @@ impl<M: Memory> Client<M> {
             self.recent.forget_all();
             // The trouble began some time after the last audit, not when we noticed it.
             self.continuity
-                .go_blind(self.audit.last_clean().unwrap_or(now));
+                .start_gap(self.audit.last_clean().unwrap_or(now));
         }
         if self.role == Role::Standby {
             self.subscriptions.cancel_again(now, &self.traps);
         }
         self.restart_machines(now);
-        self.doubt_everything(now, cause);
+        self.resync(now, cause);
     }
 
     /// Assumes that we have missed changes, though our subscriptions stand.
-    pub(super) fn doubt_everything(&mut self, now: Instant, cause: GapCause) {
+    pub(super) fn resync(&mut self, now: Instant, cause: GapCause) {
         let jitter = if self.continuity.has_ever_synced {
             FETCH_JITTER
         } else {
@@ -136,7 +138,7 @@ impl<M: Memory> Client<M> {
             .need(now + self.transactions.jitter.up_to(jitter));
         self.groups.recheck_all();
         self.prober.reset(&self.roster, &mut self.outbox);
-        self.continuity.go_blind(now);
+        self.continuity.start_gap(now);
         if self.role == Role::Watching {
             self.outbox.push(EventKind::Gap(cause));
         }
@@ -154,7 +156,7 @@ impl<M: Memory> Client<M> {
         self.questions.reset();
     }
 
-    /// Tells of a stall, unless one of its kind is the last thing told.
+    /// Reports a stall, unless the last one was of the same kind and still holds.
     pub(super) fn stall(&mut self, stall: Stall) {
         if self.stall.replace(discriminant(&stall)) != Some(discriminant(&stall)) {
             self.outbox.push(EventKind::Stalled(stall));
@@ -169,14 +171,14 @@ impl<M: Memory> Client<M> {
         };
         let Some(sa) = self.sa else { return };
         let is_subscriber = !self.subscriptions.wanted().is_empty();
-        let has_got_going = self.audit.has_baseline();
+        let has_baseline = self.audit.has_baseline();
 
         let sa_is_gone = match (transaction.owner, transaction.request) {
-            (Owner::Subscriptions, Request::Subscribe(_)) => has_got_going,
+            (Owner::Subscriptions, Request::Subscribe(_)) => has_baseline,
             (Owner::Audit, Request::SmInfo)
                 if self.audit.has_ever_answered() || self.role == Role::Standby =>
             {
-                has_got_going || is_subscriber
+                has_baseline || is_subscriber
             }
             (Owner::Audit, _) => {
                 self.audit
@@ -193,7 +195,7 @@ impl<M: Memory> Client<M> {
             }
             // The audit decides whether the SA is gone. These only explain a long wait.
             (Owner::Snapshot | Owner::Lookups | Owner::Groups, _)
-                if self.continuity.owes_synced() =>
+                if self.continuity.is_synced_pending() =>
             {
                 false
             }

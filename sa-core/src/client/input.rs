@@ -16,7 +16,7 @@ use crate::wire::performance;
 use crate::wire::request::Request;
 use crate::wire::{self, Attribute, LinkRecord, Mad, Method, NodeRecord, Notice, Status};
 
-/// Why a datagram had no effect. The client is none the worse.
+/// Why a datagram had no effect. The client's state is unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -46,10 +46,10 @@ impl<M: Memory> Client<M> {
     /// Takes a signal, with a reading of the port that was made after it.
     /// For a device that is gone, give the default [`PortState`].
     pub fn handle_signal(&mut self, now: Instant, signal: Signal, port: &PortState) {
-        // Before the reading, which would judge absences that the signal casts doubt on.
+        // Before the reading, which would judge denials that the signal makes unreliable.
         match signal {
             Signal::QpError => self.open_gap(now, GapCause::QpError),
-            Signal::Overrun => self.doubt_everything(now, GapCause::Overflow),
+            Signal::Overrun => self.resync(now, GapCause::Overflow),
             Signal::Port(_) => self.subscriptions.refresh(now),
         }
         let event = if let Signal::Port(change) = signal {
@@ -126,7 +126,7 @@ impl<M: Memory> Client<M> {
                 .ok_or(Ignored::Stray);
         }
         let mad = Mad::parse(bytes)?;
-        // Nothing authenticates the SA. This at least keeps other ports from playing it.
+        // Nothing authenticates the SA. This at least keeps other ports from impersonating it.
         let sa = self
             .sa
             .filter(|sa| sa.is_source_of(from))
@@ -190,7 +190,7 @@ impl<M: Memory> Client<M> {
                     Some(issuer) => self.roster.get(issuer.gid.guid()).map(|(port, _)| port),
                     None => None,
                 };
-                // A manager may put itself down as the issuer, so the LID has the last word.
+                // A manager may name itself as the issuer, so the LID decides.
                 let issuer = switch.filter(|_| notice.issuer_lid() == *lid);
                 *switch = known
                     .filter(|port| port.lid == Some(*lid))
@@ -210,7 +210,7 @@ impl<M: Memory> Client<M> {
                 self.srp
                     .handle_capabilities(*lid, *capabilities, &mut self.roster);
                 if changes.contains(LocalChanges::NODE_DESCRIPTION) {
-                    self.roster.doubt_lid(*lid);
+                    self.roster.recheck_lid(*lid);
                 }
                 self.tick_soon();
             }
@@ -223,17 +223,17 @@ impl<M: Memory> Client<M> {
         let ours = self.port.state();
         if state == State::Down && gid.guid() == ours.gid.guid() {
             // It has just arrived on the port that it calls dead, so it is a late retransmission.
-            self.roster.doubt_lid(ours.lid);
+            self.roster.recheck_lid(ours.lid);
             self.stats.repeats += 1;
             return self.tick_soon();
         }
         let opposite = Topic::Trap(if state == State::Up { 65 } else { 64 });
-        let hears_opposite = || self.subscriptions.may_receive(opposite);
+        let receives_opposite = || self.subscriptions.may_receive(opposite);
         if !self.roster.handle_report(
             self.now,
             (gid, state),
             notice,
-            hears_opposite,
+            receives_opposite,
             &mut self.outbox,
         ) {
             self.stats.repeats += 1;
@@ -244,7 +244,7 @@ impl<M: Memory> Client<M> {
         } else {
             self.prober.handle_death(gid.guid());
         }
-        if self.roster.doubts() > 0 {
+        if self.roster.pending_rechecks() > 0 {
             self.reconciler.handle_port_report(self.now);
             self.tick_soon();
         }
@@ -286,7 +286,8 @@ impl<M: Memory> Client<M> {
     }
 
     fn handle_deferral(&mut self, transaction: &Transaction) {
-        // From an SA that has answered this before, it means that the SM's process is dead.
+        // From an SA that has answered this before, it means that the SM's process is dead:
+        // its host's kernel is answering.
         let no_sa = transaction.request == Request::SmInfo
             && transaction.status == Some(Status::UNSUPPORTED);
         if no_sa && self.audit.has_baseline() && self.audit.has_ever_answered() {
@@ -349,7 +350,7 @@ impl<M: Memory> Client<M> {
 
     pub(super) fn handle_table_end(&mut self, table: &Transaction, end: Result<(), Failure>) {
         let now = self.now;
-        // Some managers answer an empty table with an error.
+        // A manager may answer an empty table with an error.
         let is_empty = end == Err(Failure::Refused(Status::NO_RECORDS));
         match table.owner {
             Owner::Audit => {

@@ -36,14 +36,14 @@ use crate::traps::Traps;
 use crate::wire::SmRecord;
 use crate::wire::request::PathEnd;
 
-/// What a client is told once.
+/// A client's fixed settings.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
     /// Seeds the TIDs and, with the port's GUID, the jitter. Processes that share a port
     /// must differ in it.
     pub seed: u64,
-    /// Sent with every request. OpenSM drops a request with a wrong key, without a word.
+    /// Sent with every request. OpenSM silently drops a request with a wrong key.
     pub sm_key: SmKey,
     /// Where the SA is, if the port's SM LID is not to be used.
     pub sa_address: Option<SaAddress>,
@@ -82,9 +82,9 @@ pub struct Stats {
     pub ignored: u64,
     /// Events dropped or merged because the caller did not take them.
     pub lost: u64,
-    /// Gaps told.
+    /// Gaps reported.
     pub gaps: u64,
-    /// Questions sent to ports and switches.
+    /// Probes sent to ports and switches.
     pub probes: u64,
 }
 
@@ -99,7 +99,7 @@ enum Role {
 
 /// Watches a subnet through one local port.
 ///
-/// It starts out wanting nothing: call [`set_traps`](Self::set_traps) and
+/// At first it watches nothing: call [`set_traps`](Self::set_traps) and
 /// [`set_filter`](Self::set_filter). After that, and after any `handle_*`:
 ///
 /// 1. drain [`poll_transmit`](Self::poll_transmit), which gives acknowledgements first;
@@ -137,7 +137,7 @@ pub struct Client<M: Memory> {
 
     outbox: Outbox,
     continuity: Continuity,
-    /// The stall that was told last, while it lasts.
+    /// The last stall that was reported, while it lasts.
     stall: Option<Discriminant<Stall>>,
     stats: Stats,
 }
@@ -183,7 +183,7 @@ impl<M: Memory> Client<M> {
             .into_iter()
             .any(gains)
         {
-            // Until now, ports could change without our hearing of it.
+            // Until now, ports could change without a Report reaching us.
             self.reconciler.need(now);
         }
         self.traps.clone_from(traps);
@@ -193,25 +193,26 @@ impl<M: Memory> Client<M> {
         self.tick(now);
     }
 
-    /// Chooses the ports and groups to keep and tell of.
+    /// Chooses the ports and groups to keep and report.
     ///
-    /// If that adds ports, `Synced` is told again once they have been judged.
+    /// If that adds ports, `Synced` is emitted again once they have been judged.
     pub fn set_filter(&mut self, now: Instant, filter: &Filter<'_>) -> Result<(), FilterError> {
         filter.check()?;
         let all_ports = filter
             .interest
             .intersects(Interest::ALL_PORTS | Interest::SRP_TARGETS | Interest::TOPOLOGY);
         let widens = all_ports && !self.roster.keeps_all();
-        let lists_more = self.roster.keep(all_ports, filter.ports)?;
+        let lists_more = self.roster.set_filter(all_ports, filter.ports)?;
         if widens
-            || (self.roster.needs_table() && self.roster.doubts() > crate::limits::MAX_LOOKUPS)
+            || (self.roster.needs_table()
+                && self.roster.pending_rechecks() > crate::limits::MAX_LOOKUPS)
         {
             self.reconciler.need(now);
         }
         let wants_cables = filter.interest.contains(Interest::TOPOLOGY);
         let adds_cables = self.topology.want(wants_cables, &mut self.transactions);
         if widens || lists_more || adds_cables {
-            self.continuity.owe_synced();
+            self.continuity.repeat_synced();
         }
         self.groups.set_filter(
             filter.interest.contains(Interest::ALL_GROUPS),
@@ -226,7 +227,7 @@ impl<M: Memory> Client<M> {
         Ok(())
     }
 
-    /// Restores one row of a saved roster, so that what changed meanwhile is told as a change.
+    /// Restores one row of a saved roster, so that what changed meanwhile is reported as a change.
     ///
     /// Call it after [`set_filter`](Self::set_filter), and before the port is first read.
     pub fn remember(&mut self, port: Port, state: State) {
@@ -253,7 +254,7 @@ impl<M: Memory> Client<M> {
     }
 
     /// Cancels the subscriptions to `traps` that the queue pair `qpn` of this port left behind.
-    /// Only Omni-Path's manager allows that; on InfiniBand nothing is sent.
+    /// Only opa-fm allows that (`sa_InformInfo.c`); on InfiniBand nothing is sent.
     pub fn cancel_stranded(&mut self, now: Instant, qpn: u32, traps: &Traps) {
         self.stranded = Stranded::new(qpn, traps);
         self.tick(now);
@@ -313,7 +314,7 @@ impl<M: Memory> Client<M> {
         }
     }
 
-    /// Ends [`stand_by`](Self::stand_by), and tells what has changed since.
+    /// Ends [`stand_by`](Self::stand_by), and reports what has changed since.
     pub fn resume(&mut self, now: Instant) {
         if self.role == Role::Standby {
             self.role = Role::Watching;
@@ -325,8 +326,8 @@ impl<M: Memory> Client<M> {
         }
     }
 
-    /// Takes the watch from `other`, a client on the same subnet with the same traps and
-    /// filter, which then stands by. The roster comes along, so only true changes are told.
+    /// Takes over from `other`, a client on the same subnet with the same traps and
+    /// filter, which then stands by. The roster comes along, so only real changes are reported.
     pub fn take_over(&mut self, now: Instant, other: &mut Self) {
         self.stand_by(now);
         let continuity = other.continuity;
@@ -355,7 +356,7 @@ impl<M: Memory> Client<M> {
         self.restart_machines(now);
         self.subscriptions
             .want(now, &Traps::default(), &mut self.transactions);
-        self.continuity.fall_silent(now);
+        self.continuity.stop(now);
         self.tick(now);
     }
 
@@ -369,22 +370,24 @@ impl<M: Memory> Client<M> {
         !self.subscriptions.is_empty()
     }
 
-    /// Whether `Synced` has been told, and no gap has opened since.
+    /// Whether `Synced` has been emitted, and no gap has opened since.
     pub fn is_synced(&self) -> bool {
-        !self.continuity.is_blind()
+        !self.continuity.is_in_gap()
     }
 
     /// Every port that is kept. All are unknown unless the client [`is_synced`](Self::is_synced).
     pub fn ports(&self) -> impl Iterator<Item = (Port, State)> {
-        self.roster.rows().map(|row| self.as_vouched(row))
+        self.roster.rows().map(|row| self.with_current_state(row))
     }
 
     /// One of [`ports`](Self::ports).
     pub fn port(&self, guid: Guid) -> Option<(Port, State)> {
-        self.roster.get(guid).map(|row| self.as_vouched(row))
+        self.roster
+            .get(guid)
+            .map(|row| self.with_current_state(row))
     }
 
-    fn as_vouched(&self, (port, state): (Port, State)) -> (Port, State) {
+    fn with_current_state(&self, (port, state): (Port, State)) -> (Port, State) {
         (
             port,
             if self.is_synced() {

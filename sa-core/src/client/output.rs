@@ -50,18 +50,18 @@ impl<M: Memory> Client<M> {
     /// The next event.
     ///
     /// A caller that falls behind may leave events here. The client goes on acknowledging,
-    /// merges each port's changes, and counts what else it drops. It then tells `Lost`
+    /// merges each port's changes, and counts what else it drops. It then emits `Lost`
     /// if anything was, and a gap like any other.
     pub fn poll_event(&mut self) -> Option<Event> {
-        if self.has_news() {
+        if self.has_queued_event() {
             self.outbox.pop()
         } else {
             self.poll_state()
         }
     }
 
-    /// Whether the outbox has an event to tell, which is then at its front.
-    fn has_news(&mut self) -> bool {
+    /// Whether the outbox has an event to emit, which is then at its front.
+    fn has_queued_event(&mut self) -> bool {
         loop {
             let Some(event) = self.outbox.front() else {
                 let Some(overflow) = self.outbox.take_overflow() else {
@@ -72,12 +72,12 @@ impl<M: Memory> Client<M> {
                         count: overflow.lost,
                     });
                 }
-                self.doubt_everything(self.now, overflow.gap.unwrap_or(GapCause::Overflow));
+                self.resync(self.now, overflow.gap.unwrap_or(GapCause::Overflow));
                 self.tick_soon();
                 continue;
             };
             if let EventKind::Gap(cause) = event.kind {
-                if !self.continuity.tell_gap(cause) {
+                if !self.continuity.report_gap(cause) {
                     self.outbox.pop();
                     continue;
                 }
@@ -91,7 +91,7 @@ impl<M: Memory> Client<M> {
         }
     }
 
-    /// What differs from what the caller was last told, in the order that ends a gap.
+    /// The next state that differs from what was last reported, in the order that ends a gap.
     fn poll_state(&mut self) -> Option<Event> {
         if self.role != Role::Watching {
             return None;
@@ -102,7 +102,7 @@ impl<M: Memory> Client<M> {
         if let Some(sa) = self.sa
             && let Some(traps) = self.subscriptions.poll_confirmation()
         {
-            self.continuity.tell_subscribed();
+            self.continuity.report_subscribed();
             return Some(
                 EventKind::Subscribed {
                     sm_lid: sa.lid,
@@ -132,13 +132,13 @@ impl<M: Memory> Client<M> {
             self.tick_soon();
             return Some(target.into());
         }
-        if self.continuity.owes_synced() && self.is_settled() {
+        if self.continuity.is_synced_pending() && self.is_settled() {
             self.stall = None;
             // Probing may now begin.
             self.tick_soon();
             return Some(
                 self.continuity
-                    .tell_synced(self.now, self.roster.up())
+                    .report_synced(self.now, self.roster.up())
                     .into(),
             );
         }
@@ -148,10 +148,10 @@ impl<M: Memory> Client<M> {
     /// Whether the present traps and filter are in force, and nothing is being asked of the SA.
     /// Unlike [`is_synced`](Self::is_synced), it is false from when either is widened.
     pub fn is_caught_up(&self) -> bool {
-        self.role == Role::Watching && !self.continuity.owes_synced() && self.is_settled()
+        self.role == Role::Watching && !self.continuity.is_synced_pending() && self.is_settled()
     }
 
-    /// Whether the stall that was told last still holds.
+    /// Whether the stall that was reported last still holds.
     pub fn is_stalled(&self) -> bool {
         self.stall.is_some()
     }

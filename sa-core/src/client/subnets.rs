@@ -18,7 +18,7 @@ impl<M: Memory> Client<M> {
     pub fn awaits_verdicts(&self) -> bool {
         self.role == Role::Watching
             && self.roster.has_new_denials
-            && self.roster.doubts() + self.transactions.in_flight(Owner::Lookups) == 0
+            && self.roster.pending_rechecks() + self.transactions.in_flight(Owner::Lookups) == 0
     }
 
     pub(crate) fn finish_verdicts(&mut self) {
@@ -40,7 +40,7 @@ impl<M: Memory> Client<M> {
         self.sa.is_some() && self.role != Role::Closed
     }
 
-    pub(crate) fn owes_synced(&self) -> bool {
-        self.continuity.owes_synced()
+    pub(crate) fn is_synced_pending(&self) -> bool {
+        self.continuity.is_synced_pending()
     }
 }

@@ -17,7 +17,7 @@ impl<M: Memory> Client<M> {
         let tick = &mut Tick::new(now);
         while let Some(overdue) = self
             .transactions
-            .poll_overdue(tick, self.port.state().patience())
+            .poll_overdue(tick, self.port.state().sa_timeout())
         {
             self.handle_overdue(overdue);
         }
@@ -53,10 +53,10 @@ impl<M: Memory> Client<M> {
         // The transactions that were just started have deadlines too. None of those has come.
         let _none = self
             .transactions
-            .poll_overdue(tick, self.port.state().patience());
+            .poll_overdue(tick, self.port.state().sa_timeout());
         self.next_tick = tick.next();
         if !was_located && self.roster.is_located() {
-            // Denials may have been waiting for this, and other ports may be in doubt now.
+            // Denials may have been waiting for this, and other ports may need a recheck.
             self.tick_soon();
         }
     }

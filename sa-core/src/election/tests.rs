@@ -114,7 +114,7 @@ fn a_standby_takes_over_and_the_old_watcher_does_not_take_back() {
 }
 
 #[test]
-fn a_full_member_that_comes_up_relieves_a_limited_one() {
+fn a_full_member_that_comes_up_replaces_a_limited_one() {
     let mut host = Host::with(&[Limited(7), Down]);
     assert_eq!(
         host.sees(&[Limited(7), Full(7)]),
@@ -148,7 +148,7 @@ fn a_port_recabled_to_another_fabric_never_inherits_the_roster() {
 }
 
 #[test]
-fn a_watcher_that_is_cut_off_from_the_sa_is_relieved() {
+fn a_watcher_that_is_cut_off_from_the_sa_is_replaced() {
     let mut host = Host::with(&[Full(7), Full(7)]);
     assert_eq!(host.sees(&[Unanswered(1), Full(7)]), []);
     assert_eq!(host.after(SETTLING), [take_over(1, 0)]);
@@ -163,7 +163,9 @@ fn after_any_two_steps_the_election_ends_with_one_watcher_for_each_sm() {
         host.sees(&second);
         host.after(DISAGREEMENT);
         for seat in host.seats.iter().filter(|seat| seat.manager.is_some()) {
-            let watchers = (host.seats.iter())
+            let watchers = host
+                .seats
+                .iter()
                 .filter(|other| other.role == Role::Watching && other.manager == seat.manager);
             assert_eq!(watchers.count(), 1, "{:#?}", host.seats);
         }

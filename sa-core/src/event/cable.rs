@@ -8,7 +8,7 @@ use crate::id::Guid;
 pub struct End {
     /// An adapter's port, or a switch's own port 0.
     pub guid: Guid,
-    /// The number of the socket on that node.
+    /// The port's number on that node.
     pub port: u8,
 }
 

@@ -1,7 +1,8 @@
 //! From a notice to a typed event.
 //!
 //! Offsets count from the start of the notice's details. Only the bytes that a
-//! trap needs are required, because opa-fm cuts every notice short.
+//! trap needs are required, because opa-fm cuts every notice short (`Esm/ib/src/smi/sa`).
+//! The layouts are those of opensm `ib_types.h` and opa-ff `stl_mad_types.h`.
 
 use super::{Capabilities, Event, EventKind, KeyViolation, LinkFault, LocalChanges, Port};
 use crate::id::{Gid, Guid, Lid};
@@ -43,7 +44,7 @@ fn classify(notice: &Notice) -> Option<EventKind> {
 }
 
 /// opa-fm puts the MGID in the issuer's place when a join or leave caused the trap,
-/// and on a little-endian host reverses its bytes.
+/// and on a little-endian host reverses its bytes (`sa_McMemberRecord.c`).
 fn mgid(notice: &Notice) -> Option<Gid> {
     let subject = notice.subject()?;
     if notice.dialect() == Dialect::InfiniBand {

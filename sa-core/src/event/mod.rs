@@ -1,4 +1,4 @@
-//! What the client has to tell, in terms that are the same on every fabric.
+//! What the client reports, in terms that are the same on every fabric.
 
 mod cable;
 mod classify;
@@ -18,7 +18,7 @@ use crate::wire::{Attribute, Method, NodeType, Notice, Status};
 /// The most partitions that one [`EventKind::SrpTarget`] lists.
 pub const MAX_SHARED_PKEYS: usize = 32;
 
-/// One piece of news.
+/// Something that the client reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -133,9 +133,9 @@ pub enum EventKind {
     CableRow(Cable, bool),
     /// The SM has found a cable, anew or again.
     CableUp(Cable),
-    /// The SM no longer finds a cable. Those between a dead switch and its end ports are not told.
+    /// The SM no longer finds a cable. Those between a dead switch and its end ports are left out.
     CableDown(Cable),
-    /// A switch's count of a link's failures has risen. It includes those told as `CableDown`.
+    /// A switch's count of a link's failures has risen. It includes those reported as `CableDown`.
     CableBounced {
         /// The link.
         cable: Cable,
@@ -143,10 +143,10 @@ pub enum EventKind {
         count: u8,
         /// Whether there may have been more: the counter was reset, or is stuck at 255.
         at_least: bool,
-        /// The counter now. That it is stuck is told only once, and holds until it is reset.
+        /// The counter now. That it is stuck is reported only once, and holds until it is reset.
         counter: u8,
     },
-    /// A port is silent while its neighbours answer. This is no death: within
+    /// A port ignores probes while its neighbours answer. This is no death: within
     /// [`SUSPICION_TIME`](crate::limits::SUSPICION_TIME) the SA confirms it, or it is cleared.
     PortSuspect {
         /// The port.
@@ -179,15 +179,15 @@ pub enum EventKind {
     },
     /// Something happened to our own port.
     LocalPort(LocalChange),
-    /// The client cannot get on, and is waiting. Told once, until it gets on or the reason changes.
+    /// The client can make no progress. Emitted once, until the stall ends or its reason changes.
     Stalled(Stall),
     /// From here on events may be missing, and every peer is unknown until [`Synced`](Self::Synced).
     Gap(GapCause),
-    /// The roster agrees with the SA, and every difference has been told.
+    /// The roster agrees with the SA, and every difference has been reported.
     Synced {
         /// How many ports are up.
         ports: u32,
-        /// How many differences asking the SA brought to light.
+        /// How many differences were found by asking the SA.
         changes: u32,
         /// How long ago the client was last sure of the SA; zero at start-up.
         blind: Duration,
@@ -240,7 +240,7 @@ pub enum State {
     Up,
     /// The SM did not.
     Down,
-    /// We cannot tell.
+    /// It is not known.
     #[default]
     Unknown,
 }

@@ -6,8 +6,8 @@ use super::{LinkState, PortState};
 use crate::event::LocalChange;
 use crate::time::Instant;
 
-/// An event this soon after a reading that showed its change is the same news.
-const ECHO_TIME: Duration = Duration::from_secs(2);
+/// An event this soon after a reading that showed its change is not reported again.
+const EVENT_LAG: Duration = Duration::from_secs(2);
 
 pub(crate) type Changes = heapless::Vec<LocalChange, 6>;
 
@@ -43,7 +43,7 @@ impl LocalPort {
             .retain(|(change, until)| now < *until && !changes.contains(change));
         for &change in &changes {
             // There is room for each kind that a reading can show.
-            let _ = self.expected.push((change, now + ECHO_TIME));
+            let _ = self.expected.push((change, now + EVENT_LAG));
         }
         if let Some(event) = event {
             match self
@@ -122,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn a_change_is_told_once_whether_its_reading_or_its_event_comes_first() {
+    fn a_change_is_reported_once_whether_its_reading_or_its_event_comes_first() {
         let mut port = started();
         assert_eq!(port.update(NOW, &active(2), None), [Sm]);
         assert_eq!(port.update(NOW, &active(2), Some(Sm)), []);
@@ -131,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bounce_between_two_readings_is_told_from_its_events() {
+    fn a_bounce_between_two_readings_is_reported_from_its_events() {
         let mut port = started();
         for event in [Down, Reregister, Active] {
             assert_eq!(port.update(NOW, &active(1), Some(event)), [event]);

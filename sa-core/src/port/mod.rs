@@ -54,7 +54,7 @@ pub enum LinkState {
 
 /// Our port and queue pair as they are now.
 ///
-/// This is a level, not an event: events arrive out of order, and some never do.
+/// It is read as a whole, not built from events: events arrive out of order, and some never do.
 /// The default is a port that is down.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -87,7 +87,8 @@ pub struct PortState {
 impl PortState {
     /// The GUID at which the SA listens on ports that require a GRH.
     const SA_GUID: Guid = Guid(0x0200_0000_0000_0002);
-    /// Omni-Path carries an extended LID in a GUID that begins with this OUI.
+    /// Omni-Path carries an extended LID in a GUID that begins with this OUI
+    /// (Linux `opa_addr.h`).
     const EXTENDED_LID_OUI: u64 = 0x00_066a;
 
     /// Where requests go, or why they cannot go yet.
@@ -116,7 +117,7 @@ impl PortState {
         })
     }
 
-    /// Where questions to another port go. Every subnet carries service level 0.
+    /// Where probes of another port go. Every subnet carries service level 0.
     pub(crate) fn peer_address(&self, guid: Guid, lid: Lid) -> Address {
         Address {
             lid,
@@ -140,10 +141,10 @@ impl PortState {
 
     /// How long the SA may leave a request unanswered before it counts as silent: a round
     /// trip and its own response time, but long enough for four tries.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn sa_timeout(&self) -> Duration {
         const SA_RESPONSE_TIME: Duration = time::from_code(16);
-        let fair = 2 * time::from_code(self.subnet_timeout) + SA_RESPONSE_TIME;
-        fair.clamp(Duration::from_secs(4), Duration::from_secs(10))
+        let round_trip = 2 * time::from_code(self.subnet_timeout) + SA_RESPONSE_TIME;
+        round_trip.clamp(Duration::from_secs(4), Duration::from_secs(10))
     }
 }
 

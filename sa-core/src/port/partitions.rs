@@ -63,7 +63,8 @@ impl Partitions {
         self.find(Pkey::DEFAULT)
     }
 
-    /// Whether ours is a full member of the default partition. The SA hides no port from one.
+    /// Whether ours is a full member of the default partition. The SA shows such a member
+    /// every port of that partition.
     pub fn sees_everything(&self) -> bool {
         self.management()
             .is_some_and(|default| default.pkey.is_full())

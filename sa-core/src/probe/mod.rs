@@ -264,7 +264,8 @@ impl Prober {
         let is_wanted = |guid: Guid| match trigger {
             Trigger::Heartbeat => roster.is_listed(guid),
             Trigger::Trap => {
-                !roster.is_mute(guid) && (!self.settings.only_listed || roster.is_listed(guid))
+                !roster.ignores_probes(guid)
+                    && (!self.settings.only_listed || roster.is_listed(guid))
             }
         };
         let peers = topology.cables.of(switch).filter_map(|(_, slot)| {

@@ -91,7 +91,7 @@ impl Suspects {
             }
             if suspect.cleared.is_none() && tick.due(suspect.since + SUSPICION_TIME) {
                 // The port may be one that never answers probes.
-                roster.set_mute(suspect.guid);
+                roster.set_ignores_probes(suspect.guid);
                 suspect.cleared = Some(ClearedCause::Expired);
             }
             if let Some(cause) = suspect.cleared {
@@ -99,7 +99,7 @@ impl Suspects {
                 return false;
             }
             if !suspect.sa_was_asked && tick.due(suspect.since + REPORT_TIMEOUT) {
-                roster.doubt_lid(suspect.lid);
+                roster.recheck_lid(suspect.lid);
                 suspect.sa_was_asked = true;
             }
             suspect.needs_probe |= tick.repeat(&mut suspect.probe_at, || PROBE_INTERVAL);

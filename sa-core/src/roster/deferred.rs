@@ -63,7 +63,7 @@ impl<T: Table<Slot>> Roster<T> {
             && self.slots[key].state != Some(State::Down)
         {
             self.slots[key].flags.set(Flags::FOREIGN, may_be_elsewhere);
-            self.overrule(key, state);
+            self.set_judged_state(key, state);
         }
     }
 
@@ -74,9 +74,9 @@ impl<T: Table<Slot>> Roster<T> {
             && self.slots[key].state == Some(State::Down)
         {
             let slot = &mut self.slots[key];
-            slot.told = Some(State::Unknown);
+            slot.reported = Some(State::Unknown);
             slot.flags.insert(Flags::FOREIGN | Flags::NEW_DETAILS);
-            self.overrule(key, State::Unknown);
+            self.set_judged_state(key, State::Unknown);
         }
     }
 }

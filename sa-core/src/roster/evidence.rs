@@ -1,8 +1,8 @@
 //! How Reports and the SA's answers change the roster.
 //!
 //! The two race: an answer may describe a moment before a Report that arrived first.
-//! So an answer counts only if nothing has touched its port since it was asked for,
-//! and where evidence conflicts, the port is doubted and asked for again.
+//! So an answer counts only if nothing has been learnt of its port since the request was sent.
+//! Where evidence conflicts, the port is rechecked: the SA is asked for it again.
 
 use core::time::Duration;
 
@@ -19,39 +19,40 @@ use crate::wire::request::{PathEnd, Request};
 use crate::wire::{NodeRecord, Notice};
 
 /// A Report that reverses evidence younger than this may be a late retransmission.
+/// OpenSM's Reports are sent up to four times, unpaced (opensm `osm_vendor_ibumad.c`).
 const CONTRADICTION_WINDOW: Duration = Duration::from_secs(5);
 /// The longest that the arrival of a port we never saw waits for its name.
 const NAMING_TIME: Duration = Duration::from_secs(1);
 
-/// The roster's count of evidence when a request was started.
+/// The roster's sequence number when a request was started.
 type Mark = u64;
 
 impl<T: Table<Slot>> Roster<T> {
     pub(crate) fn mark(&self) -> Mark {
-        self.evidence
+        self.sequence
     }
 
     fn touch(&mut self, now: Instant, key: Key) {
-        self.evidence += 1;
+        self.sequence += 1;
         let slot = &mut self.slots[key];
-        (slot.touched, slot.heard) = (self.evidence, now);
+        (slot.touched, slot.touched_at) = (self.sequence, now);
         slot.flags.remove(Flags::ABSENT | Flags::REFUSED);
     }
 
-    pub(super) fn doubt(&mut self, key: Key) {
-        self.slots[key].flags.insert(Flags::DOUBT);
-        self.slots.push(Queue::Ask, key);
+    pub(super) fn recheck(&mut self, key: Key) {
+        self.slots[key].flags.insert(Flags::RECHECK);
+        self.slots.push(Queue::Recheck, key);
     }
 
-    /// Takes trap 64 or 65. Says whether it was news.
+    /// Takes trap 64 or 65. Says whether it gave a change.
     ///
-    /// A repeat of what we know is news only when we would not have heard of the opposite change.
+    /// A repeat of the known state is a change only if we are not subscribed to the opposite trap.
     pub(crate) fn handle_report(
         &mut self,
         now: Instant,
         (gid, state): (Gid, State),
         notice: &Notice,
-        hears_opposite: impl FnOnce() -> bool,
+        receives_opposite: impl FnOnce() -> bool,
         outbox: &mut Outbox,
     ) -> bool {
         let event = |port| Event {
@@ -70,24 +71,24 @@ impl<T: Table<Slot>> Roster<T> {
         };
         let Slot {
             state: before,
-            told,
-            heard,
+            reported,
+            touched_at,
             node_guid,
             ..
         } = self.slots[key];
-        if before == Some(state) && hears_opposite() {
+        if before == Some(state) && receives_opposite() {
             self.touch(now, key);
             return false;
         }
 
-        // An earlier change that is still untold must not be swallowed by this one.
-        if told != before {
+        // Emit an earlier change that is still pending, or this one would overwrite it.
+        if reported != before {
             if outbox.claim_room() {
-                self.tell_change(key)
+                self.emit_change(key)
                     .into_iter()
                     .for_each(|earlier| outbox.push(earlier));
             } else {
-                outbox.lose(1 + u64::from(told == Some(state)));
+                outbox.lose(1 + u64::from(reported == Some(state)));
             }
         }
         self.touch(now, key);
@@ -95,33 +96,33 @@ impl<T: Table<Slot>> Roster<T> {
         self.slots[key].flags.remove(Flags::FOREIGN);
         self.set_physical(key);
         // A port that comes back may have another LID or name.
-        if state == State::Up || (before.is_some() && now < heard + CONTRADICTION_WINDOW) {
-            self.doubt(key);
+        if state == State::Up || (before.is_some() && now < touched_at + CONTRADICTION_WINDOW) {
+            self.recheck(key);
         }
 
-        if state == State::Up && node_guid == Guid(0) && self.slots[key].told != Some(state) {
+        if state == State::Up && node_guid == Guid(0) && self.slots[key].reported != Some(state) {
             self.last_arrival = Some(*notice);
             self.slots[key]
                 .flags
-                .insert(Flags::NAMING | Flags::REPORTED);
+                .insert(Flags::NAMING | Flags::BY_REPORT);
             self.slots.push(Queue::Naming, key);
         } else if outbox.claim_room() {
-            self.slots[key].told = Some(state);
+            self.slots[key].reported = Some(state);
             outbox.push(event(Port {
                 gid,
                 ..self.port(key)
             }));
         } else {
-            self.slots.push(Queue::Tell, key);
+            self.slots.push(Queue::Emit, key);
         }
         true
     }
 
-    /// Lets go of the arrivals whose names have not come in time.
+    /// Releases the arrivals whose names have not come in time.
     pub(crate) fn release_unnamed(&mut self, tick: &mut Tick) {
         while let Some(key) = self.slots.front(Queue::Naming) {
             let slot = &self.slots[key];
-            if slot.flags.contains(Flags::NAMING) && !tick.due(slot.heard + NAMING_TIME) {
+            if slot.flags.contains(Flags::NAMING) && !tick.due(slot.touched_at + NAMING_TIME) {
                 break;
             }
             self.slots.pop(Queue::Naming);
@@ -132,8 +133,8 @@ impl<T: Table<Slot>> Roster<T> {
     fn release(&mut self, key: Key) {
         let slot = &mut self.slots[key];
         slot.flags.remove(Flags::NAMING);
-        if slot.told != slot.state || slot.flags.contains(Flags::NEW_DETAILS) {
-            self.slots.push(Queue::Tell, key);
+        if slot.reported != slot.state || slot.flags.contains(Flags::NEW_DETAILS) {
+            self.slots.push(Queue::Emit, key);
         }
     }
 
@@ -198,25 +199,26 @@ impl<T: Table<Slot>> Roster<T> {
             let is_first_look = !slot.flags.contains(Flags::FOREIGN)
                 && (!self.has_baseline || slot.flags.contains(Flags::LISTED));
             if slot.state.is_none() && is_first_look {
-                slot.told = Some(State::Up);
+                slot.reported = Some(State::Up);
                 slot.flags.insert(Flags::NEW_DETAILS);
             }
-            slot.flags.remove(Flags::DOUBT | Flags::FOREIGN);
+            slot.flags.remove(Flags::RECHECK | Flags::FOREIGN);
             self.touch(now, key);
             self.set_state(key, Some(State::Up));
         } else if slot.state != Some(State::Up) || slot.flags.contains(Flags::ABSENT) {
-            self.doubt(key);
+            self.recheck(key);
         }
         self.release(key);
     }
 
-    /// Whether a port that has no NodeRecord might still be there, as an alias.
+    /// Whether a port that has no NodeRecord might still be there, as an alias. OpenSM resolves
+    /// aliases only for paths (opensm `osm_sa_node_record.c`, `osm_sa_path_record.c`).
     pub(crate) fn may_be_alias(&self, guid: Guid) -> bool {
         self.kept(guid)
             .is_some_and(|key| !self.slots[key].flags.contains(Flags::PHYSICAL))
     }
 
-    /// Takes a Get's answer that a port is not there. It is judged by [`judge_absent`](Self::judge_absent).
+    /// Takes the SA's denial of a port, for [`judge_absent`](Self::judge_absent) to judge.
     pub(crate) fn handle_absence(&mut self, now: Instant, mark: Mark, guid: Guid) {
         let Some(key) = self.kept(guid) else { return };
         if self.slots[key].touched <= mark {
@@ -224,7 +226,7 @@ impl<T: Table<Slot>> Roster<T> {
             self.slots[key].flags.insert(Flags::ABSENT);
             self.slots.push(Queue::Absent, key);
         } else if self.slots[key].state != Some(State::Down) {
-            self.doubt(key);
+            self.recheck(key);
         }
     }
 
@@ -252,7 +254,7 @@ impl<T: Table<Slot>> Roster<T> {
             slot.flags.remove(Flags::ABSENT);
             if slot.state != Some(State::Down) {
                 let is_dead = sees_everything && !slot.flags.contains(Flags::FOREIGN);
-                self.overrule(key, if is_dead { State::Down } else { State::Unknown });
+                self.set_judged_state(key, if is_dead { State::Down } else { State::Unknown });
             }
         }
     }
@@ -272,11 +274,11 @@ impl<T: Table<Slot>> Roster<T> {
             .filter(|&key| self.slots[key].touched <= mark)
         {
             self.slots[key].flags.insert(Flags::REFUSED);
-            self.overrule(key, State::Unknown);
+            self.set_judged_state(key, State::Unknown);
         }
     }
 
-    pub(super) fn overrule(&mut self, key: Key, state: State) {
+    pub(super) fn set_judged_state(&mut self, key: Key, state: State) {
         self.set_state(key, Some(state));
         self.release(key);
     }
@@ -288,7 +290,7 @@ impl<T: Table<Slot>> Roster<T> {
     }
 
     /// Ends a table that arrived whole. Even such a table may have been cut short by the
-    /// SA, so a port that is missing from it is only doubted.
+    /// SA, so a port that is missing from it is only rechecked.
     pub(crate) fn end_table(&mut self, mark: Mark, sees_everything: bool) {
         self.has_baseline = self.keeps_all;
         for key in self.slots.keys() {
@@ -302,24 +304,24 @@ impl<T: Table<Slot>> Roster<T> {
                 Some(State::Up) | None => false,
             };
             if !is_explained {
-                self.doubt(key);
+                self.recheck(key);
             } else if slot.touched <= mark {
-                slot.flags.remove(Flags::DOUBT);
+                slot.flags.remove(Flags::RECHECK);
             }
         }
     }
 
-    /// Doubts every listed port.
-    pub(crate) fn doubt_listed(&mut self) {
+    /// Rechecks every listed port.
+    pub(crate) fn recheck_listed(&mut self) {
         for key in self.slots.keys() {
             if self.slots[key].flags.contains(Flags::LISTED) {
-                self.doubt(key);
+                self.recheck(key);
             }
         }
     }
 
-    /// Doubts the next few ports that may be aliases, of which no trap would tell.
-    pub(crate) fn doubt_aliases(&mut self) {
+    /// Rechecks the next few listed ports that may be aliases.
+    pub(crate) fn recheck_aliases(&mut self) {
         if self.listed == 0 {
             return;
         }
@@ -327,34 +329,34 @@ impl<T: Table<Slot>> Roster<T> {
         let mut left = MAX_LOOKUPS;
         for (at, key) in keys.clone().cycle().skip(self.poll_cursor).take(keys.len()) {
             if left > 0 && self.slots[key].needs_polling() {
-                self.doubt(key);
+                self.recheck(key);
                 (left, self.poll_cursor) = (left - 1, at + 1);
             }
         }
     }
 
-    /// Doubts the port at `lid`, to learn its new name.
-    pub(crate) fn doubt_lid(&mut self, lid: Lid) {
+    /// Rechecks the port at `lid`, to learn its new name.
+    pub(crate) fn recheck_lid(&mut self, lid: Lid) {
         if let Some(key) = self.key_at_lid(lid) {
             // An answer that is on its way has the old name.
-            self.evidence += 1;
-            self.slots[key].touched = self.evidence;
-            self.doubt(key);
+            self.sequence += 1;
+            self.slots[key].touched = self.sequence;
+            self.recheck(key);
         }
     }
 
-    /// At most this many ports are in doubt.
-    pub(crate) fn doubts(&self) -> usize {
-        self.slots.waiting(Queue::Ask)
+    /// At most this many ports are waiting to be rechecked.
+    pub(crate) fn pending_rechecks(&self) -> usize {
+        self.slots.waiting(Queue::Recheck)
     }
 
-    /// The request that would settle the oldest doubt.
+    /// The request for the port that has waited longest to be rechecked.
     pub(crate) fn next_lookup(&mut self) -> Option<Request> {
         loop {
-            let key = self.slots.pop(Queue::Ask)?;
+            let key = self.slots.pop(Queue::Recheck)?;
             let slot = &mut self.slots[key];
-            if slot.flags.contains(Flags::DOUBT) {
-                slot.flags.remove(Flags::DOUBT);
+            if slot.flags.contains(Flags::RECHECK) {
+                slot.flags.remove(Flags::RECHECK);
                 // Once a round, an alias is checked for a NodeRecord: a port that came up
                 // between the two questions has a path, and seemed to have no record.
                 return Some(match slot.flags.contains(Flags::ALIAS | Flags::FOUND) {

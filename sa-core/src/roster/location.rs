@@ -105,13 +105,13 @@ impl<T: Table<Slot>> Roster<T> {
             if has_returned && flags.contains(Flags::LAST_HOME) {
                 slot.flags.remove(Flags::FOREIGN);
                 if slot.state.is_some() {
-                    self.doubt(key);
+                    self.recheck(key);
                 }
             } else if flags.contains(Flags::HOME) {
                 if has_moved {
                     slot.flags.insert(Flags::FOREIGN | Flags::LAST_HOME);
                     if slot.state.is_some() {
-                        self.overrule(key, State::Unknown);
+                        self.set_judged_state(key, State::Unknown);
                     }
                 }
             } else if moved_again && slot.state == Some(State::Up) {

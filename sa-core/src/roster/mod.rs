@@ -1,4 +1,4 @@
-//! Who is up: every port that we keep, its last known state, and what the caller has been told.
+//! Every port that we keep, its last known state, and the state last reported to the caller.
 
 mod deferred;
 mod evidence;
@@ -20,8 +20,8 @@ use crate::wire::{NodeType, Notice};
 /// How many slots of a full roster are searched for one to reuse, for each new port.
 const EVICTION_SEARCH: usize = 256;
 
-/// When it is full, a new port takes the place of one that is down. If none is found, the
-/// port's Reports are still told, and each table counts it as lost.
+/// When it is full, a new port evicts one that is not up. If none is found, the port's
+/// Reports still give events, and each table counts it as lost.
 #[derive(Debug)]
 pub(crate) struct Roster<T> {
     slots: Slots<T>,
@@ -42,11 +42,11 @@ pub(crate) struct Roster<T> {
     /// Whether we have known the whole subnet, so that a port we never saw is a new one.
     has_baseline: bool,
     up: u32,
-    /// Counts pieces of evidence, to order them more finely than a clock does.
-    evidence: u64,
+    /// A sequence number for Reports and answers, which orders them more finely than a clock.
+    sequence: u64,
     /// The latest trap 64, from which to restore the notice of an arrival that was held back.
     last_arrival: Option<Notice>,
-    /// Where the round of polling goes on.
+    /// The slot at which polling for aliases continues.
     poll_cursor: usize,
 }
 
@@ -64,7 +64,7 @@ impl<T: Table<Slot>> Roster<T> {
             listed: 0,
             has_baseline: false,
             up: 0,
-            evidence: 0,
+            sequence: 0,
             last_arrival: None,
             poll_cursor: 0,
         }
@@ -86,14 +86,14 @@ impl<T: Table<Slot>> Roster<T> {
 
     fn queue_row(&mut self, key: Key) {
         self.slots[key].flags.insert(Flags::NEW_DETAILS);
-        self.slots.push(Queue::Tell, key);
+        self.slots.push(Queue::Emit, key);
     }
 
     pub(crate) fn keeps_all(&self) -> bool {
         self.keeps_all
     }
 
-    /// Whether reconciling takes the table, as against one Get for each port.
+    /// Whether reconciling takes the table, as opposed to one Get for each port.
     pub(crate) fn needs_table(&self) -> bool {
         self.keeps_all || self.listed > MAX_LOOKUPS
     }
@@ -103,7 +103,7 @@ impl<T: Table<Slot>> Roster<T> {
     }
 
     /// Chooses the ports to keep. Says whether any listed one has yet to be judged.
-    pub(crate) fn keep(&mut self, all: bool, listed: &[Guid]) -> Result<bool, FilterError> {
+    pub(crate) fn set_filter(&mut self, all: bool, listed: &[Guid]) -> Result<bool, FilterError> {
         let capacity = self.slots.reserve(listed.len());
         if listed.len() > capacity {
             return Err(FilterError::TooManyPorts(capacity));
@@ -134,19 +134,19 @@ impl<T: Table<Slot>> Roster<T> {
             let key = self
                 .slots
                 .find(guid)
-                .or_else(|| self.slots.insert(guid, capacity, Slot::is_spare));
+                .or_else(|| self.slots.insert(guid, capacity, Slot::is_evictable));
             let key = key.ok_or(FilterError::TooManyPorts(capacity))?;
             let slot = &mut self.slots[key];
             slot.flags.insert(Flags::LISTED);
             if slot.state.is_none() && !slot.flags.contains(Flags::ABSENT) {
-                self.doubt(key);
+                self.recheck(key);
                 any_is_new = true;
             }
         }
         Ok(any_is_new)
     }
 
-    /// Restores a port from an earlier run, as something that the caller knows already.
+    /// Restores a port from an earlier run, without an event: the caller knows it already.
     pub(crate) fn remember(&mut self, port: &Port, state: State) {
         let Some(key) = self.slot_for(port.gid.guid()) else {
             return;
@@ -156,7 +156,7 @@ impl<T: Table<Slot>> Roster<T> {
             self.slots.set_lid(key, lid);
         }
         let slot = &mut self.slots[key];
-        slot.told = Some(state);
+        slot.reported = Some(state);
         slot.name = port.name.unwrap_or_default();
         slot.node_guid = port.node_guid.unwrap_or_default();
         slot.node_type = port.node_type.unwrap_or_default();
@@ -171,7 +171,7 @@ impl<T: Table<Slot>> Roster<T> {
 
     fn forget(&mut self, key: Key) {
         self.set_state(key, None);
-        self.slots[key].told = None;
+        self.slots[key].reported = None;
         self.slots[key].flags &= Flags::PHYSICAL | Flags::HOME | Flags::LAST_HOME | Flags::FOREIGN;
     }
 
@@ -185,7 +185,7 @@ impl<T: Table<Slot>> Roster<T> {
     /// The slot of a port that we keep, a new one if need be.
     fn slot_for(&mut self, guid: Guid) -> Option<Key> {
         match self.kept(guid) {
-            None if self.keeps_all => self.slots.insert(guid, EVICTION_SEARCH, Slot::is_spare),
+            None if self.keeps_all => self.slots.insert(guid, EVICTION_SEARCH, Slot::is_evictable),
             found => found,
         }
     }
@@ -195,7 +195,7 @@ impl<T: Table<Slot>> Roster<T> {
         let before = core::mem::replace(&mut slot.state, state);
         if state != Some(State::Up) {
             slot.flags
-                .remove(Flags::SRP | Flags::MUTE | Flags::NAMING | Flags::REPORTED);
+                .remove(Flags::SRP | Flags::IGNORES_PROBES | Flags::NAMING | Flags::BY_REPORT);
         }
         self.up =
             self.up + u32::from(state == Some(State::Up)) - u32::from(before == Some(State::Up));
@@ -241,14 +241,14 @@ impl<T: Table<Slot>> Roster<T> {
         self.has_flag(guid, Flags::LISTED)
     }
 
-    /// Whether a port is known not to answer questions.
-    pub(crate) fn is_mute(&self, guid: Guid) -> bool {
-        self.has_flag(guid, Flags::MUTE)
+    /// Whether a port is known not to answer probes.
+    pub(crate) fn ignores_probes(&self, guid: Guid) -> bool {
+        self.has_flag(guid, Flags::IGNORES_PROBES)
     }
 
-    pub(crate) fn set_mute(&mut self, guid: Guid) {
+    pub(crate) fn set_ignores_probes(&mut self, guid: Guid) {
         if let Some(key) = self.slots.find(guid) {
-            self.slots[key].flags.insert(Flags::MUTE);
+            self.slots[key].flags.insert(Flags::IGNORES_PROBES);
         }
     }
 
@@ -265,16 +265,16 @@ impl<T: Table<Slot>> Roster<T> {
         })
     }
 
-    /// The next change or row that the caller has not been told.
+    /// The next pending change or row.
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
         loop {
-            let key = self.slots.pop(Queue::Tell)?;
+            let key = self.slots.pop(Queue::Emit)?;
             let slot = &mut self.slots[key];
             if slot.flags.contains(Flags::NAMING) {
                 continue;
             }
-            if slot.told != slot.state {
-                return self.tell_change(key);
+            if slot.reported != slot.state {
+                return self.emit_change(key);
             }
             if slot.flags.contains(Flags::NEW_DETAILS) {
                 slot.flags.remove(Flags::NEW_DETAILS);
@@ -285,14 +285,14 @@ impl<T: Table<Slot>> Roster<T> {
         }
     }
 
-    /// The event for a slot's present state, which then counts as told.
-    fn tell_change(&mut self, key: Key) -> Option<Event> {
+    /// The event for a slot's present state, which then counts as reported.
+    fn emit_change(&mut self, key: Key) -> Option<Event> {
         let (port, state) = self.row(key)?;
         let slot = &mut self.slots[key];
         let flags = slot.flags;
-        slot.told = slot.state;
+        slot.reported = slot.state;
         slot.flags
-            .remove(Flags::NEW_DETAILS | Flags::NAMING | Flags::REPORTED);
+            .remove(Flags::NEW_DETAILS | Flags::NAMING | Flags::BY_REPORT);
         let kind = match state {
             State::Up => EventKind::PortUp(port),
             State::Down => EventKind::PortDown(port),
@@ -306,7 +306,7 @@ impl<T: Table<Slot>> Roster<T> {
         };
         let notice = self
             .last_arrival
-            .filter(|_| flags.contains(Flags::REPORTED));
+            .filter(|_| flags.contains(Flags::BY_REPORT));
         Some(Event {
             kind,
             notice: notice.map(|notice| notice.with_subject(port.gid)),
@@ -333,7 +333,7 @@ impl<T: Table<Slot>> Roster<T> {
             .for_each(|key| self.slots[key].flags.remove(Flags::STILL_SRP));
     }
 
-    /// Forgets the targets that stopped serving unheard, so that they are told when they start again.
+    /// Forgets the targets that the scan did not find, so that each is reported when it returns.
     pub(crate) fn end_srp_scan(&mut self) {
         for key in self.slots.keys() {
             let slot = &mut self.slots[key];
@@ -350,7 +350,7 @@ impl<T: Table<Slot>> Roster<T> {
             .for_each(|key| self.slots[key].flags.remove(Flags::SRP));
     }
 
-    /// The first SRP target that has yet to be told.
+    /// The first SRP target that has yet to be reported.
     pub(crate) fn next_srp_target(&mut self) -> Option<Port> {
         loop {
             let key = self.slots.front(Queue::Srp)?;
@@ -368,7 +368,7 @@ impl<T: Table<Slot>> Roster<T> {
 }
 
 impl Slot {
-    fn is_spare(&self) -> bool {
+    fn is_evictable(&self) -> bool {
         self.state != Some(State::Up) && !self.flags.contains(Flags::LISTED)
     }
 }

@@ -30,15 +30,15 @@ impl Key {
 /// The work that a slot can be waiting for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Queue {
-    /// To be told to the caller.
-    Tell,
-    /// To be asked for.
-    Ask,
+    /// For its event to be emitted.
+    Emit,
+    /// For the SA to be asked about it.
+    Recheck,
     /// For a fresh reading of our own membership, before its absence is judged.
     Absent,
-    /// For its name, before its arrival is told.
+    /// For its name, before its arrival is reported.
     Naming,
-    /// For its partitions, before it is told as an SRP target.
+    /// For its partitions, before it is reported as an SRP target.
     Srp,
 }
 
@@ -47,7 +47,7 @@ const QUEUES: usize = Queue::Srp as usize + 1;
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub(crate) struct Flags: u16 {
-        /// The caller named it.
+        /// The caller listed it.
         const LISTED = 1;
         /// It has had a NodeRecord or a trap, so it is no alias.
         const PHYSICAL = 1 << 1;
@@ -55,22 +55,22 @@ bitflags::bitflags! {
         const ALIAS = 1 << 2;
         /// The SA has shown it since the latest round of reconciling began.
         const FOUND = 1 << 3;
-        /// Its state is to be checked.
-        const DOUBT = 1 << 4;
+        /// The SA is to be asked for it.
+        const RECHECK = 1 << 4;
         /// The SA has denied it, and the verdict is pending or deferred.
         const ABSENT = 1 << 5;
         /// Its arrival is held back until its name is known.
         const NAMING = 1 << 6;
-        /// Its untold arrival came by a Report.
-        const REPORTED = 1 << 7;
-        /// Its details have changed since they were told.
+        /// Its pending arrival came by a Report.
+        const BY_REPORT = 1 << 7;
+        /// Its details have changed since they were reported.
         const NEW_DETAILS = 1 << 8;
         /// It is unknown because the SA refused to say.
         const REFUSED = 1 << 9;
         /// It has been found to be an SRP target since it came up.
         const SRP = 1 << 10;
-        /// It has stayed silent, though up, since it last came up.
-        const MUTE = 1 << 11;
+        /// It has ignored a probe while it was up. This is cleared when it goes down.
+        const IGNORES_PROBES = 1 << 11;
         /// It is an SRP target by the latest scan, or by a trap since that began.
         const STILL_SRP = 1 << 12;
         /// It was on our subnet before our port may have moved.
@@ -83,7 +83,7 @@ bitflags::bitflags! {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum By {
+enum Chain {
     Guid,
     Lid,
 }
@@ -93,24 +93,24 @@ enum By {
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(64))]
 pub struct Slot {
-    /// The first slot of the bucket that has this slot's index, for each [`By`].
+    /// The first slot of the bucket that has this slot's index, for each [`Chain`].
     first: [Option<Key>; 2],
-    /// The next slot in this one's own bucket, for each [`By`].
+    /// The next slot in this one's own bucket, for each [`Chain`].
     next: [Option<Key>; 2],
     guid: Guid,
-    /// The roster's count of evidence when this slot last got some, and the time.
+    /// The roster's sequence number at this port's latest Report or answer, and the time.
     pub(super) touched: u64,
-    pub(super) heard: Instant,
+    pub(super) touched_at: Instant,
     lid: Option<Lid>,
     pub(super) flags: Flags,
     /// `None` until it is first judged.
     pub(super) state: Option<State>,
-    /// What the caller was last told.
-    pub(super) told: Option<State>,
+    /// The state last reported to the caller.
+    pub(super) reported: Option<State>,
     /// One bit for each [`Queue`] that it is in.
     queued: u8,
     pub(super) node_type: NodeType,
-    behind: [Option<Key>; QUEUES],
+    next_in_queue: [Option<Key>; QUEUES],
     pub(super) node_guid: Guid,
     pub(super) name: Description,
 }
@@ -124,14 +124,14 @@ impl Slot {
         next: [None; 2],
         guid: Guid(0),
         touched: 0,
-        heard: Instant::ZERO,
+        touched_at: Instant::ZERO,
         lid: None,
         flags: Flags::empty(),
         state: None,
-        told: None,
+        reported: None,
         queued: 0,
         node_type: NodeType(0),
-        behind: [None; QUEUES],
+        next_in_queue: [None; QUEUES],
         node_guid: Guid(0),
         name: Description::EMPTY,
     };
@@ -148,10 +148,10 @@ impl Slot {
         self.lid
     }
 
-    fn value(&self, by: By) -> Option<u64> {
-        match by {
-            By::Guid => Some(self.guid.0),
-            By::Lid => self.lid.map(|lid| lid.0.into()),
+    fn value(&self, chain: Chain) -> Option<u64> {
+        match chain {
+            Chain::Guid => Some(self.guid.0),
+            Chain::Lid => self.lid.map(|lid| lid.0.into()),
         }
     }
 }
@@ -163,7 +163,7 @@ impl Default for Slot {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Ends {
+struct QueueEnds {
     front: Option<Key>,
     back: Option<Key>,
     len: usize,
@@ -173,9 +173,9 @@ struct Ends {
 pub(super) struct Slots<T> {
     table: T,
     used: usize,
-    queues: [Ends; QUEUES],
-    /// Where the search for a slot to reuse goes on.
-    hand: usize,
+    queues: [QueueEnds; QUEUES],
+    /// Where the search for a slot to evict continues.
+    eviction_cursor: usize,
 }
 
 impl<T: Table<Slot>> Slots<T> {
@@ -185,7 +185,7 @@ impl<T: Table<Slot>> Slots<T> {
             table,
             used: 0,
             queues: Default::default(),
-            hand: 0,
+            eviction_cursor: 0,
         }
     }
 
@@ -206,8 +206,8 @@ impl<T: Table<Slot>> Slots<T> {
                 .iter_mut()
                 .for_each(|slot| slot.first = [None; 2]);
             for key in self.keys() {
-                self.link(By::Guid, key);
-                self.link(By::Lid, key);
+                self.link(Chain::Guid, key);
+                self.link(Chain::Lid, key);
             }
         }
         self.capacity()
@@ -222,39 +222,40 @@ impl<T: Table<Slot>> Slots<T> {
     }
 
     pub(super) fn find(&self, guid: Guid) -> Option<Key> {
-        self.matching(By::Guid, guid.0).next()
+        self.matching(Chain::Guid, guid.0).next()
     }
 
     /// A dead port keeps its LID here, so there may be several.
     pub(super) fn with_lid(&self, lid: Lid) -> impl Iterator<Item = Key> {
-        self.matching(By::Lid, lid.0.into())
+        self.matching(Chain::Lid, lid.0.into())
     }
 
-    fn matching(&self, by: By, value: u64) -> impl Iterator<Item = Key> {
+    fn matching(&self, chain: Chain, value: u64) -> impl Iterator<Item = Key> {
         let home = self.table.slots().get(bucket(value, self.capacity()));
-        let first = home.and_then(|home| home.first[by as usize]);
-        core::iter::successors(first, move |&key| self[key].next[by as usize])
-            .filter(move |&key| self[key].value(by) == Some(value))
+        let first = home.and_then(|home| home.first[chain as usize]);
+        core::iter::successors(first, move |&key| self[key].next[chain as usize])
+            .filter(move |&key| self[key].value(chain) == Some(value))
     }
 
-    /// A fresh slot for `guid`. In a full table it replaces one of the next `search` slots
-    /// that is idle and `spare`, if there is one.
+    /// A fresh slot for `guid`. In a full table it evicts one of the next `search` slots
+    /// that is in no queue and `is_evictable`, if there is one.
     pub(super) fn insert(
         &mut self,
         guid: Guid,
         search: usize,
-        spare: impl Fn(&Slot) -> bool,
+        is_evictable: impl Fn(&Slot) -> bool,
     ) -> Option<Key> {
         let key = if self.used < self.reserve(self.used + 1) {
             self.used += 1;
             Key::new(self.used - 1)
         } else {
             let key = (0..search.min(self.used)).find_map(|_| {
-                self.hand = (self.hand + 1) % self.used;
-                Some(Key::new(self.hand)).filter(|&key| self[key].queued == 0 && spare(&self[key]))
+                self.eviction_cursor = (self.eviction_cursor + 1) % self.used;
+                Some(Key::new(self.eviction_cursor))
+                    .filter(|&key| self[key].queued == 0 && is_evictable(&self[key]))
             })?;
-            self.unlink(By::Guid, key);
-            self.unlink(By::Lid, key);
+            self.unlink(Chain::Guid, key);
+            self.unlink(Chain::Lid, key);
             key
         };
         self[key] = Slot {
@@ -262,37 +263,40 @@ impl<T: Table<Slot>> Slots<T> {
             first: self[key].first,
             ..Slot::EMPTY
         };
-        self.link(By::Guid, key);
+        self.link(Chain::Guid, key);
         Some(key)
     }
 
     pub(super) fn set_lid(&mut self, key: Key, lid: Lid) {
-        self.unlink(By::Lid, key);
+        self.unlink(Chain::Lid, key);
         self[key].lid = Some(lid);
-        self.link(By::Lid, key);
+        self.link(Chain::Lid, key);
     }
 
-    fn home(&self, by: By, key: Key) -> Option<Key> {
+    fn home(&self, chain: Chain, key: Key) -> Option<Key> {
         self[key]
-            .value(by)
+            .value(chain)
             .map(|value| Key::new(bucket(value, self.capacity())))
     }
 
-    fn link(&mut self, by: By, key: Key) {
-        if let Some(home) = self.home(by, key) {
-            self[key].next[by as usize] = self[home].first[by as usize].replace(key);
+    fn link(&mut self, chain: Chain, key: Key) {
+        if let Some(home) = self.home(chain, key) {
+            self[key].next[chain as usize] = self[home].first[chain as usize].replace(key);
         }
     }
 
-    fn unlink(&mut self, by: By, key: Key) {
-        let Some(home) = self.home(by, key) else {
+    fn unlink(&mut self, chain: Chain, key: Key) {
+        let Some(home) = self.home(chain, key) else {
             return;
         };
-        let (first, after) = (self[home].first[by as usize], self[key].next[by as usize]);
-        let mut chain = core::iter::successors(first, |&link| self[link].next[by as usize]);
-        match chain.find(|&link| self[link].next[by as usize] == Some(key)) {
-            Some(before) => self[before].next[by as usize] = after,
-            None => self[home].first[by as usize] = after,
+        let (first, after) = (
+            self[home].first[chain as usize],
+            self[key].next[chain as usize],
+        );
+        let mut keys = core::iter::successors(first, |&link| self[link].next[chain as usize]);
+        match keys.find(|&link| self[link].next[chain as usize] == Some(key)) {
+            Some(before) => self[before].next[chain as usize] = after,
+            None => self[home].first[chain as usize] = after,
         }
     }
 
@@ -305,7 +309,7 @@ impl<T: Table<Slot>> Slots<T> {
         self[key].queued |= 1 << q;
         self.queues[q].len += 1;
         match self.queues[q].back.replace(key) {
-            Some(back) => self[back].behind[q] = Some(key),
+            Some(back) => self[back].next_in_queue[q] = Some(key),
             None => self.queues[q].front = Some(key),
         }
     }
@@ -317,9 +321,9 @@ impl<T: Table<Slot>> Slots<T> {
     pub(super) fn pop(&mut self, queue: Queue) -> Option<Key> {
         let (q, key) = (queue as usize, self.front(queue)?);
         self[key].queued &= !(1 << q);
-        let front = self[key].behind[q].take();
-        let Ends { back, len, .. } = self.queues[q];
-        self.queues[q] = Ends {
+        let front = self[key].next_in_queue[q].take();
+        let QueueEnds { back, len, .. } = self.queues[q];
+        self.queues[q] = QueueEnds {
             front,
             back: front.and(back),
             len: len - 1,
@@ -359,8 +363,8 @@ mod tests {
         for n in 1..=MAX_PORTS as u32 {
             let key = slots.insert(Guid(n.into()), 0, |_| false).unwrap();
             slots.set_lid(key, Lid(n));
-            slots.push(Queue::Tell, key);
-            slots.push(Queue::Tell, key);
+            slots.push(Queue::Emit, key);
+            slots.push(Queue::Emit, key);
         }
         assert_eq!(
             slots.insert(Guid(1 << 40), MAX_PORTS, |_| true),
@@ -368,11 +372,11 @@ mod tests {
             "queued slots are not reused"
         );
         for n in 1..=MAX_PORTS as u32 {
-            let key = slots.pop(Queue::Tell);
+            let key = slots.pop(Queue::Emit);
             assert_eq!(slots.find(Guid(n.into())), key);
             assert!(slots.with_lid(Lid(n)).eq(key));
         }
-        assert_eq!(slots.pop(Queue::Tell), None);
+        assert_eq!(slots.pop(Queue::Emit), None);
     }
 
     #[test]

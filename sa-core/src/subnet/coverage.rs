@@ -174,7 +174,7 @@ fn judge_port<M: Memory>(
         let client = clients[port].as_ref();
         let state = client.roster().get(guid).map(|(_, state)| state);
         let is_down = state == Some(State::Down);
-        (is_down, state.is_some(), client.owes_synced())
+        (is_down, state.is_some(), client.is_synced_pending())
     });
     let roster = clients[reporter.unwrap_or(port)].as_mut().roster_mut();
     roster.set_verdict(guid, state, may_be_elsewhere);

@@ -26,13 +26,13 @@ fn probing(mut rig: Rig, filter: &Filter<'_>, choose: impl FnOnce(&mut Probing))
     rig.settled()
 }
 
-fn warned(dialect: Dialect) -> Rig {
+fn with_early_warning(dialect: Dialect) -> Rig {
     probing(two_rails(dialect), &CABLES, |_| {})
 }
 
-/// The adapter on this socket of `leaf02`, which is neither our switch nor the SM's.
-fn peer(rig: &Rig, socket: u8) -> Guid {
-    let prefix = format!("gpu00{socket} ");
+/// The adapter on this port of `leaf02`, which is neither our switch nor the SM's.
+fn peer(rig: &Rig, switch_port: u8) -> Guid {
+    let prefix = format!("gpu00{switch_port} ");
     let mut ports = rig.fabric.ports().into_iter();
     ports
         .rfind(|port| port.name.bytes().starts_with(prefix.as_bytes()))
@@ -40,20 +40,20 @@ fn peer(rig: &Rig, socket: u8) -> Guid {
         .guid
 }
 
-fn pull(rig: &Rig, socket: u8) {
-    rig.apply(Action::Unplug(rig.guid("leaf02"), socket));
+fn pull(rig: &Rig, switch_port: u8) {
+    rig.apply(Action::Unplug(rig.guid("leaf02"), switch_port));
 }
 
 fn warnings(rig: &mut Rig, count: f64) -> Vec<String> {
     rig.wait(count);
     let events = rig.take();
-    let words = events.iter().filter_map(|event| match &event.kind {
+    let summarise = events.iter().filter_map(|event| match &event.kind {
         EventKind::PortSuspect { switch, .. } => Some(format!("suspect {}", name(rig, *switch))),
         EventKind::PortCleared { cause, .. } => Some(format!("cleared ({cause:?})")),
         EventKind::PortDown(_) => Some("down".into()),
         _ => None,
     });
-    words.collect()
+    summarise.collect()
 }
 
 fn probes(rig: &Rig) -> Vec<Sent> {
@@ -68,7 +68,7 @@ fn probes(rig: &Rig) -> Vec<Sent> {
 #[test]
 fn a_pulled_cable_is_suspected_after_the_floor_and_then_confirmed() {
     in_both(|dialect| {
-        let mut rig = warned(dialect);
+        let mut rig = with_early_warning(dialect);
         pull(&rig, 3);
         assert_eq!(warnings(&mut rig, 3.0 * PROBE_FLOOR.as_secs_f64()), NOTHING);
         assert_eq!(warnings(&mut rig, 0.002), ["suspect leaf02[3]"]);
@@ -89,7 +89,7 @@ fn a_pulled_cable_is_suspected_after_the_floor_and_then_confirmed() {
 #[test]
 fn a_port_that_is_back_before_the_sweep_is_cleared() {
     in_both(|dialect| {
-        let mut rig = warned(dialect);
+        let mut rig = with_early_warning(dialect);
         pull(&rig, 3);
         assert_eq!(warnings(&mut rig, 0.01), ["suspect leaf02[3]"]);
         rig.apply(Action::Plug(rig.guid("leaf02"), 3));
@@ -99,15 +99,15 @@ fn a_port_that_is_back_before_the_sweep_is_cleared() {
 
 #[test]
 fn slow_answers_stretch_the_wait() {
-    let mut rig = warned(Dialect::InfiniBand);
+    let mut rig = with_early_warning(Dialect::InfiniBand);
     rig.set_faults(|faults| (faults.reorder, faults.reorder_delay) = (1.0, seconds(0.01)));
-    for socket in [3, 4, 5, 6] {
+    for switch_port in [3, 4, 5, 6] {
         rig.apply(Action::Trap(
             rig.guid("leaf02"),
             128,
             rig.fabric.port_named("leaf02").unwrap().lid.0.to_be_bytes()[2..].to_vec(),
         ));
-        assert_eq!(warnings(&mut rig, 6.0), NOTHING, "round {socket}");
+        assert_eq!(warnings(&mut rig, 6.0), NOTHING, "round {switch_port}");
     }
     assert!(!probes(&rig).is_empty());
 }
@@ -116,13 +116,13 @@ fn slow_answers_stretch_the_wait() {
 fn a_broken_route_makes_no_suspects() {
     in_both(|dialect| {
         let uplinks = [("leaf01", 9), ("leaf02", 9), ("leaf02", 10), ("leaf03", 3)];
-        for (switch, socket) in uplinks {
-            let mut rig = warned(dialect);
-            rig.apply(Action::Unplug(rig.guid(switch), socket));
-            assert_eq!(warnings(&mut rig, 60.0), NOTHING, "{switch}[{socket}]");
+        for (switch, switch_port) in uplinks {
+            let mut rig = with_early_warning(dialect);
+            rig.apply(Action::Unplug(rig.guid(switch), switch_port));
+            assert_eq!(warnings(&mut rig, 60.0), NOTHING, "{switch}[{switch_port}]");
         }
         // Here only the leaves trap.
-        let mut rig = warned(dialect);
+        let mut rig = with_early_warning(dialect);
         rig.kill("spine01");
         assert_eq!(warnings(&mut rig, 60.0), ["down"]);
     });
@@ -131,15 +131,15 @@ fn a_broken_route_makes_no_suspects() {
 #[test]
 fn our_own_link_a_dead_leaf_and_a_fabric_that_never_answers_make_no_suspects() {
     in_both(|dialect| {
-        let mut rig = warned(dialect);
+        let mut rig = with_early_warning(dialect);
         rig.apply(Action::Unplug(rig.guid("leaf01"), 1));
         assert_eq!(warnings(&mut rig, 60.0), NOTHING);
 
-        let mut rig = warned(dialect);
+        let mut rig = with_early_warning(dialect);
         rig.kill("leaf02");
         assert_eq!(warnings(&mut rig, 60.0), ["down"; 9]);
 
-        let mut rig = warned(dialect);
+        let mut rig = with_early_warning(dialect);
         rig.fabric
             .ports()
             .iter()
@@ -151,15 +151,15 @@ fn our_own_link_a_dead_leaf_and_a_fabric_that_never_answers_make_no_suspects() {
 
 #[test]
 fn adapters_that_never_answer_make_no_suspects_though_their_switch_does() {
-    let mut rig = warned(Dialect::InfiniBand);
-    (1..=8).for_each(|socket| rig.apply(Action::SetMute(peer(&rig, socket), true)));
+    let mut rig = with_early_warning(Dialect::InfiniBand);
+    (1..=8).for_each(|switch_port| rig.apply(Action::SetMute(peer(&rig, switch_port), true)));
     pull(&rig, 3);
     assert_eq!(warnings(&mut rig, 60.0), ["down"]);
 }
 
 #[test]
 fn one_adapter_that_never_answers_is_suspected_only_once() {
-    let mut rig = warned(Dialect::InfiniBand);
+    let mut rig = with_early_warning(Dialect::InfiniBand);
     rig.apply(Action::SetMute(peer(&rig, 8), true));
     pull(&rig, 3);
     assert_eq!(
@@ -171,7 +171,7 @@ fn one_adapter_that_never_answers_is_suspected_only_once() {
 }
 
 #[test]
-fn nothing_is_asked_unless_told_to_nor_from_a_limited_member() {
+fn nothing_is_asked_unless_enabled_nor_from_a_limited_member() {
     in_both(|dialect| {
         let limited = two_rails(dialect);
         limited.set_partitions("gpu001", &[0x7fff]);
@@ -268,7 +268,7 @@ fn the_budget_holds_when_hundreds_of_switches_trap_at_once() {
 
 #[test]
 fn a_bounce_between_sweeps_is_counted_once_from_the_switches_counters() {
-    let mut rig = warned(Dialect::InfiniBand);
+    let mut rig = with_early_warning(Dialect::InfiniBand);
     let (leaf, bounces) = (rig.guid("leaf02"), |rig: &mut Rig| -> Vec<(u8, u8, bool)> {
         rig.wait(301.0);
         let bounce = |event: Event| match event.kind {
@@ -301,8 +301,9 @@ fn frequent_tables_do_not_keep_the_last_counters_from_being_read() {
     rig.wait(4.0);
     rig.apply(Action::SetLinkDowned(rig.guid("spine02"), 1, 7));
     rig.wait(4.0);
-    let is_told = |event: &Event| matches!(event.kind, EventKind::CableBounced { count: 7, .. });
-    assert!(rig.take().iter().any(is_told));
+    let is_reported =
+        |event: &Event| matches!(event.kind, EventKind::CableBounced { count: 7, .. });
+    assert!(rig.take().iter().any(is_reported));
 }
 
 /// The fault simulation of suspects.
@@ -365,11 +366,11 @@ fn follow(open: &mut BTreeMap<Guid, Instant>, now: Instant, kind: &EventKind) ->
 
 /// Does something, and says how long to wait.
 fn disturb(rig: &Rig, rng: &mut Rng) -> Duration {
-    let (leaf, socket) = (rig.guid("leaf02"), rng.u8(2..=8));
+    let (leaf, switch_port) = (rig.guid("leaf02"), rng.u8(2..=8));
     match rng.u8(..12) {
-        0..=2 => pull(rig, socket),
-        3 | 4 => rig.apply(Action::Plug(leaf, socket)),
-        5 | 6 => rig.apply(Action::SetMute(peer(rig, socket), rng.bool())),
+        0..=2 => pull(rig, switch_port),
+        3 | 4 => rig.apply(Action::Plug(leaf, switch_port)),
+        5 | 6 => rig.apply(Action::SetMute(peer(rig, switch_port), rng.bool())),
         7 => rig.apply(if rng.bool() {
             Action::Unplug(leaf, 9)
         } else {

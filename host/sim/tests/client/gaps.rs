@@ -29,7 +29,7 @@ fn causes(rig: &Rig) -> Vec<GapCause> {
 }
 
 #[test]
-fn a_death_during_any_outage_of_the_sm_is_told_exactly_once() {
+fn a_death_during_any_outage_of_the_sm_is_reported_exactly_once() {
     in_both(|dialect| {
         for outage in [
             Action::RestartSm,
@@ -124,8 +124,12 @@ fn twenty_handovers_in_a_row_leave_each_subscription_once() {
             rig.apply(Action::HandOver);
             rig.wait(0.1 * f64::from(nth));
         }
-        let story = rig.after(10.0);
-        assert!(story.iter().all(|line| CONTINUITY.contains(&line.as_str())));
+        let summary = rig.after(10.0);
+        assert!(
+            summary
+                .iter()
+                .all(|line| CONTINUITY.contains(&line.as_str()))
+        );
         assert_eq!(rig.held().len(), 7);
         rig.kill("gpu003");
         assert_eq!(rig.after(10.0), ["down gpu003"]);
@@ -158,13 +162,13 @@ fn being_cut_off_from_the_sm_with_our_link_up_kills_nobody() {
         let mut rig = Rig::synced(dialect);
         rig.kill("spine01");
         rig.wait(1.0);
-        assert_eq!(rig.story(), ["down spine01"]);
+        assert_eq!(rig.summary(), ["down spine01"]);
         rig.kill("spine02");
         rig.wait(60.0);
         let stalled = |kind: &EventKind| matches!(kind, EventKind::Stalled(Stall::SaSilent { .. }));
         assert!(rig.reader.events.iter().any(|event| stalled(&event.kind)));
         assert_eq!(
-            (causes(&rig), rig.story()),
+            (causes(&rig), rig.summary()),
             (vec![GapCause::SaSilent], vec!["gap".into()])
         );
         rig.revive("spine02");
@@ -189,7 +193,7 @@ fn a_qp_error_and_a_new_lid_each_open_a_gap_and_subscribe_again() {
             rig.apply(trouble(rig.guid("gpu001")));
             rig.wait(5.0);
             assert_eq!(causes(&rig), [cause]);
-            assert_eq!(rig.story(), ["gap", "subscribed", "synced"]);
+            assert_eq!(rig.summary(), ["gap", "subscribed", "synced"]);
             rig.kill("gpu003");
             assert_eq!(rig.after(1.0), ["down gpu003"]);
         }
@@ -256,20 +260,20 @@ fn a_lossy_link_alone_kills_nobody() {
 }
 
 #[test]
-fn the_tour_is_told_in_full_before_it_ends_whatever_the_seed() {
+fn the_tour_is_reported_in_full_before_it_ends_whatever_the_seed() {
     in_both(|dialect| {
         for seed in 0..50 {
             let mut rig = Rig::on(ibwatch_sim::Scenario::TOUR.build(dialect, seed));
             let mut config = sa_core::Config::default();
             config.seed = seed;
             rig.add(0, config, Tables::default(), &Filter::EVERYTHING);
-            let story = rig.after(11.9).join(", ");
+            let summary = rig.after(11.9).join(", ");
             let leaf = rig.after(5.2);
             let count = |word| leaf.iter().filter(|line| line.starts_with(word)).count();
             assert_eq!((count("down "), count("up ")), (9, 9), "seed {seed}");
             assert!(rig.fabric.has_ended());
             assert_eq!(
-                story,
+                summary,
                 "subscribed, synced, down gpu003, down gpu003, up gpu003, up gpu003, \
                  created ff12:401b:ffff::f01:203, deleted ff12:401b:ffff::f01:203, \
                  gap, subscribed, down gpu006 (asked), synced, up gpu006",

@@ -29,7 +29,7 @@ fn a_group_comes_and_goes_whether_its_member_leaves_or_dies() {
 }
 
 #[test]
-fn only_listed_groups_are_told() {
+fn only_listed_groups_are_reported() {
     in_both(|dialect| {
         let mut rig = Rig::new(dialect, |_| {})
             .listing(&[], &[mgid("ff12::2")])
@@ -53,14 +53,14 @@ fn listed_groups_are_checked_after_a_gap() {
         rig.apply(Action::RestartSm(seconds(1.0)));
         rig.apply(Action::DeleteGroup(groups[0]));
         rig.apply(Action::CreateGroup(groups[1]));
-        let story = [
+        let summary = [
             "gap",
             "subscribed",
             "deleted ff12::1 (asked)",
             "created ff12::2 (asked)",
             "synced",
         ];
-        assert_eq!(rig.after(10.0), story);
+        assert_eq!(rig.after(10.0), summary);
     });
 }
 
@@ -79,7 +79,7 @@ fn an_mgid_that_reads_both_ways_is_settled_by_asking() {
 }
 
 #[test]
-fn an_mgid_that_reads_both_ways_is_told_right_when_the_other_reading_exists_too() {
+fn an_mgid_that_reads_both_ways_is_reported_right_when_the_other_reading_exists_too() {
     in_both(|dialect| {
         let mut rig = Rig::synced(dialect);
         let both = ["ff12::15ff", "ff15::12ff"];
@@ -95,7 +95,8 @@ fn an_mgid_that_reads_both_ways_is_told_right_when_the_other_reading_exists_too(
 }
 
 #[test]
-fn ambiguous_notices_that_the_sa_will_not_settle_are_all_told_in_order_even_past_the_queues_size() {
+fn ambiguous_notices_that_the_sa_will_not_settle_are_all_reported_in_order_even_past_the_queues_size()
+ {
     let mut rig = Rig::synced(Dialect::OmniPath);
     rig.tap.lose_sent(about(Attribute::MC_MEMBER_RECORD));
     let groups: Vec<_> = (1..=20).map(|n| mgid(&format!("ff12::{n}:15ff"))).collect();

@@ -38,7 +38,7 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    /// A host with ports on the first `ports` subnets. On the others its sockets are empty.
+    /// A host with ports on the first `ports` subnets. On the others its adapters are unplugged.
     pub(crate) fn new(config: &Config, ports: usize) -> Self {
         let mut host = Self {
             rig: Rig::on(Fabric::new(config).unwrap()),
@@ -145,7 +145,7 @@ impl Host {
     pub(crate) fn after(&mut self, count: f64) -> Vec<String> {
         self.wait(count);
         let events = self.events.drain(..);
-        let lines = events.filter_map(|(_, event)| crate::rig::words(&event));
+        let lines = events.filter_map(|(_, event)| crate::rig::summarise(&event));
         lines.collect()
     }
 }

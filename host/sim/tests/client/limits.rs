@@ -23,20 +23,24 @@ fn group(nth: u64) -> Gid {
     Gid::new(0xff12 << 48, Guid(nth << 16))
 }
 
-fn count(story: &[String], word: &str) -> usize {
-    story.iter().filter(|line| line.starts_with(word)).count()
+fn count(summary: &[String], word: &str) -> usize {
+    summary.iter().filter(|line| line.starts_with(word)).count()
 }
 
 #[test]
-fn a_storm_is_acknowledged_and_told_in_full_for_a_few_requests() {
+fn a_storm_is_acknowledged_and_reported_in_full_for_a_few_requests() {
     in_both(|dialect| {
         let mut rig = Rig::scenario(dialect, "storm").watching(&Filter::EVERYTHING);
-        let story = rig.after(20.0);
+        let summary = rig.after(20.0);
         assert_eq!(
-            (count(&story, "down"), count(&story, "up"), story.len()),
+            (
+                count(&summary, "down"),
+                count(&summary, "up"),
+                summary.len()
+            ),
             (1056, 1056, 2114)
         );
-        assert!(story.iter().all(|line| !line.ends_with("(asked)")));
+        assert!(summary.iter().all(|line| !line.ends_with("(asked)")));
         let counters = rig.fabric.counters();
         assert_eq!(
             (counters.reports_acknowledged, counters.reports_repeated),
@@ -56,8 +60,8 @@ fn a_blocked_reader_delays_no_acknowledgement_and_then_learns_every_ports_state(
         let counters = rig.fabric.counters();
         assert!(counters.reports > 1056 && counters.reports_acknowledged == counters.reports);
         rig.reader.is_blocked = false;
-        let story = rig.after(0.01);
-        assert_eq!((count(&story, "gap"), count(&story, "down")), (1, 1056));
+        let summary = rig.after(0.01);
+        assert_eq!((count(&summary, "gap"), count(&summary, "down")), (1, 1056));
         rig.wait(20.0);
         assert!(rig.client.ports().all(|(_, state)| state == State::Up));
     });
@@ -71,18 +75,18 @@ fn a_full_event_queue_counts_exactly_what_it_drops() {
         (1..=100).for_each(|nth| rig.apply(Action::CreateGroup(group(nth))));
         rig.wait(1.0);
         rig.reader.is_blocked = false;
-        let story = rig.after(5.0);
-        let told = count(&story, "created");
+        let summary = rig.after(5.0);
+        let emitted = count(&summary, "created");
         assert_eq!(
-            story[told..],
+            summary[emitted..],
             [
-                &format!("lost {}", 100 - told),
+                &format!("lost {}", 100 - emitted),
                 "gap",
                 "subscribed",
                 "synced"
             ]
         );
-        assert_eq!(rig.client.stats().lost, 100 - told as u64);
+        assert_eq!(rig.client.stats().lost, 100 - emitted as u64);
     });
 }
 
@@ -105,12 +109,12 @@ fn a_full_receive_queue_is_a_gap_that_ends_with_the_truth() {
                 .iter()
                 .any(|event| event.kind == EventKind::Gap(GapCause::Overflow))
         );
-        let story = rig.story();
+        let summary = rig.summary();
         assert_eq!(
             (
-                count(&story, "down"),
-                count(&story, "up"),
-                count(&story, "synced")
+                count(&summary, "down"),
+                count(&summary, "up"),
+                count(&summary, "synced")
             ),
             (33, 0, 1)
         );
@@ -118,18 +122,18 @@ fn a_full_receive_queue_is_a_gap_that_ends_with_the_truth() {
 }
 
 #[test]
-fn a_full_roster_says_how_many_ports_it_lacks_and_still_tells_their_deaths() {
+fn a_full_roster_says_how_many_ports_it_lacks_and_still_reports_their_deaths() {
     in_both(|dialect| {
         let mut rig = with_tables(dialect, 6, 64);
-        let story = rig.after(10.0);
-        assert_eq!(story, ["subscribed", "lost 8", "synced"]);
+        let summary = rig.after(10.0);
+        assert_eq!(summary, ["subscribed", "lost 8", "synced"]);
         rig.kill("gpu008");
         assert_eq!(rig.after(1.0), [format!("down {}", rig.guid("gpu008"))]);
     });
 }
 
 #[test]
-fn a_full_roster_gives_a_dead_ports_place_to_a_new_one() {
+fn a_full_roster_evicts_a_dead_port_for_a_new_one() {
     in_both(|dialect| {
         let mut rig = with_tables(dialect, 13, 64);
         rig.kill("gpu008");
@@ -163,7 +167,7 @@ fn a_list_too_long_for_the_roster_is_refused_and_changes_nothing() {
 }
 
 #[test]
-fn with_no_room_for_recent_reports_a_ports_repeated_death_is_still_told_once() {
+fn with_no_room_for_recent_reports_a_ports_repeated_death_is_still_reported_once() {
     in_both(|dialect| {
         let mut rig = with_tables(dialect, 64, 0).settled();
         rig.tap

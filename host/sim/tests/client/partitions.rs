@@ -47,13 +47,13 @@ fn a_port_that_is_down_at_the_start_gains_one_record_per_pkey_and_no_more_after_
 fn a_peer_moved_out_of_a_limited_members_sight_is_unknown_and_one_that_dies_is_down() {
     in_both(|dialect| {
         let mut rig = Rig::scenario(dialect, "limited").watching(&Filter::EVERYTHING);
-        let story = [
+        let summary = [
             "subscribed",
             "synced",
             "down gpu003",
             "unknown gpu002 (Partition)",
         ];
-        assert_eq!(rig.after(900.0), story);
+        assert_eq!(rig.after(900.0), summary);
         assert_eq!(rig.state(rig.guid("gpu007")), None);
         rig.set_partitions("gpu002", &[0x7fff, 0x8001]);
         assert_eq!(rig.after(300.0), ["up gpu002 (asked)"]);

@@ -22,7 +22,7 @@ fn intercepted_death(rig: &mut Rig, name: &str) -> (Address, Vec<u8>) {
 }
 
 #[test]
-fn a_death_and_a_return_are_told_with_name_and_lid_after_the_switchs_hint() {
+fn a_death_and_a_return_are_reported_with_name_and_lid_after_the_switchs_hint() {
     in_both(|dialect| {
         let mut rig = Rig::synced(dialect);
         let victim = rig.fabric.port_named("gpu003").unwrap();
@@ -134,7 +134,7 @@ fn duplicates_are_suppressed_through_a_burst_of_ten_thousand() {
         rig.tap.lose_received(is_report);
         rig.apply(Action::CreateGroup("ff12::1".parse().unwrap()));
         rig.wait(1.0);
-        // The same notice under 10,000 TIDs, which nothing but the TID tells apart; then all again.
+        // The same notice under 10,000 TIDs, which differ in nothing else; then all again.
         let (sa, mut report) = rig.tap.last_report.take().unwrap();
         for tid in (0..10_000_u64).chain(0..10_000) {
             report[8..16].copy_from_slice(&tid.to_be_bytes());
@@ -150,7 +150,7 @@ fn duplicates_are_suppressed_through_a_burst_of_ten_thousand() {
 }
 
 #[test]
-fn a_restarted_sm_that_repeats_a_tid_is_still_heard() {
+fn a_restarted_sm_that_repeats_a_tid_is_still_received() {
     in_both(|dialect| {
         let mut rig = Rig::synced(dialect);
         let mgid = "ff12::1".parse().unwrap();

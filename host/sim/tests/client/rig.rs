@@ -16,11 +16,11 @@ use sa_core::{Client, Destination, Reachability};
 
 use crate::tap::Tap;
 
-/// Runs a story once in each dialect.
-pub(crate) fn in_both(story: impl Fn(Dialect)) {
+/// Runs a test once in each dialect.
+pub(crate) fn in_both(test: impl Fn(Dialect)) {
     for dialect in [Dialect::InfiniBand, Dialect::OmniPath] {
         println!("on {dialect:?}");
-        story(dialect);
+        test(dialect);
     }
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn traps(numbers: &[u16]) -> Traps {
 }
 
 pub(crate) const NOTHING: [&str; 0] = [];
-/// The story of a gap in which nothing changed.
+/// The events of a gap in which nothing changed.
 pub(crate) const CONTINUITY: [&str; 3] = ["gap", "subscribed", "synced"];
 
 /// Tables that grow, up to a limit.
@@ -117,8 +117,8 @@ impl Watcher {
 
     /// The events since the last call that concern ports, groups and continuity, in words.
     /// A change that was found by asking, and not reported, is marked so.
-    pub(crate) fn story(&mut self) -> Vec<String> {
-        self.take().iter().filter_map(words).collect()
+    pub(crate) fn summary(&mut self) -> Vec<String> {
+        self.take().iter().filter_map(summarise).collect()
     }
 
     pub(crate) fn state(&self, guid: Guid) -> Option<State> {
@@ -126,7 +126,7 @@ impl Watcher {
     }
 }
 
-pub(crate) fn words(event: &Event) -> Option<String> {
+pub(crate) fn summarise(event: &Event) -> Option<String> {
     let how = if event.notice.is_some() {
         ""
     } else {
@@ -152,7 +152,7 @@ pub(crate) fn words(event: &Event) -> Option<String> {
     })
 }
 
-/// A fabric and its watchers. It stands for the first of them.
+/// A fabric and its watchers. It dereferences to the first of them.
 pub(crate) struct Rig {
     pub fabric: Fabric,
     pub now: Instant,
@@ -160,7 +160,7 @@ pub(crate) struct Rig {
 }
 
 impl Rig {
-    /// A small fabric whose first local port watches everything, and has told `synced`.
+    /// A small fabric whose first local port watches everything, and has emitted `synced`.
     pub(crate) fn synced(dialect: Dialect) -> Self {
         Self::new(dialect, |_| {})
             .watching(&Filter::EVERYTHING)
@@ -221,7 +221,7 @@ impl Rig {
         });
     }
 
-    /// Runs past the start, and forgets what was told and sent.
+    /// Runs past the start, and forgets what was emitted and sent.
     pub(crate) fn settled(mut self) -> Self {
         self.wait(10.0);
         assert!(self.client.is_synced(), "{:?}", self.take());
@@ -271,10 +271,10 @@ impl Rig {
         }
     }
 
-    /// The story of the next `count` seconds, and of any before that is untold.
+    /// Runs for `count` seconds, and summarises every event that has not been taken.
     pub(crate) fn after(&mut self, count: f64) -> Vec<String> {
         self.wait(count);
-        self.story()
+        self.summary()
     }
 
     /// Calls the first client with the time.

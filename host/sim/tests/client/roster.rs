@@ -83,7 +83,7 @@ fn a_port_that_returns_under_another_name_and_lid_is_learnt_again() {
 }
 
 #[test]
-fn a_lost_report_is_made_good_by_the_periodic_comparison() {
+fn a_lost_report_is_repaired_by_the_periodic_comparison() {
     in_both(|dialect| {
         let mut rig = Rig::synced(dialect);
         rig.tap.lose_received(is_report);
@@ -118,10 +118,12 @@ fn cut_tables_kill_nobody() {
         for _ in 0..10 {
             rig.apply(Action::QpError(rig.guid("gpu001")));
             // A cut table of subscriptions looks like a loss, and is one more gap.
-            let story = rig.after(30.0);
+            let summary = rig.after(30.0);
             assert!(
-                story.iter().all(|line| CONTINUITY.contains(&line.as_str())),
-                "{story:?}"
+                summary
+                    .iter()
+                    .all(|line| CONTINUITY.contains(&line.as_str())),
+                "{summary:?}"
             );
         }
         rig.set_faults(|_| {});
@@ -132,7 +134,7 @@ fn cut_tables_kill_nobody() {
 }
 
 #[test]
-fn tables_that_never_end_are_told_and_each_new_try_has_a_new_tid() {
+fn tables_that_never_end_are_reported_and_each_new_try_has_a_new_tid() {
     in_both(|dialect| {
         let mut rig = Rig::new(dialect, |config| config.hosts = 40).watching(&Filter::EVERYTHING);
         let nodes = about(Attribute::NODE_RECORD);
@@ -165,7 +167,7 @@ fn a_large_table_arrives_over_a_link_that_loses_one_datagram_in_fifty() {
 }
 
 #[test]
-fn a_short_list_fetches_no_table_and_hears_only_of_its_own_ports() {
+fn a_short_list_fetches_no_table_and_reports_only_its_own_ports() {
     in_both(|dialect| {
         let mut rig = Rig::new(dialect, |_| {});
         let listed = [rig.guid("gpu002"), rig.guid("gpu003")];

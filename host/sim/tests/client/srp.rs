@@ -10,13 +10,13 @@ use crate::rig::{NOTHING, Rig, in_both, seconds};
 const TARGETS: Filter<'_> = Filter::new(Interest::SRP_TARGETS, &[], &[]);
 
 fn targets_after(rig: &mut Rig, count: f64) -> Vec<String> {
-    let mut story = rig.after(count);
-    story.retain(|line| line.starts_with("target"));
-    story
+    let mut summary = rig.after(count);
+    summary.retain(|line| line.starts_with("target"));
+    summary
 }
 
 #[test]
-fn a_target_at_the_start_one_that_boots_and_one_that_starts_serving_are_each_told_once() {
+fn a_target_at_the_start_one_that_boots_and_one_that_starts_serving_are_each_reported_once() {
     in_both(|dialect| {
         let mut rig = Rig::scenario(dialect, "srp").watching(&TARGETS);
         let expected = [1, 2, 3].map(|n| format!("target store0{n} [0xffff]"));
@@ -29,7 +29,7 @@ fn a_target_at_the_start_one_that_boots_and_one_that_starts_serving_are_each_tol
 }
 
 #[test]
-fn a_target_is_told_with_the_partitions_that_we_share() {
+fn a_target_is_reported_with_the_partitions_that_we_share() {
     in_both(|dialect| {
         let rig = Rig::new(dialect, |config| config.storage = 1);
         rig.set_partitions("gpu001", &[0x7fff, 0x8001, 0x0002, 0x8003]);
@@ -61,7 +61,7 @@ fn a_target_that_returns_or_appears_during_a_gap_is_found_and_the_others_are_not
 }
 
 #[test]
-fn a_target_that_stopped_serving_unheard_is_told_again_when_it_starts() {
+fn a_target_that_stopped_serving_unnoticed_is_reported_again_when_it_starts() {
     in_both(|dialect| {
         let mut rig = Rig::new(dialect, |config| config.storage = 1)
             .watching(&TARGETS)

@@ -45,13 +45,13 @@ fn subscribers(rig: &Rig) -> Vec<sa_core::id::Guid> {
 }
 
 #[test]
-fn a_standby_holds_no_subscription_and_tells_nothing_but_knows_its_subnet() {
+fn a_standby_holds_no_subscription_and_reports_nothing_but_knows_its_subnet() {
     in_both(|dialect| {
         let mut rig = pair(dialect);
         rig.apply(Action::HandOver);
         rig.kill("gpu003");
         rig.wait(60.0);
-        assert_eq!(rig.watchers[1].story(), NOTHING);
+        assert_eq!(rig.watchers[1].summary(), NOTHING);
         assert_eq!(subscribers(&rig), [rig.fabric.local_ports()[0].guid; 7]);
         assert_eq!(
             rig.watchers[1].client.manager().unwrap().guid,
@@ -80,17 +80,17 @@ fn a_standby_takes_over_from_a_dead_port_with_no_false_event() {
         rig.kill("gpu003");
         assert_eq!(rig.after(1.0), ["gap"]);
         take_over(&mut rig);
-        let story = [
+        let summary = [
             "subscribed",
             "down gpu001 (asked)",
             "down gpu003 (asked)",
             "synced",
         ];
-        assert_eq!(rig.after(5.0), story);
+        assert_eq!(rig.after(5.0), summary);
 
         rig.revive("gpu001");
         assert_eq!(rig.after(5.0), ["up gpu001"]);
-        assert_eq!(rig.watchers[1].story(), NOTHING);
+        assert_eq!(rig.watchers[1].summary(), NOTHING);
         assert_eq!(subscribers(&rig), [rig.fabric.local_ports()[1].guid; 7]);
     });
 }
@@ -108,7 +108,7 @@ fn taking_over_from_a_healthy_port_is_a_gap_with_no_change() {
 }
 
 #[test]
-fn news_that_was_waiting_for_a_slow_reader_is_not_overtaken_by_the_new_watchers() {
+fn events_that_were_waiting_for_a_slow_reader_are_not_overtaken_by_the_new_watchers() {
     in_both(|dialect| {
         let mut rig = pair(dialect);
         rig.reader.is_blocked = true;
@@ -123,12 +123,12 @@ fn news_that_was_waiting_for_a_slow_reader_is_not_overtaken_by_the_new_watchers(
         );
         rig.watchers[1].reader.is_blocked = false;
         rig.wait(1.0);
-        assert_eq!(rig.watchers[1].story(), NOTHING);
+        assert_eq!(rig.watchers[1].summary(), NOTHING);
     });
 }
 
 #[test]
-fn a_full_queue_of_news_is_inherited_whole_though_the_standby_has_news_of_its_own() {
+fn a_full_event_queue_is_inherited_whole_though_the_standby_has_events_of_its_own() {
     in_both(|dialect| {
         let rig = Rig::new(dialect, |config| {
             (config.hosts, config.rails, config.local_ports) = (64, 2, 2)
@@ -142,16 +142,19 @@ fn a_full_queue_of_news_is_inherited_whole_though_the_standby_has_news_of_its_ow
         rig.wait(1.0);
         take_over(&mut rig);
         rig.reader.is_blocked = false;
-        let story = rig.after(5.0);
+        let summary = rig.after(5.0);
         assert_eq!(
-            story.iter().filter(|line| line.starts_with("down")).count(),
+            summary
+                .iter()
+                .filter(|line| line.starts_with("down"))
+                .count(),
             33
         );
     });
 }
 
 #[test]
-fn resuming_tells_what_changed_while_standing_by() {
+fn resuming_reports_what_changed_while_standing_by() {
     in_both(|dialect| {
         let mut rig = Rig::synced(dialect);
         rig.call(|client, now| client.stand_by(now));

@@ -44,7 +44,7 @@ fn all_subscriptions_go_out_at_once_and_start_up_waits_for_no_timer() {
 }
 
 #[test]
-fn a_retry_keeps_its_tid_so_an_sa_that_takes_three_seconds_is_heard() {
+fn a_retry_keeps_its_tid_so_an_sa_that_takes_three_seconds_is_accepted() {
     in_both(|dialect| {
         let mut rig = starting(dialect);
         rig.set_faults(|faults| faults.delay = seconds(1.5));
@@ -81,7 +81,7 @@ fn busy_and_no_sa_now_are_neither_success_nor_refusal() {
 }
 
 #[test]
-fn a_silent_sa_is_told_once_and_tried_ever_more_slowly_but_for_ever() {
+fn a_silent_sa_is_reported_once_and_tried_ever_more_slowly_but_for_ever() {
     in_both(|dialect| {
         let mut rig = Rig::scenario(dialect, "silent").watching(&Filter::EVERYTHING);
         rig.wait(3600.0);
@@ -136,7 +136,7 @@ fn other_traffic_does_not_put_off_a_retry() {
 }
 
 #[test]
-fn a_refusal_is_told_once_and_a_change_of_heart_is_noticed() {
+fn a_refusal_is_reported_once_and_a_later_acceptance_is_noticed() {
     in_both(|dialect| {
         let mut rig = Rig::synced(dialect);
         rig.set_faults(|faults| faults.refuse = Some(Status::DENIED));
@@ -151,7 +151,7 @@ fn a_refusal_is_told_once_and_a_change_of_heart_is_noticed() {
 }
 
 #[test]
-fn an_sa_that_refuses_everything_stalls_the_client_with_its_reason_until_it_relents() {
+fn an_sa_that_refuses_everything_stalls_the_client_with_its_reason_until_it_accepts() {
     in_both(|dialect| {
         let mut rig = starting(dialect);
         rig.set_faults(|faults| faults.refuse = Some(Status::DENIED));
@@ -172,18 +172,18 @@ fn opensm_grants_a_security_trap_only_to_the_right_key() {
         (1, &["subscribed", "synced"]),
         (2, &[]),
     ];
-    for (key, story) in stories {
+    for (key, summary) in stories {
         let mut rig = Rig::new(Dialect::InfiniBand, |_| {});
         let mut config = sa_core::Config::default();
         config.sm_key = SmKey::new(key);
         rig.add(0, config, Tables::default(), &Filter::EVERYTHING);
         rig.call(|client, now| client.set_traps(now, &traps(&[65, 257])));
-        assert_eq!(rig.after(20.0), story);
+        assert_eq!(rig.after(20.0), summary);
     }
 }
 
 #[test]
-fn refreshing_for_ten_minutes_adds_no_subscription_and_tells_nothing() {
+fn refreshing_for_ten_minutes_adds_no_subscription_and_reports_nothing() {
     in_both(|dialect| {
         let mut rig = Rig::synced(dialect);
         assert_eq!(rig.after(600.0), NOTHING);

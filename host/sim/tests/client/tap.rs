@@ -32,7 +32,7 @@ pub(crate) struct Sent {
 }
 
 impl Sent {
-    /// As against an acknowledgement of a Report or a segment.
+    /// As opposed to an acknowledgement of a Report or a segment.
     pub(crate) fn is_request(&self) -> bool {
         !self.header.method().is_response() && !self.header.rmpp.flags().contains(RmppFlags::ACTIVE)
     }

@@ -25,7 +25,7 @@ pub(crate) fn name(rig: &Rig, end: End) -> String {
 fn changes(rig: &mut Rig, count: f64) -> Vec<String> {
     rig.wait(count);
     let events = rig.take();
-    let words = |how, cable: Cable| {
+    let summarise = |how, cable: Cable| {
         format!(
             "{how} {} {}",
             name(rig, cable.switch),
@@ -33,8 +33,8 @@ fn changes(rig: &mut Rig, count: f64) -> Vec<String> {
         )
     };
     let change = events.iter().filter_map(|event| match event.kind {
-        EventKind::CableUp(cable) => Some(words("up", cable)),
-        EventKind::CableDown(cable) => Some(words("down", cable)),
+        EventKind::CableUp(cable) => Some(summarise("up", cable)),
+        EventKind::CableDown(cable) => Some(summarise("down", cable)),
         _ => None,
     });
     change.collect()
@@ -54,7 +54,7 @@ fn rows(rig: &mut Rig) -> Vec<Cable> {
 }
 
 #[test]
-fn every_cable_is_told_once_before_synced() {
+fn every_cable_is_reported_once_before_synced() {
     in_both(|dialect| {
         // 16 hosts, 2 managers, and 3 leaves to each of 2 spines.
         assert_eq!(
@@ -102,7 +102,7 @@ fn a_sweep_that_comes_late_is_waited_for() {
 }
 
 #[test]
-fn a_dead_switch_takes_down_its_uplinks_but_is_not_held_against_its_hosts_cables() {
+fn a_dead_switch_takes_down_its_uplinks_but_not_its_hosts_cables() {
     in_both(|dialect| {
         let mut rig = two_rails(dialect).watching(&CABLES).settled();
         rig.kill("leaf02");
@@ -126,7 +126,7 @@ fn a_limited_member_takes_no_hidden_cable_for_a_pulled_one() {
 }
 
 #[test]
-fn a_cable_pulled_while_we_were_away_is_told_from_the_saved_topology() {
+fn a_cable_pulled_while_we_were_away_is_reported_from_the_saved_topology() {
     in_both(|dialect| {
         let mut before = two_rails(dialect).watching(&CABLES);
         let cables = rows(&mut before);
@@ -172,10 +172,10 @@ fn cables_that_do_not_fit_are_counted_as_lost() {
         Tables::default().with_cables(Limited::to(4)),
         &CABLES,
     );
-    let story = rig.after(1.0);
+    let summary = rig.after(1.0);
     assert!(
-        story.iter().any(|line| line.starts_with("lost")),
-        "{story:?}"
+        summary.iter().any(|line| line.starts_with("lost")),
+        "{summary:?}"
     );
     assert!(rig.client.is_synced());
 }

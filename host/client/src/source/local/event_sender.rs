@@ -8,7 +8,7 @@ use sa_core::id::Guid;
 use sa_core::time::Instant;
 
 use crate::source::{Feed, Update};
-use crate::{Bookmark, Event, Kind, Origin, Peer, Text};
+use crate::{Event, Kind, Origin, Peer, Text};
 
 /// How many events are buffered unconverted, so that converting does not delay acknowledgements.
 const BATCH: usize = 64;
@@ -16,13 +16,11 @@ const BATCH: usize = 64;
 /// competes for a processor with the next acknowledgement.
 const FLUSH_PAUSE: Duration = Duration::from_millis(1);
 
-pub(crate) struct EventSender {
+pub(super) struct EventSender {
     feed: Feed,
     names: HashMap<Guid, Text>,
     /// By port GUID, for a port that died before the SA could give its name.
     pub(super) saved_names: HashMap<Guid, Text>,
-    /// How far a DPU agent's stream has been read.
-    pub(crate) bookmark: Option<Bookmark>,
     simulated: bool,
     batch: Vec<core::Event>,
     /// Whether the feed holds updates that callers have not been woken for.
@@ -31,13 +29,12 @@ pub(crate) struct EventSender {
 }
 
 impl EventSender {
-    pub(crate) fn new(feed: Feed, names: HashMap<Guid, String>, simulated: bool) -> Self {
+    pub(super) fn new(feed: Feed, names: HashMap<Guid, String>, simulated: bool) -> Self {
         let escape = |(guid, name): (Guid, String)| (guid, name.as_str().into());
         Self {
             feed,
             names: names.into_iter().map(escape).collect(),
             saved_names: HashMap::new(),
-            bookmark: None,
             simulated,
             batch: Vec::with_capacity(BATCH),
             unflushed: false,
@@ -45,7 +42,7 @@ impl EventSender {
         }
     }
 
-    pub(crate) fn has_room(&self) -> bool {
+    pub(super) fn has_room(&self) -> bool {
         self.feed.has_room()
     }
 
@@ -70,12 +67,12 @@ impl EventSender {
     pub(super) fn send_batch(&mut self, origin: &Origin) {
         let mut batch = std::mem::take(&mut self.batch);
         for event in batch.drain(..) {
-            self.tell(origin, SystemTime::now(), &event);
+            self.send_event(origin, SystemTime::now(), &event);
         }
         self.batch = batch;
     }
 
-    pub(crate) fn send(&mut self, update: Update) {
+    pub(super) fn send(&mut self, update: Update) {
         self.feed.send(update);
         self.unflushed = true;
     }
@@ -89,14 +86,13 @@ impl EventSender {
         self.unflushed.then_some(self.next_flush)
     }
 
-    /// Wakes the callers, and says whether nothing is left to flush.
-    pub(crate) fn flush(&mut self) -> bool {
+    /// Wakes the callers, unless one of them holds the lock.
+    fn flush(&mut self) {
         self.unflushed = self.unflushed && !self.feed.flush();
-        !self.unflushed
     }
 
     /// Converts and sends one event, which happened at `time`.
-    pub(crate) fn tell(&mut self, origin: &Origin, time: SystemTime, event: &core::Event) {
+    fn send_event(&mut self, origin: &Origin, time: SystemTime, event: &core::Event) {
         let Some(mut kind) = Kind::from_core(event) else {
             return;
         };
@@ -107,13 +103,12 @@ impl EventSender {
             time,
             simulated: self.simulated,
             notice: event.notice.map(Box::new),
-            bookmark: self.bookmark,
             ..Event::new(origin.clone(), kind)
         }));
         // A new port's `port_up` has no field for its node's type, so a row brings that. It comes
         // second, or a reader of rows would take it for a change that it had missed.
         if let EventKind::PortUp(port) = event.kind {
-            self.tell(
+            self.send_event(
                 origin,
                 time,
                 &EventKind::PortRow(port, core::State::Up).into(),

@@ -72,9 +72,9 @@ fn each_property_fails_when_the_trace_breaks_it() {
     type Tamper = fn(&mut Trace);
     let tamperings: [(Property, Tamper); 8] = [
         (Property::NoFalseDeath, |trace| {
-            for told in &mut trace.events {
-                if let EventKind::PortRow(port, _) = told.event.kind {
-                    told.event.kind = EventKind::PortDown(port);
+            for emitted in &mut trace.events {
+                if let EventKind::PortRow(port, _) = emitted.event.kind {
+                    emitted.event.kind = EventKind::PortDown(port);
                 }
             }
         }),
@@ -92,9 +92,9 @@ fn each_property_fails_when_the_trace_breaks_it() {
                 .for_each(|sample| sample.synced = false);
         }),
         (Property::Replay, |trace| {
-            for told in &mut trace.events {
-                if let EventKind::PortDown(port) = told.event.kind {
-                    told.event.kind = EventKind::PortRow(port, State::Up);
+            for emitted in &mut trace.events {
+                if let EventKind::PortDown(port) = emitted.event.kind {
+                    emitted.event.kind = EventKind::PortRow(port, State::Up);
                 }
             }
         }),
@@ -117,13 +117,13 @@ fn each_property_fails_when_the_trace_breaks_it() {
             .values()
             .any(|row| row.state == State::Down && row.name.is_some())
     };
-    let honest = (0..)
+    let original = (0..)
         .map(|seed| Trace::of(&Schedule::new(seed)))
         .find(has_death)
         .unwrap();
-    assert_eq!(check(&honest), Ok(()));
+    assert_eq!(check(&original), Ok(()));
     for (property, tamper) in tamperings {
-        let mut trace = honest.clone();
+        let mut trace = original.clone();
         tamper(&mut trace);
         assert!(property.check(&trace).is_err(), "{property:?}");
         assert!(check(&trace).is_err(), "{property:?}");

@@ -75,18 +75,18 @@ pub(super) fn row(event: &Event) -> Option<(Guid, Row)> {
 
 fn no_false_death(trace: &Trace) -> Result<(), String> {
     let truth = &trace.samples.last().unwrap().truth;
-    for told in &trace.events {
+    for emitted in &trace.events {
         if let Some((
             guid,
             Row {
                 state: State::Down, ..
             },
-        )) = row(&told.event)
+        )) = row(&emitted.event)
         {
-            let is_news = matches!(told.event.kind, EventKind::PortDown(_));
-            let is_up = told.at > trace.quiet && matches!(truth.get(&guid), Some(Truth::Up(_)));
-            if !told.had_died || (is_news && is_up) {
-                return Err(format!("{guid} was called dead at {:?}", told.at));
+            let is_change = matches!(emitted.event.kind, EventKind::PortDown(_));
+            let is_up = emitted.at > trace.quiet && matches!(truth.get(&guid), Some(Truth::Up(_)));
+            if !emitted.had_died || (is_change && is_up) {
+                return Err(format!("{guid} was called dead at {:?}", emitted.at));
             }
         }
     }
@@ -144,9 +144,12 @@ fn prompt_after_gap(trace: &Trace) -> Result<(), String> {
     let gaps = trace
         .events
         .iter()
-        .filter(|told| matches!(told.event.kind, EventKind::Gap(_)));
+        .filter(|emitted| matches!(emitted.event.kind, EventKind::Gap(_)));
     let since_last_step = trace.healed - super::schedule::MAX_FLIGHT;
-    match gaps.map(|told| told.at).find(|&at| at >= since_last_step) {
+    match gaps
+        .map(|emitted| emitted.at)
+        .find(|&at| at >= since_last_step)
+    {
         Some(gap) => right_from(trace, gap.max(trace.quiet) + GRACE),
         None => match samples_from(trace, trace.quiet + GRACE).find(|sample| !sample.synced) {
             Some(sample) => Err(format!("not synced at {:?}", sample.at)),
@@ -164,7 +167,7 @@ fn replay(trace: &Trace) -> Result<(), String> {
         copy.extend(
             trace.events[replayed..sample.events]
                 .iter()
-                .filter_map(|told| row(&told.event)),
+                .filter_map(|emitted| row(&emitted.event)),
         );
         replayed = sample.events;
         let comparable = sample.synced && !sample.reader_is_blocked;

@@ -1,4 +1,4 @@
-//! What a seed stands for: a fabric, a way to watch it, and a minute or so of trouble.
+//! What a seed stands for: a fabric, a way to watch it, and a minute or so of faults.
 
 use std::fmt;
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub(super) enum Step {
     /// The local port that stands by takes over.
     TakeOver,
     /// For half a second, paths are asked for as fast as they are answered.
-    Pester,
+    FloodQuestions,
 }
 
 pub(super) struct Schedule {
@@ -43,39 +43,42 @@ impl Schedule {
         client.seed = rng.u64(..);
         client.reconcile_every = Duration::from_secs(rng.u64(25..45));
 
-        let mut author = Author::new(rng, ports);
-        let alias_of = author.mortal();
-        let listed = (author.rng.u8(..3) == 0).then(|| {
-            let guids = author.ports.iter().map(|port| port.guid);
-            guids.filter(|_| author.rng.bool()).chain([ALIAS]).collect()
+        let mut generator = Generator::new(rng, ports);
+        let alias_of = generator.victim();
+        let listed = (generator.rng.u8(..3) == 0).then(|| {
+            let guids = generator.ports.iter().map(|port| port.guid);
+            guids
+                .filter(|_| generator.rng.bool())
+                .chain([ALIAS])
+                .collect()
         });
-        author.act(Action::AddAlias(alias_of, ALIAS));
-        for _ in 0..author.rng.u32(3..30) {
-            let pause = author.pause();
-            author.now += pause;
-            author.disturb(alias_of);
+        generator.act(Action::AddAlias(alias_of, ALIAS));
+        for _ in 0..generator.rng.u32(3..30) {
+            let pause = generator.pause();
+            generator.now += pause;
+            generator.disturb(alias_of);
         }
         Self {
             fabric,
             client,
             listed,
             alias_of,
-            steps: author.heal(),
+            steps: generator.heal(),
         }
     }
 }
 
-/// Trouble for the SM and for these ports, none of them the watcher's. It ends as a schedule does.
+/// Faults of the SM and of these ports, none of them the watcher's. It ends as a schedule does.
 pub(super) fn fabric_faults(rng: Rng, ports: Vec<PortView>) -> Vec<(Duration, Action)> {
-    let mut author = Author::new(rng, ports);
-    let alias_of = author.mortal();
-    author.act(Action::SetFaults(Faults::default()));
-    for _ in 0..author.rng.u32(..12) {
-        let pause = author.pause();
-        author.now += pause;
-        author.disturb_fabric(alias_of);
+    let mut generator = Generator::new(rng, ports);
+    let alias_of = generator.victim();
+    generator.act(Action::SetFaults(Faults::default()));
+    for _ in 0..generator.rng.u32(..12) {
+        let pause = generator.pause();
+        generator.now += pause;
+        generator.disturb_fabric(alias_of);
     }
-    let actions = author.heal().into_iter().map(|(at, step)| match step {
+    let actions = generator.heal().into_iter().map(|(at, step)| match step {
         Step::Do(action) => (at, action),
         _ => unreachable!("{step:?} concerns the watcher"),
     });
@@ -101,7 +104,7 @@ fn fabric_config(rng: &mut Rng, seed: u64) -> Config {
     config
 }
 
-struct Author {
+struct Generator {
     rng: Rng,
     ports: Vec<PortView>,
     now: Duration,
@@ -110,7 +113,7 @@ struct Author {
     repairs: Vec<(Duration, Step)>,
 }
 
-impl Author {
+impl Generator {
     fn new(rng: Rng, ports: Vec<PortView>) -> Self {
         Self {
             rng,
@@ -137,8 +140,8 @@ impl Author {
         self.pick(|port| port.name.bytes().starts_with(prefix.as_bytes()))
     }
 
-    /// Only a few hosts are ever killed, so that most have no excuse for being called dead.
-    fn mortal(&mut self) -> Guid {
+    /// Only a few hosts are ever killed, so that a death of any other is known to be false.
+    fn victim(&mut self) -> Guid {
         let host = self.rng.u8(2..=4);
         self.named(&format!("gpu00{host}"))
     }
@@ -176,12 +179,12 @@ impl Author {
     }
 
     fn disturb_peer(&mut self, alias_of: Guid) {
-        let (mortal, anyone) = (self.mortal(), self.named("gpu"));
+        let (victim, anyone) = (self.victim(), self.named("gpu"));
         let group = Gid::new(0xff12 << 48, Guid(self.rng.choice([1, 0x12ff]).unwrap()));
         match self.rng.u8(..16) {
-            0..=2 => self.act(Action::Kill(mortal)),
-            3 | 4 => self.act(Action::Revive(mortal)),
-            5..=7 => self.break_for_a_while(Action::Kill(mortal), Action::Revive(mortal)),
+            0..=2 => self.act(Action::Kill(victim)),
+            3 | 4 => self.act(Action::Revive(victim)),
+            5..=7 => self.break_for_a_while(Action::Kill(victim), Action::Revive(victim)),
             8 => {
                 let switch = self.pick(|port| port.node_type == NodeType::SWITCH);
                 self.break_for_a_while(Action::Kill(switch), Action::Revive(switch));
@@ -193,7 +196,7 @@ impl Author {
             10 => self.act(Action::ChangeLid(anyone)),
             11 | 12 => self.repartition(anyone),
             13 => self.break_for_a_while(
-                Action::CreateGroupOf(group, mortal),
+                Action::CreateGroupOf(group, victim),
                 Action::DeleteGroup(group),
             ),
             14 => self.act(Action::RemoveAlias(alias_of, ALIAS)),
@@ -245,7 +248,7 @@ impl Author {
             5 => self.repartition(own),
             6 | 7 => self.for_a_while(Step::BlockReader(true), Step::BlockReader(false)),
             8 => self.for_a_while(Step::HideSignals(true), Step::HideSignals(false)),
-            9 => self.steps.push((self.now, Step::Pester)),
+            9 => self.steps.push((self.now, Step::FloodQuestions)),
             _ => self.steps.push((self.now, Step::TakeOver)),
         }
     }

@@ -21,14 +21,14 @@ use crate::rig::{Rig, Watcher, seconds};
 /// Times count from the start of the run.
 #[derive(Clone, Default)]
 pub(super) struct Trace {
-    pub events: Vec<Told>,
+    pub events: Vec<Emitted>,
     /// One a second.
     pub samples: Vec<Sample>,
     /// When each local port sent a request.
     pub requests: Vec<Vec<Duration>>,
     /// When the last datagram that a fault had touched was gone.
     pub healed: Duration,
-    /// When, after that, the SM had caught up with the fabric and said all that it had to say.
+    /// When, after that, the SM had caught up with the fabric and sent its last Report.
     pub quiet: Duration,
     pub reconcile_every: Duration,
     pub closed: bool,
@@ -36,7 +36,7 @@ pub(super) struct Trace {
 }
 
 #[derive(Clone)]
-pub(super) struct Told {
+pub(super) struct Emitted {
     pub at: Duration,
     pub event: Event,
     /// Whether the port that it names had ever gone down by then.
@@ -48,7 +48,7 @@ pub(super) struct Sample {
     pub at: Duration,
     pub synced: bool,
     pub reader_is_blocked: bool,
-    /// How many events had been told, and how often a timer had woken a client.
+    /// How many events had been emitted, and how often a timer had woken a client.
     pub events: usize,
     pub wakeups: u64,
     pub roster: BTreeMap<Guid, Row>,
@@ -98,7 +98,7 @@ struct Recorder<'a> {
     pkeys: BTreeMap<Guid, Vec<Pkey>>,
     has_alias: bool,
     alias_was_removed: bool,
-    pester_until: Instant,
+    flood_until: Instant,
 }
 
 impl Trace {
@@ -124,7 +124,7 @@ impl Trace {
             pkeys: BTreeMap::new(),
             has_alias: false,
             alias_was_removed: false,
-            pester_until: start,
+            flood_until: start,
         };
         for (at, step) in &schedule.steps {
             // The alias is there before the client first runs.
@@ -168,7 +168,7 @@ impl Recorder<'_> {
             }
             Step::BlockReader(on) => watchers.for_each(|watcher| watcher.reader.is_blocked = on),
             Step::HideSignals(on) => watchers.for_each(|watcher| watcher.tap.hides_signals = on),
-            Step::Pester => self.pester_until = now + seconds(0.5),
+            Step::FloodQuestions => self.flood_until = now + seconds(0.5),
             Step::TakeOver => {
                 let other = 1 - self.active;
                 if let Ok([old, new]) = rig.watchers.get_disjoint_mut([self.active, other]) {
@@ -188,7 +188,7 @@ impl Recorder<'_> {
                 guid => guid.is_some_and(died),
             };
             let at = now - self.start;
-            self.trace.events.push(Told {
+            self.trace.events.push(Emitted {
                 at,
                 event,
                 had_died,
@@ -196,7 +196,7 @@ impl Recorder<'_> {
         }
         let client = &mut rig.watchers[self.active].client;
         while client.poll_answer().is_some() {}
-        while now < self.pester_until
+        while now < self.flood_until
             && client
                 .ask_path(now, Destination::Guid(ALIAS), None, seconds(1.0))
                 .is_ok()
@@ -260,7 +260,7 @@ impl Recorder<'_> {
 
     /// Runs on for the stated time after the fabric was last seen to do anything, and a little more.
     fn let_settle(&mut self, rig: &mut Rig) {
-        let doings = |rig: &Rig| {
+        let activity = |rig: &Rig| {
             let is_active =
                 |watcher: &Watcher| watcher.client.local_port().link == LinkState::Active;
             (
@@ -272,12 +272,12 @@ impl Recorder<'_> {
         self.trace.healed = rig.now - self.start + MAX_FLIGHT;
         self.trace.quiet = self.trace.healed;
         self.trace.reconcile_every = self.schedule.client.reconcile_every;
-        let mut before = doings(rig);
+        let mut before = activity(rig);
         while rig.now - self.start
             < self.trace.quiet + self.trace.reconcile_every + GRACE + seconds(2.0)
         {
             self.run_until(rig, rig.now - self.start + seconds(1.0));
-            let after = doings(rig);
+            let after = activity(rig);
             if after != before {
                 self.trace.quiet = self.trace.quiet.max(rig.now - self.start);
             }
@@ -311,11 +311,11 @@ impl Recorder<'_> {
 
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Told { at, event, .. } in &self.events {
+        for Emitted { at, event, .. } in &self.events {
             let how = match (&event.kind, event.notice) {
                 (EventKind::PortRow(..), _) => "row",
                 (_, Some(_)) => "reported",
-                (_, None) => "told",
+                (_, None) => "emitted",
             };
             match super::properties::row(event) {
                 Some((guid, row)) => writeln!(f, "{:11.6} {how} {guid} {row:?}", at.as_secs_f64())?,
