@@ -1,6 +1,7 @@
 //! Set-up, tests and checks: `cargo xtask help`.
 
 mod bench;
+mod compat;
 mod cross;
 mod demo;
 mod dist;
@@ -37,6 +38,11 @@ const TASKS: &[Task] = &[
         name: "lint",
         about: "Check formatting, clippy and the documentation",
         run: lint::run,
+    },
+    Task {
+        name: "compat",
+        about: "Check today's code against each release: all checks, or those named; or `freeze VERSION`",
+        run: compat::run,
     },
     Task {
         name: "bench",

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 
 use crate::shell::{self, cargo};
-use crate::{cross, dist, fuzz, setup};
+use crate::{compat, cross, dist, fuzz, setup};
 
 type Suite = (&'static str, fn() -> Result<()>);
 
@@ -16,6 +16,7 @@ const QUICK: &[Suite] = &[("tests", tests)];
 /// What `--all` adds.
 const SLOW: &[Suite] = &[
     ("slow tests", slow_tests),
+    ("compatibility", compat::test),
     ("fuzzers", fuzz::smoke_test),
     ("cross builds", cross::test),
     ("size of ibwatch-lite", dist::check_lite_size),

@@ -99,7 +99,7 @@ fn cargo() -> Command {
     let profile = profile_dir()
         .file_name()
         .expect("the profile's folder has a name");
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    let mut cargo = bare_cargo();
     cargo
         .current_dir(workspace())
         .args(["build", "--quiet", "--target-dir"])
@@ -109,6 +109,12 @@ fn cargo() -> Command {
     } else {
         profile
     });
+    cargo
+}
+
+/// The Cargo that runs this test, with no arguments yet.
+pub fn bare_cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // These describe the running test. Build scripts that watch them would run again.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
