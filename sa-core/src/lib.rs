@@ -60,6 +60,8 @@ pub mod limits;
 pub mod memory;
 pub mod port;
 pub mod subnet;
+// Public only for `ibwatch decode` and the fuzzers.
+#[doc(hidden)]
 pub mod table;
 pub mod time;
 pub mod traps;
