@@ -22,6 +22,8 @@ struct State {
     /// Faults to come, each after so many good bytes; the next is last.
     faults: Vec<(usize, Fault)>,
     connections: usize,
+    /// Where new connections go, if not to the first agent.
+    redirect: Option<SocketAddr>,
     is_unplugged: bool,
     stays_cut: bool,
 }
@@ -45,6 +47,11 @@ impl Proxy {
         Self { address, state }
     }
 
+    /// Sends new connections to another agent, which readers take for a restart of the first.
+    pub(crate) fn redirect(&self, agent: SocketAddr) {
+        self.state.lock().unwrap().redirect = Some(agent);
+    }
+
     pub(crate) fn plan(&self, faults: &[(usize, Fault)]) {
         self.state.lock().unwrap().faults = faults.iter().rev().copied().collect();
     }
@@ -61,7 +68,8 @@ impl Proxy {
 }
 
 fn forward(mut reader: &TcpStream, agent: SocketAddr, state: &Mutex<State>) -> io::Result<()> {
-    let mut agent = TcpStream::connect(agent)?;
+    let redirect = state.lock().unwrap().redirect;
+    let mut agent = TcpStream::connect(redirect.unwrap_or(agent))?;
     state.lock().unwrap().connections += 1;
     let (mut requests, mut to_agent) = (reader.try_clone()?, agent.try_clone()?);
     thread::spawn(move || {
