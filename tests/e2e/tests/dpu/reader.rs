@@ -131,19 +131,14 @@ fn an_overrun_is_reported_and_the_missed_changes_are_found() {
 }
 
 #[test]
-fn after_a_restart_a_port_that_is_gone_is_down_only_if_the_agent_sees_everything() {
-    for (sees_everything, verdict) in [(true, "port_down"), (false, "port_unknown")] {
-        let agent = ScriptedAgent::start(&[2, 3]);
-        let watcher = synced(agent.address);
-        let script = agent.script();
-        script.boot(2, "mlx5_0", &[3, 4]);
-        script.0.set_sees_everything(sees_everything);
-        drop(script);
-        assert_eq!(
-            events_until(&watcher, "synced"),
-            format!("gap agent_restarted, subscribed, {verdict} 2, port_up 4, synced")
-        );
-    }
+fn after_a_restart_of_an_agent_that_takes_no_questions_a_missing_port_is_unknown() {
+    let agent = ScriptedAgent::start(&[2, 3, 5, 6]);
+    let watcher = synced(agent.address);
+    agent.script().boot(2, "mlx5_0", &[3, 4, 5, 6]);
+    assert_eq!(
+        events_until(&watcher, "synced"),
+        "gap agent_restarted, subscribed, port_up 4, port_unknown 2, synced"
+    );
 }
 
 #[test]
@@ -200,7 +195,7 @@ fn a_dead_agent_makes_peers_unknown_and_says_why() {
 }
 
 #[test]
-fn listed_ports_narrow_the_events_and_one_that_is_absent_is_down() {
+fn listed_ports_narrow_the_events_and_one_that_cannot_be_asked_for_is_unknown() {
     let agent = ScriptedAgent::start(&[2, 3]);
     agent.script().record(EventKind::PortDown(port(3)));
     let watcher = open(agent.address);
@@ -209,7 +204,7 @@ fn listed_ports_narrow_the_events_and_one_that_is_absent_is_down() {
         .unwrap();
     assert_eq!(
         events_until(&watcher, "synced"),
-        "subscribed, port_down 8, synced"
+        "subscribed, port_unknown 8, synced"
     );
     watcher
         .register_with_snapshot(Interest::ports(&[port(3).gid]).unwrap())
@@ -227,14 +222,18 @@ fn what_the_agent_lacks_is_warned_of() {
     watcher
         .register(Interest::trap(256).with_early_warning())
         .unwrap();
-    let warning = loop {
+    let next_warning = || loop {
         let message = watcher.wait(Some(TIMEOUT)).unwrap().expect("no warning");
         if let Message::Diagnostic(warning) = message {
-            break warning;
+            break warning.message;
         }
     };
     assert_eq!(
-        warning.message,
-        "the DPU agent does not tell of trap 256, early warnings"
+        next_warning(),
+        "the DPU agent does not subscribe to trap 256"
+    );
+    assert_eq!(
+        next_warning(),
+        "the DPU agent does not ask ports on a client's behalf"
     );
 }
