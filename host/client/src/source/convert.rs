@@ -14,7 +14,7 @@ pub struct Converter {
     /// By node GUID.
     names: HashMap<Guid, Text>,
     /// By port GUID, for a port that died before the SA could give us its name.
-    pub(crate) old_names: HashMap<Guid, Text>,
+    pub(crate) saved_names: HashMap<Guid, Text>,
     simulated: bool,
 }
 
@@ -24,7 +24,7 @@ impl Converter {
         let escape = |(guid, name): (&Guid, &String)| (*guid, name.as_str().into());
         Self {
             names: names.iter().map(escape).collect(),
-            old_names: HashMap::new(),
+            saved_names: HashMap::new(),
             simulated,
         }
     }
@@ -73,10 +73,10 @@ impl Converter {
     fn name_of(&self, port: &core::Port) -> Option<Text> {
         let guid = port.gid.guid();
         let by_node = port.node_guid.and_then(|node| self.names.get(&node));
-        let old_name = || self.old_names.get(&guid).filter(|_| port.name.is_none());
+        let saved_name = || self.saved_names.get(&guid).filter(|_| port.name.is_none());
         by_node
             .or_else(|| self.names.get(&guid))
-            .or_else(old_name)
+            .or_else(saved_name)
             .cloned()
     }
 }

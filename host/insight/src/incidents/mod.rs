@@ -6,8 +6,8 @@ mod wording;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use ibwatch_client::event::{Cable, Incident, IncidentKind, IncidentState};
-use ibwatch_client::{Guid, State, Text};
+use ibwatch_client::event::{Incident, IncidentState, IncidentSubject as Subject};
+use ibwatch_client::{Guid, State};
 
 use crate::{QUIET_TIME, Survey};
 use causes::Causes;
@@ -16,30 +16,6 @@ use causes::Causes;
 const PARTIAL_WAIT: Duration = Duration::from_secs(5);
 /// How long to wait, after a switch or host returns, for its ports and cables to return too.
 const RECOVERY_WAIT: Duration = Duration::from_secs(30);
-
-/// What an incident is about. There is at most one open for each.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Subject {
-    Switch(Guid),
-    Host(Text),
-    Cable([(Guid, u8); 2]),
-    /// Some ports of a host.
-    Rails(Text),
-    /// A port of no known host.
-    Port(Guid),
-}
-
-impl Subject {
-    fn of(incident: &Incident) -> Option<Self> {
-        let (guid, host) = (incident.guids.first(), incident.hosts.first().cloned());
-        match incident.kind {
-            IncidentKind::Switch => guid.copied().map(Self::Switch),
-            IncidentKind::Host => host.map(Self::Host),
-            IncidentKind::Cable => incident.cable.as_ref().map(Cable::ends).map(Self::Cable),
-            _ => host.map(Self::Rails).or(guid.copied().map(Self::Port)),
-        }
-    }
-}
 
 #[derive(Debug)]
 struct OpenIncident {
@@ -64,7 +40,7 @@ impl Incidents {
         let entry = |reported: Incident| {
             let mut members = reported.guids.clone();
             members.sort_unstable();
-            Some((Subject::of(&reported)?, OpenIncident { reported, members }))
+            Some((reported.subject()?, OpenIncident { reported, members }))
         };
         Self {
             open: open.into_iter().filter_map(entry).collect(),

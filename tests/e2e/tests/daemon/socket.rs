@@ -89,7 +89,8 @@ fn a_watcher_gets_the_differences_when_the_journal_has_been_replaced() {
     let guids = |kind| column(&watch.events_named(kind), "guid");
     assert_eq!(guids("port_up"), [Upstream::guid(1)]);
     assert_eq!(guids("port_down"), [1, 2].map(Upstream::guid));
-    assert_eq!(guids("port_forgotten"), [Upstream::guid(3)]);
+    // The new daemon lacks this port, and its scripted source answers no questions.
+    assert_eq!(guids("port_unknown"), [Upstream::guid(3)]);
 }
 
 #[test]

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use sa_core::event::{self as core, EventKind};
+use sa_core::event as core;
 use sa_core::id::Guid;
 use sa_core::time::Instant;
 
+use crate::source::convert::Converter;
 use crate::source::{Feed, Update};
-use crate::{Event, Kind, Origin, Peer, Text};
+use crate::{Origin, Peer};
 
 /// How many events are buffered unconverted, so that converting does not delay acknowledgements.
 const BATCH: usize = 64;
@@ -18,9 +19,7 @@ const FLUSH_PAUSE: Duration = Duration::from_millis(1);
 
 pub(super) struct EventSender {
     feed: Feed,
-    names: HashMap<Guid, Text>,
-    /// By port GUID, for a port that died before the SA could give its name.
-    pub(super) saved_names: HashMap<Guid, Text>,
+    pub(super) converter: Converter,
     simulated: bool,
     batch: Vec<core::Event>,
     /// Whether the feed holds updates that callers have not been woken for.
@@ -30,11 +29,9 @@ pub(super) struct EventSender {
 
 impl EventSender {
     pub(super) fn new(feed: Feed, names: HashMap<Guid, String>, simulated: bool) -> Self {
-        let escape = |(guid, name): (Guid, String)| (guid, name.as_str().into());
         Self {
             feed,
-            names: names.into_iter().map(escape).collect(),
-            saved_names: HashMap::new(),
+            converter: Converter::new(&names, simulated),
             simulated,
             batch: Vec::with_capacity(BATCH),
             unflushed: false,
@@ -67,7 +64,9 @@ impl EventSender {
     pub(super) fn send_batch(&mut self, origin: &Origin) {
         let mut batch = std::mem::take(&mut self.batch);
         for event in batch.drain(..) {
-            self.send_event(origin, SystemTime::now(), &event);
+            for event in self.converter.events(origin, SystemTime::now(), &event) {
+                self.send(Update::Event(event));
+            }
         }
         self.batch = batch;
     }
@@ -91,65 +90,8 @@ impl EventSender {
         self.unflushed = self.unflushed && !self.feed.flush();
     }
 
-    /// Converts and sends one event, which happened at `time`.
-    fn send_event(&mut self, origin: &Origin, time: SystemTime, event: &core::Event) {
-        let Some(mut kind) = Kind::from_core(event) else {
-            return;
-        };
-        if let Some(name) = self.name_for(&event.kind) {
-            kind.rename(name);
-        }
-        self.send(Update::Event(Event {
-            time,
-            simulated: self.simulated,
-            notice: event.notice.map(Box::new),
-            ..Event::new(origin.clone(), kind)
-        }));
-        // A new port's `port_up` has no field for its node's type, so a row brings that. It comes
-        // second, or a reader of rows would take it for a change that it had missed.
-        if let EventKind::PortUp(port) = event.kind {
-            self.send_event(
-                origin,
-                time,
-                &EventKind::PortRow(port, core::State::Up).into(),
-            );
-        }
-    }
-
-    fn name_for(&self, kind: &EventKind) -> Option<Text> {
-        let port = match kind {
-            EventKind::PortUp(port)
-            | EventKind::PortDown(port)
-            | EventKind::PortUnknown(port, _)
-            | EventKind::PortRow(port, _)
-            | EventKind::PortSuspect { port, .. }
-            | EventKind::PortCleared { port, .. }
-            | EventKind::SrpTarget { port, .. } => port,
-            EventKind::LinkChanged { switch, .. } => switch.as_ref()?,
-            _ => return None,
-        };
-        self.name_of(port)
-    }
-
     /// A port as callers know it.
     pub(super) fn peer(&self, port: &core::Port) -> Peer {
-        let mut peer = Peer::from(port);
-        if let Some(name) = self.name_of(port) {
-            peer.rename(name);
-        }
-        peer
-    }
-
-    /// A port that was never seen alive has no known node, but most share their node's GUID.
-    fn name_of(&self, port: &core::Port) -> Option<Text> {
-        let by_node = port.node_guid.and_then(|node| self.names.get(&node));
-        by_node
-            .or_else(|| self.names.get(&port.gid.guid()))
-            .or_else(|| {
-                self.saved_names
-                    .get(&port.gid.guid())
-                    .filter(|_| port.name.is_none())
-            })
-            .cloned()
+        self.converter.peer(port)
     }
 }

@@ -52,9 +52,9 @@ impl RestoredState {
         // A dead port's LID may have gone to a live one, which must keep it.
         nodes.sort_by_key(|node| node.state == State::Up);
         for node in nodes {
-            client.restore(core_port(&node), core_state(node.state));
+            client.restore(core_port(&node), node.state.into());
             let name = node.peer.name.map(|name| (node.peer.guid, name));
-            events.saved_names.extend(name);
+            events.converter.saved_names.extend(name);
         }
         self.cables.retain(|(cable, state)| {
             let is_ours = client.port(cable.switch_guid).is_some();
@@ -70,7 +70,7 @@ impl RestoredState {
     fn take_roster(&mut self, own: Guid, origin: &Origin, events: &mut EventSender) -> Vec<Node> {
         let chosen = choose_saved(self.rosters.iter().map(|(name, nodes)| {
             let saved = SavedRoster {
-                own_state: state_of(nodes, own).map(core_state),
+                own_state: state_of(nodes, own).map(Into::into),
                 has_same_name: name == origin,
             };
             (name.clone(), saved)
@@ -79,7 +79,7 @@ impl RestoredState {
             if self.rosters.contains_key(origin) {
                 let mut former = origin.clone();
                 while self.rosters.contains_key(&former) {
-                    former.device = format!("{} (former)", former.device).as_str().into();
+                    former = former.former();
                 }
                 self.rename(origin.clone(), former, events);
             }
@@ -136,12 +136,4 @@ fn core_port(node: &Node) -> core::Port {
         _ => None,
     };
     port
-}
-
-fn core_state(state: State) -> core::State {
-    match state {
-        State::Up => core::State::Up,
-        State::Down => core::State::Down,
-        State::Unknown => core::State::Unknown,
-    }
 }
