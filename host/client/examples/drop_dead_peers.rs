@@ -33,7 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                     println!("dropping {}", dead.peer.gid);
                     peers.retain(|peer| peer.guid() != dead.peer.guid);
                 }
-                // Keep every peer: those that died meanwhile are told when the gap ends.
+                // Keep every peer: those that died meanwhile are reported when the gap ends.
                 Kind::Gap { cause, .. } => println!("blind: {cause}"),
                 Kind::Synced { ports, .. } => println!("watching: {ports} up"),
                 _ => {}

@@ -76,7 +76,7 @@ pub enum Error {
     Refused {
         /// The kind of refusal.
         code: Refusal,
-        /// The daemon's words.
+        /// The daemon's message.
         message: Text,
     },
     /// A source from outside this library cannot be opened.
@@ -96,7 +96,7 @@ impl Error {
     /// What to do about it, as a sentence for an operator.
     pub fn remedy(&self) -> Option<String> {
         let remedy = match self {
-            Self::NoUsablePort(reasons) => &most_telling(reasons)?.remedy,
+            Self::NoUsablePort(reasons) => &most_relevant(reasons)?.remedy,
             Self::TimedOut(Some(stall)) => &stall.remedy,
             Self::Source { reason, .. } => &reason.remedy,
             Self::Incomplete {
@@ -151,13 +151,15 @@ impl Error {
     }
 }
 
-/// An Ethernet port beside a broken InfiniBand port is not what its owner needs to hear of.
-fn most_telling(reasons: &[Diagnostic]) -> Option<&Diagnostic> {
-    (reasons.iter()).min_by_key(|reason| reason.kind == DiagnosticKind::Ethernet)
+/// Prefers any other reason to an Ethernet port, which is usually not the problem.
+fn most_relevant(reasons: &[Diagnostic]) -> Option<&Diagnostic> {
+    reasons
+        .iter()
+        .min_by_key(|reason| reason.kind == DiagnosticKind::Ethernet)
 }
 
 fn no_usable_port(reasons: &[Diagnostic]) -> String {
-    match most_telling(reasons) {
+    match most_relevant(reasons) {
         Some(reason) if reason.kind == DiagnosticKind::Ethernet && reasons.len() > 1 => {
             "every RDMA port has an Ethernet link layer, which has no Subnet Administrator".into()
         }

@@ -36,7 +36,7 @@
 //!
 //! - `port_down` means that the subnet manager has lost the port. Our own link failing, or a
 //!   silent Subnet Administrator (SA), makes peers [unknown](State::Unknown) and never down.
-//! - Events can be missed, but every known [gap](Kind::Gap) is told. It ends with the changes
+//! - Events can be missed, but every known [gap](Kind::Gap) is reported. It ends with the changes
 //!   that happened meanwhile, and then [`Synced`](Kind::Synced).
 //! - A slow caller delays no acknowledgement, and closing cancels every subscription.
 

@@ -26,9 +26,9 @@ pub struct Options {
     pub device: Option<String>,
     /// Use only the port with this number, on each device.
     pub port: Option<u8>,
-    /// Watch from every port, and so hear of each event once for each port on its subnet.
+    /// Watch from every port, and so get each event once for each port on its subnet.
     pub all_ports: bool,
-    /// The kind of fabric, which is otherwise told by the device's driver.
+    /// The kind of fabric, which is otherwise inferred from the device's driver.
     pub dialect: Option<Dialect>,
     /// The key that makes the SA trust us, as the security traps need.
     pub sm_key: SmKey,
@@ -42,7 +42,7 @@ pub struct Options {
     /// What it has no room for is [counted](crate::Status::tap_dropped) and not waited for.
     pub tap: Option<SyncSender<Packet>>,
     /// The rosters of an earlier watcher, by its local ports. If all ports are registered, what has
-    /// changed since is told as changes. A roster goes to the local port that it lists.
+    /// changed since is reported as changes. A roster goes to the local port that it lists.
     pub remembered: BTreeMap<Origin, Vec<Node>>,
     /// The cables between those ports, and whether each was up.
     pub remembered_cables: Vec<(crate::event::Cable, crate::State)>,

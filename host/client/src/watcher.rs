@@ -1,4 +1,4 @@
-//! The library's front door.
+//! The watcher, which is the library's entry point.
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -32,9 +32,9 @@ pub struct Watcher {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Message {
-    /// News of the fabric, or of our view of it.
+    /// An event of the fabric, or of the watcher itself.
     Event(Event),
-    /// Trouble for a person to hear of.
+    /// A warning for an operator.
     Diagnostic(Diagnostic),
 }
 
@@ -44,7 +44,7 @@ pub struct Registration(pub(crate) u64);
 
 impl Watcher {
     /// How many messages wait for the caller before events are held back. Then the changes of
-    /// each port are merged and other events dropped, which `lost` and `gap` tell afterwards.
+    /// each port are merged and other events dropped, which `lost` and `gap` report afterwards.
     pub const QUEUE_CAPACITY: usize = 32_768;
 
     /// Watches through a source of the caller's own, which `start` makes.
@@ -77,7 +77,7 @@ impl Watcher {
     }
 
     /// For a program that passes events on, as the daemon does. It subscribes as `interest` says,
-    /// and gives all that the source tells, with a `port_state` for each new or changed row and
+    /// and gives all that the source sends, with a `port_state` for each new or changed row and
     /// with `handover` and `retired`: enough to keep a [`Roster`](crate::Roster).
     pub fn register_relay(&self, interest: Interest) -> Result<Registration, Error> {
         self.add(interest, Audience::Relay)
@@ -115,7 +115,7 @@ impl Watcher {
         self.when_synced(timeout, |_| ())
     }
 
-    /// The state of a registered port as last heard, which may be ahead of the queue.
+    /// The state of a registered port as last known, which may be ahead of the queue.
     ///
     /// A name is up if any of its ports is, and down if all are. A port is unknown if no
     /// registration covers it, during a gap on its subnet, and while the queue is full.
@@ -223,8 +223,9 @@ impl Watcher {
         };
         let ports: Vec<Vec<_>> = named.iter().map(ports_of).collect();
         let mut answers = ask(&ports.concat())?;
-        let mut named =
-            (ports.iter()).map(|ports| Reachability::of_any(answers.by_ref().take(ports.len())));
+        let mut named = ports
+            .iter()
+            .map(|ports| Reachability::of_any(answers.by_ref().take(ports.len())));
         let answer = |target| match needs_table(target) {
             true => named.next().unwrap_or_default(),
             false => direct.next().unwrap_or_default(),

@@ -31,9 +31,9 @@ pub struct Access {
     pub servers: Servers,
     /// A `.creds` file, or one line: an NKey seed, `USER:PASSWORD`, or a token.
     pub credentials: Option<PathBuf>,
-    /// The authorities to trust, in place of the system's. It makes TLS a must.
+    /// The authorities to trust, in place of the system's. With it, TLS is required.
     pub ca: Option<PathBuf>,
-    /// Our own certificate and its key. They make TLS a must.
+    /// Our own certificate and its key. With them, TLS is required.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
@@ -50,7 +50,9 @@ impl Access {
 
     /// Reads the files, and connects to nothing.
     pub fn check(&self) -> Result<(), Error> {
-        (self.servers.iter()).try_for_each(|server| self.options(server).map(drop))
+        self.servers
+            .iter()
+            .try_for_each(|server| self.options(server).map(drop))
     }
 
     pub(crate) fn options(&self, server: &ServerAddr) -> Result<ConnectOptions, Error> {
@@ -140,7 +142,7 @@ impl FromStr for Servers {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        // An unescaped separator in a password would make a host's name, which is shown, of a part.
+        // With an unescaped separator, part of a password would be shown as a host's name.
         const ESCAPE: &str = "begin each server with nats:// or tls://, and percent-encode any \
                               of , / ? # in a password";
         let has_secret = text.contains('@');

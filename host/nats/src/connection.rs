@@ -36,9 +36,9 @@ impl Connection {
                 Err(error) => errors.push(error),
             }
         }
-        // A refusal says more than another server's silence.
-        let telling = errors.into_iter().min_by_key(Error::waiting_can_help);
-        Err(telling.expect("there is at least one server"))
+        // Report a refusal rather than another server's silence.
+        let reason = errors.into_iter().min_by_key(Error::waiting_can_help);
+        Err(reason.expect("there is at least one server"))
     }
 
     async fn open_at(access: &Access, address: &ServerAddr) -> Result<Self, Error> {
@@ -89,8 +89,8 @@ impl Connection {
 }
 
 fn is_refusal(error: &ServerError) -> bool {
-    let words = error.to_string().to_lowercase();
-    words.contains("violation") || words.contains("authentication")
+    let message = error.to_string().to_lowercase();
+    message.contains("violation") || message.contains("authentication")
 }
 
 fn explain(server: String, error: &ConnectError) -> Error {

@@ -7,11 +7,11 @@ use ibwatch_client::{Diagnostic, DiagnosticKind, Text};
 
 use crate::Subnet;
 
-/// Why NATS cannot be used. No message holds a secret, and a server's words are escaped.
+/// Why NATS cannot be used. No message holds a secret, and a server's text is escaped.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A URL is malformed. It is not quoted, for it may hold a password.
+    /// A URL is malformed. It is not quoted, because it may hold a password.
     #[error("bad NATS URL: {0}")]
     BadUrl(&'static str),
     /// A subnet's name cannot be part of a subject.
@@ -33,7 +33,7 @@ pub enum Error {
     Refused {
         /// Its address.
         server: String,
-        /// Its words.
+        /// Its message.
         cause: Text,
     },
     /// No TLS session could be agreed.
@@ -105,7 +105,7 @@ impl Error {
         )
     }
 
-    /// Whether it may pass with no change to our own settings.
+    /// Whether it may end with no change to our own settings.
     pub(crate) fn waiting_can_help(&self) -> bool {
         matches!(
             self,
@@ -140,8 +140,8 @@ impl From<Error> for ibwatch_client::Error {
     }
 }
 
-pub(crate) fn escaped(words: impl Display) -> Text {
-    words.to_string().as_str().into()
+pub(crate) fn escaped(text: impl Display) -> Text {
+    text.to_string().as_str().into()
 }
 
 fn no_subnet(wanted: Option<&Subnet>, known: &[Subnet]) -> String {

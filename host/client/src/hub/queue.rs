@@ -33,7 +33,8 @@ impl Queue {
     }
 
     pub(super) fn push_diagnostic(&mut self, diagnostic: Diagnostic) {
-        (self.entries).push_back(Entry::Message(Message::Diagnostic(diagnostic)));
+        self.entries
+            .push_back(Entry::Message(Message::Diagnostic(diagnostic)));
     }
 
     pub(super) fn push_snapshot(&mut self, pattern: Event, rows: VecDeque<Node>) {

@@ -1,4 +1,4 @@
-//! Trouble that a person should hear of, with its remedy.
+//! Warnings for an operator, each with its remedy.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use sa_core::event::Stall;
 
 use crate::Text;
 
-/// Something that keeps a watcher from its work, or from doing it well. Each is said once.
+/// Something that stops a watcher, or limits it. Each is reported once.
 ///
 /// `Display` names the port and the trouble, and leaves the [`remedy`](Self::remedy) out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub struct Diagnostic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DiagnosticKind {
-    /// A port cannot get on, and waits. A registration that the SA has not answered is told so.
+    /// A port cannot make progress, and is waiting: for example, for the SA to answer.
     Stalled(Stall),
     /// There is no such device or port.
     NoDevice,
@@ -42,11 +42,11 @@ pub enum DiagnosticKind {
     FewReceives,
     /// A port is to ask its peers directly, but is a limited member of the default partition.
     CannotProbe,
-    /// A DPU agent cannot be reached, and is tried again; or it does not tell all that is wanted.
+    /// A DPU agent cannot be reached, and is tried again; or it does not report all that is wanted.
     Agent,
     /// The daemon cannot be reached, or cannot see the fabric. It is waited for.
     Daemon,
-    /// Something is amiss with NATS, or with the watchers that publish through it.
+    /// Something is wrong with NATS, or with the watchers that publish through it.
     Nats,
 }
 
@@ -105,7 +105,7 @@ impl From<Stall> for Diagnostic {
             Stall::AllRefused(status) => (
                 format!("the SA refuses every subscription (\"{status}\")"),
                 "look in the subnet manager's log; security traps need its SA key, and a wrong \
-                 key spoils every request",
+                 key makes every request fail",
             ),
             Stall::NoTable { status } => (
                 status.map_or(

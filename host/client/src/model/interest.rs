@@ -1,4 +1,4 @@
-//! What a caller wants to hear of.
+//! Which events a caller wants.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -77,12 +77,12 @@ impl Interest {
         Self::traps(Traps::standard())
     }
 
-    /// Every port's going and coming.
+    /// Every port's deaths and returns.
     pub fn all_ports() -> Self {
         Self::named(&[PORT_UP, PORT_DOWN])
     }
 
-    /// Every multicast group's coming and going.
+    /// The creation and deletion of every multicast group.
     pub fn all_groups() -> Self {
         Self::named(&[GROUP_CREATED, GROUP_DELETED])
     }
@@ -111,17 +111,17 @@ impl Interest {
         }
     }
 
-    /// The going and coming of these ports. One that is absent already is told as `port_down`.
+    /// The deaths and returns of these ports. One that is absent already is reported as `port_down`.
     pub fn ports(gids: &[Gid]) -> Result<Self, Error> {
         Self::targets(&gids.iter().copied().map(Target::Gid).collect::<Vec<_>>())
     }
 
-    /// The coming and going of these multicast groups.
+    /// The creation and deletion of these multicast groups.
     pub fn groups(mgids: &[Gid]) -> Result<Self, Error> {
         Self::targets(&mgids.iter().copied().map(Target::Group).collect::<Vec<_>>())
     }
 
-    /// The going and coming of these ports and groups. A LID or a name needs the SA's whole
+    /// The changes of these ports and groups. A LID or a name needs the SA's whole
     /// table of ports, which a few GUIDs do not. A live port that takes a listed name or LID
     /// gives a `port_state`.
     pub fn targets(targets: &[Target]) -> Result<Self, Error> {
@@ -294,7 +294,10 @@ impl Interest {
         let cables = self.cables || self.probes();
         let link_traps = LINK_TRAPS.into_iter().filter(|_| cables);
         // A host that boots comes up under its adapter's factory name, and is renamed later.
-        let has_names = (self.listed.as_ref()).is_some_and(|listed| !listed.names.is_empty());
+        let has_names = self
+            .listed
+            .as_ref()
+            .is_some_and(|listed| !listed.names.is_empty());
         let renames =
             (has_names && wants_any(&[PORT_UP])).then_some(Topic::Trap(CAPABILITIES_CHANGED));
         for topic in self
@@ -329,7 +332,9 @@ impl Interest {
         if ports {
             let has_names = !(listed.lids.is_empty() && listed.names.is_empty());
             demand.all_ports |= has_names;
-            (demand.probed_by_name).extend((has_names && self.probes()).then(|| self.clone()));
+            demand
+                .probed_by_name
+                .extend((has_names && self.probes()).then(|| self.clone()));
             demand.ports.extend(&listed.guids);
         }
         if groups {
@@ -408,8 +413,8 @@ mod tests {
     fn targets_narrow_port_and_group_events_only() {
         let targets = ["0x1", "lid:2", "GPU003"].map(|text| text.parse().unwrap());
         let interest = Interest::everything().narrow(&targets).unwrap();
-        let told = |n| interest.matches(&death(n, &format!("gpu00{n} mlx5_0")));
-        assert_eq!([1, 2, 3, 4].map(told), [true, true, true, false]);
+        let matches = |n| interest.matches(&death(n, &format!("gpu00{n} mlx5_0")));
+        assert_eq!([1, 2, 3, 4].map(matches), [true, true, true, false]);
         assert!(!interest.matches(&Kind::GroupCreated(GroupChange::new(mgid(1), Some(66)))));
         assert!(interest.matches(&Kind::LinkChanged {
             trap: 128,

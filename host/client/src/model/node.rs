@@ -7,7 +7,7 @@ use sa_core::{event as core, wire};
 use serde::{Deserialize, Serialize};
 
 use crate::json;
-use crate::model::text::{Text, words};
+use crate::model::text::{Text, string_enum};
 
 /// A port somewhere on the fabric, with what is known or remembered of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl Peer {
         self.name.iter().chain(&self.description)
     }
 
-    /// Takes in newer news of the same port, and keeps what that leaves out.
+    /// Takes newer details of the same port, and keeps those that `newer` leaves out.
     pub fn update(&mut self, newer: &Self) {
         (self.gid, self.lid) = (newer.gid, newer.lid.or(self.lid));
         if newer.description.is_some() || (newer.name.is_some() && newer.name != self.name) {
@@ -117,7 +117,7 @@ impl Node {
     }
 }
 
-words! {
+string_enum! {
     /// The kind of device that a port belongs to.
     NodeType {
         /// A channel adapter, as in a host.
@@ -144,7 +144,7 @@ pub enum State {
 }
 
 impl State {
-    /// The word that stands for it in JSON.
+    /// Its name in JSON.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Up => "up",
@@ -195,7 +195,7 @@ pub enum Reachability {
 }
 
 impl Reachability {
-    /// The word that stands for it in JSON.
+    /// Its name in JSON.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Reachable => "reachable",

@@ -94,7 +94,8 @@ impl Target {
             Self::Gid(gid) | Self::Group(gid) => gid,
             Self::Lid(_) | Self::Name(_) => return Ok(()),
         };
-        (gid.check_port()).map_err(|cause| Error::BadGid { gid, cause })
+        gid.check_port()
+            .map_err(|cause| Error::BadGid { gid, cause })
     }
 
     /// Whether this names `peer`. Names match in any letter case.

@@ -84,20 +84,20 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
-/// Declares an enum of stable words, which keeps a word that a newer version wrote.
-macro_rules! words {
+/// Declares an enum that is a string in JSON, and keeps a string that a newer version wrote.
+macro_rules! string_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum $name {
             $($(#[$doc])* $variant,)+
-            /// A word that this version does not know.
+            /// A value that this version does not know.
             Other(crate::Text),
         }
 
         impl $name {
-            /// The word that stands for it in JSON.
+            /// Its name in JSON.
             pub fn as_str(&self) -> &str {
                 match self {
                     $(Self::$variant => $word,)+
@@ -129,4 +129,4 @@ macro_rules! words {
         }
     };
 }
-pub(crate) use words;
+pub(crate) use string_enum;

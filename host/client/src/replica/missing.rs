@@ -166,7 +166,7 @@ impl Replica {
         self.missing.ask(ports, cables, true);
     }
 
-    /// Adds the listed ports that no subnet has ever had, once every subnet has been heard.
+    /// Adds the listed ports that no subnet has ever had, once every subnet is synced.
     fn note_unseen_listed(&mut self) {
         let first = self.roster.origins().next();
         let Some(origin) = first.filter(|_| self.relay.is_some() && self.is_source_synced()) else {
@@ -275,7 +275,7 @@ impl Replica {
                 let any = view.and_then(|view| view.ports().next());
                 let prefix = any.map_or(Gid::DEFAULT_PREFIX, |node| node.peer.gid.prefix());
                 let node = Node::new(Peer::new(Gid::new(prefix, guid)), state);
-                // As on a local port, a listed one is news only if it is not up.
+                // As on a local port, a listed one gives an event only if it is not up.
                 match state {
                     State::Up => self.emit_port_row(&origin, node),
                     _ => self.emit(self.new_event(&origin, port_change(&node, cause))),

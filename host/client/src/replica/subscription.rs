@@ -33,7 +33,7 @@ impl Replica {
         );
         let known = self.roster.view(origin).and_then(|view| view.subscribed());
         let is_known = |known: &Event| match (&known.kind, &event.kind) {
-            // Another watcher's word for the same traps is no news.
+            // The same traps from another watcher are not reported again.
             (
                 Kind::Subscribed {
                     traps: a,

@@ -1,8 +1,8 @@
 //! Where a [`Watcher`](crate::Watcher) gets its events. Only the author of a new source needs this.
 //!
-//! A source runs on a thread of its own. It hears what is wanted through [`Source`], and
-//! tells what happens through a [`Feed`]. The watcher keeps the roster, filters, numbers and
-//! queues the events, so a source may tell more than was asked for.
+//! A source runs on a thread of its own. It is told what is wanted through [`Source`], and
+//! sends what happens to a [`Feed`]. The watcher keeps the roster, filters, numbers and
+//! queues the events, so a source may send more than was asked for.
 //!
 //! ```
 //! use std::sync::{Arc, Mutex};
@@ -168,17 +168,17 @@ impl Demand {
     }
 }
 
-/// What a source tells, in the order in which it happens.
+/// What a source sends, in the order in which it happens.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Update {
     /// An event. A `port_state` only updates the roster: send one for each new or changed row.
     Event(Event),
-    /// Trouble for a person to hear of.
+    /// A warning for an operator.
     Diagnostic(Diagnostic),
-    /// What follows is told under this demand. Of several, only the last need be applied.
+    /// What follows is sent under this demand. Of several, only the last need be applied.
     Applied(Arc<Demand>),
-    /// Every port of the applied demand has been told of.
+    /// Every port of the applied demand has been reported.
     Settled,
     /// One watching port takes over the roster of another.
     HandOver {
@@ -190,7 +190,7 @@ pub enum Update {
     /// A port no longer watches, and its rows are void.
     Retired(Origin),
     /// Every row is void, and the events that follow may be past ones. So this port's peers are
-    /// unknown until its next `synced`, although no gap is told.
+    /// unknown until its next `synced`, although no `gap` is reported.
     StartOver(Origin),
     /// The source is about to stop for this reason, and not because it was closed.
     Failed(String),

@@ -34,7 +34,7 @@ mod reading;
 mod registrations;
 
 /// Only a failing test spends this.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Rig {
     fabric: Fabric,
@@ -69,7 +69,7 @@ impl Rig {
 
     /// Waits until the registrations are in force, and takes what is queued.
     fn settle(&self) -> Vec<Event> {
-        self.watcher.wait_synced(PATIENCE).unwrap();
+        self.watcher.wait_synced(TIMEOUT).unwrap();
         let queued = std::iter::from_fn(|| self.watcher.wait(Some(Duration::ZERO)).unwrap());
         queued.filter_map(Message::into_event).collect()
     }
@@ -91,7 +91,7 @@ impl Rig {
     }
 
     fn next(&self) -> Message {
-        let message = self.watcher.wait(Some(PATIENCE)).unwrap();
+        let message = self.watcher.wait(Some(TIMEOUT)).unwrap();
         message.expect("no message came")
     }
 
@@ -158,7 +158,7 @@ fn target(text: &str) -> Target {
 fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "timed out waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
 }

@@ -14,7 +14,7 @@ fn two_ports(dialect: Dialect) -> Fabric {
 }
 
 fn roles(rig: &Rig) -> Vec<Role> {
-    let status = rig.watcher.settled_status(PATIENCE).unwrap();
+    let status = rig.watcher.settled_status(TIMEOUT).unwrap();
     status.ports.into_iter().map(|port| port.role).collect()
 }
 
@@ -66,7 +66,7 @@ in_both_dialects! {
         assert_eq!(subscribers(&rig), [0, 1]);
         rig.kill("gpu003");
         assert_ne!(rig.expect("port_down").origin, rig.expect("port_down").origin);
-        assert_eq!(rig.watcher.nodes(PATIENCE).unwrap().len(), rig.fabric.ports().len());
+        assert_eq!(rig.watcher.nodes(TIMEOUT).unwrap().len(), rig.fabric.ports().len());
     }
 
     fn a_gap_on_one_subnet_leaves_the_other_known(dialect) {
@@ -78,7 +78,7 @@ in_both_dialects! {
         let peers = [&rig.fabric, &second].map(|subnet| Target::Guid(subnet.port_named("gpu003").unwrap().guid));
         let states = || peers.each_ref().map(|peer| rig.watcher.state(peer));
         assert_eq!(states(), [State::Up; 2]);
-        assert_eq!(rig.watcher.reachable_all(&peers, None, PATIENCE).unwrap(), [Reachable; 2]);
+        assert_eq!(rig.watcher.reachable_all(&peers, None, TIMEOUT).unwrap(), [Reachable; 2]);
 
         rig.apply(Action::Unplug(rig.fabric.local_ports()[0].guid, 1));
         assert_eq!(rig.expect("gap").origin.device, "sim0");

@@ -11,13 +11,13 @@ use super::*;
 in_both_dialects! {
     fn nodes_lists_the_present_fabric_without_subscribing(dialect) {
         let rig = Rig::new(dialect);
-        let nodes = rig.watcher.nodes(PATIENCE).unwrap();
+        let nodes = rig.watcher.nodes(TIMEOUT).unwrap();
         assert_eq!(nodes.len(), rig.fabric.ports().len());
         let leaf = nodes.iter().find(|node| target("leaf01").matches(&node.peer)).unwrap();
         assert_eq!((&leaf.node_type, leaf.state), (&Some(NodeType::Switch), State::Up));
 
         rig.kill("gpu003");
-        assert_eq!(rig.watcher.nodes(PATIENCE).unwrap().len(), nodes.len() - 1);
+        assert_eq!(rig.watcher.nodes(TIMEOUT).unwrap().len(), nodes.len() - 1);
         assert_eq!(rig.fabric.counters().subscribes, 0);
         assert_eq!(rig.watcher.wait(Some(Duration::ZERO)).unwrap(), None);
     }
@@ -35,7 +35,7 @@ in_both_dialects! {
         // More than the core takes at once.
         let targets: Vec<_> = targets.into_iter().cycle().take(50).collect();
         assert_eq!(
-            rig.watcher.reachable_all(&targets, None, PATIENCE).unwrap(),
+            rig.watcher.reachable_all(&targets, None, TIMEOUT).unwrap(),
             [Reachable, Unreachable, Reachable, Reachable, Unknown].repeat(10)
         );
 
@@ -54,7 +54,7 @@ in_both_dialects! {
         }
         let rig = Rig::on(fabric, |_| {});
         let peer = Target::Guid(rig.port("gpu002").guid);
-        let within = |pkey| rig.watcher.reachable(&peer, Some(Pkey(pkey)), PATIENCE).unwrap();
+        let within = |pkey| rig.watcher.reachable(&peer, Some(Pkey(pkey)), TIMEOUT).unwrap();
         eventually("the partitions hold", || [0x8001, 0x8002].map(within) == [Reachable, Unreachable]);
     }
 

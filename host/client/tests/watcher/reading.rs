@@ -40,7 +40,7 @@ fn a_reader_that_keeps_up_gets_every_report_of_a_storm_longer_than_the_queue() {
 }
 
 #[test]
-fn a_reader_that_falls_behind_is_told_what_it_lost_and_still_learns_of_a_death() {
+fn a_reader_that_falls_behind_gets_lost_and_still_learns_of_a_death() {
     let count = Watcher::QUEUE_CAPACITY + 1000;
     let rig = Rig::new(Dialect::InfiniBand).watching(Interest::all_groups());
     let rig = rig.watching(Interest::all_ports());
@@ -56,11 +56,11 @@ fn a_reader_that_falls_behind_is_told_what_it_lost_and_still_learns_of_a_death()
     let Kind::Lost { count: lost, .. } = events.last().unwrap().kind else {
         unreachable!()
     };
-    let told = names(&events)
+    let reported = names(&events)
         .iter()
         .filter(|name| **name == "group_created")
         .count();
-    assert_eq!(told + lost as usize, count);
+    assert_eq!(reported + lost as usize, count);
     let events = rig.until("synced");
     assert!(matches!(
         events[0].kind,
@@ -79,7 +79,7 @@ in_both_dialects! {
         assert!(!is_readable(&rig.watcher, Duration::ZERO));
         assert_eq!(rig.watcher.wait(Some(Duration::from_millis(20))).unwrap(), None);
         rig.kill("gpu003");
-        assert!(is_readable(&rig.watcher, PATIENCE));
+        assert!(is_readable(&rig.watcher, TIMEOUT));
         assert!(rig.watcher.wait(Some(Duration::ZERO)).unwrap().is_some());
         assert!(!is_readable(&rig.watcher, Duration::ZERO));
         rig.watcher.close();

@@ -132,11 +132,11 @@ impl Selector {
     ) -> Option<u64> {
         self.admit(now, name)?;
         self.check_chain(name, &batch);
-        // In a storm the pulses queue behind the events, which show life as well. Only a
+        // In a storm the pulses queue behind the events, which also show that it is alive. Only a
         // pulse revives a watcher, since its events may be an old backlog.
         let watcher = self.watchers.get_mut(name)?;
         if is_live && watcher.is_alive(now) {
-            watcher.heard = Some(now);
+            watcher.last_seen = Some(now);
         }
         for event in batch.events {
             self.watchers.get_mut(name)?.apply(now, &event);
@@ -162,7 +162,7 @@ impl Selector {
         if let Some(pulse) = batch.pulse {
             watcher.passed_before.rotate_left(1);
             watcher.passed_before[PULSES_TO_CATCH_UP - 1] = self.passed;
-            watcher.heard = is_live.then_some(now).or(watcher.heard);
+            watcher.last_seen = is_live.then_some(now).or(watcher.last_seen);
             watcher.pulse = pulse;
             let is_due = is_live && watcher.state.is_none() && now >= watcher.load_at;
             if let Some(place) = watcher.pulse.state_at.filter(|_| is_due) {
@@ -193,10 +193,10 @@ impl Selector {
         Some((name, &watcher.pulse))
     }
 
-    /// Whether any watcher has been heard, and if so whether only simulated ones have.
+    /// Whether any watcher has been seen alive, and if so whether only simulated ones have.
     pub(crate) fn is_simulated(&self) -> Option<bool> {
-        let heard = self.watchers.values().filter(|one| one.heard.is_some());
-        heard.map(|one| one.pulse.simulated).min()
+        let seen = self.watchers.values().filter(|one| one.last_seen.is_some());
+        seen.map(|one| one.pulse.simulated).min()
     }
 
     /// Why there may be no watcher to follow.
@@ -275,7 +275,7 @@ impl Selector {
         if !self.is_wanted {
             return;
         }
-        // A simulation that is published under a real subnet's name must not speak for it.
+        // A simulation that is published under a real subnet's name must not be followed.
         let is_real = self.is_simulated() == Some(false);
         let can_see = |one: &Watcher| {
             one.is_alive(now) && one.is_synced() && !(is_real && one.pulse.simulated)

@@ -15,7 +15,7 @@ const SECOND: Duration = Duration::from_secs(1);
 fn settled() -> Cluster {
     let mut cluster = Cluster::new(2, 0);
     cluster.run(5 * SECOND);
-    assert_eq!(cluster.news(), ["subscribed", "synced"]);
+    assert_eq!(cluster.new_events(), ["subscribed", "synced"]);
     cluster
 }
 
@@ -27,9 +27,9 @@ fn a_dead_watchers_successor_reports_only_the_difference_after_the_timeout() {
     cluster.set(0, Health::Dead);
     cluster.toggle(2);
     cluster.run(TIMEOUT - 2 * SECOND);
-    assert_eq!(cluster.news(), ["port_down 1"]);
+    assert_eq!(cluster.new_events(), ["port_down 1"]);
     cluster.run(2 * SECOND + STEP);
-    assert_eq!(cluster.news(), ["port_down 2"]);
+    assert_eq!(cluster.new_events(), ["port_down 2"]);
 }
 
 #[test]
@@ -44,10 +44,10 @@ fn a_watcher_that_is_behind_is_not_taken_until_it_has_caught_up() {
     cluster.run(SECOND);
     cluster.set(1, Health::Healthy);
     cluster.run(10 * SECOND);
-    assert_eq!(cluster.news(), ["port_down 1", "port_up 1"]);
+    assert_eq!(cluster.new_events(), ["port_down 1", "port_up 1"]);
     cluster.toggle(1);
     cluster.run(SECOND);
-    assert_eq!(cluster.news(), ["port_down 1"]);
+    assert_eq!(cluster.new_events(), ["port_down 1"]);
 }
 
 #[test]
@@ -56,10 +56,10 @@ fn a_blind_watcher_is_left_at_once_and_does_not_take_over_again() {
     cluster.set(0, Health::Blind);
     cluster.toggle(3);
     cluster.run(SECOND);
-    assert_eq!(cluster.news(), ["port_down 3"]);
+    assert_eq!(cluster.new_events(), ["port_down 3"]);
     cluster.set(0, Health::Healthy);
     cluster.run(10 * SECOND);
-    assert_eq!(cluster.news(), [""; 0]);
+    assert_eq!(cluster.new_events(), [""; 0]);
     assert_eq!(cluster.selector.followed().unwrap().0, "w1");
 }
 
@@ -74,10 +74,13 @@ fn when_the_last_watcher_goes_there_is_one_gap_with_its_cause() {
         cluster.set(1, health);
         cluster.toggle(1);
         cluster.run(20 * SECOND);
-        assert_eq!(cluster.news(), [format!("gap {cause}")]);
+        assert_eq!(cluster.new_events(), [format!("gap {cause}")]);
         cluster.set(1, Health::Healthy);
         cluster.run(10 * SECOND);
-        assert_eq!(cluster.news(), ["subscribed", "port_down 1", "synced"]);
+        assert_eq!(
+            cluster.new_events(),
+            ["subscribed", "port_down 1", "synced"]
+        );
     }
 }
 
@@ -88,7 +91,7 @@ fn a_storm_that_holds_up_the_pulses_is_no_gap() {
     let changes = 8 * TIMEOUT.div_duration_f64(STEP) as usize;
     (0..changes).for_each(|_| cluster.link_changed());
     cluster.run(5 * TIMEOUT);
-    assert_eq!(cluster.news(), vec!["link_changed"; changes]);
+    assert_eq!(cluster.new_events(), vec!["link_changed"; changes]);
 }
 
 #[test]
@@ -102,10 +105,10 @@ fn a_sole_watchers_backlog_is_reported_whole() {
     cluster.run(10 * SECOND);
     cluster.set(0, Health::Healthy);
     cluster.run(5 * SECOND);
-    let mut news = cluster.news();
-    news.retain(|news| news != "subscribed" && news != "synced");
+    let mut events = cluster.new_events();
+    events.retain(|name| name != "subscribed" && name != "synced");
     assert_eq!(
-        news,
+        events,
         [
             "gap watchers_lost",
             "port_down 1",
@@ -124,7 +127,7 @@ fn events_that_the_stream_has_lost_are_counted_and_found_again() {
     cluster.drops_events = true;
     cluster.toggle(1);
     cluster.run(3 * SECOND);
-    assert_eq!(cluster.news(), ["lost", "port_down 1"]);
+    assert_eq!(cluster.new_events(), ["lost", "port_down 1"]);
 }
 
 #[test]
@@ -140,7 +143,7 @@ fn a_port_that_the_successor_never_knew_is_down_only_if_nothing_is_hidden_from_i
         cluster.start_afresh(1, full_member);
         cluster.run(10 * SECOND);
         assert_eq!(
-            cluster.news(),
+            cluster.new_events(),
             ["subscribed", "synced", "port_down 1", expected]
         );
     }
@@ -154,7 +157,7 @@ fn a_death_and_return_between_two_watchers_is_counted_as_lost() {
     cluster.run(SECOND);
     cluster.toggle(1);
     cluster.run(2 * TIMEOUT);
-    assert_eq!(cluster.news(), ["lost"]);
+    assert_eq!(cluster.new_events(), ["lost"]);
 }
 
 fn followed(cluster: &Cluster) -> Option<String> {
@@ -214,9 +217,9 @@ fn under_any_faults_no_change_is_reported_twice_and_the_reader_ends_right() {
 
         check_order(&cluster.events);
         gaps += cluster
-            .news()
+            .new_events()
             .iter()
-            .filter(|news| news.starts_with("gap"))
+            .filter(|name| name.starts_with("gap"))
             .count();
         for port in 1..=PORTS {
             let truth = if cluster.is_down(port) {

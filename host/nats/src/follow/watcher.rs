@@ -18,8 +18,8 @@ type Subject = (Guid, Option<u8>);
 pub(super) struct Watcher {
     pub(super) state: Option<WatcherState>,
     pub(super) pulse: Pulse,
-    /// When it last showed life, not counting what was stored before we connected.
-    pub(super) heard: Option<Duration>,
+    /// When it was last seen alive, not counting what was stored before we connected.
+    pub(super) last_seen: Option<Duration>,
     /// How many events had been passed on when each of its last pulses came, oldest first.
     pub(super) passed_before: [u64; PULSES_TO_CATCH_UP],
     /// When its state may next be fetched.
@@ -33,7 +33,7 @@ impl Watcher {
     }
 
     pub(super) fn is_alive(&self, now: Duration) -> bool {
-        self.heard.is_some_and(|heard| now < heard + TIMEOUT)
+        self.last_seen.is_some_and(|at| now < at + TIMEOUT)
     }
 
     pub(super) fn apply(&mut self, now: Duration, event: &Event) {

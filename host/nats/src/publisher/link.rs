@@ -130,7 +130,10 @@ impl Link {
 
     /// The most bytes that a message's list may take.
     fn room(&self) -> usize {
-        (self.connection.client.max_payload()).saturating_sub(ENVELOPE)
+        self.connection
+            .client
+            .max_payload()
+            .saturating_sub(ENVELOPE)
     }
 
     /// Stores a message, and gives its place in the stream.
@@ -142,10 +145,13 @@ impl Link {
             message = message.message_id(id);
         }
         self.run(async {
-            let sent = (self.connection.jetstream).send_publish(subject.to_owned(), message);
+            let sent = self
+                .connection
+                .jetstream
+                .send_publish(subject.to_owned(), message);
             let stored = sent.await.map_err(Error::jetstream(DOING))?.await;
             match stored.map_err(Error::jetstream(DOING))? {
-                // Its twin may end elsewhere, which the next connection will find out.
+                // The stored duplicate may end at another event. The next connection reads where.
                 ack if ack.duplicate => Err(Error::jetstream(DOING)("it has it already")),
                 ack => Ok(ack.sequence),
             }

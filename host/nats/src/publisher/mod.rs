@@ -27,7 +27,7 @@ const STATE_AFTER_EVENTS: u64 = 50_000;
 /// How often to look whether the stream still holds the newest state.
 const CHECK_EVERY: Duration = Duration::from_secs(3);
 
-/// What is published, and where the publisher's own news goes.
+/// What is published, and where the publisher reports its own state.
 pub trait Journal {
     /// Differs between any two journals, and so between any two ways of numbering events.
     fn id(&self) -> &str;
@@ -58,8 +58,8 @@ pub trait Journal {
     /// Waits for `time`, and says whether the daemon is still running.
     fn rest(&self, time: Duration) -> bool;
 
-    /// Hears that readers are being served under this name, or why not. It hears only changes.
-    fn report(&self, news: Result<&str, &Diagnostic>);
+    /// Takes the name under which readers are served, or why they are not. Called only on a change.
+    fn report(&self, outcome: Result<&str, &Diagnostic>);
 }
 
 /// What [`Journal::read`] finds.
@@ -139,7 +139,7 @@ impl<J: Journal> Publisher<'_, J> {
 
     /// Publishes until the journal ends or the link fails.
     fn serve(&mut self, link: &Link) -> Result<(), Error> {
-        // A server that has crashed may have lost what it had acknowledged, so its word counts.
+        // A server that has crashed may have lost what it had acknowledged, so continue from what it has.
         let stored = link.last_seq()?.filter(|seq| *seq <= self.journal.head());
         self.position = stored.unwrap_or(self.position);
         self.state = None;
@@ -238,10 +238,11 @@ impl<J: Journal> Publisher<'_, J> {
         Ok(self.state.insert(state).at)
     }
 
-    fn report(&mut self, news: Result<(), Diagnostic>) {
-        if self.reported.as_ref() != Some(&news) {
-            (self.journal).report(news.as_ref().map(|()| self.name.as_str()));
-            self.reported = Some(news);
+    fn report(&mut self, outcome: Result<(), Diagnostic>) {
+        if self.reported.as_ref() != Some(&outcome) {
+            self.journal
+                .report(outcome.as_ref().map(|()| self.name.as_str()));
+            self.reported = Some(outcome);
         }
     }
 }

@@ -52,7 +52,7 @@ impl Shared {
         }
     }
 
-    pub(super) fn has_news(&self) -> bool {
+    pub(super) fn has_output(&self) -> bool {
         self.has_progress || !self.selector.updates.is_empty()
     }
 }
@@ -117,7 +117,7 @@ impl Session<'_> {
         let info = self.stream.cached_info();
         let (stream, newest) = (info.created.into(), info.state.last_sequence);
         let place = match self.shared.borrow().bookmark {
-            // A state will stand for the past.
+            // A new reader loads a state in place of the past events.
             None => newest,
             Some(old) if old.stream == stream => old.place.min(newest),
             Some(_) => 0,

@@ -110,7 +110,7 @@ impl Transport for NatsTransport {
         let shared = &self.shared;
         let progress = poll_fn(|context| match session.as_mut().poll(context) {
             Poll::Ready(error) => Poll::Ready(Err(error)),
-            Poll::Pending if shared.borrow().has_news() => Poll::Ready(Ok(())),
+            Poll::Pending if shared.borrow().has_output() => Poll::Ready(Ok(())),
             Poll::Pending => Poll::Pending,
         });
         let outcome = self.executor.block_on(async {

@@ -6,10 +6,10 @@ use sa_core::event as core;
 use sa_core::id::Guid;
 use serde::{Deserialize, Serialize};
 
-use crate::model::text::words;
+use crate::model::text::string_enum;
 use crate::{Peer, Text, json};
 
-/// A cable of a switch. One between two switches is always told from the same end.
+/// A cable of a switch. One between two switches is always given from the same end.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cable {
@@ -109,7 +109,7 @@ impl Suspect {
     }
 }
 
-words! {
+string_enum! {
     /// Why a port is no longer suspected.
     ClearedCause {
         /// It has answered.

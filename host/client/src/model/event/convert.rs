@@ -167,7 +167,7 @@ fn violation(trap: u16, packet: &core::KeyViolation) -> Box<KeyViolation> {
     })
 }
 
-/// The word for a value that a newer core has added.
+/// The name for a value that a newer core has added.
 fn other() -> Text {
     "other".into()
 }

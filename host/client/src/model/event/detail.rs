@@ -3,7 +3,7 @@
 use sa_core::id::{Gid, Lid};
 use serde::{Deserialize, Serialize};
 
-use crate::model::text::words;
+use crate::model::text::string_enum;
 use crate::{Peer, json};
 
 /// A port's change of state.
@@ -31,7 +31,7 @@ impl PortChange {
     }
 }
 
-/// A multicast group's coming or going.
+/// A multicast group's creation or deletion.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GroupChange {
@@ -100,8 +100,8 @@ fn write_key<S: serde::Serializer>(key: &Option<u32>, to: S) -> Result<S::Ok, S:
     key.map(|key| format!("{key:#06x}")).serialize(to)
 }
 
-words! {
-    /// How a change came to light.
+string_enum! {
+    /// How a change was found.
     FoundBy {
         /// The SA reported it as it happened.
         Report = "report",
@@ -116,7 +116,7 @@ impl FoundBy {
     }
 }
 
-words! {
+string_enum! {
     /// Why one port cannot be judged.
     UnknownCause {
         /// The SA does not show it, but hides live ports too from a limited member such as ours.
@@ -130,7 +130,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// What is wrong with a link.
     LinkFault {
         /// Too many physical errors.
@@ -144,7 +144,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// Something that happened to our own port.
     LocalChange {
         /// It can carry traffic.
@@ -168,7 +168,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// Why events may be missing.
     GapCause {
         /// Our own port lost its link.
@@ -199,7 +199,7 @@ words! {
         AgentRestarted = "agent_restarted",
         /// The daemon was stopped.
         DaemonStopped = "daemon_stopped",
-        /// The daemon ended without a word in its journal. The gap is dated by its last sign of life.
+        /// The daemon ended without recording a gap. This one is dated when it was last known to run.
         DaemonCrashed = "daemon_crashed",
         /// The connection to the daemon ended, or fell silent.
         DaemonLost = "daemon_lost",

@@ -4,10 +4,10 @@ use sa_core::id::Guid;
 use serde::{Deserialize, Serialize};
 
 use super::Cable;
-use crate::model::text::words;
+use crate::model::text::string_enum;
 use crate::{Text, json};
 
-/// One cause for a group of events. It is told when it opens, when it spreads, and when it closes.
+/// One cause for a group of events. It is reported when it opens, when it spreads, and when it closes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Incident {
@@ -80,7 +80,7 @@ pub enum IncidentSubject {
     Port(Guid),
 }
 
-words! {
+string_enum! {
     /// What failed.
     IncidentKind {
         /// A switch, with all that it cuts off.
@@ -94,7 +94,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// Whether an incident still holds.
     IncidentState {
         /// It does.

@@ -162,12 +162,12 @@ pub enum Kind {
         /// Why.
         cause: GapCause,
     },
-    /// The roster agrees with the SA, and every difference has been told.
+    /// The roster agrees with the SA, and every difference has been reported.
     #[non_exhaustive]
     Synced {
         /// How many of the watched ports are up.
         ports: u32,
-        /// How many differences asking the SA brought to light.
+        /// How many differences were found by asking the SA.
         changes: u32,
         /// For how long events may have been missed, to the millisecond; zero at start-up.
         #[serde(rename = "blind_seconds", with = "json")]
@@ -212,9 +212,9 @@ pub enum Kind {
     },
     /// The subnet manager has found a cable, anew or again.
     CableUp(Cable),
-    /// The subnet manager no longer finds a cable. Those that only dead nodes hold are not told.
+    /// The subnet manager no longer finds a cable. Cables between two dead nodes are not reported.
     CableDown(Cable),
-    /// A switch's count of a link's failures has risen. It includes those told as `CableDown`.
+    /// A switch's count of a link's failures has risen. It includes those reported as `CableDown`.
     #[non_exhaustive]
     CableBounced {
         /// The link.
@@ -330,12 +330,12 @@ names! {
 }
 
 impl Kind {
-    /// A [`Gap`](Self::Gap), for a source or a daemon to tell.
+    /// A [`Gap`](Self::Gap), for a source or a daemon to emit.
     pub fn gap(cause: GapCause) -> Self {
         Self::Gap { cause }
     }
 
-    /// A [`Synced`](Self::Synced), for a source to tell.
+    /// A [`Synced`](Self::Synced), for a source to emit.
     pub fn synced(ports: u32, changes: u32, blind: Duration) -> Self {
         Self::Synced {
             ports,
@@ -344,27 +344,27 @@ impl Kind {
         }
     }
 
-    /// A [`PortUnknown`](Self::PortUnknown), for a source to tell.
+    /// A [`PortUnknown`](Self::PortUnknown), for a source to emit.
     pub fn port_unknown(peer: Peer, cause: UnknownCause) -> Self {
         Self::PortUnknown { peer, cause }
     }
 
-    /// A [`Lost`](Self::Lost), for a source to tell.
+    /// A [`Lost`](Self::Lost), for a source to emit.
     pub fn lost(count: u64) -> Self {
         Self::Lost { count }
     }
 
-    /// A [`Retired`](Self::Retired), for a daemon to tell.
+    /// A [`Retired`](Self::Retired), for a daemon to emit.
     pub fn retired() -> Self {
         Self::Retired {}
     }
 
-    /// A [`NotStored`](Self::NotStored), for a daemon to tell.
+    /// A [`NotStored`](Self::NotStored), for a daemon to emit.
     pub fn not_stored(count: u64, since: SystemTime) -> Self {
         Self::NotStored { count, since }
     }
 
-    /// A [`CableState`](Self::CableState), for a source to tell.
+    /// A [`CableState`](Self::CableState), for a source to emit.
     pub fn cable_state(cable: Cable, state: State) -> Self {
         Self::CableState { cable, state }
     }
@@ -404,7 +404,7 @@ impl Kind {
         }
     }
 
-    /// Gives switches and the ends of cables the names that the core does not tell.
+    /// Gives switches and the ends of cables the names that the core leaves out.
     pub(crate) fn name_ends(&mut self, name_of: impl Fn(Guid) -> Option<Text>) {
         let fill = |name: &mut Option<Text>, guid| *name = name.take().or_else(|| name_of(guid));
         match self {

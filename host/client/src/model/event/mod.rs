@@ -1,4 +1,4 @@
-//! What a watcher tells, and its JSON form.
+//! The events that a watcher reports, and its JSON form.
 
 mod cable;
 mod convert;
@@ -25,7 +25,7 @@ pub use kind::Kind;
 
 use crate::{Bookmark, Text, json};
 
-/// One piece of news. Its JSON is a line of `ibwatch watch --json`.
+/// One event. Its JSON is a line of `ibwatch watch --json`.
 ///
 /// Reading JSON keeps the kinds and fields that a newer version wrote, so they can be passed on.
 ///

@@ -220,7 +220,7 @@ impl Decoder {
         out.push(Update::Snapshot(snapshot.into()));
     }
 
-    /// The gap is reported even if one is open, because its cause is news.
+    /// The gap is reported even if one is open, because its cause is new.
     fn open_gap(&mut self, cause: GapCause, silent_for: Duration, out: &mut Vec<Update>) {
         self.status = Default::default();
         if let Some(gap) = self.new_event(Kind::gap(cause.clone())) {

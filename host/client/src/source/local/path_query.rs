@@ -45,12 +45,7 @@ impl PathQuery {
         reply: mpsc::Sender<Answers>,
     ) -> Self {
         let question = |target: &Target| Question {
-            destination: match *target {
-                Target::Guid(guid) => Some(Destination::Guid(guid)),
-                Target::Gid(gid) => Some(Destination::Gid(gid)),
-                Target::Lid(lid) => Some(Destination::Lid(lid)),
-                _ => None,
-            },
+            destination: target.destination(),
             answers: Vec::new(),
         };
         Self {

@@ -93,7 +93,7 @@ struct Reader<T> {
     link: Link,
     pause: Duration,
     /// When the stream last got further.
-    heard: Instant,
+    last_seen: Instant,
     /// Why the relay cannot be reached, while that holds.
     trouble: Option<Diagnostic>,
     tick_at: Instant,
@@ -130,7 +130,7 @@ impl<T: Transport> Reader<T> {
             updates: Vec::new(),
             link: Link::Down { retry_at: now },
             pause: profile.first_pause,
-            heard: now,
+            last_seen: now,
             trouble: None,
             tick_at: now,
             poll_at: now + AUDIT_INTERVAL,
@@ -227,10 +227,10 @@ impl<T: Transport> Reader<T> {
         let is_event = |update: &Update| matches!(update, Update::Event(_));
         let has_events = outcome.is_err() && self.updates.iter().any(is_event);
         if has_events || matches!(outcome, Ok(true)) {
-            (self.heard, self.pause) = (Instant::now(), self.profile.first_pause);
+            (self.last_seen, self.pause) = (Instant::now(), self.profile.first_pause);
             self.trouble = None;
             self.link = Link::Up {
-                idle_since: self.heard,
+                idle_since: self.last_seen,
                 has_worked: true,
             };
         }
@@ -245,7 +245,7 @@ impl<T: Transport> Reader<T> {
             .filter(|_| is_silent || !has_worked)
             .map(|cause| Outage {
                 cause,
-                silent_for: self.heard.elapsed(),
+                silent_for: self.last_seen.elapsed(),
             });
         if let Some(Outage { cause, .. }) = &outage
             && self.trouble.replace(cause.clone()).as_ref() != Some(cause)
@@ -310,7 +310,7 @@ impl Handle {
 
 impl Source for Handle {
     fn demand(&self, demand: Arc<Demand>) {
-        // If the thread has ended, so has the feed, which tells the caller.
+        // If the thread has ended, so has the feed, which the caller will notice.
         let _ = self.demands.send(demand);
         self.shared.wake();
     }

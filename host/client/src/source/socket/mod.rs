@@ -35,7 +35,7 @@ impl Watcher {
     /// privilege. Of the options, only `after` and what is remembered apply.
     ///
     /// It fails if no daemon answers now. If the daemon goes away later, that is a gap: the
-    /// watcher connects again, and tells what it has missed from the daemon's journal.
+    /// watcher connects again, and reports what it has missed from the daemon's journal.
     pub fn open_socket(path: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
         let transport = SocketTransport::open(path.as_ref().into(), &options)?;
         let asker = Arc::new(SocketAsker::new(path.as_ref().into()));

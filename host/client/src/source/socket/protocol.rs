@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::text::words;
+use crate::model::text::string_enum;
 use crate::{Peer, Reachability};
 
 /// The version of the protocol, which every request names in `v`.
@@ -138,7 +138,7 @@ pub struct Trouble {
     pub remedy: String,
 }
 
-words! {
+string_enum! {
     /// Why a daemon refuses.
     Refusal {
         /// It has as many connections as it allows.

@@ -43,7 +43,7 @@ struct Daemon {
     published: u64,
     in_flight: Option<Batch>,
     pulse_at: Duration,
-    /// When it last showed life, and whether it is synced as far as the stream shows.
+    /// When it was last seen alive, and whether it is synced as far as the stream shows.
     shown: (Duration, bool),
 }
 
@@ -307,7 +307,9 @@ impl Cluster {
         }
         while daemon.health != Health::Dead {
             daemon.in_flight = daemon.in_flight.take().or_else(|| daemon.compose(now));
-            let Some(batch) = (daemon.in_flight).take_if(|_| daemon.health != Health::Lagging)
+            let Some(batch) = daemon
+                .in_flight
+                .take_if(|_| daemon.health != Health::Lagging)
             else {
                 return;
             };
@@ -336,7 +338,7 @@ impl Cluster {
     }
 
     /// The reader's events since the last call, in brief and without rows.
-    pub(super) fn news(&mut self) -> Vec<String> {
+    pub(super) fn new_events(&mut self) -> Vec<String> {
         let seen = std::mem::replace(&mut self.seen, self.events.len());
         let brief = |event: &Event| match (&event.kind, event.kind.peer()) {
             (Kind::PortState(_), _) => None,
