@@ -112,7 +112,6 @@ fn the_library_asks_for_paths_through_the_agent() {
     lab.sweep();
     let agent = Agent::start(&lab.machine("host1"));
     let watcher = Watcher::open_dpu(agent.address.into(), Options::default()).unwrap();
-    watcher.nodes(TIMEOUT).unwrap();
     // More than a reader may have open.
     let targets: Vec<_> = (0..16)
         .map(|nth| Target::Guid(Guid(lab.guid(&format!("host{nth}")))))

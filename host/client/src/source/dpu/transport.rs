@@ -21,7 +21,7 @@ pub(super) struct DpuTransport {
     asker: Arc<DpuAsker>,
     socket: Option<Arc<TcpStream>>,
     buffer: Vec<u8>,
-    /// Whether anything has been registered yet.
+    /// Whether anything has been registered or asked yet.
     is_wanted: bool,
     /// Whether any registration has wanted events, as against only the roster.
     are_events_wanted: bool,
@@ -75,6 +75,10 @@ impl Transport for DpuTransport {
             return Err(LinkError::Restart);
         }
         Ok(())
+    }
+
+    fn expect_questions(&mut self) {
+        self.is_wanted = true;
     }
 
     fn is_needed(&self) -> bool {

@@ -42,6 +42,9 @@ pub trait Transport {
     /// Takes note of what is wanted. An error ends the present connection.
     fn set_demand(&mut self, demand: &Demand, out: &mut Vec<Update>) -> Result<(), LinkError>;
 
+    /// A caller has asked a question, which may need the connection.
+    fn expect_questions(&mut self) {}
+
     /// Whether there is any reason to be connected yet.
     fn is_needed(&self) -> bool;
 

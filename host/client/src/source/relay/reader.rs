@@ -33,6 +33,7 @@ pub fn open<T: Transport>(
             wake_fd: eventfd(0, flags).map_err(std::io::Error::from)?,
             status: Mutex::default(),
             is_connecting: AtomicBool::new(false),
+            has_questions: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
         });
         let (demands, inbox) = mpsc::channel();
@@ -74,6 +75,7 @@ struct Shared {
     /// The transport's part.
     status: Mutex<Status>,
     is_connecting: AtomicBool,
+    has_questions: AtomicBool,
     is_closed: AtomicBool,
 }
 
@@ -159,6 +161,9 @@ impl<T: Transport> Reader<T> {
             let outcome = self.transport.set_demand(&demand, &mut self.updates);
             self.updates.push(Update::Applied(demand));
             return outcome;
+        }
+        if self.shared.has_questions.load(SeqCst) {
+            self.transport.expect_questions();
         }
         // While the caller is behind, the events wait in the relay.
         if !self.transport.is_needed() || !self.feed.has_room() {
@@ -325,6 +330,9 @@ impl Source for Handle {
     }
 
     fn ask(&self, ports: &[Target], pkey: Option<Pkey>, timeout: Duration) -> Option<Answers> {
+        if !self.shared.has_questions.swap(true, SeqCst) {
+            self.shared.wake();
+        }
         self.if_open(self.asker.ask_ports(ports, pkey, timeout))
     }
 
