@@ -98,8 +98,8 @@ fn all_ports_overrides_the_election() {
 #[test]
 fn under_a_silent_sa_only_ports_that_must_be_apart_both_watch() {
     let mut host = Host::with(&[Unanswered(1), Unanswered(1), Unanswered(2)]);
-    assert_eq!(host.after(GRACE), [Watch(0), Watch(2)]);
-    assert_eq!(host.after(SETTLING), []);
+    assert_eq!(host.after(SM_DISCOVERY_TIME), [Watch(0), Watch(2)]);
+    assert_eq!(host.after(CUT_OFF_TIME), []);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_full_member_that_comes_up_replaces_a_limited_one() {
 #[test]
 fn a_failover_that_ports_notice_at_different_times_changes_nothing() {
     let mut host = Host::with(&[Full(7), Full(7)]);
-    assert_eq!(host.after(SETTLING), []);
+    assert_eq!(host.after(CUT_OFF_TIME), []);
     assert_eq!(host.sees(&[Full(8), Full(7)]), []);
     assert_eq!(host.after(Duration::from_secs(35)), []);
     assert_eq!(host.sees(&[Full(8), Full(8)]), []);
@@ -135,7 +135,7 @@ fn a_failover_that_ports_notice_at_different_times_changes_nothing() {
 fn a_subnet_that_splits_gets_two_watchers_until_it_is_joined() {
     let mut host = Host::with(&[Full(7), Full(7)]);
     host.sees(&[Full(7), Full(8)]);
-    assert_eq!(host.after(DISAGREEMENT), [Leave(1), Watch(1)]);
+    assert_eq!(host.after(MAX_DISAGREEMENT), [Leave(1), Watch(1)]);
     assert_eq!(host.sees(&[Full(7), Full(7)]), [follow(1, 0)]);
 }
 
@@ -151,7 +151,7 @@ fn a_port_recabled_to_another_fabric_never_inherits_the_roster() {
 fn a_watcher_that_is_cut_off_from_the_sa_is_replaced() {
     let mut host = Host::with(&[Full(7), Full(7)]);
     assert_eq!(host.sees(&[Unanswered(1), Full(7)]), []);
-    assert_eq!(host.after(SETTLING), [take_over(1, 0)]);
+    assert_eq!(host.after(CUT_OFF_TIME), [take_over(1, 0)]);
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn after_any_two_steps_the_election_ends_with_one_watcher_for_each_sm() {
     for (first, second) in hosts().flat_map(|a| hosts().map(move |b| (a, b))) {
         let mut host = Host::with(&first);
         host.sees(&second);
-        host.after(DISAGREEMENT);
+        host.after(MAX_DISAGREEMENT);
         for seat in host.seats.iter().filter(|seat| seat.manager.is_some()) {
             let watchers = host
                 .seats
