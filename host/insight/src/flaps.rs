@@ -247,6 +247,9 @@ impl Flaps {
         while self.records.len() >= MAX_RECORDS || self.records.front().is_some_and(is_old) {
             self.records.pop_front();
         }
+        while self.stuck.len() > MAX_RECORDS {
+            self.stuck.pop_first();
+        }
     }
 
     /// A `flapping` for each cable that has reached the threshold since it was last below it.

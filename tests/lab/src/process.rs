@@ -285,6 +285,11 @@ impl Process {
         self.stdout.update(|lines| lines.paused = true);
     }
 
+    /// Stops reading standard error, so that the program's pipe fills, or reads it again.
+    pub fn pause_stderr(&self, paused: bool) {
+        self.stderr.update(|lines| lines.paused = paused);
+    }
+
     /// Reads standard output again.
     pub fn resume_reading(&self) {
         self.stdout.update(|lines| lines.paused = false);

@@ -1,8 +1,12 @@
 //! `ibwatch daemon` as operators and programs use it.
 
+mod caps;
+mod chained;
 mod configuration;
 mod fallback;
+mod history;
 mod hooks;
+mod hung;
 mod incidents;
 mod journal;
 mod metrics;
