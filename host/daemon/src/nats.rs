@@ -1,14 +1,16 @@
 //! Gives the NATS publisher the feed and the snapshot.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ibwatch_client::{Diagnostic, Role};
-use ibwatch_nats::{Access, Journal, Outlook, Step, Subnet, View};
+use ibwatch_client::{Diagnostic, Role, Watcher};
+use ibwatch_nats::{Access, DaemonSnapshot, Journal, Step, Subnet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::feed::{self, FeedReader};
 use crate::shared::Shared;
+use crate::snapshot::Snapshot;
 
 /// Where a daemon publishes.
 #[derive(Clone, Debug)]
@@ -63,27 +65,21 @@ impl Journal for NatsJournal<'_> {
         }
     }
 
-    fn outlook(&self) -> Option<Outlook> {
-        let snapshot = self.shared.published.get();
-        let views = snapshot.roster.active_views().map(|(origin, view)| {
-            let rows = view.clone();
-            View {
-                origin: origin.clone(),
-                synced: view.is_synced(),
-                subscribed: view.subscribed().cloned(),
-                ports: Box::new(move || rows.ports().collect()),
-            }
-        });
-        let mut ports = snapshot.status.ports.iter();
+    fn snapshot(&self) -> Option<DaemonSnapshot> {
+        let now = Some(self.shared.published.get()).filter(Snapshot::is_alive)?;
+        let mut ports = now.status.ports.iter();
         let watching = ports.find(|port| port.role == Role::Watching);
         let state = watching.and_then(|port| port.state.as_ref());
-        snapshot.is_alive().then(|| Outlook {
-            seq: snapshot.seq,
-            views: views.collect(),
-            full_member: state.is_some_and(|state| state.partitions.sees_everything()),
-            simulated: snapshot.simulated == Some(true),
-            trouble: snapshot.stall().map(|stall| stall.to_string()),
-        })
+        let mut snapshot = DaemonSnapshot::default();
+        snapshot.full_member = state.is_some_and(|state| state.partitions.sees_everything());
+        snapshot.simulated = now.simulated == Some(true);
+        snapshot.trouble = now.stall().map(|stall| stall.to_string());
+        (snapshot.seq, snapshot.roster, snapshot.has_incidents) = (now.seq, now.roster, true);
+        Some(snapshot)
+    }
+
+    fn watcher(&self) -> Option<Arc<Watcher>> {
+        Some(self.shared.watcher.clone())
     }
 
     fn rest(&self, time: Duration) -> bool {

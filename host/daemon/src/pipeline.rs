@@ -133,7 +133,6 @@ impl Pipeline {
     /// Publishes the source's status, and saves the notes. It is due about once a second.
     pub(crate) fn tick(&mut self, status: Status) {
         self.sequencer.observe_status(&status);
-        self.sequencer.close_recovered_incidents(now());
         self.published
             .update(|snapshot| snapshot.status = Arc::new(status));
         *self.store.cursors() = self.feed.cursors();

@@ -316,6 +316,7 @@ impl Process {
     pub fn wait(&mut self) -> ExitStatus {
         eventually("the process ends", || !self.is_running());
         self.resume_reading();
+        self.pause_stderr(false);
         eventually("its output ends", || {
             self.stdout.lock().ended && self.stderr.lock().ended
         });
@@ -397,6 +398,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.resume_reading();
+        self.pause_stderr(false);
         if thread::panicking() {
             let status = self
                 .child

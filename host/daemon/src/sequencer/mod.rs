@@ -1,6 +1,5 @@
 //! Turns the source's events into the daemon's stream. No threads, no I/O and no clock.
 
-mod derive;
 mod forget;
 #[cfg(test)]
 mod tests;
@@ -38,7 +37,6 @@ pub struct Sequencer {
     insight: Option<Insight>,
     /// The views that a reader may lack, because [`Roster::snapshot`] has left them out.
     omitted_views: BTreeSet<Origin>,
-    derived: derive::Derived,
     source_is_synced: bool,
     output: Vec<Event>,
 }
@@ -47,7 +45,6 @@ impl Sequencer {
     /// Continues from what the previous daemon saved.
     pub fn new(saved: SavedState) -> Self {
         Self {
-            derived: derive::Derived::new(&saved.roster),
             state: saved,
             insight: None,
             omitted_views: BTreeSet::new(),
@@ -113,9 +110,6 @@ impl Sequencer {
         event.simulated = self.state.simulated.unwrap_or(event.simulated);
         // This and `not_stored` describe another daemon's journal.
         event.extra.remove("stored");
-        if !self.derive(&mut event, now) {
-            return;
-        }
 
         let view = self.state.roster.view(&event.origin);
         let is_dropped = match &event.kind {

@@ -59,11 +59,11 @@ fn restarted(previous: &Sequencer, saved_at: u64) -> Sequencer {
 #[test]
 fn only_rows_that_the_roster_has_are_dropped() {
     let down = port("port_down", 2, r#""source":"report""#);
-    let events = [&row(1), &cable("up"), &cable("down"), &down];
+    let events = [&row(1), &cable("up"), &cable("down"), &down, &down, &row(2)];
     let output = admit(&mut synced(), 1, &events.map(String::as_str));
-    let expected = ["cable_state", "port_down"];
+    let expected = ["cable_state", "port_down", "port_down", "port_state"];
     assert_eq!(names(&output), expected);
-    assert!(output.iter().map(|event| event.seq).eq(6..=7));
+    assert!(output.iter().map(|event| event.seq).eq(6..=9));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use ibwatch_client::socket::{
     MAX_REQUEST_BYTES, MAX_TARGETS, MAX_TIMEOUT, Refusal, Reply, Request, VERSION,
 };
-use ibwatch_client::{Pkey, Role, Target};
+use ibwatch_client::{Pkey, Target};
 use rustix::net::sockopt::socket_peercred;
 use serde::Serialize;
 
@@ -170,32 +170,20 @@ impl Connection<'_> {
             .map_err(bad_request)?;
         self.charge(&self.limits.queries, targets.len().saturating_sub(1))?;
         let timeout = Duration::from_millis(timeout_ms.unwrap_or(5000)).min(MAX_TIMEOUT);
-        let states = self.shared.watcher.reachable_all(&targets, pkey, timeout);
-        let states = states.map_err(|error| match error.is_usage() {
+        let answers = self.shared.watcher.ask(&targets, pkey, timeout);
+        let answers = answers.map_err(|error| match error.is_usage() {
             true => bad_request(error),
             false => unavailable(error),
         })?;
-        let Snapshot { roster, status, .. } = self.shared.published.get();
-        let watching = || {
-            status
-                .ports
-                .iter()
-                .filter(|port| port.role == Role::Watching)
-        };
-        let sees_all = |port: &ibwatch_client::LocalPort| {
-            port.state
-                .as_ref()
-                .is_some_and(|state| state.partitions.sees_everything())
-        };
-        let sees_everything = watching().next().is_some() && watching().all(sees_all);
+        let roster = self.shared.published.get().roster;
         // A dormant view's subnet may be alive, although none of our SAs knows its ports.
         let is_dormant = targets.iter().filter_map(Target::guid).any(|guid| {
             let mut views = roster.views();
             views.any(|(_, view)| view.is_dormant() && view.state(guid).is_some())
         });
         Ok(Reply::Reachable {
-            states,
-            full_member: sees_everything && !is_dormant,
+            states: answers.states,
+            full_member: answers.sees_everything && !is_dormant,
         })
     }
 
