@@ -9,5 +9,8 @@ pub(crate) fn serialize<S: Serializer>(guid: &Guid, to: S) -> Result<S::Ok, S::E
 }
 
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Guid, D::Error> {
-    String::deserialize(from)?.parse().map_err(D::Error::custom)
+    // `Guid::from_str` refuses zero, which the key of a group can be.
+    let text = String::deserialize(from)?;
+    let number = u64::from_str_radix(text.trim_start_matches("0x"), 16);
+    number.map(Guid).map_err(D::Error::custom)
 }
