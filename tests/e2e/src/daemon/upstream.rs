@@ -109,7 +109,8 @@ impl Upstream {
 
 fn port(n: u32) -> String {
     let (guid, name) = (Upstream::guid(n), format!("node{n} HCA-1"));
-    format!(r#""gid":"fe80::{n:x}","guid":"{guid}","lid":{n},"name":"{name}""#)
+    let gid = format!("fe80::{:x}:{:x}", n >> 16, n & 0xffff);
+    format!(r#""gid":"{gid}","guid":"{guid}","lid":{n},"name":"{name}""#)
 }
 
 fn now() -> String {
