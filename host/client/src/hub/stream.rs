@@ -129,6 +129,10 @@ impl Stream {
         self.replica.poll_questions()
     }
 
+    pub(super) fn is_asking(&self, id: u64) -> bool {
+        self.replica.is_asking(id)
+    }
+
     fn begin_demand(&mut self, demand: &Demand) {
         let new = self.applied + 1..=demand.generation;
         let mut audiences = self.entries.iter().map(|entry| entry.audience);
@@ -279,7 +283,9 @@ impl Stream {
             .is_some_and(|since| self.settled >= since);
         let is_wanted = |node: &Node| self.replica.wants(node.peer.guid);
         match (self.roster().state(target), target.guid()) {
-            (_, Some(guid)) if !self.replica.wants(guid) => State::Unknown,
+            (_, Some(guid)) if !self.replica.wants(guid) || self.replica.is_unjudged(guid) => {
+                State::Unknown
+            }
             (state, Some(_)) => state,
             (state, None) if has_all_ports => state,
             (_, None) => {

@@ -17,8 +17,11 @@ impl Replica {
         for (cable, state) in theirs.cables() {
             self.compare_cable(origin, cable, state, has_cable_baseline);
         }
-        if let Some(ours) = self.roster.view(origin) {
-            self.missing.note(origin, ours, theirs);
+        let ours = self.roster.view(origin).cloned().unwrap_or_default();
+        self.missing.note(origin, &ours, theirs);
+        // A source whose state has no cables cannot say which have changed, nor be asked.
+        for (cable, _) in ours.cables().filter(|_| !has_cables) {
+            self.compare_cable(origin, cable, State::Unknown, false);
         }
     }
 

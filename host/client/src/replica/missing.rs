@@ -3,7 +3,7 @@
 //! A source can lack a port that is alive: its table may have been cut short, and an alias GUID is
 //! in no table. Nothing will report such a port, so it is polled until the source names it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sa_core::id::{Gid, Guid};
 use sa_core::limits::MAX_LOOKUPS;
@@ -47,23 +47,21 @@ impl Missing {
     /// Notes what `ours` has and `theirs` lacks.
     pub(super) fn note(&mut self, origin: &Origin, ours: &View, theirs: &View) {
         self.forget_view(origin);
+        let source_keeps_cables = theirs.cables().next().is_some();
         let ports = ours.states().map(|(guid, _)| guid);
         let ports = ports.filter(|guid| theirs.state(*guid).is_none());
         self.ports
             .extend(ports.map(|guid| ((guid, origin.clone()), Stage::Unasked)));
-        // A source that has no cables at all does not keep them, so it lacks none.
-        if theirs.cables().next().is_some() {
-            let cables = ours.cables().map(|(cable, _)| cable);
-            let cables = cables.filter(|cable| theirs.cable(cable).is_none());
-            self.cables
-                .extend(cables.map(|cable| ((cable, origin.clone()), Stage::Unasked)));
-        }
+        let cables = ours.cables().map(|(cable, _)| cable);
+        let cables = cables.filter(|cable| source_keeps_cables && theirs.cable(cable).is_none());
+        self.cables
+            .extend(cables.map(|cable| ((cable, origin.clone()), Stage::Unasked)));
     }
 
     /// From now on the source reports this port or cable, so an answer about it is out of date.
-    pub(super) fn source_has_named(&mut self, event: &Event) {
+    fn remove_named(&mut self, event: &Event) -> Option<Guid> {
         if self.ports.is_empty() && self.cables.is_empty() {
-            return;
+            return None;
         }
         let origin = event.origin.clone();
         match &event.kind {
@@ -73,11 +71,12 @@ impl Missing {
             }
             Kind::PortSuspect(_) | Kind::PortCleared { .. } | Kind::SrpTarget { .. } => {}
             kind => {
-                if let Some(peer) = kind.peer() {
-                    self.ports.remove(&(peer.guid, origin));
-                }
+                let guid = kind.peer()?.guid;
+                self.ports.remove(&(guid, origin));
+                return Some(guid);
             }
         }
+        None
     }
 
     /// After the source's own gap, its missing ports may have changed too.
@@ -145,6 +144,74 @@ impl Replica {
         let open = self.missing.open.as_mut().filter(|open| !open.is_sent)?;
         open.is_sent = true;
         Some(open.questions.clone())
+    }
+
+    /// Whether these questions still matter.
+    pub(crate) fn is_asking(&self, id: u64) -> bool {
+        let open = self.missing.open.as_ref();
+        open.is_some_and(|open| open.questions.id == id)
+    }
+
+    /// Whether the source lacks this port, and the SA has yet to be heard about it.
+    pub(crate) fn is_unjudged(&self, guid: Guid) -> bool {
+        let is_unasked = |origin: &Origin| {
+            let stage = self.missing.ports.get(&(guid, origin.clone()));
+            stage == Some(&Stage::Unasked) && self.may_ask_port(guid, origin)
+        };
+        self.missing.origins_of(guid).any(is_unasked)
+    }
+
+    /// Stops asking about what the source itself reports from now on.
+    pub(super) fn source_has_named(&mut self, event: &Event) {
+        if let Some(guid) = self.missing.remove_named(event) {
+            self.leave_to_other_view(guid);
+        }
+    }
+
+    /// The same, for each missing port that another of the source's views has.
+    pub(super) fn drop_ports_of_other_views(&mut self) {
+        let is_in_other_view = |guid: &Guid| {
+            self.roster.active_views().any(|(origin, view)| {
+                let is_missing = self.missing.ports.contains_key(&(*guid, origin.clone()));
+                self.is_compared(origin) && view.state(*guid).is_some() && !is_missing
+            })
+        };
+        let missing = self.missing.ports.keys().map(|(guid, _)| *guid);
+        for guid in missing.filter(is_in_other_view).collect::<Vec<_>>() {
+            self.leave_to_other_view(guid);
+        }
+    }
+
+    /// A row that is up would outweigh the other view's report of a death.
+    fn leave_to_other_view(&mut self, guid: Guid) {
+        for origin in self.missing.origins_of(guid).cloned().collect::<Vec<_>>() {
+            let node = self.roster.view(&origin).and_then(|view| view.port(guid));
+            if let Some(node) = node.filter(|node| node.state == State::Up) {
+                let state = State::Unknown;
+                self.emit_port_row(&origin, Node { state, ..node });
+            }
+            self.missing.ports.remove(&(guid, origin));
+        }
+    }
+
+    /// A missing port that is not wanted is not polled, so its answer goes stale. One that was only
+    /// ever a listed GUID is dropped.
+    pub(super) fn drop_unwanted_answers(&mut self) {
+        let mut dropped = BTreeSet::new();
+        let (demand, roster) = (&self.demand, &self.roster);
+        self.missing.ports.retain(|(guid, origin), stage| {
+            if demand.all_ports || demand.ports.contains(guid) {
+                return true;
+            }
+            *stage = Stage::Unasked;
+            let node = roster.view(origin).and_then(|view| view.port(*guid));
+            let was_seen = node.is_some_and(|node| node.peer.lid.is_some());
+            dropped.extend((!was_seen).then_some(*guid));
+            was_seen
+        });
+        if !dropped.is_empty() {
+            self.roster.retain(|guid| !dropped.contains(&guid));
+        }
     }
 
     /// Asks about all that must be judged before `synced`: ports first, and then cables.

@@ -188,7 +188,8 @@ impl Replica {
     fn handle_demand(&mut self, demand: Arc<Demand>) {
         let old = std::mem::replace(&mut self.demand, demand.clone());
         if self.relay.is_some() {
-            // A relay sends everything whatever is wanted, so every row stays current.
+            // A relay sends everything whatever is wanted, so all of its rows are kept.
+            self.drop_unwanted_answers();
             return self.resync_for_demand(&old);
         }
         // The source no longer follows the rest, so it would go stale.
@@ -232,11 +233,11 @@ impl Replica {
         self.envelope.follow(&event);
         let is_compared = self.is_compared(&event.origin);
         if let Some(incoming) = &mut self.incoming
-            && (!is_compared || matches!(event.kind, Kind::Incident(_)))
+            && (!is_compared || matches!(event.kind, Kind::Incident(_) | Kind::Retired {}))
         {
             incoming.apply(&event);
         }
-        self.missing.source_has_named(&event);
+        self.source_has_named(&event);
         let is_relayed = self.relay.is_some();
         match &mut event.kind {
             Kind::Gap { .. } => self.handle_gap(event),

@@ -341,3 +341,55 @@ fn a_saved_roster_is_the_baseline_under_any_origin() {
         "port_down 2, port_state 2, synced"
     );
 }
+
+#[test]
+fn a_listed_port_that_appears_on_another_subnet_is_left_to_that_view() {
+    let mut reader = Reader::listing("0x9");
+    let other = [rows(2, &[(21, Up)]), vec![Event::new(origin(2), synced())]];
+    reader.snapshot(&[view(1, &[], synced()), other.concat()].concat());
+    assert_eq!(reader.answer(Reachable, true), "synced, synced");
+    let death = Kind::PortDown(PortChange::new(peer(9), Some(65)));
+    assert_eq!(reader.event(2, death), "port_down 9");
+    assert_eq!(reader.state("0x9"), Down);
+    reader.apply(Update::Poll);
+    assert_eq!(reader.stream.poll_questions(), None);
+}
+
+#[test]
+fn a_port_that_is_listed_again_is_asked_for_again() {
+    let mut reader = Reader::listing("0xb");
+    reader.snapshot(&view(1, &[], synced()));
+    for (answer, events) in [(Reachable, "synced"), (Unreachable, "port_down 9, synced")] {
+        let alias = Interest::ports(&[peer(9).gid]).unwrap();
+        let (id, demand) = reader.stream.register(alias, Audience::Changes).unwrap();
+        assert_eq!(reader.apply(Update::Applied(demand)), "");
+        assert_eq!(reader.state("0x9"), State::Unknown);
+        assert_eq!(reader.answer(answer, true), events);
+        let demand = reader.stream.unregister(id).unwrap();
+        reader.apply(Update::Applied(demand));
+    }
+}
+
+#[test]
+fn a_cable_of_a_source_whose_state_has_none_can_fail_again() {
+    let mut reader = Reader::synced(&[]);
+    assert_eq!(reader.event(1, Kind::CableDown(cable())), "cable_down");
+    reader.lose_link();
+    reader.snapshot(&view(1, &[], synced()));
+    assert_eq!(reader.event(1, Kind::CableDown(cable())), "cable_down");
+}
+
+#[test]
+fn views_that_the_source_has_forgotten_or_retired_hold_up_no_registration() {
+    let mut reader = Reader::new(Interest::everything());
+    reader.snapshot(&[1, 2].map(|port| view(port, &[], synced())).concat());
+    reader.event(7, Kind::PortForgotten(peer(1)));
+    reader.event(3, Kind::Handover { from: origin(2) });
+    reader.event(3, Kind::retired());
+    let (_, demand) = reader
+        .stream
+        .register(Interest::all_ports(), Audience::Changes)
+        .unwrap();
+    reader.apply(Update::Applied(demand));
+    assert!(reader.stream.is_synced(reader.stream.demanded()));
+}

@@ -36,6 +36,7 @@ impl Replica {
         let progress = self.progress(origin);
         progress.changed.clear();
         (progress.is_compared, progress.has_baseline) = (true, has_all_ports);
+        self.drop_ports_of_other_views();
         if let Some(incoming) = &mut self.incoming {
             incoming.retire(origin);
             let abandoned = self.roster.origins().filter(|ours| !self.source_has(ours));

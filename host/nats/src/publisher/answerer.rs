@@ -3,11 +3,12 @@
 //! Thousands of readers may ask the same at once. So each round asks the SA once for each GUID,
 //! whoever wants it, and the rounds are paced.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use async_nats::Subject;
 use futures_util::{FutureExt, StreamExt};
 use ibwatch_client::{Guid, Target, Watcher};
 use tokio::sync::watch;
@@ -19,8 +20,9 @@ use crate::{Access, Error};
 
 /// The pause after a round for each GUID in it: 200 a second, half of the core's request budget.
 const PAUSE_PER_GUID: Duration = Duration::from_millis(5);
-/// The most questions in one round.
-const MAX_ROUND: usize = 4096;
+/// The most questions that wait, and for how long. A reader whose question is dropped asks again.
+const MAX_PENDING: usize = 4096;
+const MAX_WAIT: Duration = Duration::from_secs(5);
 const SA_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// After a refusal, which only a change of the server's permissions ends.
@@ -69,15 +71,18 @@ async fn serve(
         let mut questions = questions.map_err(Error::system)?;
         client.flush().await.map_err(Error::system)?;
         is_answering.store(true, Relaxed);
+        let mut pending = VecDeque::new();
         loop {
-            let first = questions.next().await;
-            let first =
-                first.ok_or_else(|| Error::jetstream("deliver questions")("it has ended"))?;
-            let waiting = std::iter::from_fn(|| questions.next().now_or_never().flatten());
-            let round = [first].into_iter().chain(waiting).take(MAX_ROUND);
-            let (inboxes, asked): (Vec<_>, Vec<_>) = round.filter_map(parse).unzip();
-            let (answers, count) = answer(watcher, &asked);
-            for (inbox, answer) in inboxes.into_iter().zip(answers) {
+            if pending.is_empty() {
+                let ended = || Error::jetstream("deliver questions")("the subscription has ended");
+                pending.extend(Pending::parse(questions.next().await.ok_or_else(ended)?));
+            }
+            let arrived = std::iter::from_fn(|| questions.next().now_or_never().flatten());
+            pending.extend(arrived.filter_map(Pending::parse).take(MAX_PENDING));
+            pending.retain(|question| question.received.elapsed() < MAX_WAIT);
+            pending.truncate(MAX_PENDING);
+            let (answers, count) = answer_some(watcher, &mut pending);
+            for (inbox, answer) in answers {
                 let payload = serde_json::to_vec(&answer).map_err(Error::system)?;
                 let sent = client.publish(inbox, payload.into()).await;
                 sent.map_err(Error::system)?;
@@ -88,32 +93,59 @@ async fn serve(
     connection.run(serve).await
 }
 
-/// Where to reply, and the GUIDs; `None` stands for one that is malformed.
-fn parse(message: async_nats::Message) -> Option<(async_nats::Subject, Vec<Option<Guid>>)> {
-    // Otherwise a reader could have us publish on a subject that it may not use itself.
-    let inbox = message.reply.filter(|inbox| inbox.starts_with("_INBOX."))?;
-    let question: Question = serde_json::from_slice(&message.payload).ok()?;
-    let guids = question.guids.iter().take(Question::MAX_GUIDS);
-    Some((inbox, guids.map(|guid| guid.parse().ok()).collect()))
+/// A question that waits for a round.
+struct Pending {
+    inbox: Subject,
+    /// `None` stands for one that is malformed.
+    guids: Vec<Option<Guid>>,
+    received: Instant,
 }
 
-/// Asks the SA about the first [`Question::MAX_GUIDS`] GUIDs, and says how many that were.
-fn answer(watcher: &Watcher, questions: &[Vec<Option<Guid>>]) -> (Vec<Answer>, usize) {
-    let (mut places, mut targets) = (BTreeMap::new(), Vec::new());
-    for &guid in questions.iter().flatten().flatten() {
-        if targets.len() < Question::MAX_GUIDS && !places.contains_key(&guid) {
-            places.insert(guid, targets.len());
-            targets.push(Target::Guid(guid));
+impl Pending {
+    fn parse(message: async_nats::Message) -> Option<Self> {
+        // Otherwise a reader could have us publish on a subject that it may not use itself.
+        let inbox = message.reply.filter(|inbox| inbox.starts_with("_INBOX."))?;
+        let question: Question = serde_json::from_slice(&message.payload).ok()?;
+        let guids = question.guids.iter().take(Question::MAX_GUIDS);
+        Some(Self {
+            inbox,
+            guids: guids.map(|guid| guid.parse().ok()).collect(),
+            received: Instant::now(),
+        })
+    }
+}
+
+/// Takes and answers the questions that fit in one round, oldest first. Also says how many GUIDs
+/// the SA was asked about.
+fn answer_some(
+    watcher: &Watcher,
+    pending: &mut VecDeque<Pending>,
+) -> (Vec<(Subject, Answer)>, usize) {
+    let (mut guids, mut round) = (BTreeSet::<Guid>::new(), Vec::new());
+    for question in std::mem::take(pending) {
+        let new = question
+            .guids
+            .iter()
+            .flatten()
+            .filter(|guid| !guids.contains(guid));
+        if guids.len() + new.count() <= Question::MAX_GUIDS {
+            guids.extend(question.guids.iter().flatten());
+            round.push(question);
+        } else {
+            pending.push_back(question);
         }
     }
+    let targets: Vec<_> = guids.iter().copied().map(Target::Guid).collect();
     let found = watcher.ask(&targets, None, SA_TIMEOUT).unwrap_or_default();
-    let state = |guid: &Option<Guid>| found.states.get(*places.get(guid.as_ref()?)?).copied();
-    let answers = questions.iter().map(|guids| Answer {
-        states: guids
-            .iter()
-            .map(|guid| state(guid).unwrap_or_default())
-            .collect(),
-        full_member: found.sees_everything,
+    let states: BTreeMap<_, _> = guids.into_iter().zip(found.states).collect();
+    let state = |guid: Option<Guid>| states.get(&guid?).copied();
+    let answers = round.into_iter().map(|question| {
+        let states = question.guids.into_iter().map(state);
+        let answer = Answer {
+            states: states.map(Option::unwrap_or_default).collect(),
+            full_member: found.sees_everything,
+        };
+        (question.inbox, answer)
     });
     (answers.collect(), targets.len())
 }

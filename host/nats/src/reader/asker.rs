@@ -1,7 +1,8 @@
 //! Questions to the followed watcher, each on a connection of its own: a reader that may not
 //! publish them is refused, and must not lose its stream for that.
 
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use ibwatch_client::plumbing::Asker;
 use ibwatch_client::source::Answers;
@@ -11,6 +12,9 @@ use tokio::sync::watch;
 use crate::connection::{Connection, Executor};
 use crate::message::{Answer, Question};
 use crate::{Access, Error};
+
+/// How long to ask nothing after a refusal, which only a change of permissions ends.
+const REFUSED_PAUSE: Duration = Duration::from_secs(600);
 
 /// Where questions go.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,12 +31,27 @@ pub(super) enum Route {
 pub(super) struct NatsAsker {
     access: Access,
     route: watch::Sender<Route>,
+    /// When the server last refused a question.
+    refused_at: Mutex<Option<Instant>>,
 }
 
 impl NatsAsker {
     pub(super) fn new(access: Access) -> Self {
         let route = watch::Sender::new(Route::Waiting);
-        Self { access, route }
+        let refused_at = Mutex::new(None);
+        Self {
+            access,
+            route,
+            refused_at,
+        }
+    }
+
+    /// When the server last refused a question, if it has.
+    pub(super) fn refused_at(&self) -> Option<Instant> {
+        *self
+            .refused_at
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn set_route(&self, new: Route) {
@@ -47,7 +66,9 @@ impl NatsAsker {
 
     /// Adds to `answers` as they come, so that a timeout keeps those that did.
     async fn ask(&self, ports: &[Target], answers: &mut Answers) -> Result<(), Error> {
-        let Route::To(subject) = self.route.borrow().clone() else {
+        let mut route = self.route.subscribe();
+        let route = route.wait_for(|route| *route != Route::Waiting).await;
+        let Ok(Route::To(subject)) = route.map(|route| route.clone()) else {
             return Ok(());
         };
         let connection = Connection::open(&self.access).await?;
@@ -80,14 +101,20 @@ impl Asker for NatsAsker {
             let mut route = self.route.subscribe();
             Executor::new().ok()?.block_on(async {
                 tokio::select! {
-                    _ = self.ask(ports, &mut answers) => {}
+                    outcome = self.ask(ports, &mut answers) => if let Err(Error::Refused { .. }) = outcome {
+                        let refused_at = self.refused_at.lock();
+                        *refused_at.unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+                    },
                     _ = route.wait_for(|route| *route == Route::Closed) => {}
                     () = tokio::time::sleep(timeout) => {}
                 }
             });
             Some(())
         };
-        if pkey.is_none() && !ports.is_empty() {
+        let is_refused = self
+            .refused_at()
+            .is_some_and(|at| at.elapsed() < REFUSED_PAUSE);
+        if pkey.is_none() && !ports.is_empty() && !is_refused {
             std::thread::scope(|scope| drop(std::thread::Builder::new().spawn_scoped(scope, ask)));
         }
         answers.states.resize(ports.len(), Default::default());

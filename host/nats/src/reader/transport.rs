@@ -34,6 +34,7 @@ pub(super) struct NatsTransport {
     /// Each warning of malformed messages doubles the pause before the next.
     warn_at: Duration,
     warning_pause: Duration,
+    has_warned_of_refusal: bool,
     /// Last, since the session's tasks run on it.
     executor: Executor,
 }
@@ -55,6 +56,7 @@ impl NatsTransport {
             opened: Some(opened),
             warn_at: Duration::ZERO,
             warning_pause: Duration::ZERO,
+            has_warned_of_refusal: false,
             executor,
         }
     }
@@ -88,6 +90,11 @@ impl Transport for NatsTransport {
             shared.selector.start(shared.now);
         }
         Ok(())
+    }
+
+    fn expect_questions(&mut self) {
+        let shared = &mut *self.shared.borrow_mut();
+        shared.selector.start(shared.now);
     }
 
     fn is_needed(&self) -> bool {
@@ -161,6 +168,15 @@ impl Transport for NatsTransport {
                 DiagnosticKind::Nats,
                 format!("malformed messages skipped: {} ({last})", shared.malformed),
                 "let only the watchers publish on these subjects",
+            )));
+        }
+        if self.asker.refused_at().is_some()
+            && !std::mem::replace(&mut self.has_warned_of_refusal, true)
+        {
+            out.push(Update::Diagnostic(Diagnostic::new(
+                DiagnosticKind::Nats,
+                "NATS refuses our questions to the watcher, so a port that it lacks is unknown",
+                "let this user publish on ibwatch.ask.>",
             )));
         }
         shared.selector.handle_tick(now);

@@ -43,6 +43,8 @@ impl Roster {
             Kind::Handover { from } => self.hand_over(from, &event.origin),
             Kind::Retired {} => self.retire(&event.origin),
             Kind::Incident(incident) => self.apply_incident(incident),
+            // It may be of a dormant view, which a snapshot leaves out.
+            Kind::PortForgotten(_) if !self.views.contains_key(&event.origin) => {}
             Kind::PortUp(_)
             | Kind::PortDown(_)
             | Kind::PortUnknown { .. }

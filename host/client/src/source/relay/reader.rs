@@ -162,7 +162,7 @@ impl<T: Transport> Reader<T> {
             self.updates.push(Update::Applied(demand));
             return outcome;
         }
-        if self.shared.has_questions.load(SeqCst) {
+        if self.shared.has_questions.swap(false, SeqCst) {
             self.transport.expect_questions();
         }
         // While the caller is behind, the events wait in the relay.
