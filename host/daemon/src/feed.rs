@@ -167,9 +167,15 @@ impl FeedReader<'_> {
         }
         // What cannot be read is missed, and reported as such.
         let page = Page::between(self.after, through);
-        let lines = (self.journal.as_ref()).and_then(|journal| journal.events(page).ok());
+        let lines = self
+            .journal
+            .as_ref()
+            .and_then(|journal| journal.events(page).ok());
         let mut lines = lines.unwrap_or_default();
-        let expired = (self.journal.as_ref()).and_then(|journal| journal.expired().ok());
+        let expired = self
+            .journal
+            .as_ref()
+            .and_then(|journal| journal.expired().ok());
 
         let mut previous = self.after;
         let follows = |line: &&Line| {

@@ -215,7 +215,10 @@ impl<'a> Gate<'a> {
     /// has happened is taken: the next one may cancel a change.
     pub(super) fn poll(&mut self, now: Instant, size: usize) -> Vec<Line> {
         self.check_breaker(now, size);
-        let expired = (self.held.values()).take_while(|held| held.since + self.hook.hold <= now);
+        let expired = self
+            .held
+            .values()
+            .take_while(|held| held.since + self.hook.hold <= now);
         let due = expired.filter(|held| self.may_fire(&held.origin));
         for seq in due.map(|held| held.line.seq).collect::<Vec<_>>() {
             self.settle(seq);

@@ -187,7 +187,10 @@ impl<'a> Runner<'a> {
     }
 
     fn next_start(&self) -> Option<Instant> {
-        let first = (self.waiting.iter()).find(|waiting| self.may_start(waiting))?;
+        let first = self
+            .waiting
+            .iter()
+            .find(|waiting| self.may_start(waiting))?;
         (self.running.len() < self.hook.concurrency).then(|| first.since + self.hook.batch)
     }
 

@@ -99,7 +99,7 @@ impl Journal {
 
     fn upgrade(&self, from: u32) -> rusqlite::Result<()> {
         if from == 0 {
-            (self.db).execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+            self.db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
         }
         for (version, step) in (1..).zip(MIGRATIONS).skip(from as usize) {
             self.db.execute_batch(&format!(

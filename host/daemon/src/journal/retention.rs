@@ -26,7 +26,7 @@ impl Journal {
             false => to_micros(oldest_kept),
         };
         let attempt = || {
-            let mut oldest = (self.db).prepare_cached(
+            let mut oldest = self.db.prepare_cached(
                 "SELECT seq, time FROM events WHERE seq < (SELECT max(seq) FROM events)
                  ORDER BY seq LIMIT ?",
             )?;
