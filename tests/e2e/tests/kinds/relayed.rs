@@ -51,11 +51,16 @@ impl Relay {
     /// Returns when the daemon has passed them on.
     fn send(&mut self, is_wanted: fn(&str) -> bool) {
         for sample in samples().iter().filter(|sample| is_wanted(sample.kind())) {
-            // Another local port comes and goes, so that the first goes on watching.
+            // Another local port takes over, hands back and retires, so the first keeps watching.
             let is_other_port = matches!(sample.kind(), "handover" | "retired");
             self.upstream.device = if is_other_port { "up1" } else { "up0" }.into();
             let object = sample.fields.to_string();
             self.upstream.emit([&object[1..object.len() - 1]]);
+            if sample.kind() == "handover" {
+                self.upstream.device = "up0".into();
+                let back = r#""event":"handover","from":{"device":"up1","port":1}"#;
+                self.upstream.emit([back]);
+            }
         }
         self.upstream.device = "up0".into();
         self.upstream.emit([format!(

@@ -186,7 +186,7 @@ fn cables() -> Vec<Sample> {
 
 fn watcher() -> Vec<Sample> {
     let since = "2026-01-01T00:00:00.000000Z";
-    let from = json!({"from": {"device": "up2", "port": 1}});
+    let from = json!({"from": {"device": "up0", "port": 1}});
     let counts = json!({"ports": 3, "changes": 0, "blind_seconds": 1.5});
     let refused = EventKind::SubscriptionRefused {
         topic: Topic::Trap(256),
@@ -232,7 +232,7 @@ fn watcher() -> Vec<Sample> {
             traps: Traps::standard(),
         }),
         Sample::new("synced", "ports up", &[counts]).core(synced),
-        Sample::new("handover", "roster of up2 port 1", &[from]),
+        Sample::new("handover", "roster of up0 port 1", &[from]),
         Sample::new("retired", "no longer watches", &[]),
     ]
 }
