@@ -30,7 +30,8 @@ struct Relay {
 impl Relay {
     /// Starts a daemon and sends it the rows, so that the snapshots of later readers hold them.
     fn start(configuration: &str) -> Self {
-        let home = Home::configured(configuration);
+        // A relay reports only the traps that it has asked for.
+        let home = Home::configured(&format!("fabric.traps = ['all']\n{configuration}"));
         let (upstream, daemon) = Upstream::start(&home, 4);
         let socket = home.connect().live();
         let mut relay = Self {
