@@ -33,5 +33,6 @@ pub use subject::Subnet;
 #[doc(hidden)]
 pub mod plumbing {
     pub use crate::follow::{Loader, PROFILE, Selector, WatcherState};
-    pub use crate::message::{Batch, CableRow, Part, Pulse};
+    pub use crate::message::{Batch, CableRow, PULSE_EVERY, Part, Pulse};
+    pub use crate::publisher::{Publisher, Subject, Uplink};
 }

@@ -7,7 +7,7 @@ use ibwatch_client::{Event, Kind, Node, Origin, Reachability, Roster, State, Tex
 use serde::{Deserialize, Serialize};
 
 /// The least time between two pulses of one watcher, and the usual one.
-pub(crate) const PULSE_EVERY: Duration = Duration::from_secs(1);
+pub const PULSE_EVERY: Duration = Duration::from_secs(1);
 
 /// A message on `events`: a stretch of one watcher's journal, which may be empty.
 #[derive(Clone, Debug, Serialize, Deserialize)]

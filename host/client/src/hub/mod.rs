@@ -195,6 +195,15 @@ pub struct Feed {
 }
 
 impl Feed {
+    /// A feed of no watcher, for a caller that runs a source and a [`Stream`] on its own thread.
+    /// It has room for [`Watcher::QUEUE_CAPACITY`] updates in all.
+    #[doc(hidden)]
+    pub fn detached() -> io::Result<(Self, mpsc::Receiver<Update>)> {
+        let (hub, feed) = Hub::new()?;
+        let updates = std::mem::replace(&mut lock(&hub.locked).updates, mpsc::channel().1);
+        Ok((feed, updates))
+    }
+
     /// Whether the watcher's queue can take more. While it cannot, the source must hold events
     /// back, or drop them and say so later, and all ports count as unknown.
     pub fn has_room(&self) -> bool {

@@ -1,25 +1,17 @@
 //! The publisher's connection. Each call returns when the server has answered.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{Config, LastRawMessageErrorKind, Stream};
-use ibwatch_client::Origin;
-use serde::Serialize;
-use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 
-use super::DaemonSnapshot;
+use super::uplink::{Subject, Uplink};
 use crate::connection::{Connection, Executor};
-use crate::message::{Batch, Part, Pulse, runs};
 use crate::{Access, Error, Subnet};
 
 /// The limits of a stream that we create. One that exists is left as its operator wants it.
 const MAX_AGE: Duration = Duration::from_secs(24 * 3600);
 const MAX_BYTES: i64 = 256 << 20;
-/// A server queues a message whole for each reader, so ours stay well below its limit.
-const USUAL_SIZE: usize = 128 << 10;
 /// Room for the headers, and the fields around a list.
 const ENVELOPE: usize = 2048;
 
@@ -59,22 +51,33 @@ impl Link {
         })
     }
 
-    /// The `seq` of our last batch in the stream.
-    pub(super) fn last_seq(&self) -> Result<Option<u64>, Error> {
+    fn run<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        self.executor.block_on(self.connection.run(work))
+    }
+}
+
+impl Uplink for Link {
+    type Error = Error;
+
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn watcher(&self) -> &str {
+        &self.watcher
+    }
+
+    fn last_batch(&self) -> Result<Option<Vec<u8>>, Error> {
         self.run(async {
             match (self.stream.get_last_raw_message_by_subject(&self.events)).await {
-                Ok(last) => {
-                    let batch = serde_json::from_slice::<Batch<IgnoredAny>>(&last.payload);
-                    Ok(batch.ok().map(|batch| batch.seq))
-                }
+                Ok(last) => Ok(Some(last.payload.into())),
                 Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
                 Err(error) => Err(Error::jetstream("find our last message")(error)),
             }
         })
     }
 
-    /// Whether the message at this place has neither expired nor been purged.
-    pub(super) fn still_has(&self, place: u64) -> Result<bool, Error> {
+    fn still_has(&self, place: u64) -> Result<bool, Error> {
         self.run(async {
             let info = self.stream.get_info().await;
             let state = info.map_err(Error::jetstream("describe the stream"))?.state;
@@ -82,53 +85,6 @@ impl Link {
         })
     }
 
-    /// Sends the events that follow `position`, and moves that on as they are stored.
-    pub(super) fn send_events(
-        &self,
-        position: &mut u64,
-        events: &[(u64, Arc<str>)],
-    ) -> Result<(), Error> {
-        for run in runs(events, self.room().min(USUAL_SIZE), |(_, json)| json.len()) {
-            // One event that can never be sent must not hold up the rest. No port's is that large.
-            let fitting = run.iter().filter(|(_, json)| json.len() <= self.room());
-            let events = fitting.filter_map(|(_, json)| serde_json::from_str(json).ok());
-            let batch = Batch::<&RawValue> {
-                after: *position,
-                seq: run.last().map_or(*position, |(seq, _)| *seq),
-                events: events.collect(),
-                pulse: None,
-            };
-            // A batch that timed out on the last connection may yet have been stored.
-            let id = format!("{}:{}", self.watcher, batch.after);
-            self.send(&self.events, Some(id), &batch)?;
-            *position = batch.seq;
-        }
-        Ok(())
-    }
-
-    pub(super) fn send_pulse(&self, seq: u64, pulse: Pulse) -> Result<(), Error> {
-        let batch = Batch::<()> {
-            after: seq,
-            seq,
-            events: Vec::new(),
-            pulse: Some(pulse),
-        };
-        self.send(&self.events, None, &batch).map(drop)
-    }
-
-    /// Sends a state in as many parts as it takes, and gives the place of the first.
-    pub(super) fn send_state(
-        &self,
-        snapshot: &DaemonSnapshot,
-        origin: &Origin,
-    ) -> Result<u64, Error> {
-        let (roster, room) = (&snapshot.roster, self.room().min(USUAL_SIZE));
-        let parts = Part::divide(snapshot.seq, roster, origin, snapshot.has_incidents, room);
-        let places = parts.iter().map(|part| self.send(&self.state, None, part));
-        Ok(places.collect::<Result<Vec<_>, _>>()?[0])
-    }
-
-    /// The most bytes that a message's list may take.
     fn room(&self) -> usize {
         self.connection
             .client
@@ -136,10 +92,12 @@ impl Link {
             .saturating_sub(ENVELOPE)
     }
 
-    /// Stores a message, and gives its place in the stream.
-    fn send(&self, subject: &str, id: Option<String>, body: &impl Serialize) -> Result<u64, Error> {
+    fn store(&self, subject: Subject, id: Option<String>, payload: Vec<u8>) -> Result<u64, Error> {
         const DOING: &str = "store a message";
-        let payload = serde_json::to_vec(body).map_err(Error::system)?;
+        let subject = match subject {
+            Subject::Events => &self.events,
+            Subject::State => &self.state,
+        };
         let mut message = PublishMessage::build().payload(payload.into());
         if let Some(id) = id {
             message = message.message_id(id);
@@ -156,9 +114,5 @@ impl Link {
                 ack => Ok(ack.sequence),
             }
         })
-    }
-
-    fn run<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        self.executor.block_on(self.connection.run(work))
     }
 }

@@ -6,6 +6,7 @@
 mod answerer;
 mod link;
 mod snapshot;
+mod uplink;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,6 +17,7 @@ use ibwatch_client::{Diagnostic, DiagnosticKind, Origin, Watcher};
 
 use self::link::Link;
 pub use self::snapshot::{DaemonSnapshot, Outlook, View};
+pub use self::uplink::{Subject, Uplink};
 use crate::connection::pause;
 use crate::message::{PULSE_EVERY, Pulse};
 use crate::subject::watcher_name;
@@ -81,7 +83,7 @@ pub enum Step {
 pub fn publish(access: &Access, subnet: &Subnet, after: u64, journal: impl Journal) {
     let system = rustix::system::uname();
     let name = watcher_name(&system.nodename().to_string_lossy(), journal.id());
-    let (questions, is_answering) = (subnet.questions(&name), AtomicBool::new(false));
+    let (questions, is_answering) = (subnet.questions(&name), Arc::<AtomicBool>::default());
     thread::scope(|scope| {
         let (_stop_when_dropped, stop) = tokio::sync::watch::channel(());
         if let Some(watcher) = journal.watcher() {
@@ -92,22 +94,16 @@ pub fn publish(access: &Access, subnet: &Subnet, after: u64, journal: impl Journ
                 .name("nats-answers".into())
                 .spawn_scoped(scope, answer);
         }
-        let mut publisher = Publisher {
-            name,
-            journal,
-            is_answering: &is_answering,
-            position: after,
-            state: None,
-            reported: None,
-        };
-        publisher.run(access, subnet);
+        Publisher::new(name, journal, after, is_answering.clone()).run(access, subnet);
     });
 }
 
-struct Publisher<'a, J> {
+/// Decides what to publish. It does I/O only through its journal and an [`Uplink`].
+#[derive(Debug)]
+pub struct Publisher<J> {
     journal: J,
     name: String,
-    is_answering: &'a AtomicBool,
+    is_answering: Arc<AtomicBool>,
     /// The last event that the stream has.
     position: u64,
     state: Option<StoredState>,
@@ -115,6 +111,7 @@ struct Publisher<'a, J> {
 }
 
 /// The newest state in the stream, which an unbroken chain of batches follows.
+#[derive(Debug)]
 struct StoredState {
     at: u64,
     seq: u64,
@@ -123,7 +120,19 @@ struct StoredState {
     checked: Instant,
 }
 
-impl<J: Journal> Publisher<'_, J> {
+impl<J: Journal> Publisher<J> {
+    /// A stream that has nothing of this watcher gets the events after `after`.
+    pub fn new(name: String, journal: J, after: u64, is_answering: Arc<AtomicBool>) -> Self {
+        Self {
+            journal,
+            name,
+            is_answering,
+            position: after,
+            state: None,
+            reported: None,
+        }
+    }
+
     fn run(&mut self, access: &Access, subnet: &Subnet) {
         loop {
             let link = Link::open(access, subnet, &self.name);
@@ -139,10 +148,7 @@ impl<J: Journal> Publisher<'_, J> {
 
     /// Publishes until the journal ends or the link fails.
     fn serve(&mut self, link: &Link) -> Result<(), Error> {
-        // A server that has crashed may have lost what it had acknowledged, so continue from what it has.
-        let stored = link.last_seq()?.filter(|seq| *seq <= self.journal.head());
-        self.position = stored.unwrap_or(self.position);
-        self.state = None;
+        self.resume(link)?;
         let mut pulse_at = Instant::now();
         loop {
             if Instant::now() >= pulse_at {
@@ -156,8 +162,27 @@ impl<J: Journal> Publisher<'_, J> {
         }
     }
 
+    /// Finds out how far the stream has got. Call it first on each connection.
+    pub fn resume<U: Uplink>(&mut self, link: &U) -> Result<(), U::Error> {
+        // A server that has crashed may have lost what it had acknowledged, so go by what it has.
+        let stored = link.last_seq()?.filter(|seq| *seq <= self.journal.head());
+        self.position = stored.unwrap_or(self.position);
+        self.state = None;
+        Ok(())
+    }
+
+    /// Whether the journal has events that the stream lacks.
+    pub fn is_behind(&self) -> bool {
+        self.position < self.journal.head()
+    }
+
     /// Publishes one step of the journal, and says whether there may be more.
-    fn forward(&mut self, link: &Link, through: u64, timeout: Duration) -> Result<bool, Error> {
+    pub fn forward<U: Uplink>(
+        &mut self,
+        link: &U,
+        through: u64,
+        timeout: Duration,
+    ) -> Result<bool, U::Error> {
         match self.journal.read(self.position, through, timeout) {
             Step::Events(events) => link.send_events(&mut self.position, &events)?,
             Step::Missed(last) => (self.position, self.state) = (last, None),
@@ -168,8 +193,8 @@ impl<J: Journal> Publisher<'_, J> {
     }
 
     /// Catches up with the journal, renews the state if that is due, and says so.
-    fn pulse(&mut self, link: &Link) -> Result<(), Error> {
-        let taken = Instant::now();
+    pub fn pulse<U: Uplink>(&mut self, link: &U) -> Result<(), U::Error> {
+        let taken = link.now();
         // Send no pulse while the watcher is hung, so that readers time out and take another.
         let Some(mut snapshot) = self.journal.snapshot() else {
             return Ok(());
@@ -201,7 +226,7 @@ impl<J: Journal> Publisher<'_, J> {
             }
         }
         // After a long catching up, the snapshot is no longer the present.
-        if taken.elapsed() < 2 * PULSE_EVERY {
+        if link.now() - taken < 2 * PULSE_EVERY {
             link.send_pulse(self.position, pulse)?;
             self.report(outcome);
         }
@@ -209,21 +234,21 @@ impl<J: Journal> Publisher<'_, J> {
     }
 
     /// Makes sure that the stream has a recent state, and gives its place.
-    fn keep_state(
+    fn keep_state<U: Uplink>(
         &mut self,
-        link: &Link,
+        link: &U,
         snapshot: &DaemonSnapshot,
         origin: &Origin,
-    ) -> Result<u64, Error> {
+    ) -> Result<u64, U::Error> {
         if let Some(state) = &mut self.state
             && state.origin == *origin
-            && state.written.elapsed() < STATE_EVERY
+            && link.now() - state.written < STATE_EVERY
             && self.position - state.seq < STATE_AFTER_EVENTS
         {
-            if state.checked.elapsed() < CHECK_EVERY {
+            if link.now() - state.checked < CHECK_EVERY {
                 return Ok(state.at);
             }
-            state.checked = Instant::now();
+            state.checked = link.now();
             if link.still_has(state.at)? {
                 return Ok(state.at);
             }
@@ -232,8 +257,8 @@ impl<J: Journal> Publisher<'_, J> {
             origin: origin.clone(),
             at: link.send_state(snapshot, origin)?,
             seq: self.position,
-            written: Instant::now(),
-            checked: Instant::now(),
+            written: link.now(),
+            checked: link.now(),
         };
         Ok(self.state.insert(state).at)
     }
