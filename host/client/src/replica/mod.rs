@@ -137,12 +137,19 @@ impl Replica {
             Update::Diagnostic(diagnostic) => self.outputs.push(Output::Diagnostic(diagnostic)),
             Update::Applied(demand) => self.handle_demand(demand),
             Update::Settled => self.is_settled_due = true,
+            // A saved view that we have merged into another has nothing left to hand over.
+            Update::HandOver { from, .. } if self.was_merged(&from) => {}
             Update::HandOver { from, to } => {
                 self.handle_event(self.new_event(&to, Kind::Handover { from }));
             }
             Update::Retired(origin) => self.handle_event(self.new_event(&origin, Kind::Retired {})),
             Update::StartOver(origin) => self.start_over(&origin),
             Update::Begin { saved, relay } => self.begin(*saved, relay),
+            Update::Restored {
+                origin,
+                ports,
+                cables,
+            } => self.restore(&origin, ports, cables),
             Update::Snapshot(snapshot) => self.handle_snapshot(*snapshot),
             Update::LinkLost { cause, silent_for } => self.handle_link_lost(&cause, silent_for),
             Update::Replies(replies) => self.handle_replies(&replies),

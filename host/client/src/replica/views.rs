@@ -8,7 +8,7 @@ use sa_core::subnet::Overlap;
 
 use super::compare::port_change;
 use super::{Output, Replica};
-use crate::event::UnknownCause;
+use crate::event::{Cable, UnknownCause};
 use crate::{Event, Kind, Node, Origin, Roster, State, View};
 
 impl Replica {
@@ -122,6 +122,29 @@ impl Replica {
             }
         }
         self.retire(self.new_event(old, Kind::Retired {}));
+    }
+
+    /// Whether a local source's saved view is gone, because a view of its subnet synced first.
+    pub(super) fn was_merged(&self, origin: &Origin) -> bool {
+        self.relay.is_none() && self.roster.view(origin).is_none()
+    }
+
+    /// A local port continues a saved view, which must from now on not be merged into another.
+    pub(super) fn restore(
+        &mut self,
+        origin: &Origin,
+        ports: Vec<Node>,
+        cables: Vec<(Cable, State)>,
+    ) {
+        let was_merged = self.was_merged(origin);
+        self.roster.make_pending(origin);
+        if was_merged {
+            let cables = cables.into_iter();
+            let cables = cables.map(|(cable, state)| Kind::cable_state(cable, state));
+            for row in ports.into_iter().map(Kind::PortState).chain(cables) {
+                self.emit_row(self.new_event(origin, row));
+            }
+        }
     }
 
     /// The port `origin` is on another subnet now, whose SA knows nothing of the old ports.

@@ -202,6 +202,16 @@ pub enum Update {
         /// The kind of relay.
         relay: Option<&'static Profile>,
     },
+    /// A local port begins to watch, and will report only what differs from this saved roster.
+    #[doc(hidden)]
+    Restored {
+        /// The local port.
+        origin: Origin,
+        /// The roster's ports.
+        ports: Vec<crate::Node>,
+        /// Its cables.
+        cables: Vec<(crate::event::Cable, crate::State)>,
+    },
     /// A relay's whole state, as of the events before it.
     #[doc(hidden)]
     Snapshot(Box<Snapshot>),

@@ -57,11 +57,15 @@ impl Roster {
         }
     }
 
-    /// Adds cables from an earlier run, each to every view that has its switch.
+    /// Adds cables from an earlier run, each to every view that has both of its ends.
     pub fn restore_cables(&mut self, cables: impl IntoIterator<Item = (Cable, State)>) {
         for (cable, state) in cables {
             for (origin, view) in &mut self.views {
-                if view.state(cable.switch_guid).is_some() {
+                if cable
+                    .ends()
+                    .iter()
+                    .all(|(guid, _)| view.state(*guid).is_some())
+                {
                     let row = Kind::cable_state(cable.clone(), state);
                     view.apply(&Event::new(origin.clone(), row));
                 }

@@ -51,19 +51,28 @@ impl RestoredState {
         let mut nodes = self.take_roster(client.local_port().gid.guid(), origin, events);
         // A dead port's LID may have gone to a live one, which must keep it.
         nodes.sort_by_key(|node| node.state == State::Up);
-        for node in nodes {
-            client.restore(core_port(&node), node.state.into());
-            let name = node.peer.name.map(|name| (node.peer.guid, name));
+        for node in &nodes {
+            client.restore(core_port(node), node.state.into());
+            let name = node.peer.name.clone().map(|name| (node.peer.guid, name));
             events.converter.saved_names.extend(name);
         }
-        self.cables.retain(|(cable, state)| {
-            let is_ours = client.port(cable.switch_guid).is_some();
-            if is_ours {
-                client.remember_cable(cable.into(), *state == State::Up);
-            }
-            !is_ours
-        });
-        self.cables.shrink_to_fit();
+        let has_end = |(guid, _): &(Guid, u8)| client.port(*guid).is_some();
+        let is_ours = |(cable, _): &&(Cable, State)| cable.ends().iter().all(has_end);
+        let cables: Vec<_> = self.cables.iter().filter(is_ours).cloned().collect();
+        for (cable, state) in &cables {
+            client.remember_cable(cable.into(), *state == State::Up);
+        }
+        // Another saved roster may be of the same subnet, and so have the same cables.
+        if self.rosters.is_empty() {
+            self.cables = Vec::new();
+        }
+        if !nodes.is_empty() {
+            events.send(Update::Restored {
+                origin: origin.clone(),
+                ports: nodes,
+                cables,
+            });
+        }
     }
 
     /// Takes the roster of the local port `own`, and moves it to `origin`.
