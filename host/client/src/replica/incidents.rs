@@ -10,7 +10,7 @@ use sa_core::id::Guid;
 use super::Replica;
 use crate::event::{Incident, IncidentKind, IncidentState, IncidentSubject};
 use crate::source::relay::Snapshot;
-use crate::{Kind, Origin, Roster, State};
+use crate::{Kind, Origin, Roster, State, View};
 
 /// How many polls a source has to open an incident whose ports it knows. It waits up to 5 s for
 /// the rest of a host's rails.
@@ -76,10 +76,15 @@ impl Replica {
     /// The port under which to report incidents, while the relay can be trusted about them.
     fn incident_origin(&self) -> Option<Origin> {
         let is_trusted = self.relay.is_some_and(|relay| relay.finds_incidents);
-        let origin = self.roster.origins().next();
-        origin
-            .filter(|_| is_trusted && self.is_source_synced())
-            .cloned()
+        // One view is enough. Another may stay blind for as long as its link is down.
+        let (origin, _) = self.synced_views().next().filter(|_| is_trusted)?;
+        Some(origin.clone())
+    }
+
+    /// The views on which the source is synced. They may still be in their gap here.
+    fn synced_views(&self) -> impl Iterator<Item = (&Origin, &View)> + Clone {
+        let views = self.roster.active_views();
+        views.filter(|(origin, _)| self.is_view_synced(origin))
     }
 
     /// Compares the open incidents with those of the last snapshot, once its ports are compared.
@@ -155,13 +160,14 @@ impl Replica {
     }
 
     fn source_has_port(&self, guid: Guid) -> bool {
-        let view = self.roster.best_view(guid);
-        !self.missing.has_port(guid) && view.is_none_or(|(_, view)| !view.is_dormant())
+        let mut views = self.synced_views();
+        let is_in_sight = self.roster.best_view(guid).is_none()
+            || views.any(|(_, view)| view.state(guid).is_some());
+        is_in_sight && !self.missing.has_port(guid)
     }
 
-    /// The views may still be in their gap here, but the source is synced on all that are active.
     fn has_recovered(&self, incident: &Incident) -> bool {
-        let views = self.roster.active_views().map(|(_, view)| view);
+        let views = self.synced_views().map(|(_, view)| view);
         let is_up = |guid: &Guid| {
             let is_forgotten = self.roster.best_view(*guid).is_none();
             is_forgotten

@@ -235,7 +235,12 @@ impl Replica {
 
     /// Adds the listed ports that no subnet has ever had, once every subnet is synced.
     fn note_unseen_listed(&mut self) {
-        let first = self.roster.origins().next();
+        // A registration is given each view's rows once, just before its `synced`.
+        let has_synced = |origin: &&Origin| {
+            let progress = self.progress.get(*origin);
+            progress.is_some_and(|progress| !progress.is_synced_due)
+        };
+        let first = self.roster.origins().min_by_key(has_synced);
         let Some(origin) = first.filter(|_| self.relay.is_some() && self.is_source_synced()) else {
             return;
         };
@@ -254,7 +259,7 @@ impl Replica {
         self.wants(guid) && !is_explained && self.is_view_synced(origin)
     }
 
-    fn is_view_synced(&self, origin: &Origin) -> bool {
+    pub(super) fn is_view_synced(&self, origin: &Origin) -> bool {
         let progress = self.progress.get(origin);
         progress.is_some_and(|progress| progress.is_compared && progress.synced.is_some())
     }
