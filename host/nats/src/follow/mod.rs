@@ -21,7 +21,7 @@ use std::time::{Duration, SystemTime};
 use ibwatch_client::event::GapCause;
 use ibwatch_client::plumbing::{Envelope, Profile, Snapshot};
 use ibwatch_client::source::Update;
-use ibwatch_client::{Diagnostic, DiagnosticKind, Event, Guid, Kind, Options, Origin, Text};
+use ibwatch_client::{Diagnostic, DiagnosticKind, Event, Guid, Kind, Options, Origin, State, Text};
 
 use self::state::follow_origin;
 pub use self::state::{Loader, WatcherState};
@@ -76,6 +76,8 @@ pub struct Selector {
     is_in_gap: bool,
     /// Counts the events and snapshots that have been passed on.
     passed: u64,
+    /// Counts the events of all watchers, and so orders them as the stream does.
+    received: u64,
     /// When the present connection was made.
     connected_at: Option<Duration>,
     has_lost_nats: bool,
@@ -95,6 +97,7 @@ impl Selector {
             is_wanted: false,
             is_in_gap: false,
             passed: 0,
+            received: 0,
             connected_at: None,
             has_lost_nats: false,
             names: names
@@ -139,7 +142,10 @@ impl Selector {
             watcher.last_seen = Some(now);
         }
         for event in batch.events {
-            self.watchers.get_mut(name)?.apply(now, &event);
+            self.received += 1;
+            self.watchers
+                .get_mut(name)?
+                .apply(now, self.received, &event);
             let changes_sync = matches!(
                 event.kind,
                 Kind::Gap { .. } | Kind::Synced { .. } | Kind::Retired { .. }
@@ -321,8 +327,11 @@ impl Selector {
                 "look at its daemon, unless it was stopped on purpose",
             )));
             if !self.is_in_gap {
-                let [new, last] = [&name, &old.name].map(|name| &self.watchers[name]);
-                self.report_lost(new.undone_changes(last, old.pulses));
+                // The new watcher may have started too late to see what a third one saw.
+                let others = self.watchers.iter().filter(|(name, _)| **name != old.name);
+                let last = &self.watchers[&old.name];
+                let hidden = others.map(|(_, other)| other.undone_changes(last, old.pulses));
+                self.report_lost(hidden.max().unwrap_or(0));
             }
         }
         let watcher = &self.watchers[&name];
@@ -332,7 +341,8 @@ impl Selector {
             .extra
             .insert("watcher".into(), name.as_str().into());
         let mut snapshot = Snapshot::new(ibwatch_client::Roster::for_relay());
-        for mut event in state.roster.snapshot(watcher.pulse.simulated) {
+        let rows = state.roster.snapshot(watcher.pulse.simulated);
+        for mut event in rows.filter(|row| !self.is_old_death(watcher, row)) {
             rename(&self.names, &mut event);
             event.simulated = watcher.pulse.simulated;
             if let Kind::Subscribed { .. } = event.kind {
@@ -346,14 +356,27 @@ impl Selector {
             (state.has_incidents, is_other_journal);
         snapshot.envelope = self.envelope.clone();
         self.updates.push(Update::Snapshot(snapshot.into()));
+        let (origin, seq) = (state.origin.clone(), state.seq);
+        self.watchers.entry(name.clone()).or_default().was_followed = true;
         self.followed = Some(Followed {
             name,
-            origin: state.origin.clone(),
-            seq: state.seq,
+            origin,
+            seq,
             is_in_step: true,
             pulses: [now.saturating_sub(PULSE_EVERY), now],
         });
         (self.is_in_gap, self.passed) = (false, self.passed + 1);
+    }
+
+    /// Whether `row` holds a port down whose return `watcher` has missed, and we have passed on.
+    /// Such a row is left out, so the replica asks the SA about the port.
+    fn is_old_death(&self, watcher: &Watcher, row: &Event) -> bool {
+        let Kind::PortState(node) = &row.kind else {
+            return false;
+        };
+        let mut followed = self.watchers.values().filter(|other| other.was_followed);
+        node.state == State::Down
+            && followed.any(|other| other.saw_return_after(watcher, node.peer.guid))
     }
 
     fn open_gap(&mut self, now: Duration) {

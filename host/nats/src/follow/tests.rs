@@ -177,7 +177,10 @@ fn check_order(events: &[Event]) {
         let (before, was_down) = last
             .insert(subject, (number.0, is_down))
             .unwrap_or((0, Some(false)));
-        assert!(number.0 > before, "a replay: {event:?}");
+        // The SA's answer has no LID, so a death that was found by asking keeps the last number.
+        let was_asked = matches!(event.kind, Kind::PortDown(_)) && event.kind.trap().is_none();
+        let is_new = number.0 > before || (was_asked && number.0 == before);
+        assert!(is_new, "a replay: {event:?}");
         assert!(
             is_down.is_none() || is_down != was_down,
             "no change: {event:?}"

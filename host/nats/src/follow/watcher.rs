@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use ibwatch_client::{Event, Guid, Kind};
+use ibwatch_client::{Event, Guid, Kind, Roster, State};
 
 use super::{PULSES_TO_CATCH_UP, TIMEOUT, WatcherState};
 use crate::message::Pulse;
@@ -24,7 +24,11 @@ pub(super) struct Watcher {
     pub(super) passed_before: [u64; PULSES_TO_CATCH_UP],
     /// When its state may next be fetched.
     pub(super) load_at: Duration,
+    pub(super) was_followed: bool,
     recent_changes: VecDeque<(Duration, Subject)>,
+    /// The order in the stream of its last `synced`, and of each port's last change.
+    synced_order: u64,
+    last_changes: BTreeMap<Guid, (u64, State)>,
 }
 
 impl Watcher {
@@ -36,10 +40,11 @@ impl Watcher {
         self.last_seen.is_some_and(|at| now < at + TIMEOUT)
     }
 
-    pub(super) fn apply(&mut self, now: Duration, event: &Event) {
+    pub(super) fn apply(&mut self, now: Duration, order: u64, event: &Event) {
         if let Some(state) = &mut self.state {
             state.apply(event);
         }
+        self.note_order(order, &event.kind);
         let subject = match &event.kind {
             Kind::PortUp(change) | Kind::PortDown(change) => (change.peer.guid, None),
             Kind::CableUp(cable) | Kind::CableDown(cable) => {
@@ -51,6 +56,25 @@ impl Watcher {
             self.recent_changes.pop_front();
         }
         self.recent_changes.push_back((now, subject));
+    }
+
+    fn note_order(&mut self, order: u64, kind: &Kind) {
+        let (guid, state) = match kind {
+            Kind::Synced { .. } => return self.synced_order = order,
+            Kind::PortUp(change) => (change.peer.guid, State::Up),
+            Kind::PortDown(change) => (change.peer.guid, State::Down),
+            _ => return,
+        };
+        if self.last_changes.len() < Roster::MAX_PORTS || self.last_changes.contains_key(&guid) {
+            self.last_changes.insert(guid, (order, state));
+        }
+    }
+
+    /// Whether it has reported a port's return since `other` last had news of that port.
+    pub(super) fn saw_return_after(&self, other: &Self, guid: Guid) -> bool {
+        let theirs = other.last_changes.get(&guid).map_or(0, |(order, _)| *order);
+        let is_later = |order| order > theirs.max(other.synced_order);
+        matches!(self.last_changes.get(&guid), Some(&(order, State::Up)) if is_later(order))
     }
 
     /// How many of its changes `old` has not published, and which were undone again, so that they
@@ -68,7 +92,19 @@ impl Watcher {
                 .entry(subject)
                 .and_modify(|count| *count = count.saturating_sub(1));
         }
-        counts.values().map(|count| count - count % 2).sum()
+        // Without trap 64, even a single death may follow a return that nobody has reported.
+        let misses_returns = self.misses_returns();
+        let undone = |count: &u64| count - u64::from(!misses_returns) * (count % 2);
+        counts.values().map(undone).sum()
+    }
+
+    fn misses_returns(&self) -> bool {
+        let state = self.state.as_ref();
+        let subscribed = state.and_then(|state| state.roster.view(&state.origin)?.subscribed());
+        subscribed.is_some_and(|event| match &event.kind {
+            Kind::Subscribed { traps, .. } => !traps.contains(&64) && !traps.contains(&u16::MAX),
+            _ => false,
+        })
     }
 
     fn changes_since(&self, time: Duration) -> impl Iterator<Item = Subject> {
