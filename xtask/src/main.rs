@@ -55,6 +55,11 @@ const TASKS: &[Task] = &[
         run: simulate::run,
     },
     Task {
+        name: "conform",
+        about: "Read 100,000 fault schedules through every relay, or those of SEED or FIRST..END",
+        run: simulate::conform,
+    },
+    Task {
         name: "fuzz",
         about: "Fuzz the core: each fuzzer or those named, for ten minutes or SECONDS",
         run: fuzz::run,
