@@ -1,5 +1,6 @@
 //! The rigs that the end-to-end tests and the benchmarks share, on top of [`ibwatch_lab`].
 
+mod alias;
 mod command;
 pub mod daemon;
 pub mod dpu;
@@ -14,6 +15,7 @@ use std::{env, thread};
 
 use ibwatch_lab::Topology;
 
+pub use crate::alias::set_alias;
 pub use crate::command::{ibwatch, reader, start_reader, start_watch, watch, without_rdma};
 pub use crate::json::{column, text};
 pub use crate::leaves::Leaves;

@@ -13,6 +13,7 @@ mod metrics;
 mod opensm;
 mod service;
 mod socket;
+mod verdicts;
 
 use ibwatch_e2e::column;
 use ibwatch_lab::Value;

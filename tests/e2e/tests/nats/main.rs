@@ -2,6 +2,7 @@
 
 mod access;
 mod failures;
+mod missing;
 mod reading;
 
 use ibwatch_e2e::nats::Daemon;
