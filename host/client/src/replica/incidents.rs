@@ -53,10 +53,13 @@ impl Incidents {
     pub(super) fn renumber(&mut self, incident: &mut Incident) -> bool {
         let is_open = incident.state == IncidentState::Open;
         let subject = incident.subject();
-        match subject
+        let known = subject
             .as_ref()
-            .and_then(|subject| self.ids.remove(subject))
-        {
+            .and_then(|subject| self.ids.remove(subject));
+        // A daemon of release 0.1.0 can give an open incident's id to another.
+        let is_taken = |id| id <= self.last_id && self.ids.values().any(|open| *open == id);
+        self.has_own_ids |= known.is_none() && !self.has_own_ids && is_taken(incident.id);
+        match known {
             Some(id) => incident.id = id,
             None if !self.has_own_ids => {}
             None if is_open => incident.id = incident.id.max(self.last_id.saturating_add(1)),

@@ -13,9 +13,9 @@ fn ever_new_guids_evict_old_ones_from_the_roster_and_the_journal() {
     let (mut upstream, daemon) = Upstream::start(&home, 1);
     let mut client = home.connect().live();
     let last = Roster::MAX_PORTS as u32 + 1000;
-    // In steps, so that the watcher's queue does not overflow.
-    for first in (2..=last).step_by(10_000) {
-        upstream.change("port_down", first..=last.min(first + 9999));
+    // In steps, so that the daemon never falls far enough behind to count as hung.
+    for first in (2..=last).step_by(2000) {
+        upstream.change("port_down", first..=last.min(first + 1999));
         upstream.emit([r#""event":"lost","count":1"#]);
         while !client.text().unwrap().contains(r#""event":"lost""#) {}
     }
