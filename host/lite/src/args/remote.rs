@@ -19,7 +19,12 @@ pub enum Remote {
 impl Remote {
     /// Whether it can pass a question on to the SA.
     pub(crate) fn takes_questions(&self) -> bool {
-        matches!(self, Self::Unix(_))
+        !matches!(self, Self::Nats(_))
+    }
+
+    /// Whether it sends `incident` and `flapping`. Otherwise its reader derives them.
+    pub fn reports_incidents(&self) -> bool {
+        !matches!(self, Self::Dpu(_))
     }
 }
 

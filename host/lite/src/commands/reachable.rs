@@ -42,14 +42,8 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         .iter()
         .position(|&state| state == Reachability::Unknown)
     {
-        Some(at) => Err(if timed_out {
-            session.timeout_failure()
-        } else if matches!(session.source, Some(Remote::Unix(_))) {
-            Failure::cannot_tell(format!("the daemon cannot say whether '{}' is reachable", targets[at]))
-                .hint("it knows no such name, or its own source cannot query the SA; try `nodes` or `wait`")
-        } else {
-            why_unknown(&targets[at])
-        }),
+        Some(_) if timed_out => Err(session.timeout_failure()),
+        Some(at) => Err(why_unknown(session.source.as_ref(), &targets[at])),
         None if answers.contains(&Reachability::Unreachable) => Ok(Exit::No),
         None => Ok(Exit::Success),
     }
@@ -63,20 +57,23 @@ fn tone_of(state: Reachability) -> Tone {
     }
 }
 
-fn why_unknown(target: &Target) -> Failure {
-    match target {
-        Target::Name(name) => {
-            Failure::cannot_tell(format!("no port is named '{name}'")).hint(format!(
+fn why_unknown(source: Option<&Remote>, target: &Target) -> Failure {
+    let (who, hint) = match (source, target) {
+        (Some(Remote::Unix(_)), _) => (
+            "the daemon cannot",
+            "it knows no such name, or its own source cannot query the SA; try `nodes` or `wait`".into(),
+        ),
+        (Some(_), _) => (
+            "the DPU agent cannot",
+            "it knows no such name, has no answer from the SA, or is too old to take queries; try `nodes` or `wait`".into(),
+        ),
+        (None, Target::Name(name)) => {
+            return Failure::cannot_tell(format!("no port is named '{name}'")).hint(format!(
                 "the SA forgets the name of a port that is down, so ask by GUID; {} lists the rest",
                 command_line("nodes")
-            ))
+            ));
         }
-        _ => Failure::cannot_tell(format!(
-            "the SA would not say whether '{target}' is reachable"
-        ))
-        .hint(format!(
-            "look for the cause with {}",
-            command_line("doctor")
-        )),
-    }
+        (None, _) => ("the SA would not", format!("look for the cause with {}", command_line("doctor"))),
+    };
+    Failure::cannot_tell(format!("{who} say whether '{target}' is reachable")).hint(hint)
 }

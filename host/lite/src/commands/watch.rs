@@ -71,7 +71,12 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     plan.options.after = args.after;
     let session = plan.or_daemon().open(&shutdown)?;
     let mut incidents = None;
-    if interest.covers_fabric() && session.source.is_none() {
+    if interest.covers_fabric()
+        && !session
+            .source
+            .as_ref()
+            .is_some_and(Remote::reports_incidents)
+    {
         (interest, incidents) = (interest.with_cables(), Some(IncidentStream::new()));
     }
     let registered = if args.snapshot {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ibwatch_e2e::daemon::Home;
 use ibwatch_e2e::dpu::{Agent, read, watch};
 use ibwatch_lab::{Device, Lab, Process, Signal, Topology, Value, artifacts};
 
@@ -92,6 +93,10 @@ fn nodes_and_wait_use_the_current_state_and_not_past_events() {
         exit_status(&agent, &format!("wait {returned} --up")),
         Some(0)
     );
+    for (target, status) in [(&*returned, 0), ("host5", 0), (&dead, 1), ("nobody", 3)] {
+        let question = format!("reachable {target} --timeout 60000");
+        assert_eq!(exit_status(&agent, &question), Some(status), "{target}");
+    }
     // On a busy machine the time may run out before the reader has caught up.
     let not_down = exit_status(&agent, &format!("wait {returned} --down --for 1s"));
     assert!(matches!(not_down, Some(1 | 3)), "{not_down:?}");
@@ -102,7 +107,10 @@ fn nodes_and_wait_use_the_current_state_and_not_past_events() {
         Some(3)
     );
     assert_eq!(exit_status(&agent, "nodes --timeout 200"), Some(3));
-    assert_eq!(exit_status(&agent, &format!("reachable {dead}")), Some(2));
+    assert_eq!(
+        exit_status(&agent, &format!("reachable {dead} --timeout 200")),
+        Some(3)
+    );
 }
 
 #[test]
@@ -205,4 +213,29 @@ fn a_reader_that_is_cut_off_in_a_storm_ends_with_each_event_once() {
         .collect();
     assert_eq!((guids.len(), deaths(&cut_off).len()), (PORTS, PORTS));
     assert_eq!(cut_off.events_named("lost").len(), 0);
+}
+
+#[test]
+fn watch_and_a_daemon_derive_incidents_and_flaps_from_an_agents_events() {
+    let lab = Lab::start(Topology::small());
+    let agent = Agent::start(&lab.machine("host1"));
+    let home = Home::configured("[flaps]\nthreshold = 1");
+    let _daemon = home.start(&format!("--from dpu:{}", agent.address));
+    let mut readers = [watch(agent.address), home.watch("")];
+    let mut expect_incident = |kind: &str, state: &str| {
+        for reader in &mut readers {
+            let incident = reader.expect_event("incident");
+            assert_eq!([&incident["kind"], &incident["state"]], [kind, state]);
+        }
+    };
+    lab.unlink("leaf3");
+    expect_incident("switch", "open");
+    lab.relink("leaf3");
+    expect_incident("switch", "closed");
+    lab.unlink("host5");
+    expect_incident("host", "open");
+    assert_eq!(
+        readers[1].expect_event("flapping")["peer_guid"],
+        lab.guid_text("host5")
+    );
 }

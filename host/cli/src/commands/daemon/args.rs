@@ -97,8 +97,7 @@ impl Args {
                 failure.hint("list them with --probe-targets, or probe_targets")
             })?);
         }
-        if fabric.from.is_some() {
-            // Another daemon tells its own incidents, and an agent tells no cables.
+        if fabric.from.as_ref().is_some_and(Remote::reports_incidents) {
             config.settings.causes = None;
         }
 
