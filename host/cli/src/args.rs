@@ -1,15 +1,13 @@
 //! The options of the commands that read the journal, and the ways in which people write a time.
 
-use std::path::PathBuf;
 use std::time::SystemTime;
 
-use ibwatch_daemon::Settings;
 use ibwatch_lite::args::{TargetArgs, duration};
 use ibwatch_lite::failure::{Failure, Result};
 use jiff::civil::{Date, DateTime, Time};
 use jiff::{Timestamp, ZonedDateTime};
 
-use crate::config::Config;
+use crate::journal::JournalArgs;
 
 /// Which part of the journal to summarise, and how to print it.
 #[derive(Debug, clap::Args)]
@@ -22,25 +20,7 @@ pub(crate) struct ReviewArgs {
     #[arg(long)]
     pub(crate) json: bool,
     #[command(flatten)]
-    pub(crate) state: StateArgs,
-}
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct StateArgs {
-    /// The daemon's state folder [default: as configured, or /var/lib/ibwatch]
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
-}
-
-impl StateArgs {
-    /// The daemon's configuration may be unreadable for this user, which is not an error.
-    pub(crate) fn dir(&self) -> PathBuf {
-        let configured = || Some(Config::load(None).ok()?.settings.state_dir);
-        self.state_dir
-            .clone()
-            .or_else(configured)
-            .unwrap_or(Settings::DEFAULT_STATE_DIR.into())
-    }
+    pub(crate) journal: JournalArgs,
 }
 
 #[derive(Debug, clap::Args)]

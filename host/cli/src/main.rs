@@ -7,6 +7,7 @@ mod args;
 mod commands;
 mod config;
 mod error;
+mod journal;
 #[cfg_attr(not(feature = "nats"), path = "no_nats.rs")]
 mod nats;
 mod review;

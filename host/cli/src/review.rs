@@ -27,7 +27,7 @@ impl Review {
             targets: args.targets.load()?,
             kinds: Vec::new(),
         };
-        let history = History::open(&args.state.dir())?;
+        let history = args.journal.load()?.history()?;
         let review = Self {
             simulated: history.is_simulated()?,
             history,

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::args::StateArgs;
 use crate::error::Result;
+use crate::journal::{Journal, JournalArgs};
 use ibwatch_lite::args::TargetArgs;
 use ibwatch_lite::describe::peer;
 use ibwatch_lite::failure::Exit;
@@ -14,9 +14,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     targets: TargetArgs,
     #[command(flatten)]
-    state: StateArgs,
-    /// Ask the daemon that listens here, and not the one of the state folder
-    #[arg(long, value_name = "PATH")]
+    journal: JournalArgs,
+    /// The same as --from unix:PATH
+    #[arg(long, value_name = "PATH", conflicts_with = "from")]
     socket: Option<PathBuf>,
     /// Print one JSON object to a line
     #[arg(long)]
@@ -25,10 +25,14 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     let targets = args.targets.load_ports()?;
-    let ports = match &args.socket {
-        Some(path) => ibwatch_client::socket::forget(path, &targets)?,
-        None => ibwatch_daemon::forget(&args.state.dir(), &targets)?,
+    let journal = match args.socket {
+        Some(path) => Journal::Socket(path),
+        None => args.journal.load()?,
     };
+    let ports = journal.access(
+        |dir| ibwatch_daemon::forget(dir, &targets),
+        |socket| Ok(ibwatch_client::socket::forget(socket, &targets)?),
+    )?;
     let mut out = Output::new();
     for port in &ports {
         match args.json {

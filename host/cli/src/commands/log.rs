@@ -13,8 +13,9 @@ use ibwatch_lite::shutdown::{Purpose, Shutdown};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
-use crate::args::{PeriodArgs, StateArgs};
+use crate::args::PeriodArgs;
 use crate::error::Result;
+use crate::journal::JournalArgs;
 
 /// How often `--follow` reads the journal. `watch` has a lower latency.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,7 +36,7 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    state: StateArgs,
+    journal: JournalArgs,
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
@@ -48,12 +49,14 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         targets: args.targets.load()?,
         kinds: args.kinds,
     };
-    let history = History::open(&args.state.dir())?;
+    let journal = args.journal.load()?;
+    let mut history = journal.history()?;
     let mut printer = Printer {
         out: Output::new(),
         zone: now.time_zone(),
         query: &query,
         json: args.json,
+        seq: 0,
     };
 
     if let Some(oldest) = history
@@ -80,12 +83,19 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             .iter()
             .try_for_each(|gap| printer.print(gap))?;
     }
-    let (mut seq, mut was_watched) = (0, true);
+    let mut was_watched = true;
     loop {
         let is_over = !args.follow || until.is_some_and(|until| until < SystemTime::now());
-        seq = history.read(&query, seq, |event| printer.print(&event))?;
+        let outcome = printer.print_new(&history);
         printer.out.flush()?;
-        let unwatched = history.unwatched_since()?;
+        let unwatched = match outcome {
+            // The daemon behind the socket has stopped. Its successor continues the same journal.
+            Err(error) if error.is_no_daemon() && !is_over => {
+                history = journal.reconnect().unwrap_or(history);
+                Some(SystemTime::now())
+            }
+            outcome => outcome?,
+        };
         if let Some(last) =
             unwatched.filter(|last| was_watched && until.is_none_or(|until| *last < until))
         {
@@ -107,9 +117,21 @@ struct Printer<'a> {
     zone: &'a TimeZone,
     query: &'a Query,
     json: bool,
+    /// The sequence number up to which the journal has been read.
+    seq: u64,
 }
 
 impl Printer<'_> {
+    /// Prints the events that have been stored since the last call. If no daemon is running,
+    /// returns the time when one last was.
+    fn print_new(&mut self, history: &History) -> Result<Option<SystemTime>> {
+        self.seq = history.read(self.query, self.seq, |event| {
+            self.seq = event.seq;
+            self.print(&event)
+        })?;
+        Ok(history.unwatched_since()?)
+    }
+
     /// A gap that `--event` leaves out is still noted on standard error.
     fn print(&mut self, event: &Event) -> Result<()> {
         if !self.query.wants(event) {

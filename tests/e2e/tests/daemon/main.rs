@@ -9,6 +9,7 @@ mod hooks;
 mod hung;
 mod incidents;
 mod journal;
+mod journal_commands;
 mod metrics;
 mod opensm;
 mod service;
