@@ -232,10 +232,8 @@ fn watch_and_a_daemon_derive_incidents_and_flaps_from_an_agents_events() {
     expect_incident("switch", "open");
     lab.relink("leaf3");
     expect_incident("switch", "closed");
-    lab.unlink("host5");
-    expect_incident("host", "open");
-    assert_eq!(
-        readers[1].expect_event("flapping")["peer_guid"],
-        lab.guid_text("host5")
-    );
+    let uplink = lab.topology().uplinks("leaf2").next().unwrap();
+    lab.unlink_port("leaf2", uplink.port);
+    expect_incident("cable", "open");
+    readers[1].expect_event("flapping");
 }

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
+use std::time::Instant;
 
 use ibwatch_client::Kind;
 use ibwatch_e2e::daemon::{Connection, Daemon, Home, Upstream};
 use ibwatch_e2e::nats::Server;
 use ibwatch_e2e::reader;
-use ibwatch_lab::{Process, Value, artifacts, succeed};
+use ibwatch_lab::{Process, TIMEOUT, Value, artifacts, succeed};
 
 use crate::samples::{Sample, samples};
 use crate::{Hop, check};
@@ -67,7 +68,14 @@ impl Relay {
         self.upstream.emit([format!(
             r#""event":"notice","generic":true,"trap":{END},"data":"""#
         )]);
+        let start = Instant::now();
         while let Some(line) = self.socket.read().filter(|line| line["trap"] != END) {
+            // The daemon's keep-alive lines would otherwise let this wait for ever.
+            assert!(
+                start.elapsed() < TIMEOUT,
+                "the stream stops after {:#?}",
+                self.received
+            );
             self.received.push(line);
         }
     }
