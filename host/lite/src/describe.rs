@@ -3,14 +3,12 @@
 use std::fmt::Display;
 use std::{env, fs};
 
-use ibwatch_client::event::{
-    ClearedCause, FoundBy, GapCause, IncidentState, KeyViolation, LocalChange, Suspect,
-    UnknownCause,
-};
+use ibwatch_client::event::{FoundBy, IncidentState, KeyViolation, Suspect};
 use ibwatch_client::{Event, Kind, Peer, State};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::cause_text::{cleared_cause, gap_cause, local_change, unknown_cause};
 use crate::failure::Result;
 use crate::output::{Output, Tone};
 
@@ -84,15 +82,10 @@ fn facts(kind: &Kind) -> (Tone, String) {
         Kind::PortDown(change) => (Tone::Bad, peer(&change.peer) + found(&change.source)),
         Kind::PortUnknown {
             peer: port, cause, ..
-        } => {
-            let why = match cause {
-                UnknownCause::Partition => "it is down, or hidden from our partitions",
-                UnknownCause::Refused => "the SA refused to say",
-                UnknownCause::OtherSubnet => "it may be on a subnet that cannot be asked",
-                other => other.as_str(),
-            };
-            (Tone::Doubtful, format!("{}: {why}", peer(port)))
-        }
+        } => (
+            Tone::Doubtful,
+            format!("{}: {}", peer(port), unknown_cause(cause)),
+        ),
         Kind::PortState(node) => {
             let node_type = part(" ", node.node_type.as_ref());
             (
@@ -262,12 +255,7 @@ fn facts(kind: &Kind) -> (Tone, String) {
             cause,
             ..
         } => {
-            let (tone, why) = match cause {
-                ClearedCause::Answered => (Tone::Good, "it has answered"),
-                ClearedCause::Expired => (Tone::Doubtful, "still silent, but up for the SA"),
-                ClearedCause::Gap => (Tone::Doubtful, "a gap has opened"),
-                other => (Tone::Plain, other.as_str()),
-            };
+            let (tone, why) = cleared_cause(cause);
             (tone, format!("{}: {why}", suspect(port)))
         }
         Kind::CableState { cable, state, .. } => (Tone::Plain, format!("{cable} {state}")),
@@ -298,10 +286,8 @@ fn facts(kind: &Kind) -> (Tone, String) {
             (Tone::Bad, format!("{cable}: down {times} in {window:#}"))
         }
         Kind::Incident(incident) => {
-            let tone = match incident.state {
-                IncidentState::Open => Tone::Bad,
-                _ => Tone::Good,
-            };
+            let is_open = incident.state == IncidentState::Open;
+            let tone = if is_open { Tone::Bad } else { Tone::Good };
             (
                 tone,
                 format!("#{} {}: {}", incident.id, incident.state, incident.summary),
@@ -363,47 +349,4 @@ fn violation(packet: &KeyViolation) -> String {
         part(" port ", packet.remote_port),
     ];
     parts.concat()
-}
-
-fn local_change(change: &LocalChange) -> (Tone, String) {
-    let (tone, meaning) = match change {
-        LocalChange::Active => (Tone::Good, "our port is up"),
-        LocalChange::Down => (Tone::Bad, "our port is down"),
-        LocalChange::Lid => (Tone::Doubtful, "our port has another LID"),
-        LocalChange::Sm => (Tone::Doubtful, "our port has another subnet manager"),
-        LocalChange::Pkey => (Tone::Doubtful, "our port's partitions changed"),
-        LocalChange::Gid => (Tone::Doubtful, "our port's GIDs changed"),
-        LocalChange::Reregister => (
-            Tone::Doubtful,
-            "the subnet manager asks us to subscribe again",
-        ),
-        LocalChange::Fatal => (Tone::Bad, "our device has failed"),
-        LocalChange::Removed => (Tone::Bad, "our device is gone"),
-        _ => (Tone::Doubtful, "our port changed"),
-    };
-    (tone, format!("{meaning} ({change})"))
-}
-
-fn gap_cause(cause: &GapCause) -> &'static str {
-    match cause {
-        GapCause::LocalPortDown => "our port is down",
-        GapCause::LocalPortChanged => "our port changed",
-        GapCause::DeviceLost => "our device failed or is gone",
-        GapCause::Reregister => "subscriptions must be made again",
-        GapCause::QpError => "our queue pair failed",
-        GapCause::Overflow => "a queue was full",
-        GapCause::SaSilent => "the SA does not answer",
-        GapCause::SmRestarted => "the subnet manager restarted",
-        GapCause::SmChanged => "another subnet manager took over",
-        GapCause::SubscriptionLost => "the SA lost our subscription",
-        GapCause::AgentLost => "the DPU agent cannot be reached",
-        GapCause::AgentRestarted => "the DPU agent restarted",
-        GapCause::Handover => "another local port takes over",
-        GapCause::WatchersLost => "no watcher is both alive and synced",
-        GapCause::NatsLost => "the connection to NATS is lost",
-        GapCause::DaemonStopped => "the daemon was stopped",
-        GapCause::DaemonCrashed => "the daemon crashed",
-        GapCause::DaemonLost => "the connection to the daemon is lost",
-        _ => "events may be missing",
-    }
 }

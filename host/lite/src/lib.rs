@@ -5,6 +5,7 @@
 #[doc(hidden)]
 pub mod args;
 mod capture;
+mod cause_text;
 #[doc(hidden)]
 pub mod cli;
 mod commands;
