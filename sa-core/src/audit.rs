@@ -118,7 +118,7 @@ impl Audit {
         transactions: &mut Transactions,
     ) -> Result<(), GapCause> {
         let status = mad.header.status();
-        if transaction.request == Request::AnySubscription {
+        if matches!(transaction.request, Request::AnySubscription) {
             // No record proves a loss. A record proves nothing: it may be another process's.
             if status != Status::NO_RECORDS {
                 self.unseen.clear();

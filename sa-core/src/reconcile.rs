@@ -208,7 +208,7 @@ impl Reconciler {
             return;
         };
         let (mark, status) = (lookup.mark, mad.header.status());
-        let by_node = lookup.request == Request::Node(guid);
+        let by_node = matches!(lookup.request, Request::Node(_));
         let data = if status == Status::OK { mad.data } else { &[] };
         match status.found() {
             Some(true) if by_node => match NodeRecord::parse(mad.dialect, data) {

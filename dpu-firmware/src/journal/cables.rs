@@ -43,7 +43,10 @@ impl<const N: usize> sealed::Storage for Cables<N> {
     }
 
     fn set(&mut self, cable: Cable, is_up: bool, revision: Option<u64>) {
-        self.0.set(CableRow::new(cable, is_up), revision);
+        // The test is a constant, so an image without cables has none of this code.
+        if Self::IS_ENABLED {
+            self.0.set(CableRow::new(cable, is_up), revision);
+        }
     }
 
     fn next_changed(&self, index: usize, revision: u64) -> Option<(usize, Cable, bool)> {

@@ -288,7 +288,7 @@ impl<M: Memory> Client<M> {
     fn handle_deferral(&mut self, transaction: &Transaction) {
         // From an SA that has answered this before, it means that the SM's process is dead:
         // its host's kernel is answering.
-        let no_sa = transaction.request == Request::SmInfo
+        let no_sa = matches!(transaction.request, Request::SmInfo)
             && transaction.status == Some(Status::UNSUPPORTED);
         if no_sa && self.audit.has_baseline() && self.audit.has_ever_answered() {
             self.open_gap(self.now, GapCause::SaSilent);

@@ -330,7 +330,7 @@ impl<T: Table<CableSlot>> Topology<T> {
 
     /// Ends a table that did not arrive. The roster does not wait for the next try.
     pub(crate) fn handle_failure(&mut self, now: Instant, table: &Transaction) {
-        if table.request == Request::Links(None)
+        if matches!(table.request, Request::Links(None))
             && core::mem::take(&mut self.is_fetching_full_table)
         {
             self.polls.retain(|known| known.switch.is_some());
