@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use sa_core::id::Pkey;
 
 use crate::hub::{Audience, Hub, Stream, lock};
-use crate::source::{Answers, Demand, Feed, Source};
+use crate::source::{Answers, Demand, Feed, Source, Update};
 use crate::{
-    Diagnostic, Error, Event, Interest, Node, Reachability, Roster, State, Status, Target,
+    Diagnostic, Error, Event, Interest, Node, Peer, Reachability, Roster, State, Status, Target,
 };
 
 /// Watches a fabric, on a thread of its own, for what is [registered](Self::register).
@@ -199,7 +199,12 @@ impl Watcher {
             Target::Lid(lid) => lid.is_extended(),
             _ => false,
         };
-        let mut sees_everything = true;
+        // A dormant view's subnet may be alive, although none of our SAs knows its ports.
+        let mut sees_everything = !self.hub.with(|stream| {
+            let guids = targets.iter().filter_map(Target::guid);
+            let mut views = guids.filter_map(|guid| stream.roster().best_view(guid));
+            views.any(|(_, view)| view.is_dormant())
+        });
         let mut ask = |ports: &[Target]| {
             let left = timeout.saturating_sub(start.elapsed());
             let answers = self.source.ask(ports, pkey, left);
@@ -234,6 +239,13 @@ impl Watcher {
             targets.iter().map(answer).collect(),
             sees_everything,
         ))
+    }
+
+    /// Drops ports from the roster, and closes the relayed incidents that they kept open.
+    #[doc(hidden)]
+    pub fn forget(&self, peers: Vec<Peer>) {
+        self.hub.send(Update::Forgotten(peers));
+        self.hub.with(|_| ());
     }
 
     /// The local ports, their roles and their counters.

@@ -136,7 +136,8 @@ impl Hub {
         self.changed.notify_all();
     }
 
-    fn send(&self, update: Update) {
+    /// The update is applied by whoever next takes the lock.
+    pub(crate) fn send(&self, update: Update) {
         self.backlog.fetch_add(1, SeqCst);
         // The receiver is in this hub too.
         let _ = self.updates.send(update);

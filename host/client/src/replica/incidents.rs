@@ -3,7 +3,7 @@
 //! Each daemon numbers its own, and a reader may change watchers or be away when one closes. So
 //! an incident is identified by its subject, and keeps the id under which we first reported it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sa_core::id::Guid;
 
@@ -151,15 +151,35 @@ impl Replica {
             } else {
                 continue;
             };
-            let mut closed = Incident {
-                state: IncidentState::Closed,
-                summary: format!("{verdict}: {}", incident.summary).as_str().into(),
-                ..incident.clone()
-            };
-            self.incidents.renumber(&mut closed);
-            self.incidents.has_own_ids = true;
-            self.emit(self.new_event(origin, Kind::Incident(closed.into())));
+            self.close(origin, incident, &verdict);
         }
+    }
+
+    /// Closes the relayed incidents that forgetting these ports has ended.
+    pub(super) fn close_incidents_of(&mut self, forgotten: &BTreeSet<Guid>) {
+        let is_relayed = self.relay.is_some_and(|relay| relay.finds_incidents);
+        let roster = self.roster.share();
+        let Some((origin, _)) = roster.views().next().filter(|_| is_relayed) else {
+            return;
+        };
+        for incident in roster.incidents() {
+            if incident.guids.iter().any(|guid| forgotten.contains(guid))
+                && (incident.cable.is_some() || self.has_recovered(incident))
+            {
+                self.close(origin, incident, "retired");
+            }
+        }
+    }
+
+    fn close(&mut self, origin: &Origin, incident: &Incident, verdict: &str) {
+        let mut closed = Incident {
+            state: IncidentState::Closed,
+            summary: format!("{verdict}: {}", incident.summary).as_str().into(),
+            ..incident.clone()
+        };
+        self.incidents.renumber(&mut closed);
+        self.incidents.has_own_ids = true;
+        self.emit(self.new_event(origin, Kind::Incident(closed.into())));
     }
 
     fn source_has_port(&self, guid: Guid) -> bool {

@@ -27,6 +27,8 @@ enum Stage {
 pub(super) struct Missing {
     ports: BTreeMap<(Guid, Origin), Stage>,
     cables: BTreeMap<(Cable, Origin), Stage>,
+    /// The ports that are unknown only for want of an answer to our own question.
+    made_unknown: BTreeSet<Guid>,
     /// Whether something may have to be asked before the next `synced`.
     pub(super) needs_review: bool,
     /// The questions that are open. There is one set at a time.
@@ -52,6 +54,8 @@ impl Missing {
         let ports = ports.filter(|guid| theirs.state(*guid).is_none());
         self.ports
             .extend(ports.map(|guid| ((guid, origin.clone()), Stage::Unasked)));
+        self.made_unknown
+            .retain(|guid| theirs.state(*guid).is_none());
         let cables = ours.cables().map(|(cable, _)| cable);
         let cables = cables.filter(|cable| source_keeps_cables && theirs.cable(cable).is_none());
         self.cables
@@ -73,6 +77,7 @@ impl Missing {
             kind => {
                 let guid = kind.peer()?.guid;
                 self.ports.remove(&(guid, origin));
+                self.made_unknown.remove(&guid);
                 return Some(guid);
             }
         }
@@ -105,6 +110,11 @@ impl Missing {
     pub(super) fn forget_view(&mut self, origin: &Origin) {
         self.ports.retain(|key, _| key.1 != *origin);
         self.cables.retain(|key, _| key.1 != *origin);
+    }
+
+    pub(super) fn forget_ports(&mut self, guids: &BTreeSet<Guid>) {
+        self.ports.retain(|(guid, _), _| !guids.contains(guid));
+        self.made_unknown.retain(|guid| !guids.contains(guid));
     }
 
     pub(super) fn holds_up_sync(&self) -> bool {
@@ -210,6 +220,9 @@ impl Replica {
             was_seen
         });
         if !dropped.is_empty() {
+            self.missing
+                .made_unknown
+                .retain(|guid| !dropped.contains(guid));
             self.roster.retain(|guid| !dropped.contains(&guid));
         }
     }
@@ -339,7 +352,19 @@ impl Replica {
         self.missing.ports.insert((guid, origin.clone()), stage);
         let state = verdict.unwrap_or_default();
         let view = self.roster.view(&origin);
-        match view.and_then(|view| view.port(guid)) {
+        let known = view.and_then(|view| view.port(guid));
+        // A port that the source itself could not judge may be on a subnet that it has left.
+        let was_unknown = known
+            .as_ref()
+            .is_some_and(|known| known.state == State::Unknown);
+        if was_unknown && state != State::Up && !self.missing.made_unknown.contains(&guid) {
+            return;
+        }
+        match state {
+            State::Unknown => self.missing.made_unknown.insert(guid),
+            _ => self.missing.made_unknown.remove(&guid),
+        };
+        match known {
             // No answer is no evidence that a dead port has returned.
             Some(known) if known.state == State::Down && state != State::Up => {}
             Some(known) => self.compare_port(&origin, Node { state, ..known }, false, cause),

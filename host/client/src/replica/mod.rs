@@ -153,6 +153,7 @@ impl Replica {
             Update::Snapshot(snapshot) => self.handle_snapshot(*snapshot),
             Update::LinkLost { cause, silent_for } => self.handle_link_lost(&cause, silent_for),
             Update::Replies(replies) => self.handle_replies(&replies),
+            Update::Forgotten(peers) => self.forget(&peers),
             Update::Poll => {
                 self.poll_missing();
                 self.poll_incidents();

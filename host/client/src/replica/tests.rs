@@ -393,3 +393,42 @@ fn views_that_the_source_has_forgotten_or_retired_hold_up_no_registration() {
     reader.apply(Update::Applied(demand));
     assert!(reader.stream.is_synced(reader.stream.demanded()));
 }
+
+#[test]
+fn a_denial_is_no_death_of_a_port_that_the_source_had_left_on_another_subnet() {
+    let mut reader = Reader::synced(&[(1, State::Unknown)]);
+    reader.lose_link();
+    reader.snapshot(&view(1, &[], synced()));
+    assert_eq!(reader.answer(Unreachable, true), "synced");
+    assert_eq!(reader.state("0x1"), State::Unknown);
+
+    // This watcher has left REST for another subnet, and its successor has stayed.
+    let left = REST.map(|(guid, _)| (guid, State::Unknown));
+    let moved = [
+        rows(1, &left),
+        rows(1, &[(21, Up)]),
+        vec![Event::new(origin(1), synced())],
+    ];
+    let mut reader = Reader::new(Interest::everything());
+    reader.snapshot(&moved.concat());
+    reader.snapshot(&view(2, &[], synced()));
+    assert_eq!(reader.stream.poll_questions(), None);
+    assert_eq!(reader.state("0x15"), State::Unknown);
+}
+
+#[test]
+fn a_port_that_had_no_answer_at_first_is_down_on_a_later_denial() {
+    let mut reader = Reader::synced(&[(1, Up)]);
+    reader.snapshot(&view(1, &[], synced()));
+    assert_eq!(reader.answer(Reachability::Unknown, true), "unconfirmed 1");
+    reader.apply(Update::Poll);
+    assert_eq!(reader.answer(Unreachable, true), "port_down 1");
+}
+
+#[test]
+fn forgetting_a_dead_host_closes_its_relayed_incident() {
+    let mut reader = Reader::synced(&[(1, Down), (2, Down)]);
+    reader.apply(Update::Event(incident(1, 1)));
+    reader.apply(Update::Event(incident(2, 2)));
+    assert_eq!(reader.apply(Update::Forgotten(vec![peer(1)])), "closed #1");
+}

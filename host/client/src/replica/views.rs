@@ -4,12 +4,14 @@
 //! devices are renamed, and a port can be cabled into another subnet. So views are matched by the
 //! ports that they share.
 
+use std::collections::BTreeSet;
+
 use sa_core::subnet::Overlap;
 
 use super::compare::port_change;
 use super::{Output, Replica};
 use crate::event::{Cable, UnknownCause};
-use crate::{Event, Kind, Node, Origin, Roster, State, View};
+use crate::{Event, Kind, Node, Origin, Peer, Roster, State, View};
 
 impl Replica {
     /// Brings our view of `origin` into line with the source's, which has just become synced.
@@ -55,18 +57,23 @@ impl Replica {
     }
 
     /// How our view of `origin` overlaps `theirs`. Ports that came only with replayed events are
-    /// left out, since those may be of the new subnet already.
+    /// left out, since those may be of the new subnet already. So are unknown ports, which may be
+    /// of a subnet that their watcher has left.
     fn overlap(&self, origin: &Origin, theirs: &View) -> Overlap {
         let changed = self.progress.get(origin).map(|progress| &progress.changed);
         let is_replayed = |guid| changed.is_some_and(|changed| changed.get(&guid) == Some(&true));
+        let is_judged = |state| state != State::Unknown;
         let mut overlap = Overlap {
-            new: theirs.port_count(),
+            new: theirs
+                .states()
+                .filter(|(_, state)| is_judged(*state))
+                .count(),
             ..Overlap::default()
         };
         let ours = self.roster.view(origin).into_iter().flat_map(View::states);
-        for (guid, _) in ours.filter(|(guid, _)| !is_replayed(*guid)) {
+        for (guid, _) in ours.filter(|(guid, state)| is_judged(*state) && !is_replayed(*guid)) {
             overlap.old += 1;
-            overlap.shared += usize::from(theirs.state(guid).is_some());
+            overlap.shared += usize::from(theirs.state(guid).is_some_and(is_judged));
         }
         overlap
     }
@@ -199,6 +206,14 @@ impl Replica {
         self.progress.remove(&event.origin);
         self.missing.forget_view(&event.origin);
         self.emit(event);
+    }
+
+    /// Drops ports that the reader, a daemon, has forgotten and announced itself.
+    pub(super) fn forget(&mut self, peers: &[Peer]) {
+        let guids: BTreeSet<_> = peers.iter().map(|peer| peer.guid).collect();
+        self.roster.retain(|guid| !guids.contains(&guid));
+        self.missing.forget_ports(&guids);
+        self.close_incidents_of(&guids);
     }
 
     /// Voids every row, because the events that follow may be past ones.

@@ -226,6 +226,9 @@ pub enum Update {
     /// The SA's answers to the replica's questions.
     #[doc(hidden)]
     Replies(Replies),
+    /// The reader has retired these ports.
+    #[doc(hidden)]
+    Forgotten(Vec<crate::Peer>),
     /// It is time to ask again about the ports that a relay lacks.
     #[doc(hidden)]
     Poll,

@@ -175,15 +175,9 @@ impl Connection<'_> {
             true => bad_request(error),
             false => unavailable(error),
         })?;
-        let roster = self.shared.published.get().roster;
-        // A dormant view's subnet may be alive, although none of our SAs knows its ports.
-        let is_dormant = targets.iter().filter_map(Target::guid).any(|guid| {
-            let mut views = roster.views();
-            views.any(|(_, view)| view.is_dormant() && view.state(guid).is_some())
-        });
         Ok(Reply::Reachable {
             states: answers.states,
-            full_member: answers.sees_everything && !is_dormant,
+            full_member: answers.sees_everything,
         })
     }
 
@@ -198,9 +192,9 @@ impl Connection<'_> {
             return Err(hung());
         }
         let ports = lock(&self.shared.pipeline).forget(&targets);
-        Ok(Reply::Forgotten {
-            ports: ports.map_err(bad_request)?,
-        })
+        let ports = ports.map_err(bad_request)?;
+        self.shared.watcher.forget(ports.clone());
+        Ok(Reply::Forgotten { ports })
     }
 
     fn history(
