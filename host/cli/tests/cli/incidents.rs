@@ -12,15 +12,15 @@ fn only_the_targets_are_asked_whether_named_by_host_or_by_lid() {
     });
     for (mut watch, suspects) in watchers {
         watch.expect_event("gap");
-        let told = watch.events_named("port_suspect");
-        assert_eq!(told.len(), suspects);
+        let reported = watch.events_named("port_suspect");
+        assert_eq!(reported.len(), suspects);
         assert!(
-            column(&told, "name")
+            column(&reported, "name")
                 .iter()
                 .all(|name| name.starts_with("gpu003 "))
         );
         assert!(
-            column(&told, "switch_name")
+            column(&reported, "switch_name")
                 .iter()
                 .all(|name| name.starts_with("leaf0"))
         );

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{ABSENT, adapters, ask, column, ibwatch, on_both_fabrics, run, start, text};
 
 /// The kind of each event, and the name or MGID of its subject.
-fn story(events: &[Value]) -> Vec<String> {
+fn summaries(events: &[Value]) -> Vec<String> {
     let line = |event: &Value| {
         let subject = event["name"].as_str().or(event["mgid"].as_str());
         let host = subject.and_then(|name| name.split(' ').next());
@@ -22,7 +22,7 @@ fn the_demo_plays_its_tour_and_ends_by_itself() {
     let mut as_text = start("demo");
     on_both_fabrics(|fabric| {
         let events = run(&format!("demo --json --fabric {fabric}"), 0).events();
-        let mut told = story(&events).into_iter();
+        let mut reported = summaries(&events).into_iter();
         for expected in [
             "subscribed",
             "synced",
@@ -35,7 +35,7 @@ fn the_demo_plays_its_tour_and_ends_by_itself() {
             "port_down gpu006",
             "synced",
         ] {
-            assert!(told.any(|line| line == expected), "{expected}");
+            assert!(reported.any(|line| line == expected), "{expected}");
         }
         for (seq, event) in (1..).zip(&events) {
             assert_eq!(
@@ -156,7 +156,7 @@ fn srp_targets_present_booting_and_announced_are_each_reported_once() {
         assert!(watch.terminate().success());
         let targets = watch.events_named("srp_target");
         assert_eq!(
-            story(&targets),
+            summaries(&targets),
             [
                 "srp_target store01",
                 "srp_target store02",
@@ -183,7 +183,7 @@ fn one_port_watches_a_subnet_unless_all_are_asked_for() {
     let mut one = start("--json --sim standby");
     one.expect_event("gap");
     assert!(one.terminate().success());
-    let before_the_gap = story(&one.events())
+    let before_the_gap = summaries(&one.events())
         .into_iter()
         .take_while(|line| line != "gap");
     assert_eq!(
