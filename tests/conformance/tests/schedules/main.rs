@@ -21,8 +21,13 @@ use layout::Path;
 use properties::Violation;
 use schedule::Schedule;
 
+/// The seeds of a plain `cargo test`. The slow test has the rest of the first 1,000.
+const QUICK_SEEDS: Range<u64> = 0..100;
+
 fn seeds() -> Range<u64> {
-    let text = env::var("IBWATCH_SEEDS").unwrap_or_else(|_| "0..1000".into());
+    let Ok(text) = env::var("IBWATCH_SEEDS") else {
+        return QUICK_SEEDS;
+    };
     let number = |text: &str| text.parse().expect("seeds are written SEED or FIRST..END");
     let seeds = match text.split_once("..") {
         Some((first, end)) => number(first)..number(end),
@@ -52,8 +57,18 @@ fn passes(seed: u64, show: bool) -> bool {
 
 #[test]
 fn every_schedule_keeps_every_property_on_every_path() {
+    check(seeds());
+}
+
+#[test]
+#[ignore = "slow: two minutes in a debug build"]
+fn so_do_the_rest_of_the_first_thousand() {
+    check(QUICK_SEEDS.end..1000);
+}
+
+fn check(seeds: Range<u64>) {
     let mut failed = Vec::new();
-    for seed in seeds() {
+    for seed in seeds.clone() {
         let is_first = failed.is_empty();
         if !panic::catch_unwind(|| passes(seed, is_first)).unwrap_or(false) {
             failed.push(seed);
@@ -66,7 +81,7 @@ fn every_schedule_keeps_every_property_on_every_path() {
         failed.is_empty(),
         "seeds {failed:?} failed; `cargo xtask conform SEED` shows what happened in one"
     );
-    println!("schedules {:?} passed", seeds());
+    println!("schedules {seeds:?} passed");
 }
 
 #[test]
