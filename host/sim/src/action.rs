@@ -104,6 +104,11 @@ pub struct Faults {
     pub busy: f64,
     /// The chance that a table stalls, is aborted, or is silently truncated.
     pub cut_table: f64,
+    /// The chance that a Report is never sent, as when the SM's queue of them is full.
+    pub report_loss: f64,
+    /// How long the SM takes to reroute, after the Reports of a sweep. Unless this is zero, a change
+    /// between switches loses all that the SM sends to every third adapter until then.
+    pub rerouting: Duration,
     /// The status with which the SA refuses every new subscription.
     pub refuse: Option<Status>,
 }

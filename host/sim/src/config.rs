@@ -1,5 +1,7 @@
 //! The shape of a fabric, and how its subnet manager is set up.
 
+use std::time::Duration;
+
 use sa_core::wire::Dialect;
 
 use crate::Error;
@@ -41,6 +43,25 @@ pub struct Config {
     pub reregister: bool,
     /// Whether OpenSM forgets the subscriptions of a port that it loses. opa-fm always does.
     pub drop_subscriptions: bool,
+    /// The time between the SM's light sweeps; 10 s by default, and at least 1 s.
+    pub sweep_interval: Duration,
+    /// What the SM's activity count counts.
+    pub act_count: ActCount,
+}
+
+/// What an SM counts in the ActCount of its SMInfo.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ActCount {
+    /// The subnet management packets that it sends, as OpenSM does.
+    #[default]
+    SmPackets,
+    /// Those, and the SA's requests and table segments. A restart does not reset the SA's share.
+    AllPackets,
+    /// The milliseconds since the simulation began.
+    Milliseconds,
+    /// Nothing.
+    Constant,
 }
 
 impl Default for Config {
@@ -59,6 +80,8 @@ impl Default for Config {
             sm_key: 1,
             reregister: true,
             drop_subscriptions: false,
+            sweep_interval: Duration::from_secs(10),
+            act_count: ActCount::default(),
         }
     }
 }
@@ -73,6 +96,10 @@ impl Config {
         need(
             (1..=self.rails).contains(&self.local_ports),
             "at least one local port, and no more than it has rails",
+        )?;
+        need(
+            self.sweep_interval.as_secs() >= 1,
+            "at least a second between sweeps",
         )?;
         need(self.receives != Some(0), "room for at least one receive")?;
         need(

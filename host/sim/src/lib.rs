@@ -41,7 +41,7 @@ mod view;
 
 pub use action::{Action, Faults};
 pub use bare::BareSa;
-pub use config::Config;
+pub use config::{ActCount, Config};
 pub use fabric::Fabric;
 pub use link::SimLink;
 pub use scenario::{Scenario, UnknownScenario};

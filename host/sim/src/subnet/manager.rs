@@ -4,14 +4,19 @@ use std::mem;
 use std::time::Duration;
 
 use sa_core::event::{Capabilities, LocalChange};
+use sa_core::time::Instant;
 
 use super::inform::Subscription;
 use super::notice::Notice;
 use super::report::Reports;
 use super::{SmTask, Subnet};
+use crate::ActCount;
 use crate::topology::NodeId;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// The packets that a heavy sweep sends for each port that it reaches, as it begins and as it ends.
+/// OpenSM sends about 18 in all.
+const DISCOVERY_PACKETS: usize = 10;
+const CONFIGURATION_PACKETS: usize = 6;
 /// How long a new master keeps routing, with its SA silent, after it has configured the ports.
 const ROUTING_TIME: Duration = Duration::from_millis(150);
 
@@ -27,6 +32,8 @@ pub(super) struct Managers {
     pub stale: bool,
     /// Whether a link between switches has changed since then, so that some routes are broken.
     pub misrouted: bool,
+    /// When the routes that the last sweep found broken work again.
+    pub rerouted_at: Instant,
     sweeping: bool,
     /// The next sweep has nothing to compare with, and so announces nothing.
     lacks_baseline: bool,
@@ -65,6 +72,7 @@ impl Managers {
             generation: 0,
             stale: false,
             misrouted: false,
+            rerouted_at: Instant::ZERO,
             sweeping: false,
             lacks_baseline: false,
             restored: false,
@@ -150,14 +158,15 @@ impl Subnet {
     }
 
     pub(super) fn schedule_periodic_sweep(&mut self) {
-        self.schedule_sm_task(SWEEP_INTERVAL, SmTask::PeriodicSweep);
+        self.schedule_sm_task(self.config.sweep_interval, SmTask::PeriodicSweep);
     }
 
     /// Asks the switches whether anything changed, and sweeps in full only if so.
     pub(super) fn periodic_sweep(&mut self) {
         self.schedule_periodic_sweep();
         if !self.managers.paused {
-            self.count_activity(1 + self.nodes.ids().len() / 32);
+            let switches = self.nodes.ids().filter(|&id| self.nodes[id].is_switch());
+            self.count_activity(switches.filter(|&id| self.nodes[id].seen).count());
         }
         if self.managers.stale {
             self.request_sweep();
@@ -169,7 +178,27 @@ impl Subnet {
         if self.managers.phase != Phase::NoMaster
             && !mem::replace(&mut self.managers.sweeping, true)
         {
+            if !self.managers.paused {
+                self.count_activity(DISCOVERY_PACKETS * self.reachable_ports());
+            }
             self.schedule_sm_task(self.sweep_time(), SmTask::FinishSweep);
+        }
+    }
+
+    fn reachable_ports(&self) -> usize {
+        let master = self.managers.master.node;
+        let is_reachable = |&id: &NodeId| self.nodes.connected(master, id);
+        self.nodes.ids().filter(is_reachable).count()
+    }
+
+    /// The ActCount in a manager's SMInfo.
+    pub(super) fn act_count(&self, manager: &Manager) -> u32 {
+        let sa_packets = self.counters.requests + self.counters.segments;
+        match self.config.act_count {
+            ActCount::SmPackets => manager.act_count,
+            ActCount::AllPackets => manager.act_count.wrapping_add(sa_packets as u32),
+            ActCount::Milliseconds => (self.now.as_micros() / 1000) as u32,
+            ActCount::Constant => 1,
         }
     }
 
@@ -223,7 +252,10 @@ impl Subnet {
             return;
         }
         self.managers.phase = Phase::Serving;
-        self.count_activity(6 * self.nodes.ids().len());
+        self.count_activity(CONFIGURATION_PACKETS * self.reachable_ports());
+        if self.managers.misrouted {
+            self.managers.rerouted_at = self.now + self.faults.rerouting;
+        }
         self.configure_ports();
         let changed = self.record_sweep();
         let lacks_baseline = mem::take(&mut self.managers.lacks_baseline);

@@ -35,15 +35,4 @@ impl Subnet {
             self.schedule_task(arrival, Task::ToClient(to, from, mad.clone()));
         }
     }
-
-    /// There are no routing tables here. From a change between switches until the next
-    /// sweep, every third adapter counts as routed over it, unless it shares our switch.
-    fn is_misrouted(&self, from: NodeId, to: NodeId) -> bool {
-        let switch = |node| self.nodes.links(node).next().map(|(_, cable)| cable.peer);
-        let node = &self.nodes[to];
-        self.managers.misrouted
-            && !node.is_switch()
-            && node.lid.0.is_multiple_of(3)
-            && switch(from) != switch(to)
-    }
 }

@@ -133,7 +133,7 @@ impl Subnet {
             let node = &self.nodes[sm.node];
             let visible =
                 sm.running && node.seen && field_matches(request.selects(0, asked.lid), node.lid);
-            visible.then(|| record::manager(format, node, sm.act_count, state))
+            visible.then(|| record::manager(format, node, self.act_count(sm), state))
         });
         Ok(records.collect())
     }

@@ -90,6 +90,9 @@ impl Subnet {
     fn forward(&mut self, notice: &Notice, blocks: bool) {
         let mut mad = MadBuf::new();
         for subscription in self.subscribers_of(&self.notice_header(notice)) {
+            if self.with_chance(self.faults.report_loss) {
+                continue;
+            }
             let (format, tid) = (subscription.format, FIRST_TID + self.reports.sent);
             let header = Header::new(format, Method::REPORT, Attribute::NOTICE, tid);
             mad.compose(&header, &self.encode(notice, format));

@@ -178,6 +178,17 @@ impl Subnet {
         (to.qpn == MANAGEMENT_QPN).then_some(node)
     }
 
+    /// There are no routing tables here. From a change between switches until the SM has
+    /// rerouted, every third adapter counts as routed over it, unless it shares the sender's switch.
+    pub(super) fn is_misrouted(&self, from: NodeId, to: NodeId) -> bool {
+        let switch = |node| self.nodes.links(node).next().map(|(_, cable)| cable.peer);
+        let node = &self.nodes[to];
+        (self.managers.misrouted || self.now < self.managers.rerouted_at)
+            && !node.is_switch()
+            && node.lid.0.is_multiple_of(3)
+            && switch(from) != switch(to)
+    }
+
     /// Whether the port is active and in the default partition.
     fn can_send_mads(&self, node: NodeId) -> bool {
         let node = &self.nodes[node];
@@ -218,7 +229,8 @@ impl Subnet {
 
     pub(super) fn arrive_at_client(&mut self, from: NodeId, to: ClientAddress, mad: Vec<u8>) {
         let reachable = self.nodes[to.node].lid == to.lid && self.nodes.connected(from, to.node);
-        if !reachable || !self.can_send_mads(to.node) {
+        let is_lost = !self.faults.rerouting.is_zero() && self.is_misrouted(from, to.node);
+        if !reachable || is_lost || !self.can_send_mads(to.node) {
             return;
         }
         let sender = Address {
