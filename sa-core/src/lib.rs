@@ -80,6 +80,7 @@ mod schedule;
 mod srp;
 mod stranded;
 mod subscription;
+mod sweep;
 mod topology;
 mod transaction;
 

@@ -9,6 +9,8 @@ pub const REQUESTS_PER_SECOND: u32 = 400;
 
 /// The longest time between two checks that the SA is alive and holds our subscriptions.
 pub const AUDIT_INTERVAL: Duration = Duration::from_secs(5);
+/// The shortest time from any comparison of the roster with the SA to one that a sweep causes.
+pub const SWEEP_FETCH_INTERVAL: Duration = Duration::from_secs(10);
 /// The longest that shutdown takes, so that a process can exit within 2 s.
 pub const SHUTDOWN_TIME: Duration = Duration::from_millis(1800);
 

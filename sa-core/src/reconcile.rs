@@ -3,11 +3,12 @@
 use core::time::Duration;
 
 use crate::event::Stall;
-use crate::limits::{AUDIT_INTERVAL, MAX_LOOKUPS};
+use crate::limits::{AUDIT_INTERVAL, MAX_LOOKUPS, SWEEP_FETCH_INTERVAL};
 use crate::memory::Table;
 use crate::port::PortState;
 use crate::roster::{Roster, Slot};
-use crate::schedule::{Tick, backoff, earliest};
+use crate::schedule::{Jitter, Tick, backoff, earliest};
+use crate::sweep::RosterSummary;
 use crate::table::Failure;
 use crate::time::Instant;
 use crate::transaction::{Owner, Transaction, Transactions};
@@ -25,19 +26,26 @@ const MAX_TABLE_PAUSE: Duration = Duration::from_secs(4);
 const TABLE_FAILURES_TO_STALL: u32 = 4;
 /// How soon to look again at a port that the SA refused to answer for.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
+/// Many clients want a round after the same gap or sweep; each waits for up to this long.
+pub(crate) const FETCH_JITTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(crate) struct Reconciler {
     period: Duration,
     /// When to start the round that the roster is known to need.
     needed_at: Option<Instant>,
-    /// When to start a round in any case, since a lost Report cannot be detected.
+    /// When to start a round in any case, since a Report may have been lost.
     periodic_at: Option<Instant>,
+    /// When the last round began.
+    began_at: Instant,
     poll_at: Instant,
     storm: Option<Storm>,
     table_failures: u32,
     /// Ports of the table under way for which the roster had no room.
     left_out: u64,
+    /// The rows of the table under way, and of the last whole one.
+    rows: u32,
+    last_rows: u32,
 }
 
 /// Port Reports that came while other ports were still waiting to be rechecked.
@@ -54,10 +62,13 @@ impl Reconciler {
             period: period.max(Duration::from_secs(1)),
             needed_at: Some(Instant::ZERO),
             periodic_at: None,
+            began_at: Instant::ZERO,
             poll_at: Instant::ZERO,
             storm: None,
             table_failures: 0,
             left_out: 0,
+            rows: 0,
+            last_rows: 0,
         }
     }
 
@@ -69,6 +80,24 @@ impl Reconciler {
     /// Asks for a round, unless one is yet to start.
     pub(crate) fn need_fresh(&mut self, now: Instant) {
         self.needed_at.get_or_insert(now);
+    }
+
+    /// Brings the next round forward to soon after `at`, since a sweep may have lost Reports.
+    pub(crate) fn handle_sweep(&mut self, at: Instant, jitter: &mut Jitter) {
+        let at = at.max(self.began_at + SWEEP_FETCH_INTERVAL) + jitter.up_to(FETCH_JITTER);
+        self.periodic_at = earliest(self.periodic_at, Some(at));
+    }
+
+    pub(crate) fn summary(
+        &self,
+        port: &PortState,
+        roster: &Roster<impl Table<Slot>>,
+    ) -> RosterSummary {
+        RosterSummary {
+            ports_up: roster.up(),
+            table_rows: roster.needs_table().then_some(self.last_rows),
+            sees_everything: port.partitions.sees_everything(),
+        }
     }
 
     /// Whether the roster has all the answers that it was known to need, and has judged them.
@@ -128,10 +157,10 @@ impl Reconciler {
             let periodic_at = now + transactions.jitter.about(self.period);
             tick.due(periodic_at);
             (self.needed_at, self.periodic_at, self.storm) = (None, Some(periodic_at), None);
-            self.poll_at = now + AUDIT_INTERVAL;
+            (self.began_at, self.poll_at) = (now, now + AUDIT_INTERVAL);
             roster.begin_round();
             if roster.needs_table() {
-                self.left_out = 0;
+                (self.left_out, self.rows) = (0, 0);
                 transactions.start(now, Owner::Snapshot, Request::Nodes, roster.mark());
             } else {
                 roster.recheck_listed();
@@ -167,6 +196,7 @@ impl Reconciler {
     ) {
         let kept = record.is_some_and(|record| roster.handle_record(now, table.mark, &record));
         self.left_out += u64::from(!kept);
+        self.rows = self.rows.saturating_add(1);
     }
 
     /// Returns how many ports had to be left out; or a stall, once tables keep failing.
@@ -179,7 +209,7 @@ impl Reconciler {
         roster: &mut Roster<impl Table<Slot>>,
     ) -> Result<u64, Stall> {
         let Err(failure) = end else {
-            self.table_failures = 0;
+            (self.table_failures, self.last_rows) = (0, self.rows);
             roster.end_table(table.mark, port.partitions.sees_everything());
             return Ok(self.left_out);
         };

@@ -6,13 +6,11 @@ use core::time::Duration;
 use super::{Client, Role};
 use crate::event::{EventKind, GapCause, LocalChange, Stall};
 use crate::memory::Memory;
+use crate::reconcile::FETCH_JITTER;
 use crate::table::Failure;
 use crate::time::Instant;
 use crate::transaction::{Overdue, Owner};
 use crate::wire::request::Request;
-
-/// After a gap every client of the subnet wants its table; each waits for up to this long.
-const FETCH_JITTER: Duration = Duration::from_secs(2);
 
 /// Which of the three sync events was emitted last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -149,6 +147,7 @@ impl<M: Memory> Client<M> {
         self.transactions.cancel(|_| true);
         self.subscriptions.reset(now);
         self.audit.reset();
+        self.sweeps.reset();
         self.roster.discard_absent();
         self.srp.reset();
         self.topology.reset();
@@ -181,6 +180,7 @@ impl<M: Memory> Client<M> {
                 has_baseline || is_subscriber
             }
             (Owner::Audit, _) => {
+                self.sweeps.skip_audit();
                 self.audit
                     .skip(now, &mut self.subscriptions, &mut self.transactions);
                 if is_subscriber {

@@ -197,6 +197,7 @@ impl<M: Memory> Client<M> {
                     .or(self.roster.at_lid(*lid))
                     .or(issuer);
                 let switch = switch.map(|port| port.gid.guid());
+                self.sweeps.handle_link_report();
                 self.topology.start_polling(self.now, switch);
                 self.prober.handle_trap(self.now, switch, &self.topology);
                 self.tick_soon();
@@ -243,6 +244,10 @@ impl<M: Memory> Client<M> {
             self.srp.rescan();
         } else {
             self.prober.handle_death(gid.guid());
+        }
+        let is_switch_death = core::mem::take(&mut self.roster.has_lost_switch);
+        if self.sweeps.handle_port_report(is_switch_death) {
+            self.tick_soon();
         }
         if self.roster.pending_rechecks() > 0 {
             self.reconciler.handle_port_report(self.now);
@@ -320,6 +325,8 @@ impl<M: Memory> Client<M> {
                     transactions,
                 ) {
                     self.open_gap(now, cause);
+                } else if transaction.request == Request::SmInfo && self.role == Role::Watching {
+                    self.check_activity();
                 }
             }
             Owner::Snapshot | Owner::Lookups => {
@@ -345,6 +352,21 @@ impl<M: Memory> Client<M> {
             Owner::Questions => self.questions.handle_answer(transaction, mad, &self.roster),
             // It only asks for tables.
             Owner::Topology => {}
+        }
+    }
+
+    /// Looks for a sweep in the activity count that the audit has just read.
+    fn check_activity(&mut self) {
+        let Some(manager) = self.audit.manager() else {
+            return self.sweeps.skip_audit();
+        };
+        let roster = self.reconciler.summary(self.port.state(), &self.roster);
+        if self
+            .sweeps
+            .handle_count(self.now, manager.act_count, roster)
+        {
+            self.reconciler
+                .handle_sweep(self.now, &mut self.transactions.jitter);
         }
     }
 

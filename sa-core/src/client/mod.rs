@@ -29,6 +29,7 @@ use crate::roster::Roster;
 use crate::srp::Srp;
 use crate::stranded::Stranded;
 use crate::subscription::Subscriptions;
+use crate::sweep::SweepDetector;
 use crate::time::Instant;
 use crate::topology::{CableQuery, Topology};
 use crate::transaction::Transactions;
@@ -48,7 +49,8 @@ pub struct Config {
     /// Where the SA is, if the port's SM LID is not to be used.
     pub sa_address: Option<SaAddress>,
     /// The longest time between two comparisons of the roster with the SA: five minutes
-    /// by default, and at least a second. It bounds how long a lost Report stays unnoticed.
+    /// by default, and at least a second. It bounds how long a lost Report stays unnoticed if
+    /// nothing shows that the SM has swept.
     pub reconcile_every: Duration,
 }
 
@@ -126,6 +128,7 @@ pub struct Client<M: Memory> {
     subscriptions: Subscriptions,
     stranded: Stranded,
     audit: Audit,
+    sweeps: SweepDetector,
     roster: Roster<M::Table<Slot>>,
     reconciler: Reconciler,
     groups: Groups,
@@ -158,6 +161,7 @@ impl<M: Memory> Client<M> {
             subscriptions: Subscriptions::default(),
             stranded: Stranded::default(),
             audit: Audit::default(),
+            sweeps: SweepDetector::default(),
             roster: Roster::new(tables.ports),
             reconciler: Reconciler::new(config.reconcile_every),
             groups: Groups::default(),

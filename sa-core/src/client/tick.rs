@@ -1,10 +1,15 @@
 //! One pass over the state machines.
 
+use core::time::Duration;
+
 use super::{Client, Role};
 use crate::memory::{CableSlot, Memory, Slot};
 use crate::probe::{ProbeContext, Prober};
 use crate::schedule::Tick;
 use crate::time::Instant;
+
+/// How long a sweep's other Reports are given to arrive, before a table shows their changes.
+const REPORTS_TIME: Duration = Duration::from_secs(1);
 
 type ClientProbeContext<'a, M> =
     ProbeContext<'a, <M as Memory>::Table<Slot>, <M as Memory>::Table<CableSlot>>;
@@ -66,6 +71,10 @@ impl<M: Memory> Client<M> {
         let own = self.port.state().gid.guid();
         let manager = self.audit.manager().map(|manager| manager.guid);
         self.roster.handle_manager(manager, own);
+        if self.sweeps.take_reported() {
+            self.reconciler
+                .handle_sweep(tick.now + REPORTS_TIME, &mut transactions.jitter);
+        }
         if self
             .reconciler
             .advance(tick, &mut self.roster, transactions)

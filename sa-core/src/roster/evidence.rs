@@ -16,7 +16,7 @@ use crate::outbox::Outbox;
 use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::wire::request::{PathEnd, Request};
-use crate::wire::{NodeRecord, Notice};
+use crate::wire::{NodeRecord, NodeType, Notice};
 
 /// A Report that reverses evidence younger than this may be a late retransmission.
 /// OpenSM's Reports are sent up to four times, unpaced (opensm `osm_vendor_ibumad.c`).
@@ -74,6 +74,7 @@ impl<T: Table<Slot>> Roster<T> {
             reported,
             touched_at,
             node_guid,
+            node_type,
             ..
         } = self.slots[key];
         if before == Some(state) && receives_opposite() {
@@ -95,6 +96,7 @@ impl<T: Table<Slot>> Roster<T> {
         self.set_state(key, Some(state));
         self.slots[key].flags.remove(Flags::FOREIGN);
         self.set_physical(key);
+        self.has_lost_switch = state == State::Down && node_type == NodeType::SWITCH;
         // A port that comes back may have another LID or name.
         if state == State::Up || (before.is_some() && now < touched_at + CONTRADICTION_WINDOW) {
             self.recheck(key);

@@ -36,6 +36,8 @@ pub(crate) struct Roster<T> {
     pub(crate) defers_verdicts: bool,
     /// Whether such a port has been denied since the host last judged them.
     pub(crate) has_new_denials: bool,
+    /// Whether a Report has shown a switch's death, which the client has yet to act on.
+    pub(crate) has_lost_switch: bool,
     /// Whether every port is kept, or only the listed ones.
     keeps_all: bool,
     listed: usize,
@@ -60,6 +62,7 @@ impl<T: Table<Slot>> Roster<T> {
             manager: None,
             defers_verdicts: false,
             has_new_denials: false,
+            has_lost_switch: false,
             keeps_all: false,
             listed: 0,
             has_baseline: false,

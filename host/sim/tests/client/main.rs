@@ -14,5 +14,6 @@ mod srp;
 mod standby;
 mod subnets;
 mod subscribing;
+mod sweeps;
 mod tap;
 mod topology;

@@ -1,6 +1,6 @@
 //! Knowing who is up: snapshots, lists, aliases and paths.
 
-use ibwatch_sim::Action;
+use ibwatch_sim::{ActCount, Action};
 use sa_core::event::{EventKind, Port, Stall, State};
 use sa_core::filter::{Filter, Interest};
 use sa_core::id::{Description, Gid, Guid};
@@ -85,7 +85,9 @@ fn a_port_that_returns_under_another_name_and_lid_is_learnt_again() {
 #[test]
 fn a_lost_report_is_repaired_by_the_periodic_comparison() {
     in_both(|dialect| {
-        let mut rig = Rig::synced(dialect);
+        // Nothing shows that this SM has swept.
+        let rig = Rig::new(dialect, |config| config.act_count = ActCount::Constant);
+        let mut rig = rig.watching(&Filter::EVERYTHING).settled();
         rig.tap.lose_received(is_report);
         rig.kill("gpu003");
         assert_eq!(rig.after(225.0), NOTHING);

@@ -8,6 +8,7 @@ use sa_core::memory::Tables;
 use sa_core::wire::{Attribute, Dialect, Method};
 
 use crate::rig::{Limited, NOTHING, Rig, in_both, seconds};
+use crate::tap::Sent;
 
 pub(crate) const CABLES: Filter<'_> =
     Filter::new(Interest::TOPOLOGY.union(Interest::ALL_PORTS), &[], &[]);
@@ -76,14 +77,19 @@ fn a_cable_between_switches_is_named_at_both_ends_though_no_port_dies() {
 }
 
 #[test]
-fn only_the_switch_that_trapped_is_asked_about_and_not_for_ever() {
+fn only_the_switch_that_trapped_is_polled_and_not_for_ever() {
     in_both(|dialect| {
         let mut rig = two_rails(dialect).watching(&CABLES).settled();
         rig.apply(Action::Unplug(rig.guid("leaf02"), 3));
         assert_eq!(changes(&mut rig, 120.0).len(), 1);
         let asked = rig.tap.requests(Method::GET_TABLE, Attribute::LINK_RECORD);
-        assert!((7..=9).contains(&asked.len()), "{asked:?}");
-        assert!(asked.iter().all(|sent| sent.header.component_mask == 1));
+        let with_mask = |mask: u64| {
+            let has_mask = |sent: &&Sent| sent.header.component_mask == mask;
+            asked.iter().filter(has_mask).count()
+        };
+        assert!((7..=9).contains(&with_mask(1)), "{asked:?}");
+        // The whole table is fetched once, for the sweep.
+        assert_eq!((with_mask(0), asked.len()), (1, with_mask(1) + 1));
     });
 }
 

@@ -7,6 +7,7 @@ mod events;
 mod gaps;
 mod leaving;
 mod local_ports;
+mod lost_reports;
 mod omni_path;
 mod partitions;
 mod questions;

@@ -3,6 +3,7 @@
 //! A seed gives a [schedule] of disturbances. Running it leaves a [trace], of which the
 //! [properties] must hold. `IBWATCH_SEEDS=17` or `IBWATCH_SEEDS=0..500` chooses other seeds.
 
+mod lost_reports;
 mod properties;
 mod schedule;
 mod subnets;
@@ -45,6 +46,11 @@ fn every_schedule_keeps_every_property() {
 #[test]
 fn every_schedule_on_several_subnets_converges_with_no_false_death() {
     check_seeds(seeds(500), subnets::check);
+}
+
+#[test]
+fn every_schedule_of_deaths_is_reported_within_15_s_though_reports_are_lost() {
+    check_seeds(seeds(500), lost_reports::check);
 }
 
 /// `run` prints what happens if its seed is the only one.

@@ -85,7 +85,7 @@ pub(super) fn fabric_faults(rng: Rng, ports: Vec<PortView>) -> Vec<(Duration, Ac
     actions.collect()
 }
 
-fn fabric_config(rng: &mut Rng, seed: u64) -> Config {
+pub(super) fn fabric_config(rng: &mut Rng, seed: u64) -> Config {
     let mut config = Config::default();
     config.dialect = [Dialect::InfiniBand, Dialect::OmniPath][seed as usize % 2];
     config.seed = rng.u64(..);
@@ -259,9 +259,11 @@ impl Generator {
         let mut faults = Faults::default();
         (faults.loss, faults.duplicate, faults.reorder) = (chance(), chance(), chance());
         (faults.busy, faults.cut_table) = (chance(), chance());
+        faults.report_loss = chance();
         faults.refuse = (rng.u8(..12) == 0).then_some(Status::INVALID_REQUEST);
         faults.reorder_delay = self.pause().min(MAX_FLIGHT / 2);
         faults.delay = (self.pause() / 8).min(MAX_FLIGHT / 2);
+        faults.rerouting = self.pause().min(MAX_FLIGHT / 2);
         faults
     }
 
