@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::time::Duration;
 
 use dpu_firmware::DEFAULT_PORT;
 use ibwatch_verbs::Selection;
@@ -28,6 +29,7 @@ Options:
       --trap N[,N...]     What to subscribe to besides 64, 65 and 128, or `all` [default: 66,67,144,145]
       --vendor            Subscribe to vendors' notices too
       --probe             Early warning: ask a switch's ports as soon as it reports a change
+      --reconcile PERIOD  Compare the roster with the SA this often, as 90s, 5m or 1h [default: 5m]
       --smkey-file FILE   The SA key, for the security traps 256-259
   -h, --help              Print this
   -V, --version           Print the version
@@ -47,6 +49,7 @@ pub(crate) struct Settings {
     pub(crate) traps: Traps,
     pub(crate) sm_key: SmKey,
     pub(crate) probe: bool,
+    pub(crate) reconcile_every: Option<Duration>,
 }
 
 pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, Failure> {
@@ -57,7 +60,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
     let mut selection = Selection::default();
     let mut listen = SocketAddr::new(LOOPBACK, DEFAULT_PORT);
     let (mut topics, mut vendor, mut sm_key) = (Vec::new(), None, SmKey::default());
-    let mut probe = false;
+    let (mut probe, mut reconcile_every) = (false, None);
     while let Some(argument) = parser.next()? {
         match argument {
             Short('C') | Long("ca" | "Ca") => selection.device = Some(parser.value()?.string()?),
@@ -68,6 +71,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
             Long("trap") => topics.extend(parser.value()?.parse_with(trap_list)?),
             Long("vendor") => vendor = Some(Topic::Vendor),
             Long("probe") => probe = true,
+            Long("reconcile") => reconcile_every = Some(parser.value()?.parse_with(period)?),
             Long("smkey-file") => sm_key = read_key(parser.value()?.as_ref())?,
             Short('h') | Long("help") => return Ok(Request::Print(HELP.into())),
             Short('V') | Long("version") => {
@@ -94,12 +98,24 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
         traps: traps.map_err(|error| error.to_string())?,
         sm_key,
         probe,
+        reconcile_every,
     }))
 }
 
 fn port(text: &str) -> Result<u8, &'static str> {
     let number = text.parse().ok().filter(|number| *number > 0);
     number.ok_or("--port takes a number from 1 to 255")
+}
+
+fn period(text: &str) -> Result<Duration, &'static str> {
+    let (number, unit) = [('s', 1), ('m', 60), ('h', 3600)]
+        .into_iter()
+        .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))
+        .unwrap_or((text, 1));
+    let number = number.parse::<u32>().ok().filter(|number| *number > 0);
+    number
+        .map(|number| Duration::from_secs(u64::from(number) * unit))
+        .ok_or("--reconcile takes a whole number of seconds, minutes or hours, such as 90s or 5m")
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -185,8 +201,23 @@ mod tests {
     }
 
     #[test]
+    fn the_period_of_reconciling_has_a_unit_or_is_in_seconds() {
+        assert_eq!(settings("").unwrap().reconcile_every, None);
+        for (period, seconds) in [("1", 1), ("90s", 90), ("5m", 300), ("2h", 7200)] {
+            let settings = settings(&format!("--reconcile {period}")).unwrap();
+            assert_eq!(settings.reconcile_every, Some(Duration::from_secs(seconds)));
+        }
+    }
+
+    #[test]
     fn a_bad_value_is_quoted_with_its_option() {
-        for (option, value) in [("--port", "0"), ("--listen", "dpu"), ("--trap", "64,x")] {
+        for (option, value) in [
+            ("--port", "0"),
+            ("--reconcile", "0s"),
+            ("--reconcile", "250ms"),
+            ("--listen", "dpu"),
+            ("--trap", "64,x"),
+        ] {
             let message = settings(&format!("{option} {value}")).unwrap_err();
             assert!(
                 message.contains(option) && message.contains(value),

@@ -203,6 +203,7 @@ fn start_agent(now: Instant, settings: &Settings, port: &Port, log: &Log) -> Box
     JOURNAL.begin(&Identity::new(random(), &port.device, port.number, guid));
     let mut config = Config::default();
     (config.seed, config.sm_key) = (random(), settings.sm_key);
+    config.reconcile_every = settings.reconcile_every.unwrap_or(config.reconcile_every);
     let mut agent = Box::new(Agent::new(
         now,
         config,

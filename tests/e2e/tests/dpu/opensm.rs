@@ -13,6 +13,18 @@ fn exit_status(agent: &Agent, arguments: &str) -> Option<i32> {
 }
 
 #[test]
+fn the_agent_reconciles_as_often_as_it_is_asked_to() {
+    let lab = Lab::start(Topology::small());
+    let machine = lab.machine("host1");
+    let _agent = Agent::spawn(Agent::command(&machine).arg("--reconcile=1s")).synced();
+    // The start took one fetch. Audits alone would need minutes to receive four times as much.
+    let at_start = machine.counts().received;
+    ibwatch_lab::eventually("the agent has fetched again and again", || {
+        machine.counts().received > 5 * at_start
+    });
+}
+
+#[test]
 fn a_death_while_no_reader_is_connected_is_given_to_a_later_one() {
     let lab = Lab::start(Topology::small());
     let mut agent = Agent::start(&lab.machine("host1"));
