@@ -10,6 +10,7 @@ mod nodes;
 mod resync;
 mod snapshot;
 mod start;
+mod sweep;
 mod warning;
 
 use crate::bench::Bench;
@@ -50,6 +51,11 @@ pub(crate) const ALL: &[Subject] = &[
         name: "resync",
         about: "From the SA's return to `synced`",
         run: resync::run,
+    },
+    Subject {
+        name: "sweep",
+        about: "Finding a death whose Reports are lost, and what that costs",
+        run: sweep::run,
     },
     Subject {
         name: "nodes",
