@@ -179,11 +179,20 @@ impl Stream {
                     _ => {}
                 }
                 let is_for_all = event.kind.is_about_watcher();
-                self.queue_event(event, is_for_all, Interest::matches);
+                self.queue_event(event, is_for_all, |entry, event| {
+                    entry.interest.matches(&event.kind)
+                });
             }
-            Output::Row(event, previous) => self.queue_event(event, false, |interest, kind| {
-                let peers = previous.as_ref().zip(kind.peer());
-                peers.is_some_and(|(previous, now)| interest.gains(previous, now))
+            Output::Row(event, previous) => self.queue_event(event, false, |entry, event| {
+                event.kind.peer().is_some_and(|now| match &previous {
+                    Some(previous) => entry.interest.gains(previous, now),
+                    // A listed port that was judged only after the snapshot.
+                    None => {
+                        entry.has_rows_of.contains(&event.origin)
+                            && entry.interest.is_narrowed()
+                            && entry.interest.has_port(now)
+                    }
+                })
             }),
             Output::Listed(id, mut event) => {
                 if let Some(entry) = self.entries.iter().find(|entry| entry.id == id) {
@@ -205,14 +214,14 @@ impl Stream {
         &mut self,
         mut event: Event,
         is_for_all: bool,
-        matches: impl Fn(&Interest, &Kind) -> bool,
+        matches: impl Fn(&Entry, &Event) -> bool,
     ) {
         let mut is_wanted = false;
         for entry in &self.entries {
             if entry.generation > self.applied || entry.audience == Audience::Nobody {
                 continue;
             }
-            let matches = matches(&entry.interest, &event.kind);
+            let matches = matches(entry, &event);
             let context = entry.interest.context().filter(|_| matches);
             event.contexts.extend(context);
             is_wanted |= matches || is_for_all || entry.audience == Audience::Relay;

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use sa_core::id::{Gid, Guid};
 use sa_core::limits::MAX_LOOKUPS;
 
-use super::Replica;
 use super::compare::port_change;
+use super::{Output, Replica};
 use crate::event::{Cable, UnknownCause};
 use crate::source::relay::{Questions, Replies};
 use crate::{Event, Kind, Node, Origin, Peer, Reachability, State, View};
@@ -246,15 +246,23 @@ impl Replica {
         self.missing.ask(ports, cables, true);
     }
 
-    /// Adds the listed ports that no subnet has ever had, once every subnet is synced.
+    /// Adds the listed ports that no subnet has ever had.
     fn note_unseen_listed(&mut self) {
         // A registration is given each view's rows once, just before its `synced`.
         let has_synced = |origin: &&Origin| {
             let progress = self.progress.get(*origin);
             progress.is_some_and(|progress| !progress.is_synced_due)
         };
-        let first = self.roster.origins().min_by_key(has_synced);
-        let Some(origin) = first.filter(|_| self.relay.is_some() && self.is_source_synced()) else {
+        // A view may stay in its gap for as long as its link is down. The source allows for that
+        // in its answers, so only a view that has yet to sync for the first time is waited for.
+        let is_decided = |origin| self.is_view_synced(origin) || self.has_reported_gap(origin);
+        let incoming = self.incoming.iter().flat_map(|incoming| incoming.origins());
+        let can_ask = self.relay.is_some() && self.roster.origins().chain(incoming).all(is_decided);
+        let synced = self
+            .roster
+            .origins()
+            .filter(|origin| self.is_view_synced(origin));
+        let Some(origin) = synced.min_by_key(has_synced).filter(|_| can_ask) else {
             return;
         };
         for &guid in &self.demand.ports {
@@ -374,7 +382,11 @@ impl Replica {
                 let node = Node::new(Peer::new(Gid::new(prefix, guid)), state);
                 // As on a local port, a listed one gives an event only if it is not up.
                 match state {
-                    State::Up => self.emit_port_row(&origin, node),
+                    State::Up => {
+                        let row = self.new_event(&origin, Kind::PortState(node));
+                        self.roster.apply(&row);
+                        self.outputs.push(Output::Row(row, None));
+                    }
                     _ => self.emit(self.new_event(&origin, port_change(&node, cause))),
                 }
             }

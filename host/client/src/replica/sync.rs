@@ -29,7 +29,7 @@ impl Replica {
         }
     }
 
-    fn has_reported_gap(&self, origin: &Origin) -> bool {
+    pub(super) fn has_reported_gap(&self, origin: &Origin) -> bool {
         let view = self.roster.view(origin);
         view.is_some_and(|view| matches!(view.sync_state(), SyncState::Gap(_)))
     }

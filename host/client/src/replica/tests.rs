@@ -432,3 +432,15 @@ fn forgetting_a_dead_host_closes_its_relayed_incident() {
     reader.apply(Update::Event(incident(2, 2)));
     assert_eq!(reader.apply(Update::Forgotten(vec![peer(1)])), "closed #1");
 }
+
+#[test]
+fn a_listed_alias_is_asked_for_although_one_view_stays_in_its_gap() {
+    let mut reader = Reader::listing("0x9");
+    let blind = view(1, &[], Kind::gap(GapCause::LocalPortDown));
+    assert_eq!(
+        reader.snapshot(&[blind, view(2, &[], synced())].concat()),
+        "gap"
+    );
+    assert_eq!(reader.answer(Reachable, true), "synced");
+    assert_eq!(reader.state("0x9"), Up);
+}
