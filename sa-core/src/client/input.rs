@@ -325,8 +325,10 @@ impl<M: Memory> Client<M> {
                     transactions,
                 ) {
                     self.open_gap(now, cause);
-                } else if transaction.request == Request::SmInfo && self.role == Role::Watching {
-                    self.check_activity();
+                } else if matches!(transaction.request, Request::SmInfo)
+                    && self.role == Role::Watching
+                {
+                    self.check_activity(status);
                 }
             }
             Owner::Snapshot | Owner::Lookups => {
@@ -356,8 +358,9 @@ impl<M: Memory> Client<M> {
     }
 
     /// Looks for a sweep in the activity count that the audit has just read.
-    fn check_activity(&mut self) {
-        let Some(manager) = self.audit.manager() else {
+    fn check_activity(&mut self, status: Status) {
+        // After a refusal the audit still holds its last record, whose count would show no rise.
+        let Some(manager) = self.audit.manager().filter(|_| status == Status::OK) else {
             return self.sweeps.skip_audit();
         };
         let roster = self.reconciler.summary(self.port.state(), &self.roster);
