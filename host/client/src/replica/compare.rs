@@ -18,9 +18,10 @@ impl Replica {
             self.compare_cable(origin, cable, state, has_cable_baseline);
         }
         let ours = self.roster.view(origin).cloned().unwrap_or_default();
-        self.missing.note(origin, &ours, theirs);
-        // A source whose state has no cables cannot say which have changed, nor be asked.
-        for (cable, _) in ours.cables().filter(|_| !has_cables) {
+        let keeps_cables = has_cables || self.relay_keeps_cables;
+        self.missing.note(origin, &ours, theirs, keeps_cables);
+        // A source that keeps no cables cannot say which have changed, nor be asked.
+        for (cable, _) in ours.cables().filter(|_| !keeps_cables) {
             self.compare_cable(origin, cable, State::Unknown, false);
         }
     }

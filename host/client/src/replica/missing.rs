@@ -47,9 +47,14 @@ struct Open {
 
 impl Missing {
     /// Notes what `ours` has and `theirs` lacks.
-    pub(super) fn note(&mut self, origin: &Origin, ours: &View, theirs: &View) {
+    pub(super) fn note(
+        &mut self,
+        origin: &Origin,
+        ours: &View,
+        theirs: &View,
+        source_keeps_cables: bool,
+    ) {
         self.forget_view(origin);
-        let source_keeps_cables = theirs.cables().next().is_some();
         let ports = ours.states().map(|(guid, _)| guid);
         let ports = ports.filter(|guid| theirs.state(*guid).is_none());
         self.ports

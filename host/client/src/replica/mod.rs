@@ -38,7 +38,7 @@ use sa_core::id::Guid;
 use self::incidents::Incidents;
 use self::lists::NewList;
 use self::missing::Missing;
-use crate::event::FoundBy;
+use crate::event::{FoundBy, PortChange};
 use crate::source::relay::{Envelope, Profile, Snapshot};
 use crate::source::{Demand, Update};
 use crate::{Diagnostic, Event, Kind, Node, Origin, Peer, Registration, Roster, State};
@@ -101,6 +101,7 @@ pub(crate) struct Replica {
     /// The warnings about the relay that still hold.
     warnings: Vec<Diagnostic>,
     relay_warns_early: bool,
+    relay_keeps_cables: bool,
     is_settled_due: bool,
     envelope: Envelope,
     now: SystemTime,
@@ -121,6 +122,7 @@ impl Default for Replica {
             lists: Vec::new(),
             warnings: Vec::new(),
             relay_warns_early: false,
+            relay_keeps_cables: false,
             is_settled_due: false,
             envelope: Envelope::default(),
             now: SystemTime::UNIX_EPOCH,
@@ -218,6 +220,7 @@ impl Replica {
         self.forget_source_state();
         self.incidents.handle_snapshot(&snapshot);
         (self.envelope, self.relay_warns_early) = (snapshot.envelope, snapshot.warns_early);
+        self.relay_keeps_cables = snapshot.keeps_cables;
         let source = snapshot.roster;
         self.incoming = Some(source.share());
         for (origin, view) in source.views() {
@@ -263,6 +266,7 @@ impl Replica {
             }
             _ => {
                 if !self.repeats_known_state(&event) {
+                    self.add_known_details(&mut event);
                     self.emit(event);
                 }
             }
@@ -286,6 +290,21 @@ impl Replica {
             Kind::CableUp(cable) => view.cable(cable) == Some(State::Up),
             Kind::CableDown(cable) => view.cable(cable) == Some(State::Down),
             _ => false,
+        }
+    }
+
+    /// A relay that has just started may report a port whose name and LID only we know. Without
+    /// them, a registration that lists the port by either would miss the event.
+    fn add_known_details(&self, event: &mut Event) {
+        let (Kind::PortUp(PortChange { peer, .. })
+        | Kind::PortDown(PortChange { peer, .. })
+        | Kind::PortUnknown { peer, .. }) = &mut event.kind
+        else {
+            return;
+        };
+        if let Some(mut known) = self.roster.node(peer.guid).filter(|_| peer.name.is_none()) {
+            known.peer.update(peer);
+            *peer = known.peer;
         }
     }
 

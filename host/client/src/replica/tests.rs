@@ -444,3 +444,11 @@ fn a_listed_alias_is_asked_for_although_one_view_stays_in_its_gap() {
     assert_eq!(reader.answer(Reachable, true), "synced");
     assert_eq!(reader.state("0x9"), Up);
 }
+
+#[test]
+fn a_death_without_a_name_reaches_a_reader_that_lists_the_host() {
+    let mut reader = Reader::listing("gpu1");
+    reader.snapshot(&view(1, &[(1, Up)], synced()));
+    let death = PortChange::new(Peer::new(peer(1).gid), Some(65));
+    assert_eq!(reader.event(1, Kind::PortDown(death)), "port_down 1");
+}

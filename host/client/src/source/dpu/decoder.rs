@@ -217,6 +217,7 @@ impl Decoder {
         events.iter().for_each(|event| roster.apply(event));
         let mut snapshot = Snapshot::new(roster);
         (snapshot.warns_early, snapshot.envelope) = (status.warns_early, self.envelope());
+        snapshot.keeps_cables = status.has_cables;
         out.push(Update::Snapshot(snapshot.into()));
     }
 

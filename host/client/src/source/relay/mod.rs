@@ -122,6 +122,8 @@ pub struct Snapshot {
     pub roster: Roster,
     /// Whether the relay lists its open incidents, so that one which is not here is not open.
     pub has_incidents: bool,
+    /// Whether the relay is known to keep cables, even if it has none at present.
+    pub keeps_cables: bool,
     /// Whether its incidents are numbered by another daemon than the last snapshot's.
     pub is_other_journal: bool,
     /// Whether the relay is known to probe ports for early warning.

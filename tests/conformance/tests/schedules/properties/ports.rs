@@ -1,6 +1,6 @@
 //! The ports that a reader ends with.
 
-use ibwatch_client::{Event, State};
+use ibwatch_client::{Event, Kind, State};
 use sa_core::id::Guid;
 
 use super::{replay_differs, synced_views};
@@ -29,6 +29,15 @@ fn may_be_unknown(trace: &Trace, reading: &Reading, guid: Guid) -> bool {
     let sources = reading.path.sources().iter();
     let mut links = sources.flat_map(|&source| schedule.local_ports(source));
     let has_all_links = links.all(|link| trace.state(link) == State::Up);
+    // ALLOWED: a watcher may hold a port down whose return it has missed. A reader that had that
+    // return from another watcher asks the SA instead, or says that it could not.
+    let has_returned = reading
+        .events
+        .iter()
+        .any(|(_, event)| matches!(&event.kind, Kind::PortUp(change) if change.peer.guid == guid));
+    if !can_ask && has_returned && trace.state(guid) == State::Down {
+        return true;
+    }
     !(knows_guid && can_ask && has_all_links || sources_know(trace, reading, guid))
 }
 
@@ -59,7 +68,11 @@ pub(super) fn replay(trace: &Trace, reading: &Reading) -> Result<(), String> {
         let state_in = |event: &Event| Some(verdict(event).filter(|(of, _)| *of == guid)?.1);
         for (origin, view) in synced_views(reading) {
             // ALLOWED: a reader of trap 65 alone is given no `port_up`.
-            let is_hidden = |known| schedule.scope == Scope::DeathsOnly && known == State::Up;
+            let is_return = |known| schedule.scope == Scope::DeathsOnly && known == State::Up;
+            // ALLOWED: a view whose source lacks the port leaves it to another view that has it.
+            let is_judged_elsewhere = state_in_roster(reading, guid) != State::Unknown;
+            let is_hidden =
+                |known| is_return(known) || known == State::Unknown && is_judged_elsewhere;
             if let Some(known) = view.state(guid).filter(|known| !is_hidden(*known))
                 && let Some(last) = replay_differs(trace, reading, (origin, known), state_in)
             {
