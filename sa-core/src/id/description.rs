@@ -31,6 +31,11 @@ impl Description {
         self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
+    /// Whether it describes the SHARP aggregation node inside a switch, which appears as an adapter.
+    pub fn is_aggregation_node(&self) -> bool {
+        self.bytes().ends_with(b"Aggregation Node")
+    }
+
     /// `None` when there is no text.
     pub fn non_empty(self) -> Option<Self> {
         (self.0[0] != 0).then_some(self)

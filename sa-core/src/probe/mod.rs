@@ -268,12 +268,17 @@ impl Prober {
                     && (!self.settings.only_listed || roster.is_listed(guid))
             }
         };
+        let is_aggregation_node = |guid| {
+            let name = roster.get(guid).and_then(|(port, _)| port.name);
+            name.is_some_and(|name| name.is_aggregation_node())
+        };
         let peers = topology.cables.of(switch).filter_map(|(_, slot)| {
             let should_probe = match slot.leads_to_switch() {
                 true => !is_ours,
                 false => {
                     slot.peer != port.gid.guid()
                         && is_wanted(slot.peer)
+                        && !is_aggregation_node(slot.peer)
                         && !self.suspects.contains(slot.peer)
                 }
             };

@@ -8,7 +8,7 @@ use ibwatch_sim::Action;
 use sa_core::Probing;
 use sa_core::event::{Event, EventKind};
 use sa_core::filter::{Filter, Interest};
-use sa_core::id::Guid;
+use sa_core::id::{Description, Guid};
 use sa_core::limits::{PROBE_BURST, PROBE_FLOOR, PROBES_PER_SECOND, SUSPICION_TIME};
 use sa_core::time::Instant;
 use sa_core::wire::{Dialect, Method, NodeType, performance};
@@ -95,6 +95,32 @@ fn a_port_that_is_back_before_the_sweep_is_cleared() {
         rig.apply(Action::Plug(rig.guid("leaf02"), 3));
         assert_eq!(warnings(&mut rig, 60.0), ["cleared (Answered)"]);
     });
+}
+
+#[test]
+fn an_aggregation_node_is_never_probed() {
+    let probes_after_pull = |name: &[u8]| {
+        let rig = two_rails(Dialect::InfiniBand);
+        let node = peer(&rig, 4);
+        rig.apply(Action::Rename(node, Description::new(name)));
+        rig.apply(Action::SetMute(node, true));
+        let mut rig = probing(rig, &CABLES, |_| {});
+        pull(&rig, 3);
+        let warnings = warnings(&mut rig, 60.0);
+        let lid = rig
+            .fabric
+            .ports()
+            .into_iter()
+            .find(|port| port.guid == node);
+        let lid = lid.unwrap().lid;
+        let was_probed = probes(&rig).iter().any(|sent| sent.to.lid == lid);
+        (was_probed, warnings)
+    };
+    assert!(probes_after_pull(b"store1 HCA-1").0);
+    assert_eq!(
+        probes_after_pull(b"Mellanox Technologies Aggregation Node"),
+        (false, vec!["suspect leaf02[3]".into(), "down".into()])
+    );
 }
 
 #[test]
