@@ -63,6 +63,7 @@ pub use model::diagnostic::{Diagnostic, DiagnosticKind};
 pub use model::event;
 pub use model::event::{Event, Kind, Origin};
 pub use model::interest::Interest;
+pub use model::name::{Name, NameForm, NamePattern, NamePatternError};
 pub use model::node::{Node, NodeType, Peer, Reachability, State};
 pub use model::roster::Roster;
 #[doc(hidden)]

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::source::Update;
 use crate::source::relay::Profile;
-use crate::{Bookmark, Node, Origin, Roster, Status, json};
+use crate::{Bookmark, NamePattern, Node, Origin, Roster, Status, json};
 
 /// How to open a [`Watcher`](crate::Watcher). The default uses one port on each subnet.
 ///
@@ -38,6 +38,9 @@ pub struct Options {
     pub reconcile_every: Option<Duration>,
     /// Names to use in place of node descriptions, by node GUID, as in a node-name-map.
     pub names: HashMap<Guid, String>,
+    /// Finds hosts and rails in names of a site's own scheme, after `names` has been applied. It is
+    /// for local ports and DPU agents: a daemon or a NATS watcher applies its own.
+    pub name_pattern: Option<NamePattern>,
     /// Gets a copy of every datagram sent and received, and is dropped when the watcher closes.
     /// What it has no room for is [counted](crate::Status::tap_dropped) and not waited for.
     pub tap: Option<SyncSender<Packet>>,

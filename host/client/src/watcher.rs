@@ -232,7 +232,14 @@ impl Watcher {
             .iter()
             .map(|ports| Reachability::of_any(answers.by_ref().take(ports.len())));
         let answer = |target| match needs_table(target) {
-            true => named.next().unwrap_or_default(),
+            true => match named.next().unwrap_or_default() {
+                Reachability::Unreachable
+                    if nodes.iter().any(|node| target.may_live_through(node)) =>
+                {
+                    Reachability::Unknown
+                }
+                answer => answer,
+            },
             false => direct.next().unwrap_or_default(),
         };
         Ok(Answers::new(

@@ -9,9 +9,9 @@ use sa_core::id::{Gid, Guid, Lid};
 use sa_core::traps::{Topic, Traps};
 
 use crate::event::Cable;
-use crate::model::target::{fold, names_in};
+use crate::model::name::fold;
 use crate::source::Demand;
-use crate::{Error, Kind, Peer, Target};
+use crate::{Error, Kind, Name, Peer, Target, Text};
 
 const PORT_UP: u16 = 64;
 const PORT_DOWN: u16 = 65;
@@ -63,7 +63,19 @@ struct Listed {
     lids: BTreeSet<Lid>,
     /// Case-folded.
     names: BTreeSet<String>,
+    /// Case-folded: the listed hosts without some or all of their domains.
+    abbreviations: BTreeSet<String>,
     groups: BTreeSet<Gid>,
+}
+
+impl Listed {
+    fn has_name(&self, text: &Text) -> bool {
+        let has = |set: &BTreeSet<String>, name: &str| set.contains(&String::from_iter(fold(name)));
+        let name = Name::parse(text);
+        has(&self.names, text)
+            || name.targets().any(|target| has(&self.names, &target))
+            || name.owner().is_some_and(|it| has(&self.abbreviations, it))
+    }
 }
 
 impl Interest {
@@ -147,7 +159,11 @@ impl Interest {
                 Target::Gid(gid) => listed.guids.insert(gid.guid()),
                 Target::Group(mgid) => listed.groups.insert(*mgid),
                 Target::Lid(lid) => listed.lids.insert(*lid),
-                Target::Name(name) => listed.names.insert(fold(name).collect()),
+                Target::Name(name) => {
+                    let short = Name::abbreviations_of_target(name).map(|it| fold(it).collect());
+                    listed.abbreviations.extend(short);
+                    listed.names.insert(fold(name).collect())
+                }
             };
         }
         let ports = listed.guids.len() + listed.lids.len() + listed.names.len();
@@ -261,11 +277,9 @@ impl Interest {
         let Some(listed) = &self.listed else {
             return true;
         };
-        let has_name = |name| listed.names.contains(&fold(name).collect::<String>());
         listed.guids.contains(&peer.guid)
             || peer.lid.is_some_and(|lid| listed.lids.contains(&lid))
-            || (!listed.names.is_empty()
-                && peer.names().flat_map(|name| names_in(name)).any(has_name))
+            || (!listed.names.is_empty() && peer.names().any(|name| listed.has_name(name)))
     }
 
     /// Whether a live port has just become one of this interest's, by a new name or LID.

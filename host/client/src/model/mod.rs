@@ -5,6 +5,7 @@ pub(crate) mod diagnostic;
 pub mod event;
 pub(crate) mod interest;
 pub(crate) mod json;
+pub(crate) mod name;
 pub(crate) mod node;
 pub(crate) mod roster;
 pub(crate) mod status;

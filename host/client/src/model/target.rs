@@ -6,7 +6,8 @@ use std::str::FromStr;
 use sa_core::Destination;
 use sa_core::id::{Gid, GidError, Guid, Lid, ParseError};
 
-use crate::{Error, Peer, Text};
+use crate::model::name::{fold, strip_prefix};
+use crate::{Error, Name, Node, NodeType, Peer, State, Text};
 
 /// A port, some ports, or a multicast group.
 ///
@@ -104,30 +105,43 @@ impl Target {
             Self::Guid(_) | Self::Gid(_) => self.guid() == Some(peer.guid),
             Self::Group(_) => false,
             Self::Lid(lid) => peer.lid == Some(*lid),
-            Self::Name(wanted) => {
-                let mut names = peer.names().flat_map(|name| names_in(name));
-                names.any(|name| fold(name).eq(fold(wanted)))
-            }
+            Self::Name(wanted) => peer.names().any(|name| answers_to(name, wanted)),
         }
+    }
+
+    /// Whether `node` keeps this host from being called dead: it is not down, and its name
+    /// suggests the host without being in a form that we can read.
+    pub(crate) fn may_live_through(&self, node: &Node) -> bool {
+        let Self::Name(wanted) = self else {
+            return false;
+        };
+        let suggests_host = |name: &Text| {
+            let mut hosts = Name::parse(name).possible_hosts();
+            hosts.any(|host| fold(host).eq(fold(Name::without_domain(wanted))))
+        };
+        node.state != State::Down
+            && node.node_type != Some(NodeType::Switch)
+            && node.peer.names().any(suggests_host)
+            && !self.matches(&node.peer)
+            && Name::parse(wanted).owner() == Some(wanted)
     }
 }
 
-/// What a description answers to: itself, its host, and its host without the domain.
-pub(crate) fn names_in(description: &str) -> impl Iterator<Item = &str> {
-    let host = match description.split_once(';') {
-        // A managed switch: `MF0;leaf12:MQM8700/U1`.
-        Some((prefix, rest)) if !prefix.contains(' ') => rest.split(':').next(),
-        // A factory name, such as `MT4123 ConnectX6 Mellanox Technologies`, names no host.
-        _ if description.contains("Mellanox Technologies") => None,
-        _ => description.split(' ').next(),
-    };
-    let short = host.and_then(|host| Some(host.split_once('.')?.0));
-    [Some(description), host, short].into_iter().flatten()
-}
-
-/// The characters by which names are compared.
-pub(crate) fn fold(name: &str) -> impl Iterator<Item = char> {
-    name.chars().flat_map(char::to_lowercase)
+fn answers_to(text: &str, wanted: &str) -> bool {
+    // Long lists are compared with every port, so most names are ruled out before they are parsed.
+    let stem = wanted.split(['.', '/']).next().unwrap_or_default();
+    if text.is_ascii() && stem.is_ascii() && !stem.is_empty() {
+        let mut windows = text.as_bytes().windows(stem.len());
+        if !windows.any(|window| window.eq_ignore_ascii_case(stem.as_bytes())) {
+            return false;
+        }
+    }
+    let is_same = |a: &str, b: &str| fold(a).eq(fold(b));
+    let name = Name::parse(text);
+    let is_owner = |short| name.owner().is_some_and(|owner| is_same(owner, short));
+    is_same(text, wanted)
+        || name.targets().any(|target| is_same(&target, wanted))
+        || Name::abbreviations_of_target(wanted).any(is_owner)
 }
 
 impl FromStr for Target {
@@ -200,11 +214,6 @@ fn mistake(text: &str) -> Option<Cause> {
     }
 }
 
-fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
-    let (head, rest) = text.split_at_checked(prefix.len())?;
-    head.eq_ignore_ascii_case(prefix).then_some(rest)
-}
-
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -226,7 +235,11 @@ mod tests {
     fn matches(target: &str, description: &str) -> bool {
         let mut peer = Peer::new(GID);
         peer.name = Some(description.into());
-        target.parse::<Target>().unwrap().matches(&peer)
+        let target = [target.parse::<Target>().unwrap()];
+        let matches = target[0].matches(&peer);
+        let interest = crate::Interest::targets(&target).unwrap();
+        assert_eq!(interest.has_port(&peer), matches, "{description}");
+        matches
     }
 
     #[test]
@@ -298,6 +311,54 @@ mod tests {
         assert!(!matches("gpu01", "gpu017 mlx5_2"));
         assert!(!matches("gpu017 mlx5_1", "gpu017 mlx5_2"));
         assert!(!matches("MT4123", "MT4123 ConnectX6 Mellanox Technologies"));
+    }
+
+    #[test]
+    fn every_form_of_a_name_is_found_by_its_host_or_switch() {
+        let sun = "SUN DCS 36P QDR rack1sw-iba0 192.0.2.11";
+        let chip = "MF0;big-a:MCS8500/L02/U1";
+        for (target, description, expected) in [
+            ("alpha1", "alpha1_HCA-1", true),
+            ("alpha1", "alpha1.mlx5_1", true),
+            ("alpha1", "alpha1  MT4119 ConnectX5", true),
+            ("alpha1", "alpha1 storage port", true),
+            ("alpha1.example.org", "ALPHA1 mlx5_1", true),
+            ("alpha1.mlx5_0", "alpha1.mlx5_0", true),
+            ("alpha1.mlx5_0", "alpha1.mlx5_1", false),
+            ("a.site1.org", "a.site2.org mlx5_0", false),
+            ("rack1sw-iba0", sun, true),
+            ("SUN", sun, false),
+            ("big-a", chip, true),
+            ("big-a/L02", chip, true),
+            ("big-a/l02/u1", chip, true),
+            ("big-a/L02/U2", chip, false),
+        ] {
+            let found = matches(target, description);
+            assert_eq!(found, expected, "{target} in {description}");
+        }
+    }
+
+    #[test]
+    fn a_host_is_not_down_while_a_port_that_may_be_its_own_is_up() {
+        let state = |other: &str, other_state| {
+            let mut roster = crate::Roster::default();
+            let ports = [("alpha1 HCA-1", State::Down), (other, other_state)];
+            for (guid, (name, state)) in (1..).zip(ports) {
+                let mut peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, Guid(guid)));
+                peer.name = Some(name.into());
+                let origin = crate::Origin {
+                    device: "mlx5_0".into(),
+                    port: 1,
+                };
+                let row = crate::Kind::PortState(Node::new(peer, state));
+                roster.apply(&crate::Event::new(origin, row));
+            }
+            roster.state(&Target::Name("alpha1".into()))
+        };
+        assert_eq!(state("alpha1-b", State::Up), State::Unknown);
+        assert_eq!(state("alpha1-b", State::Down), State::Down);
+        assert_eq!(state("alpha10", State::Up), State::Down);
+        assert_eq!(state("alpha1-b HCA-1", State::Up), State::Down);
     }
 
     #[test]

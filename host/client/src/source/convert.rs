@@ -5,8 +5,9 @@ use std::time::SystemTime;
 
 use sa_core::event::{self as core, EventKind};
 use sa_core::id::Guid;
+use sa_core::wire::NodeType;
 
-use crate::{Event, Kind, Node, Origin, Peer, Text};
+use crate::{Event, Kind, NamePattern, Node, Origin, Peer, Text};
 
 /// Converts the events of a local port or a DPU agent.
 #[derive(Debug)]
@@ -15,6 +16,7 @@ pub struct Converter {
     names: HashMap<Guid, Text>,
     /// By port GUID, for a port that died before the SA could give us its name.
     pub(crate) saved_names: HashMap<Guid, Text>,
+    pattern: Option<NamePattern>,
     simulated: bool,
 }
 
@@ -25,8 +27,14 @@ impl Converter {
         Self {
             names: names.iter().map(escape).collect(),
             saved_names: HashMap::new(),
+            pattern: None,
             simulated,
         }
+    }
+
+    /// Also renames the adapters that `pattern` matches.
+    pub fn with_pattern(self, pattern: Option<NamePattern>) -> Self {
+        Self { pattern, ..self }
     }
 
     /// The events for one of the core's, which happened at `time`.
@@ -69,8 +77,18 @@ impl Converter {
         peer
     }
 
-    /// A port that was never seen alive has no known node, but most share their node's GUID.
     fn name_of(&self, port: &core::Port) -> Option<Text> {
+        let mapped = self.mapped_name(port);
+        let is_switch = port.node_type == Some(NodeType::SWITCH);
+        let Some(pattern) = self.pattern.as_ref().filter(|_| !is_switch) else {
+            return mapped;
+        };
+        let name = mapped.clone().or(port.name.map(Text::from))?;
+        pattern.rename(&name).or(mapped)
+    }
+
+    /// A port that was never seen alive has no known node, but most share their node's GUID.
+    fn mapped_name(&self, port: &core::Port) -> Option<Text> {
         let guid = port.gid.guid();
         let by_node = port.node_guid.and_then(|node| self.names.get(&node));
         let saved_name = || self.saved_names.get(&guid).filter(|_| port.name.is_none());

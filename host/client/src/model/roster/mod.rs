@@ -107,7 +107,7 @@ impl Roster {
     }
 
     /// The state of `target`: up if any port that it names is, and down if all are.
-    /// A target that names none is unknown.
+    /// A target that names none is unknown, as is a host that may have another, live port.
     pub fn state(&self, target: &Target) -> State {
         if let Some(guid) = target.guid() {
             // A port that has never been seen may be on the subnet that is in a gap.
@@ -126,7 +126,12 @@ impl Roster {
             State::Down => 2,
         };
         let states = named.map(|node| node.state);
-        states.min_by_key(rank).unwrap_or_default()
+        match states.min_by_key(rank).unwrap_or_default() {
+            State::Down if self.nodes().any(|node| target.may_live_through(&node)) => {
+                State::Unknown
+            }
+            state => state,
+        }
     }
 
     /// The port with this GUID.

@@ -54,7 +54,8 @@ impl Decoder {
     pub fn new(options: &Options) -> Self {
         Self {
             receiver: options.bookmark.map(Bookmark::open).unwrap_or_default(),
-            converter: Converter::new(&options.names, false),
+            converter: Converter::new(&options.names, false)
+                .with_pattern(options.name_pattern.clone()),
             bookmark: options.bookmark,
             origin: None,
             snapshot: None,

@@ -1,10 +1,8 @@
 //! Converts the core's events and sends them to the feed, after the acknowledgements have gone.
 
-use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use sa_core::event as core;
-use sa_core::id::Guid;
 use sa_core::time::Instant;
 
 use crate::source::convert::Converter;
@@ -28,10 +26,10 @@ pub(super) struct EventSender {
 }
 
 impl EventSender {
-    pub(super) fn new(feed: Feed, names: HashMap<Guid, String>, simulated: bool) -> Self {
+    pub(super) fn new(feed: Feed, converter: Converter, simulated: bool) -> Self {
         Self {
             feed,
-            converter: Converter::new(&names, simulated),
+            converter,
             simulated,
             batch: Vec::with_capacity(BATCH),
             unflushed: false,

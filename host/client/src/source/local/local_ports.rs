@@ -18,6 +18,7 @@ use super::port_driver::PortDriver;
 use super::restored_state::RestoredState;
 use super::status::concerns;
 use super::tap::Tap;
+use crate::source::convert::Converter;
 use crate::source::{Answers, Demand, Feed, Update};
 use crate::{Diagnostic, Options, Origin, Target};
 
@@ -57,6 +58,8 @@ impl<L: Link> LocalPorts<L> {
         config.sm_key = options.sm_key;
         config.sa_address = options.sa_address;
         config.reconcile_every = options.reconcile_every.unwrap_or(config.reconcile_every);
+        let pattern = options.name_pattern.take();
+        let converter = Converter::new(&options.names, simulated).with_pattern(pattern);
         Self {
             drivers: Vec::new(),
             seats: Vec::new(),
@@ -74,7 +77,7 @@ impl<L: Link> LocalPorts<L> {
             is_settled_pending: false,
             queries: Vec::new(),
             tap: Tap::new(options.tap),
-            events: EventSender::new(feed, options.names, simulated),
+            events: EventSender::new(feed, converter, simulated),
         }
     }
 

@@ -69,6 +69,7 @@ pub fn default_for(options: &Options) -> Option<std::path::PathBuf> {
         || options.sm_key != Default::default()
         || options.reconcile_every.is_some()
         || !options.names.is_empty()
+        || options.name_pattern.is_some()
         || options.tap.is_some();
     let path = std::env::var_os("IBWATCH_SOCKET").unwrap_or_else(|| DEFAULT_PATH.into());
     Some(path.into()).filter(|path: &std::path::PathBuf| !chooses_ports && path.exists())
