@@ -1,5 +1,7 @@
 //! Counts how often each cable has gone down, leaving out reboots and dead switches.
 
+mod outages;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};
@@ -7,21 +9,13 @@ use std::time::{Duration, SystemTime};
 use ibwatch_client::event::Cable;
 use ibwatch_client::{Event, Guid, Kind, State};
 
-use crate::Survey;
+use crate::survey::Ends;
+use crate::{SWEEP_TIME, Survey};
+use outages::{Outage, UnrelatedOutages};
 
-/// The time that separates a reboot from a bounce: no machine reboots faster, and a link that only
-/// bounces is back sooner. The ports of a rebooting host go down within this time of each other,
-/// and the last events that the reboot causes come within this time of its end.
-const REBOOT_TIME: Duration = Duration::from_secs(30);
-/// How long before a node's `port_down` its cables may be reported down.
-const CABLE_LEAD_TIME: Duration = Duration::from_secs(10);
 /// The most records that a live watch keeps. Beyond it the oldest are dropped, which can only lower
 /// a count.
 const MAX_RECORDS: usize = 65_536;
-
-type Ends = [(Guid, u8); 2];
-/// From a node's death to its return, if it has returned.
-type Outage = (SystemTime, Option<SystemTime>);
 
 /// When a cable counts as flapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +114,8 @@ impl Flaps {
     ];
     /// How far before a period its events must begin, to classify the outages at its start.
     pub const LOOK_BACK: Duration = Duration::from_secs(3600);
+    /// How far after a period its events must end, to classify the outages at its end.
+    pub const LOOK_AHEAD: Duration = SWEEP_TIME;
 
     /// Records an event.
     pub fn observe(&mut self, event: &Event) {
@@ -159,40 +155,52 @@ impl Flaps {
     /// The cables that have gone down since `since`, the worst first, and then those whose
     /// counters are stuck. `now` is when the events end.
     pub fn rank(&self, survey: &Survey, since: SystemTime, now: SystemTime) -> Vec<Flap> {
-        let outages = self.outages();
-        let unrelated = unrelated_outages(&outages, survey, now);
-        let is_in_unrelated_outage = |ends: &Ends, time: SystemTime| {
-            ends.iter()
-                .filter_map(|(guid, _)| unrelated.get(guid))
-                .any(|list| {
-                    let begun = list.partition_point(|(start, _)| *start <= time + CABLE_LEAD_TIME);
-                    list[..begun]
-                        .last()
-                        .is_some_and(|(_, end)| end.is_none_or(|end| time <= end + REBOOT_TIME))
-                })
+        self.rank_until(survey, since, None, now)
+    }
+
+    /// Like [`rank`](Self::rank), but events after `until` only help to classify the earlier ones.
+    pub fn rank_until(
+        &self,
+        survey: &Survey,
+        since: SystemTime,
+        until: Option<SystemTime>,
+        now: SystemTime,
+    ) -> Vec<Flap> {
+        let unrelated = UnrelatedOutages::find(&self.outages(), survey, now);
+        self.count(survey, since, until, &unrelated)
+    }
+
+    fn count(
+        &self,
+        survey: &Survey,
+        since: SystemTime,
+        until: Option<SystemTime>,
+        unrelated: &UnrelatedOutages,
+    ) -> Vec<Flap> {
+        let cable_of = |guid| Some(survey.ends(survey.link_of(survey.port(guid)?)?));
+        // An aggregation node is inside its switch, and has no cable.
+        let is_internal = |ends: &Ends| {
+            let peer = survey.port(ends[1].0);
+            peer.is_some_and(|peer| peer.is_aggregation_node)
         };
-        let cable_of = |guid| {
-            Some(
-                survey
-                    .cable(survey.link_of(&survey.ports[survey.find(guid)?])?)
-                    .ends(),
-            )
-        };
+        let is_in_period = |time| since <= time && until.is_none_or(|until| time <= until);
 
         let mut tallies: BTreeMap<_, _> = self
             .stuck
             .iter()
+            .filter(|ends| !is_internal(ends))
             .map(|ends| (*ends, Tally::default()))
             .collect();
         let mut had_gap = false;
-        for &(time, record) in self.records.iter().filter(|(time, _)| *time >= since) {
+        for &(time, record) in self.records.iter().filter(|(time, _)| is_in_period(*time)) {
             had_gap |= matches!(record, Record::Gap);
             let ends = match record {
                 Record::Died(guid) => cable_of(guid),
                 Record::Down(ends) | Record::Bounced { ends, .. } => Some(ends),
                 Record::Returned(_) | Record::Gap => None,
             };
-            let Some(ends) = ends.filter(|ends| !is_in_unrelated_outage(ends, time)) else {
+            let Some(ends) = ends.filter(|ends| !is_internal(ends) && !unrelated.cover(ends, time))
+            else {
                 continue;
             };
             let tally = tallies.entry(ends).or_default();
@@ -252,35 +260,45 @@ impl Flaps {
         }
     }
 
-    /// A `flapping` for each cable that has reached the threshold since it was last below it.
+    /// A `flapping` for each cable that has reached the threshold since it was last below it, and
+    /// whether another cable must be looked at again after [`SWEEP_TIME`].
     pub(crate) fn newly_flapping(
         &mut self,
         survey: &Survey,
         now: SystemTime,
         threshold: Threshold,
-    ) -> Vec<Kind> {
+    ) -> (Vec<Kind>, bool) {
         if threshold.count == 0 {
-            return Vec::new();
+            return (Vec::new(), false);
         }
         let since = now
             .checked_sub(threshold.window)
             .unwrap_or(SystemTime::UNIX_EPOCH);
+        let has_reached = |flap: &Flap| flap.count >= threshold.count;
+        if !self.flapping.is_empty() {
+            // Every failure counts here, or one that is too recent to classify would lower a count
+            // for a moment, and its cable would be reported again.
+            let all = self.count(survey, since, None, &UnrelatedOutages::default());
+            let all = all.into_iter().filter(has_reached);
+            self.flapping = &self.flapping & &all.map(|flap| flap.cable.ends()).collect();
+        }
+        // The death of a switch at the cable's end may yet be reported, and explain the last failure.
+        let must_wait = |flap: &Flap| {
+            let link = survey.link_between(&flap.cable.ends());
+            flap.count == threshold.count
+                && link.is_some_and(|link| link.state != State::Up)
+                && flap.last.is_some_and(|last| now < last + SWEEP_TIME)
+        };
         let mut flaps = self.rank(survey, since, now);
-        flaps.retain(|flap| flap.count >= threshold.count);
-        let all = flaps.iter().map(|flap| flap.cable.ends()).collect();
-        let reported = std::mem::replace(&mut self.flapping, all);
-        flaps
-            .into_iter()
-            .filter(|flap| !reported.contains(&flap.cable.ends()))
-            .map(|flap| {
-                Kind::flapping(
-                    flap.cable,
-                    flap.count,
-                    !flap.doubts.is_empty(),
-                    threshold.window,
-                )
-            })
-            .collect()
+        flaps.retain(|flap| has_reached(flap) && !self.flapping.contains(&flap.cable.ends()));
+        let (waiting, flaps): (Vec<_>, Vec<_>) = flaps.into_iter().partition(must_wait);
+        self.flapping
+            .extend(flaps.iter().map(|flap| flap.cable.ends()));
+        let event = |flap: Flap| {
+            let at_least = !flap.doubts.is_empty();
+            Kind::flapping(flap.cable, flap.count, at_least, threshold.window)
+        };
+        (flaps.into_iter().map(event).collect(), !waiting.is_empty())
     }
 
     fn outages(&self) -> BTreeMap<Guid, Vec<Outage>> {
@@ -301,46 +319,4 @@ impl Flaps {
         }
         outages
     }
-}
-
-/// The outages that do not count against a cable: those of a switch or a rebooting host, and those
-/// too recent to classify.
-fn unrelated_outages(
-    outages: &BTreeMap<Guid, Vec<Outage>>,
-    survey: &Survey,
-    now: SystemTime,
-) -> BTreeMap<Guid, Vec<Outage>> {
-    let is_unrelated = |guid: Guid, (start, end): Outage| {
-        let Some(port) = survey
-            .find(guid)
-            .map(|at| &survey.ports[at])
-            .filter(|port| !port.is_switch)
-        else {
-            return true;
-        };
-        let died_together = |other: Guid| {
-            let list = outages.get(&other).map_or(&[][..], Vec::as_slice);
-            let next = list.get(list.partition_point(|(begun, _)| *begun + REBOOT_TIME < start));
-            next.is_some_and(|(begun, _)| *begun <= start + REBOOT_TIME)
-        };
-        let (mut also_died, mut survived) = (0, 0);
-        for other in survey
-            .host_ports(port)
-            .map(|at| &survey.ports[at])
-            .filter(|other| other.guid != guid)
-        {
-            match died_together(other.guid) {
-                true => also_died += 1,
-                false => survived += usize::from(other.state != State::Down),
-            }
-        }
-        let is_long = end.unwrap_or(now) >= start + REBOOT_TIME;
-        (end.is_none() && !is_long) || also_died > survived || (survived == 0 && is_long)
-    };
-    let of_node = |(&guid, list): (&Guid, &Vec<Outage>)| {
-        let mut list = list.clone();
-        list.retain(|outage| is_unrelated(guid, *outage));
-        (guid, list)
-    };
-    outages.iter().map(of_node).collect()
 }

@@ -4,11 +4,12 @@
 //! [`Insight`] and pass it on. When the insight is [due](Insight::due_at), give it a [`Survey`] of
 //! the fabric's state after those events, and pass on the events that it returns.
 //!
-//! Incidents are derived from that state and not from the events, so the order of a burst cannot
-//! matter. This crate is a part of the `ibwatch` executable: its events are stable, and its Rust
+//! Incidents are derived from that state, so neither the order nor the pace of a sweep's events
+//! changes the final ones. This crate is a part of the `ibwatch` executable: its events are stable, and its Rust
 //! interface is not.
 
 mod flaps;
+mod hosts;
 mod incidents;
 mod names;
 mod survey;
@@ -28,6 +29,8 @@ use incidents::Incidents;
 const QUIET_TIME: Duration = Duration::from_secs(1);
 /// A fabric that is never quiet is evaluated this long after a change, without its newest changes.
 const MAX_WAIT: Duration = Duration::from_secs(10);
+/// The longest that a sweep is expected to take between its first and last event of one failure.
+const SWEEP_TIME: Duration = Duration::from_secs(30);
 
 /// Follows a stream of events, and adds `incident` and `flapping` to it.
 #[derive(Debug)]
@@ -39,8 +42,10 @@ pub struct Insight {
     pending_changes: Option<(Instant, Instant)>,
     /// Whether anything has changed yet. Until then, a `synced` does not trigger an evaluation.
     has_seen_change: bool,
-    /// The local port and the time of the newest change.
-    newest: Option<(Origin, SystemTime)>,
+    /// The local port and the time of the newest change, by both clocks.
+    newest: Option<(Origin, SystemTime, Instant)>,
+    /// When to look again at a cable that may be flapping.
+    flaps_review_at: Option<Instant>,
 }
 
 impl Insight {
@@ -53,6 +58,7 @@ impl Insight {
             pending_changes: None,
             has_seen_change: false,
             newest: None,
+            flaps_review_at: None,
         }
     }
 
@@ -70,10 +76,9 @@ impl Insight {
     pub fn observe(&mut self, now: Instant, event: &Event) {
         self.flaps.observe(event);
         self.flaps.trim(event.time, self.threshold.window);
+        self.incidents.observe(now, &event.kind);
         match &event.kind {
-            Kind::PortDown(change) | Kind::PortUp(change) => {
-                self.incidents.note_change(now, change.peer.guid);
-            }
+            Kind::PortDown(_) | Kind::PortUp(_) => {}
             Kind::CableDown(_) | Kind::CableUp(_) | Kind::CableBounced { .. } => {}
             Kind::Synced { .. } if self.has_seen_change => {}
             // Another sweep has begun, which may find more of the same failure.
@@ -87,26 +92,31 @@ impl Insight {
     pub fn reconsider(&mut self, now: Instant, event: &Event) {
         self.has_seen_change = true;
         self.pending_changes.get_or_insert((now, now)).1 = now;
-        self.newest = Some((event.origin.clone(), event.time));
+        self.newest = Some((event.origin.clone(), event.time, now));
     }
 
     /// When to call [`conclude`](Self::conclude). `None` while nothing is pending.
     pub fn due_at(&self) -> Option<Instant> {
         match self.pending_changes {
             Some((first, last)) => Some((last + QUIET_TIME).min(first + MAX_WAIT)),
-            None => self.incidents.review_at(),
+            None => {
+                let reviews = [self.incidents.review_at(), self.flaps_review_at];
+                reviews.into_iter().flatten().min()
+            }
         }
     }
 
     /// The events to add to the stream, each with the local port of the newest change.
     pub fn conclude(&mut self, now: Instant, survey: &Survey) -> Vec<(Origin, Kind)> {
         self.pending_changes = None;
-        let Some((origin, time)) = &self.newest else {
+        let Some((origin, time, instant)) = &self.newest else {
             return Vec::new();
         };
         let incidents = self.incidents.evaluate(now, survey).into_iter();
         let incidents = incidents.map(|incident| Kind::Incident(incident.into()));
-        let flapping = self.flaps.newly_flapping(survey, *time, self.threshold);
+        let time = *time + now.saturating_duration_since(*instant);
+        let (flapping, is_waiting) = self.flaps.newly_flapping(survey, time, self.threshold);
+        self.flaps_review_at = is_waiting.then(|| now + SWEEP_TIME);
         incidents
             .chain(flapping)
             .map(|kind| (origin.clone(), kind))

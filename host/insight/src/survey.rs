@@ -1,17 +1,14 @@
 //! The fabric at one moment: its ports, their hosts, and the cables between them.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
-
 use ibwatch_client::event::Cable;
-use ibwatch_client::{Guid, Node, NodeType, Roster, State, Text};
+use ibwatch_client::{Guid, Name, Node, NodeType, Roster, State, Text};
 
-use crate::{Rail, switch_name};
+use crate::Rail;
+use crate::hosts::{self, Host};
+use crate::names::switch_label;
 
-/// A name on more ports than this is an image's default, and not a host's.
-const MAX_HOST_PORTS: usize = 64;
-/// A host name is also an image's default if more ports than this share one adapter name under it.
-const MAX_DEVICE_PORTS: usize = 4;
+/// A cable's identity: the GUID and the port number at each end, the switch's first.
+pub(crate) type Ends = [(Guid, u8); 2];
 
 /// An end port, or a switch.
 #[derive(Clone, Debug)]
@@ -26,24 +23,30 @@ pub struct Port {
     pub is_switch: bool,
     /// Whether it is down, and another adapter now uses its switch port.
     pub(crate) is_replaced: bool,
+    /// Whether it is the SHARP aggregation node inside a switch.
+    pub(crate) is_aggregation_node: bool,
+    /// Of a renamed port's two names, the one that is not `name`.
+    pub(crate) other_name: Option<Text>,
     /// An end port's cable: the one that is up, if any is.
     link: Option<u32>,
-    /// The range of its host's ports in `by_host`.
-    host: Range<u32>,
+    /// Its host's index in `Survey::hosts`, and its host's name.
+    pub(crate) host: Option<(u32, Text)>,
 }
 
 impl Port {
     /// Its host and adapter, if it belongs to a known host.
     pub fn rail(&self) -> Option<Rail<'_>> {
-        Rail::of(self.name.as_ref().filter(|_| !self.host.is_empty())?)
+        let (_, host) = self.host.as_ref()?;
+        let device = Rail::of(self.name.as_ref()?)?.device;
+        Some(Rail { host, device })
     }
 
     /// Its label in messages. A name that is not unique is shown with the GUID.
     pub fn label(&self) -> String {
         let name = self.name.as_deref().map_or("", str::trim);
-        match switch_name(name) {
-            Some(name) if self.is_switch => name.into(),
-            _ if !self.host.is_empty() => name.into(),
+        match switch_label(name) {
+            Some(label) if self.is_switch => label,
+            _ if self.host.is_some() => name.into(),
             _ if self.is_switch || name.is_empty() => self.guid.to_string(),
             _ => format!("{} ({name})", self.guid),
         }
@@ -74,8 +77,9 @@ impl Link {
 pub struct Survey {
     /// By GUID.
     pub(crate) ports: Vec<Port>,
+    /// By their ends.
     pub(crate) links: Vec<Link>,
-    by_host: Vec<u32>,
+    hosts: Vec<Host>,
 }
 
 impl Survey {
@@ -91,24 +95,21 @@ impl Survey {
         cables: impl Iterator<Item = (Cable, State)>,
     ) -> Self {
         let mut survey = Self::default();
-        let mut renamed = BTreeMap::new();
         for node in nodes {
-            renamed.extend(
-                node.peer
-                    .description
-                    .map(|description| (survey.ports.len(), description)),
-            );
+            let is_aggregation = |name: &Text| Name::parse(name) == Name::AggregationNode;
+            let is_aggregation_node = node.peer.names().any(is_aggregation);
             survey.ports.push(Port {
                 guid: node.peer.guid,
                 name: node.peer.name,
+                other_name: node.peer.description,
                 state: node.state,
                 is_switch: node.node_type == Some(NodeType::Switch),
+                is_aggregation_node,
                 is_replaced: false,
                 link: None,
-                host: 0..0,
+                host: None,
             });
         }
-        survey.undo_partial_renames(renamed);
         survey.ports.sort_unstable_by_key(|port| port.guid);
         let link = |(cable, state): (Cable, State)| {
             let [switch, peer] = cable.ends().map(|(guid, _)| survey.find(guid));
@@ -120,7 +121,7 @@ impl Survey {
         };
         survey.links = cables.filter_map(link).collect();
         survey.resolve_links();
-        survey.group_hosts();
+        survey.hosts = hosts::group(&mut survey.ports);
         survey
     }
 
@@ -136,6 +137,51 @@ impl Survey {
         Some((&self.ports[link.nodes()[0]], link.state))
     }
 
+    /// The port with this GUID.
+    pub fn port(&self, guid: Guid) -> Option<&Port> {
+        Some(&self.ports[self.find(guid)?])
+    }
+
+    /// Whether this port's host may have another rail, which is not down, under a name that only
+    /// resembles the host's. Such a host must not be called dead.
+    pub fn may_have_other_rails(&self, port: &Port) -> bool {
+        let mut possible = self
+            .host(port)
+            .into_iter()
+            .flat_map(|it| &it.possible_ports);
+        possible.any(|&at| self.ports[at].state != State::Down)
+    }
+
+    /// The names by which a scheduler may know this port's host: those in its ports' names and
+    /// descriptions, and the same without a domain if no other host shares that. For an adapter
+    /// under free text it is the first word, as for a target.
+    pub fn host_names<'a>(&'a self, port: &'a Port) -> Vec<&'a str> {
+        let Some(host) = self.host(port) else {
+            let name = port.name.as_deref().filter(|_| hosts::is_adapter(port));
+            return match name.map(Name::parse) {
+                Some(Name::Other(word)) => Vec::from_iter(Rail::of(word).map(|rail| rail.host)),
+                _ => Vec::new(),
+            };
+        };
+        let ports = host.ports.iter().map(|&at| &self.ports[at]);
+        let texts = ports.clone().flat_map(|port| &port.name);
+        let texts = texts.chain(ports.flat_map(|port| &port.other_name));
+        let mut names = Vec::new();
+        for rail in texts.filter_map(|text| Rail::of(text)) {
+            let short = Some(Name::without_domain(rail.host)).filter(|_| !host.shares_short_name);
+            for name in [rail.host].into_iter().chain(short) {
+                if !names.contains(&name) {
+                    names.push(name);
+                }
+            }
+        }
+        names
+    }
+
+    fn host(&self, port: &Port) -> Option<&Host> {
+        Some(&self.hosts[port.host.as_ref()?.0 as usize])
+    }
+
     pub(crate) fn find(&self, guid: Guid) -> Option<usize> {
         self.ports
             .binary_search_by_key(&guid, |port| port.guid)
@@ -148,43 +194,21 @@ impl Survey {
 
     /// The ports of this one's host, itself included. There are none if it has no host.
     pub(crate) fn host_ports(&self, port: &Port) -> impl ExactSizeIterator<Item = usize> + Clone {
-        let host = &self.by_host[port.host.start as usize..port.host.end as usize];
-        host.iter().map(|&at| at as usize)
+        let ports = self.host(port).map_or(&[][..], |host| &host.ports);
+        ports.iter().copied()
     }
 
-    pub(crate) fn cable(&self, link: &Link) -> Cable {
-        let [switch, peer] = link.nodes().map(|at| &self.ports[at]);
-        let mut cable = Cable::new(
-            (switch.guid, link.port_numbers[0]),
-            (peer.guid, link.port_numbers[1]),
-        );
-        (cable.switch_name, cable.peer_name) = (switch.name.clone(), peer.name.clone());
-        cable
+    pub(crate) fn ends(&self, link: &Link) -> Ends {
+        link.ends()
+            .map(|(at, port)| (self.ports[at as usize].guid, port))
     }
 
-    /// Restores the description of a port that the node-name-map renames, if other ports of its
-    /// host are not renamed. Otherwise the host would be split in two, and the death of one part
-    /// would be reported as the whole host's.
-    fn undo_partial_renames(&mut self, mut renamed: BTreeMap<usize, Text>) {
-        if renamed.is_empty() {
-            return;
-        }
-        let others = self.ports.iter().enumerate();
-        let names: BTreeSet<&str> = others
-            .filter(|(at, _)| !renamed.contains_key(at))
-            .filter_map(|(_, port)| port.name.as_deref())
-            .collect();
-        let host_of = |name| Rail::of(name).map(|rail| rail.host.to_owned());
-        let hosts: BTreeSet<_> = names.iter().copied().filter_map(host_of).collect();
-        // A description that another port shares is an image's default, which the map is meant to
-        // fix.
-        renamed.retain(|_, description| {
-            !names.contains(description.as_str())
-                && Rail::of(description).is_some_and(|rail| hosts.contains(rail.host))
-        });
-        for (at, description) in renamed {
-            self.ports[at].name = Some(description);
-        }
+    pub(crate) fn link_between(&self, ends: &Ends) -> Option<&Link> {
+        let [switch, peer] = ends.map(|(guid, port)| Some((self.find(guid)? as u32, port)));
+        let at = self
+            .links
+            .binary_search_by_key(&[switch?, peer?], Link::ends);
+        Some(&self.links[at.ok()?])
     }
 
     /// Keeps one link for each cable, drops a dead cable if another now uses one of its ports, and
@@ -211,45 +235,5 @@ impl Survey {
                 (peer.link, peer.is_replaced) = (Some(at), false);
             }
         }
-    }
-
-    fn group_hosts(&mut self) {
-        // Sorting by words groups each host's ports, without storing parsed names.
-        let ports = &self.ports;
-        let words = |at: u32| {
-            ports[at as usize]
-                .name
-                .as_deref()
-                .unwrap_or("")
-                .split_ascii_whitespace()
-        };
-        let is_rail = |port: &Port| {
-            !port.is_switch
-                && !port.is_replaced
-                && port.name.as_deref().and_then(Rail::of).is_some()
-        };
-        let mut by_host: Vec<u32> = (0..ports.len() as u32)
-            .filter(|&at| is_rail(&ports[at as usize]))
-            .collect();
-        by_host.sort_by(|&a, &b| words(a).cmp(words(b)));
-
-        let mut end = 0;
-        let mut hosts = Vec::new();
-        for host in by_host.chunk_by(|&a, &b| words(a).next() == words(b).next()) {
-            let mut devices = host.chunk_by(|&a, &b| words(a).nth(1) == words(b).nth(1));
-            let is_copied =
-                |same: &[u32]| same.len() > MAX_DEVICE_PORTS && words(same[0]).nth(1).is_some();
-            let start = end;
-            end += host.len() as u32;
-            if host.len() <= MAX_HOST_PORTS && !devices.any(is_copied) {
-                hosts.push(start..end);
-            }
-        }
-        for host in hosts {
-            for at in host.clone() {
-                self.ports[by_host[at as usize] as usize].host = host.clone();
-            }
-        }
-        self.by_host = by_host;
     }
 }

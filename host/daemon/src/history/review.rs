@@ -67,15 +67,10 @@ impl History {
     pub fn flaps(&self, query: &Query) -> Result<Vec<Flap>> {
         let survey = self.backend.survey()?;
         let since = query.since.unwrap_or(SystemTime::UNIX_EPOCH);
-        let end = query
-            .until
-            .into_iter()
-            .chain([SystemTime::now()])
-            .min()
-            .unwrap_or(since);
-        let mut flaps = self
-            .link_failures(query.since, query.until)?
-            .rank(&survey, since, end);
+        let ahead = query.until.and_then(|it| it.checked_add(Flaps::LOOK_AHEAD));
+        let end = ahead.into_iter().fold(SystemTime::now(), SystemTime::min);
+        let failures = self.link_failures(query.since, ahead)?;
+        let mut flaps = failures.rank_until(&survey, since, query.until, end);
         let (targets, guids): (&[Target], _) = (&query.targets, self.guids(&query.targets)?);
         flaps.retain(|flap| {
             targets.is_empty()

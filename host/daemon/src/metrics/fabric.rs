@@ -51,7 +51,9 @@ pub(super) fn render(page: &mut Page, survey: &Survey, per_port: bool) {
             1,
         );
         if !host.is_empty() {
-            let (rails, down) = hosts.entry(host).or_default();
+            // A possible rail counts as one more, so that no rule calls its host dead.
+            let possible = u32::from(survey.may_have_other_rails(port));
+            let (rails, down) = hosts.entry(host).or_insert((possible, 0));
             *rails += 1;
             *down += u32::from(port.state == State::Down);
         }

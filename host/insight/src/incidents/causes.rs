@@ -1,9 +1,11 @@
 //! Finds the fewest causes that account for everything that is down.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Instant;
 
 use ibwatch_client::State;
 
+use super::timeline::{Timeline, is_earlier};
 use super::{OpenIncident, Subject};
 use crate::Survey;
 use crate::survey::Link;
@@ -13,8 +15,10 @@ pub(super) struct Causes<'a> {
     pub(super) found: BTreeMap<Subject, Vec<usize>>,
     /// The cause of each port that has been attributed to one.
     cause_by_port: BTreeMap<usize, Subject>,
-    /// The cables between switches that are not known to be up.
-    cables_not_up: BTreeSet<Subject>,
+    /// The cables between switches that are not known to be up, each with the failed switch that
+    /// accounts for it, if one does.
+    cables_not_up: BTreeMap<Subject, Option<Subject>>,
+    timeline: &'a Timeline,
     survey: &'a Survey,
     states: &'a [State],
 }
@@ -24,11 +28,13 @@ impl<'a> Causes<'a> {
         survey: &'a Survey,
         states: &'a [State],
         open: &BTreeMap<Subject, OpenIncident>,
+        timeline: &'a Timeline,
     ) -> Self {
         let mut causes = Self {
             found: BTreeMap::new(),
             cause_by_port: BTreeMap::new(),
-            cables_not_up: BTreeSet::new(),
+            cables_not_up: BTreeMap::new(),
+            timeline,
             survey,
             states,
         };
@@ -38,32 +44,49 @@ impl<'a> Causes<'a> {
         causes
     }
 
-    pub(super) fn cause_of(&self, port: usize) -> Option<&Subject> {
-        self.cause_by_port.get(&port)
-    }
-
-    /// Whether an open incident must stay open although its cause was not found again, because some
-    /// of its ports or its cable are not known to be up.
-    pub(super) fn may_still_hold(
-        &self,
-        subject: &Subject,
-        mut ports: impl Iterator<Item = usize>,
-    ) -> bool {
+    /// Whether an open incident must stay open: its cause was found again, or some of its ports or
+    /// its cable are not known to be up and have no other cause.
+    pub(super) fn may_still_hold(&self, subject: &Subject, open: &OpenIncident) -> bool {
         let is_unexplained = |at: usize| {
             self.states[at] != State::Up
                 && !self.cause_by_port.contains_key(&at)
                 && !self.survey.ports[at].is_replaced
         };
+        let mut ports = open.ports(self.survey);
         match subject {
-            Subject::Cable(_) => self.cables_not_up.contains(subject),
+            _ if self.found.contains_key(subject) => true,
+            Subject::Cable(_) => self.cables_not_up.get(subject) == Some(&None),
             Subject::Switch(guid) => self.survey.find(*guid).is_some_and(is_unexplained),
             Subject::Host(_) => {
-                let ports: Vec<_> = ports.collect();
-                ports.iter().all(|&at| self.states[at] != State::Up)
-                    && ports.into_iter().any(is_unexplained)
+                ports.clone().all(|at| self.states[at] != State::Up) && ports.any(is_unexplained)
             }
             Subject::Rails(_) | Subject::Port(_) => ports.any(is_unexplained),
         }
+    }
+
+    /// The cause that now accounts for what an ended incident was about. `None` if that is back.
+    pub(super) fn successor(&self, subject: &Subject, open: &OpenIncident) -> Option<&Subject> {
+        let ports = open.ports(self.survey);
+        match subject {
+            Subject::Cable(_) => self.cables_not_up.get(subject)?.as_ref(),
+            Subject::Switch(guid) => self.cause_by_port.get(&self.survey.find(*guid)?),
+            Subject::Host(_) if ports.clone().any(|at| self.states[at] == State::Up) => None,
+            _ => ports.filter_map(|at| self.cause_by_port.get(&at)).max(),
+        }
+    }
+
+    /// Whether an open incident must be reported again as `current`: it has grown, or it reads
+    /// differently although none of its ports has returned.
+    pub(super) fn is_outdated(&self, open: &OpenIncident, current: &OpenIncident) -> bool {
+        let survey = self.survey;
+        let is_settled = |at: usize| {
+            let mut host = survey.host_ports(&survey.ports[at]);
+            self.states[at] == State::Down && host.all(|at| self.states[at] != State::Unknown)
+        };
+        let differs =
+            open.members != current.members || open.reported.summary != current.reported.summary;
+        current.members.iter().any(|guid| !open.has(*guid))
+            || (differs && open.ports(survey).all(is_settled))
     }
 
     fn attribute(&mut self, port: usize, subject: Subject) {
@@ -73,6 +96,15 @@ impl<'a> Causes<'a> {
 
     fn is_dead_switch(&self, at: usize) -> bool {
         self.states[at] == State::Down && self.survey.ports[at].is_switch
+    }
+
+    fn was_lost_with_switch(&self, link: &Link) -> bool {
+        self.timeline.was_lost_with_switch(&self.survey.ends(link))
+    }
+
+    fn last_death(&self, ports: impl Iterator<Item = usize>) -> Option<Instant> {
+        let guids = ports.map(|at| self.survey.ports[at].guid);
+        self.timeline.last_death(guids)
     }
 
     /// A dead switch that is next to a live node has failed, or lost its last cable. The dead
@@ -87,12 +119,15 @@ impl<'a> Causes<'a> {
                 .into_iter()
                 .filter(|(near, _)| self.is_dead_switch(*near))
             {
+                let is_lost = self.was_lost_with_switch(link);
                 match self.states[far] {
-                    // A cable that already has an incident was no route to this switch.
-                    State::Up if !open.contains_key(&self.cable(link)) => {
+                    // A cable that failed in an earlier sweep was no route to this switch.
+                    State::Up if !self.timeline.has_failed_alone(&survey.ends(link)) => {
                         _ = beside_live_node.insert(near)
                     }
-                    State::Down if link.state == State::Up && survey.ports[far].is_switch => {
+                    State::Down
+                        if (is_lost || link.state == State::Up) && survey.ports[far].is_switch =>
+                    {
                         behind.entry(near).or_default().push(far);
                     }
                     State::Unknown if survey.ports[far].is_switch => {
@@ -114,7 +149,11 @@ impl<'a> Causes<'a> {
                 .is_some_and(|open| !open.members.iter().copied().any(is_switch))
         };
         let mut roots: Vec<_> = beside_live_node.into_iter().collect();
-        roots.sort_by_cached_key(cut_nothing_off);
+        let latest = self.last_death(roots.iter().copied());
+        roots.sort_by_cached_key(|at| {
+            let died_at = self.last_death([*at].into_iter());
+            is_earlier(died_at, latest) != Some(false) && cut_nothing_off(at)
+        });
         let mut rest: Vec<_> = (0..survey.ports.len())
             .filter(|at| self.is_dead_switch(*at) && !beside_unknown_switch.contains(at))
             .collect();
@@ -147,10 +186,12 @@ impl<'a> Causes<'a> {
             if self.states[at] != State::Down || port.is_switch || port.is_replaced {
                 continue;
             }
-            // If the port's cable is down, it failed before the switch did.
-            let link = survey
-                .link_of(port)
-                .filter(|link| link.state != State::Down);
+            // A port whose cable went down in an earlier sweep failed before its switch did.
+            let link = survey.link_of(port).filter(|link| {
+                link.state != State::Down
+                    || port.is_aggregation_node
+                    || self.was_lost_with_switch(link)
+            });
             match link
                 .map(|link| link.nodes()[0])
                 .filter(|&switch| self.states[switch] != State::Up)
@@ -177,15 +218,19 @@ impl<'a> Causes<'a> {
                 Subject::Rails(rail.host.into()),
             );
             // If these ports were already down, the host's other ports were lost to a switch.
-            let is_old = |open: &OpenIncident| {
-                lost.iter()
-                    .all(|&at| open.members.contains(&survey.ports[at].guid))
-            };
-            let is_old = lost.len() < host.len() && open.get(&rails_subject).is_some_and(is_old);
+            let others = host.clone().filter(|at| !lost.contains(at));
+            let died_at = self.last_death(lost.iter().copied());
+            let has_lost =
+                |open: &OpenIncident| lost.iter().all(|&at| open.has(survey.ports[at].guid));
+            let is_old = lost.len() < host.len()
+                && is_earlier(died_at, self.last_death(others))
+                    .unwrap_or_else(|| open.get(&rails_subject).is_some_and(has_lost));
             let is_down = host.clone().all(|at| self.states[at] == State::Down);
             let may_be_down = host.clone().all(|at| self.states[at] != State::Up);
-            let is_whole_host =
-                (is_down && !is_old) || (may_be_down && open.contains_key(&host_subject));
+            let is_whole_host = match is_down && !survey.may_have_other_rails(port) {
+                true => !is_old,
+                false => may_be_down && !is_down && open.contains_key(&host_subject),
+            };
             for at in lost {
                 self.attribute(
                     at,
@@ -212,19 +257,24 @@ impl<'a> Causes<'a> {
         let connected: BTreeSet<_> = live.flat_map(Link::nodes).collect();
         for link in switch_links.filter(|link| link.state != State::Up) {
             let is_connected = |at: &usize| self.states[*at] == State::Up && connected.contains(at);
-            if link.state == State::Down && link.nodes().iter().all(is_connected) {
+            // A switch that is only cut off does not account for a cable that failed earlier.
+            let cause = link.nodes().into_iter().find_map(|at| {
+                let cause = self.cause_by_port.get(&at)?;
+                let has_failed = *cause == Subject::Switch(survey.ports[at].guid);
+                (has_failed || self.was_lost_with_switch(link)).then(|| cause.clone())
+            });
+            let is_cut_off = |at: &usize| cause.is_none() && self.cause_by_port.contains_key(at);
+            let is_own_cause = link.nodes().iter().all(is_connected)
+                || (self.timeline.has_failed_alone(&survey.ends(link))
+                    && link.nodes().iter().any(is_cut_off));
+            if link.state == State::Down && is_own_cause {
                 self.found.insert(self.cable(link), link.nodes().into());
             }
-            self.cables_not_up.insert(self.cable(link));
+            self.cables_not_up.insert(self.cable(link), cause);
         }
     }
 
     fn cable(&self, link: &Link) -> Subject {
-        Subject::Cable([0, 1].map(|end| {
-            (
-                self.survey.ports[link.nodes()[end]].guid,
-                link.port_numbers[end],
-            )
-        }))
+        Subject::Cable(self.survey.ends(link))
     }
 }

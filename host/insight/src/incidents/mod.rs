@@ -1,18 +1,20 @@
 //! Keeps the open incidents, and opens, updates and closes them to match the current causes.
 
 mod causes;
+mod timeline;
 mod wording;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use ibwatch_client::event::{Incident, IncidentState, IncidentSubject as Subject};
-use ibwatch_client::{Guid, State};
+use ibwatch_client::{Guid, Kind, State};
 
 use crate::{QUIET_TIME, Survey};
 use causes::Causes;
+use timeline::Timeline;
 
-/// How long to wait, after some of a host's ports fail, for the rest to fail too: a few sweeps.
+/// How long to wait, after a part of a host or switch fails, for the rest to fail too: a few sweeps.
 const PARTIAL_WAIT: Duration = Duration::from_secs(5);
 /// How long to wait, after a switch or host returns, for its ports and cables to return too.
 const RECOVERY_WAIT: Duration = Duration::from_secs(30);
@@ -24,6 +26,16 @@ struct OpenIncident {
     members: Vec<Guid>,
 }
 
+impl OpenIncident {
+    fn has(&self, guid: Guid) -> bool {
+        self.members.binary_search(&guid).is_ok()
+    }
+
+    fn ports<'a>(&'a self, survey: &'a Survey) -> impl Iterator<Item = usize> + Clone {
+        self.members.iter().filter_map(|guid| survey.find(*guid))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Incidents {
     open: BTreeMap<Subject, OpenIncident>,
@@ -32,6 +44,7 @@ pub(crate) struct Incidents {
     changed: HashMap<Guid, Instant>,
     /// For each port of a closed incident, the time until which it opens no new one.
     recovering: HashMap<Guid, Instant>,
+    timeline: Timeline,
     review_at: Option<Instant>,
 }
 
@@ -57,8 +70,11 @@ impl Incidents {
         self.last_id
     }
 
-    pub(crate) fn note_change(&mut self, now: Instant, guid: Guid) {
-        self.changed.insert(guid, now);
+    pub(crate) fn observe(&mut self, now: Instant, kind: &Kind) {
+        if let Kind::PortDown(change) | Kind::PortUp(change) = kind {
+            self.changed.insert(change.peer.guid, now);
+        }
+        self.timeline.observe(now, kind);
     }
 
     /// When a deferred decision is due.
@@ -66,7 +82,7 @@ impl Incidents {
         self.review_at
     }
 
-    /// The incidents that have opened or grown, and then those that have closed.
+    /// The incidents that have opened or changed, and then those that have closed.
     pub(crate) fn evaluate(&mut self, now: Instant, survey: &Survey) -> Vec<Incident> {
         self.changed.retain(|_, at| now < *at + PARTIAL_WAIT);
         self.changed.shrink_to_fit();
@@ -83,102 +99,68 @@ impl Incidents {
         fresh.iter().for_each(|&at| states[at] = State::Unknown);
         self.review_at = (!fresh.is_empty()).then_some(now + QUIET_TIME);
 
-        let causes = Causes::find(survey, &states, &self.open);
-        let ended = self.remove_ended(now, survey, &causes);
+        self.timeline.update(now, survey, &self.open);
+        let causes = Causes::find(survey, &states, &self.open, &self.timeline);
+        let (ended, open): (BTreeMap<_, _>, _) = std::mem::take(&mut self.open)
+            .into_iter()
+            .partition(|(subject, open)| !causes.may_still_hold(subject, open));
+        self.open = open;
+        for (subject, open) in &ended {
+            let is_large = matches!(subject, Subject::Switch(_) | Subject::Host(_));
+            if is_large && causes.successor(subject, open).is_none() {
+                let until = open.members.iter().map(|guid| (*guid, now + RECOVERY_WAIT));
+                self.recovering.extend(until);
+            }
+        }
+
         let mut updates = Vec::new();
-        for (subject, members) in &causes.found {
-            let mut guids: Vec<_> = members.iter().map(|&at| survey.ports[at].guid).collect();
-            guids.sort_unstable();
+        for (subject, ports) in &causes.found {
+            let mut members: Vec<_> = ports.iter().map(|&at| survey.ports[at].guid).collect();
+            members.sort_unstable();
             let open = self.open.get(subject);
-            let is_reported = |open: &OpenIncident| {
-                guids
-                    .iter()
-                    .all(|guid| open.members.binary_search(guid).is_ok())
-            };
-            if open.is_some_and(is_reported) {
+            let id = open.map_or(self.last_id + 1, |open| open.reported.id);
+            let reported = wording::new_incident(id, subject, ports, survey);
+            let current = OpenIncident { reported, members };
+            if open.is_some_and(|open| !causes.is_outdated(open, &current)) {
                 continue;
             }
-            if let Some(until) = self.deferred_until(subject, &guids) {
+            if let Some(until) = self.deferred_until(subject, &current.members, survey) {
                 self.review_at = self.review_at.into_iter().chain([until]).min();
                 continue;
             }
-            let id = open.map_or(self.last_id + 1, |open| open.reported.id);
             self.last_id = self.last_id.max(id);
-            let incident = wording::new_incident(id, subject, members, survey);
-            updates.push(incident.clone());
-            self.open.insert(
-                subject.clone(),
-                OpenIncident {
-                    reported: incident,
-                    members: guids,
-                },
-            );
+            updates.push(current.reported.clone());
+            self.open.insert(subject.clone(), current);
         }
-        for (
-            subject,
-            OpenIncident {
-                reported: mut incident,
-                ..
-            },
-            successor,
-        ) in ended
-        {
-            let successor = successor.and_then(|successor| self.open.get(&successor));
-            incident.summary = wording::closing_summary(
-                &subject,
-                &incident,
-                successor.map(|successor| successor.reported.id),
-                survey,
-            );
-            incident.state = IncidentState::Closed;
-            updates.push(incident);
+        for (subject, open) in ended {
+            let successor = causes.successor(&subject, &open);
+            let successor = successor.map(|it| (it, self.open.get(it).map(|it| it.reported.id)));
+            let summary = wording::closing_summary(&subject, &open, successor, survey);
+            let mut closed = open.reported;
+            (closed.summary, closed.state) = (summary, IncidentState::Closed);
+            updates.push(closed);
         }
         updates
     }
 
-    /// Removes the incidents that no longer hold. Each comes with the larger incident that has
-    /// absorbed it, if there is one.
-    fn remove_ended(
-        &mut self,
-        now: Instant,
-        survey: &Survey,
-        causes: &Causes<'_>,
-    ) -> Vec<(Subject, OpenIncident, Option<Subject>)> {
-        let mut ended = Vec::new();
-        for (subject, open) in std::mem::take(&mut self.open) {
-            let ports = || open.members.iter().filter_map(|guid| survey.find(*guid));
-            if causes.found.contains_key(&subject) || causes.may_still_hold(&subject, ports()) {
-                self.open.insert(subject, open);
-                continue;
-            }
-            let is_larger =
-                |cause: &&Subject| matches!(cause, Subject::Switch(_) | Subject::Host(_));
-            let successor = match subject {
-                Subject::Cable(_) => None,
-                _ => ports()
-                    .map(|at| causes.cause_of(at).filter(is_larger))
-                    .reduce(|a, b| a.and(b))
-                    .flatten(),
-            };
-            if successor.is_none() && is_larger(&&subject) {
-                self.recovering
-                    .extend(open.members.iter().map(|guid| (*guid, now + RECOVERY_WAIT)));
-            }
-            let successor = successor.cloned();
-            ended.push((subject, open, successor));
-        }
-        ended
-    }
-
     /// The time until which a cause is too recent to report. A port that has failed again is not
     /// treated as still recovering.
-    fn deferred_until(&self, subject: &Subject, guids: &[Guid]) -> Option<Instant> {
+    fn deferred_until(
+        &self,
+        subject: &Subject,
+        guids: &[Guid],
+        survey: &Survey,
+    ) -> Option<Instant> {
         let recovering = |guid| self.recovering.get(guid).copied();
         if let Subject::Cable(_) = subject {
             return guids.iter().filter_map(recovering).max();
         }
+        let is_partial = match subject {
+            Subject::Port(guid) => survey.port(*guid).is_some_and(|it| it.is_aggregation_node),
+            _ => matches!(subject, Subject::Rails(_)),
+        };
         let until = |guid| match self.changed.get(guid) {
-            Some(&at) if matches!(subject, Subject::Rails(_)) => Some(at + PARTIAL_WAIT),
+            Some(&at) if is_partial => Some(at + PARTIAL_WAIT),
             Some(_) => None,
             None => recovering(guid),
         };

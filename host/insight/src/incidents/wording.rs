@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ibwatch_client::event::{Cable, Incident, IncidentKind};
 use ibwatch_client::{Guid, State, Text};
 
-use super::Subject;
+use super::{OpenIncident, Subject};
 use crate::{Port, Survey};
 
 /// The ports that each host has lost.
@@ -60,6 +60,13 @@ pub(super) fn new_incident(
             IncidentKind::Ports,
             format!("host {host} lost {}{place}", rails(&losses, survey)),
         ),
+        Subject::Port(_) if first.is_aggregation_node => (
+            IncidentKind::Ports,
+            match survey.switch_of(first) {
+                Some((switch, _)) => format!("switch {} lost its aggregation node", switch.label()),
+                None => format!("aggregation node {} down", first.guid),
+            },
+        ),
         Subject::Port(_) => (
             IncidentKind::Ports,
             format!("port down: {}{place}", first.label()),
@@ -85,10 +92,11 @@ pub(super) fn new_incident(
     incident
 }
 
+/// `successor` is the cause that has taken over, with its incident's id unless that is deferred.
 pub(super) fn closing_summary(
     subject: &Subject,
-    reported: &Incident,
-    successor: Option<u64>,
+    open: &OpenIncident,
+    successor: Option<(&Subject, Option<u64>)>,
     survey: &Survey,
 ) -> Text {
     let name = match subject {
@@ -98,22 +106,33 @@ pub(super) fn closing_summary(
         Subject::Rails(host) => format!("ports of host {host}"),
         Subject::Port(guid) => format!("port {}", label(*guid, survey)),
     };
-    let is_up = |guid: &Guid| {
-        survey
-            .find(*guid)
-            .is_some_and(|at| survey.ports[at].state == State::Up)
+    let is_up = |port: &Port| port.state == State::Up;
+    let mut ports = open.ports(survey).map(|at| &survey.ports[at]);
+    let is_back = match subject {
+        Subject::Cable(ends) => survey.link_between(ends).is_some(),
+        Subject::Switch(guid) => survey.port(*guid).is_some_and(is_up),
+        _ => ports.clone().any(is_up),
     };
-    let is_back = match &reported.cable {
-        Some(cable) => survey.links.iter().any(|link| {
-            link.port_numbers == [cable.switch_port, cable.peer_port]
-                && survey.cable(link).ends() == cable.ends()
-        }),
-        None => reported.guids.iter().any(is_up),
-    };
-    let outcome = match successor {
-        Some(id) => format!("now part of incident {id}"),
-        None if is_back => "up again".into(),
-        None => "replaced or retired".into(),
+    let outcome = match (subject, successor) {
+        (Subject::Host(_), Some((Subject::Rails(_), _))) => {
+            let port = ports.find(|port| port.rail().is_some());
+            let rails: Vec<_> = port
+                .into_iter()
+                .flat_map(|it| survey.host_ports(it))
+                .collect();
+            let down = rails
+                .iter()
+                .filter(|&&at| !is_up(&survey.ports[at]))
+                .count();
+            format!(
+                "{down} of {} still down",
+                pluralize(rails.len(), "rail", "rails")
+            )
+        }
+        (_, Some((_, Some(id)))) => format!("now part of incident {id}"),
+        (_, Some((_, None))) => "still down, for another cause".into(),
+        _ if is_back => "up again".into(),
+        _ => "replaced or retired".into(),
     };
     format!("{name}: {outcome}").as_str().into()
 }
@@ -123,9 +142,9 @@ fn impact(ports: &[&Port], losses: &Losses<'_>, survey: &Survey) -> String {
     let mut parts = Vec::new();
     if !losses.is_empty() {
         let is_cut_off = |lost: &&Vec<&Port>| {
-            survey
-                .host_ports(lost[0])
-                .all(|at| survey.ports[at].state == State::Down)
+            let mut host = survey.host_ports(lost[0]);
+            host.all(|at| survey.ports[at].state == State::Down)
+                && !survey.may_have_other_rails(lost[0])
         };
         parts.push(format!(
             "{} lost {}",
@@ -139,7 +158,7 @@ fn impact(ports: &[&Port], losses: &Losses<'_>, survey: &Survey) -> String {
     }
     let nameless = ports
         .iter()
-        .filter(|port| !port.is_switch && port.rail().is_none())
+        .filter(|port| !port.is_switch && !port.is_aggregation_node && port.rail().is_none())
         .count();
     if nameless > 0 {
         parts.push(format!(
@@ -164,8 +183,10 @@ fn impact(ports: &[&Port], losses: &Losses<'_>, survey: &Survey) -> String {
 fn rails(losses: &Losses<'_>, survey: &Survey) -> String {
     let lost = span(losses.values().map(Vec::len));
     let owned = span(losses.values().map(|lost| survey.host_ports(lost[0]).len()));
+    let may_be_more = losses.values().any(|it| survey.may_have_other_rails(it[0]));
     let share = format!(
-        "{lost} of {owned} rail{}",
+        "{lost} of {}{owned} rail{}",
+        if may_be_more { "at least " } else { "" },
         if owned == "1" { "" } else { "s" }
     );
     let devices = losses.values().flatten().map(|port| port.rail()?.device);

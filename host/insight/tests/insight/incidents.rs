@@ -3,7 +3,7 @@
 use ibwatch_client::{Guid, Kind, NodeType};
 use ibwatch_insight::{Flaps, Insight, Threshold};
 
-use crate::Rig;
+use crate::{AGGREGATION_NODE, Rig};
 
 const NOTHING: [&str; 0] = [];
 
@@ -29,11 +29,7 @@ fn a_burst_gives_the_same_incidents_in_any_order_and_recovery_closes_them() {
             vec![near, far, store],
         ]
         .concat();
-        dead.push(rig.attach(
-            "Mellanox Technologies Aggregation Node",
-            rig.guid("leaf2"),
-            32,
-        ));
+        dead.push(rig.attach(AGGREGATION_NODE, rig.guid("leaf2"), 32));
         let pulled = rig.cable("leaf0", "spine1");
         let mut burst = rig.deaths(&dead);
         burst.push(Kind::CableDown(pulled.clone()));
@@ -43,7 +39,7 @@ fn a_burst_gives_the_same_incidents_in_any_order_and_recovery_closes_them() {
             rig.advance(rng.u64(0..200));
         }
         let expected = [
-            "1 switch open: switch leaf2 down: 17 hosts lost mlx5_2 (1 of 8 rails), 0 unreachable, 1 port of no known host down",
+            "1 switch open: switch leaf2 down: 17 hosts lost mlx5_2 (1 of 8 rails), 0 unreachable",
             "2 switch open: switch leaf5 down: 18 hosts lost 1 of 1-8 rails, 1 unreachable, 2 switches cut off",
             "3 cable open: cable down: leaf0 port 34 to spine1 port 1",
         ];
@@ -250,4 +246,64 @@ fn uplinks_reported_down_long_before_their_switch_open_no_cable_incident() {
         reported.len() == 1 && reported[0].starts_with("1 switch open"),
         "{reported:?}"
     );
+}
+
+#[test]
+fn a_dead_host_that_regains_a_rail_with_its_leaf_has_still_lost_the_others() {
+    let mut rig = Rig::new(4, 8);
+    let leaf = rig.with_ports("leaf5");
+    rig.kill(&leaf);
+    rig.reported();
+    let mut others = host(&rig, "gpu2", 8);
+    others.remove(5);
+    rig.kill(&others);
+    assert_eq!(
+        rig.reported(),
+        [
+            "1 switch open: switch leaf5 down: 4 hosts lost mlx5_5 (1 of 8 rails), 1 unreachable",
+            "2 host open: host gpu2 down: 8 of 8 rails"
+        ]
+    );
+    rig.revive(&leaf);
+    assert_eq!(
+        rig.reported(),
+        [
+            "3 ports open: host gpu2 lost 7 of 8 rails",
+            "1 switch closed: switch leaf5: up again",
+            "2 host closed: host gpu2: 7 of 8 rails still down"
+        ]
+    );
+}
+
+#[test]
+fn a_switch_takes_in_an_old_cable_incident_which_returns_if_the_cable_does_not() {
+    let mut rig = Rig::new(4, 2);
+    let (cable, spine) = (rig.cable("leaf0", "spine1"), [rig.guid("spine1")]);
+    rig.apply(Kind::CableDown(cable.clone()));
+    rig.reported();
+    rig.kill(&spine);
+    let name = "leaf0 port 34 to spine1 port 1";
+    let absorbed = format!("1 cable closed: cable {name}: now part of incident 2");
+    assert_eq!(rig.reported()[1..], [absorbed]);
+    rig.revive(&spine);
+    rig.apply(Kind::CableDown(cable));
+    assert_eq!(
+        rig.reported()[1..],
+        [format!("3 cable open: cable down: {name}")]
+    );
+}
+
+#[test]
+fn a_switch_that_is_only_cut_off_leaves_an_old_cable_incident_open() {
+    let mut rig = Rig::new(4, 2);
+    rig.apply(Kind::CableDown(rig.cable("leaf1", "spine0")));
+    rig.reported();
+    let dead = [rig.with_ports("leaf1"), vec![rig.guid("spine1")]].concat();
+    let old = Kind::CableDown(rig.cable("leaf1", "spine0"));
+    for kind in rig.deaths(&dead).into_iter().filter(|kind| *kind != old) {
+        rig.apply(kind);
+    }
+    let lines = rig.reported();
+    let is_cause = lines[0].contains("spine1 down") && lines[0].ends_with("1 switch cut off");
+    assert!(lines.len() == 1 && is_cause, "{lines:?}");
 }

@@ -2,6 +2,8 @@
 
 mod flaps;
 mod incidents;
+mod names;
+mod slow_sweeps;
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,6 +11,8 @@ use ibwatch_client::event::{Cable, PortChange};
 use ibwatch_client::{Event, Gid, Guid, Kind, Node, NodeType, Origin, Peer, Roster, State};
 use ibwatch_insight::{Flaps, Insight, Survey, Threshold};
 use serde_json::{Value, json};
+
+const AGGREGATION_NODE: &str = "Mellanox Technologies Aggregation Node";
 
 /// A fabric's events, and an insight that is driven as a watcher drives it.
 struct Rig {
@@ -165,6 +169,22 @@ impl Rig {
             self.added.extend(added.into_iter().map(|(_, kind)| kind));
         }
         self.elapsed = end;
+    }
+
+    fn ranking(&self) -> Vec<String> {
+        let flaps = self.flaps.rank(
+            &Survey::of(&self.roster),
+            SystemTime::UNIX_EPOCH,
+            self.time(),
+        );
+        let line = |flap: ibwatch_insight::Flap| {
+            let (switch, peer) = (
+                flap.cable.switch_name.unwrap(),
+                flap.cable.peer_name.unwrap(),
+            );
+            format!("{} {switch} {peer} {:?}", flap.count, flap.doubts)
+        };
+        flaps.into_iter().map(line).collect()
     }
 
     /// Advances until every deferred decision is due, and takes the events that were added.

@@ -32,10 +32,17 @@ fn compile(release: &Release, package: &str, file: &str, flags: &[&str]) -> Path
     program
 }
 
+/// Released tests that expect a wrong result. Today's tests of the same names expect the right one.
+const CORRECTED: [&str; 1] = [
+    // It counts a switch's aggregation node as "1 port of no known host".
+    "incidents::a_burst_gives_the_same_incidents_in_any_order_and_recovery_closes_them",
+];
+
 fn assert_released_tests_pass(package: &str, file: &str) {
     for release in &RELEASES {
         let program = compile(release, package, file, &["--test"]);
         let report = run(Command::new(program)
+            .args(CORRECTED.iter().flat_map(|test| ["--skip", test]))
             .current_dir(release.source().join(package))
             .env("IBWATCH_SOCKET", ""));
         assert!(!report.contains("ok. 0 passed"), "{report}");

@@ -1,0 +1,177 @@
+//! Groups ports into hosts. One name is read by [`Name`]; what needs all the names is decided here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ibwatch_client::{Name, NameForm, Text};
+
+use crate::{Port, Rail};
+
+/// A name on more ports than this is an image's default, and not a host's.
+const MAX_HOST_PORTS: usize = 64;
+/// A host name is also an image's default if more ports than this share one adapter name under it.
+const MAX_DEVICE_PORTS: usize = 4;
+
+/// Indexes of ports, by a name in lower case.
+type Groups = BTreeMap<String, Vec<usize>>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Host {
+    pub(crate) ports: Vec<usize>,
+    /// Other ports whose names suggest that they may be this host's too.
+    pub(crate) possible_ports: Vec<usize>,
+    /// Whether another host has the same name in another domain.
+    pub(crate) shares_short_name: bool,
+}
+
+/// Finds the hosts, and gives each port its host.
+pub(crate) fn group(ports: &mut [Port]) -> Vec<Host> {
+    undo_splitting_renames(ports);
+    let mut groups = by_host(ports, |port| port.name.as_ref());
+    groups.retain(|_, members| !is_image_default(ports, members));
+    let relatives = merge_domains(&mut groups);
+    let suggested = suggested_hosts(ports);
+
+    let mut hosts = Vec::with_capacity(groups.len());
+    let mut short_names = BTreeMap::<_, usize>::new();
+    for key in groups.keys() {
+        *short_names.entry(Name::without_domain(key)).or_default() += 1;
+    }
+    for (key, members) in &groups {
+        let short = Name::without_domain(key);
+        let related = relatives.get(key).into_iter().flatten();
+        let mut possible: Vec<_> = related.filter_map(|key| groups.get(key)).collect();
+        possible.extend(suggested.get(short));
+        for name in members.iter().filter_map(|&at| ports[at].name.as_ref()) {
+            for stem in Name::parse(name).possible_hosts() {
+                let key = stem.to_ascii_lowercase();
+                possible.extend(groups.get(&key));
+                // `alpha1-a` and `alpha1-b` may be one host, but `node-1` and `node-2` are two.
+                if short.len() == stem.len() + 2 && stem.ends_with(|c: char| c.is_ascii_digit()) {
+                    possible.extend(suggested.get(&key));
+                }
+            }
+        }
+        let others = possible.into_iter().flatten().copied();
+        let others = others.filter(|at| !members.contains(at));
+        let names = members.iter().filter_map(|&at| rail_of(&ports[at]));
+        let shortest = names.map(|rail| (rail.host.len(), rail.host)).min();
+        let name = Text::from(shortest.unwrap_or_default().1);
+        for &at in members {
+            ports[at].host = Some((hosts.len() as u32, name.clone()));
+        }
+        hosts.push(Host {
+            ports: members.clone(),
+            possible_ports: others.take(MAX_HOST_PORTS).collect(),
+            shares_short_name: short_names[short] > 1,
+        });
+    }
+    hosts
+}
+
+pub(crate) fn is_adapter(port: &Port) -> bool {
+    !port.is_switch && !port.is_replaced && !port.is_aggregation_node
+}
+
+fn rail_of(port: &Port) -> Option<Rail<'_>> {
+    Rail::of(port.name.as_ref()?)
+}
+
+fn by_host(ports: &[Port], name: impl Fn(&Port) -> Option<&Text>) -> Groups {
+    let mut groups = Groups::new();
+    for (at, port) in ports.iter().enumerate() {
+        if let Some(rail) = name(port).and_then(|name| Rail::of(name))
+            && is_adapter(port)
+        {
+            let key = rail.host.to_ascii_lowercase();
+            groups.entry(key).or_default().push(at);
+        }
+    }
+    groups
+}
+
+/// The ports that may belong to each host, by [`Name::possible_hosts`].
+fn suggested_hosts(ports: &[Port]) -> Groups {
+    let mut groups = Groups::new();
+    for (at, port) in ports.iter().enumerate().filter(|(_, it)| is_adapter(it)) {
+        let names = port.name.iter().map(|name| Name::parse(name));
+        for host in names.flat_map(Name::possible_hosts) {
+            let key = host.to_ascii_lowercase();
+            groups.entry(key).or_default().push(at);
+        }
+    }
+    groups
+}
+
+fn is_image_default(ports: &[Port], members: &[usize]) -> bool {
+    let devices = members.iter().filter_map(|&at| rail_of(&ports[at])?.device);
+    let mut devices: Vec<_> = devices.collect();
+    devices.sort_unstable();
+    let mut copies = devices.chunk_by(PartialEq::eq);
+    members.len() > MAX_HOST_PORTS || copies.any(|same| same.len() > MAX_DEVICE_PORTS)
+}
+
+/// Goes back to the descriptions of a host's ports, if the node-name-map would split that host.
+/// Otherwise the death of one part would be reported as a whole host's.
+fn undo_splitting_renames(ports: &mut [Port]) {
+    if ports.iter().all(|port| port.other_name.is_none()) {
+        return;
+    }
+    fn description(port: &Port) -> Option<&Text> {
+        port.other_name.as_ref().or(port.name.as_ref())
+    }
+    let mut described = by_host(ports, description);
+    merge_domains(&mut described);
+    for members in described.into_values() {
+        let own = || members.iter().map(|&at| &ports[at]);
+        let host_of = |port| rail_of(port).map(|rail| rail.host.to_ascii_lowercase());
+        let hosts: BTreeSet<_> = own().map(host_of).collect();
+        let is_split = hosts.len() > 1 || hosts.contains(&None);
+        // One description under several names is an image's default, which the map is meant to fix.
+        let names: BTreeSet<_> = own().map(|port| (description(port), &port.name)).collect();
+        let descriptions: BTreeSet<_> = own().map(description).collect();
+        if !is_split || descriptions.len() < names.len() {
+            continue;
+        }
+        for port in members {
+            let port = &mut ports[port];
+            let is_explicit = matches!(
+                port.name.as_deref().map(Name::parse),
+                Some(Name::Host {
+                    form: NameForm::Explicit,
+                    ..
+                })
+            );
+            if port.other_name.is_some() && !is_explicit {
+                std::mem::swap(&mut port.name, &mut port.other_name);
+            }
+        }
+    }
+}
+
+/// Merges `a` into `a.site1.org`, unless there is an `a.site2.org` too. In that case all three stay
+/// apart, and the result lists for each the names that may be the same host's.
+fn merge_domains(groups: &mut Groups) -> BTreeMap<String, Vec<String>> {
+    let abbreviated = groups.keys().flat_map(|key| Name::abbreviations(key));
+    let abbreviated: BTreeSet<_> = abbreviated.filter(|it| groups.contains_key(*it)).collect();
+    let mut full_names = BTreeMap::<String, Vec<String>>::new();
+    for full in groups.keys().filter(|key| !abbreviated.contains(&***key)) {
+        for short in Name::abbreviations(full).filter(|short| abbreviated.contains(short)) {
+            let names = full_names.entry(short.into()).or_default();
+            names.push(full.clone());
+        }
+    }
+    let mut relatives = BTreeMap::<_, Vec<_>>::new();
+    for (short, full) in full_names {
+        if let [only] = &full[..] {
+            let members = groups.remove(&short).unwrap_or_default();
+            groups.entry(only.clone()).or_default().extend(members);
+            continue;
+        }
+        for name in &full {
+            let names = relatives.entry(name.clone()).or_default();
+            names.push(short.clone());
+        }
+        relatives.insert(short, full);
+    }
+    relatives
+}
