@@ -158,3 +158,14 @@ fn an_interrupted_question_exits_3() {
         }
     }
 }
+
+#[test]
+fn waiting_for_the_death_of_a_port_that_was_never_seen_gives_a_warning() {
+    let warning = format!("warning: port {ABSENT} has never been seen");
+    let stderr = run(&format!("wait {ABSENT} --down --sim quiet"), 0).stderr();
+    assert!(stderr.contains(&warning), "{stderr}");
+
+    let dies = text(&adapters("ib", "gpu006")[1]["guid"]).to_owned();
+    let stderr = run(&format!("wait {dies} --down --sim standby"), 0).stderr();
+    assert!(!stderr.contains("never been seen"), "{stderr}");
+}

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ibwatch_client::{Interest, Kind, Message, State, Target};
+use ibwatch_client::{Interest, Kind, Message, Node, Roster, State, Target};
 
 use super::answers::print_states;
 use crate::args::{FabricArgs, TargetArgs, duration};
@@ -11,6 +11,9 @@ use crate::failure::{Exit, Failure, Result};
 use crate::program::command_line;
 use crate::session::Session;
 use crate::shutdown::{Purpose, Shutdown};
+
+/// How often to look again at a host whose state depends on a port that no target names.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("state").args(["up", "down"]).required(true))]
@@ -43,6 +46,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let first_answer = args.fabric.timeout.map(|_| session.timeout);
     let states = await_states(&session, &targets, wanted, args.limit, first_answer)?;
 
+    if wanted == State::Down {
+        warn_of_unseen(&session, &targets);
+    }
     print_states(&session, args.json, &targets, &states, tone_of)?;
     match states.iter().position(|&state| state == State::Unknown) {
         Some(at) => Err(why_unknown(&session, &targets[at])),
@@ -89,6 +95,36 @@ fn await_states(
         if ran_out || states.iter().all(|&state| state == wanted) {
             return Ok(states);
         }
+        if wanted == State::Down && states.contains(&State::Unknown) {
+            left = left.into_iter().chain([POLL_INTERVAL]).min();
+        }
+    }
+}
+
+/// A mistyped GUID is down too, and would otherwise look like a dead port.
+fn warn_of_unseen(session: &Session, targets: &[Target]) {
+    let unseen = |roster: &Roster| {
+        let nodes = targets
+            .iter()
+            .filter_map(|target| roster.node(target.guid()?));
+        let is_unseen = |node: &Node| {
+            let has_details = node.peer.lid.is_some() || node.is_alias;
+            node.state == State::Down && !has_details
+        };
+        Vec::from_iter(nodes.filter(is_unseen))
+    };
+    // The roster cannot be read while messages are queued.
+    let unseen = loop {
+        match session.with_roster(unseen) {
+            Some(unseen) => break unseen,
+            None if session.wait(Some(Duration::from_millis(1))).is_err() => return,
+            None => {}
+        }
+    };
+    for node in unseen {
+        Failure::cannot_tell(format!("port {} has never been seen", node.peer.guid))
+            .hint("it was already down when the watch began, or its GUID is mistyped")
+            .warn();
     }
 }
 
@@ -96,6 +132,14 @@ fn why_unknown(session: &Session, target: &Target) -> Failure {
     let Ok(status) = session.status() else {
         return ibwatch_client::Error::Closed.into();
     };
+    let has_port = |roster: &Roster| roster.nodes().any(|node| target.matches(&node.peer));
+    if status.synced
+        && matches!(target, Target::Name(_))
+        && session.with_roster(has_port) == Some(true)
+    {
+        return Failure::cannot_tell(format!("not every rail of '{target}' is known to be down"))
+            .hint("a port with a similar name may be one of its rails; see `nodes --hosts`, and settle it with --name-pattern");
+    }
     if status.synced {
         return Failure::cannot_tell(format!("the SA shows no port that matches '{target}'"))
             .hint("it forgets the name and LID of a port that is down, and hides other partitions; a GUID can always be asked for");
