@@ -68,6 +68,15 @@ impl Plan {
             }
             options.names = read_names(path)?;
         }
+        if args.name_pattern.is_some()
+            && matches!(args.from, Some(Remote::Unix(_) | Remote::Nats(_)))
+        {
+            return Err(Failure::bad_input(
+                "the ports of a daemon have the names that it gives them",
+            )
+            .hint("give the name pattern to the daemon that watches the fabric instead"));
+        }
+        options.name_pattern = args.name_pattern.clone();
         let (recorder, tap) = args
             .pcap
             .as_deref()

@@ -7,6 +7,7 @@ use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use ibwatch_client::NamePattern;
 use ibwatch_daemon::{Hook, Settings};
 use ibwatch_lite::args::{NatsArgs, NatsUrl, Remote};
 use ibwatch_lite::failure::{Failure, Result};
@@ -60,6 +61,7 @@ pub(crate) struct Fabric {
     pub(crate) vendor: bool,
     pub(crate) smkey_file: Option<PathBuf>,
     pub(crate) node_name_map: Option<PathBuf>,
+    pub(crate) name_pattern: Option<Parsed<NamePattern>>,
     pub(crate) reconcile: Option<Period>,
     pub(crate) probe: bool,
     pub(crate) heartbeat: Option<Interval>,

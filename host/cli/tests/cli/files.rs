@@ -172,3 +172,20 @@ fn an_empty_targets_file_does_not_select_everything() {
             .contains("holds no target")
     );
 }
+
+#[test]
+fn a_name_pattern_finds_hosts_in_a_sites_own_names() {
+    let ports = adapters("ib", "gpu006");
+    let [a, b] = [0, 1].map(|n| text(&ports[n]["guid"]));
+    let scratch = Scratch::new();
+    let map = scratch.write("map", format!("{a} a@box7\n{b} b@box7\n"));
+    let options = format!("--node-name-map {map} --sim quiet --name-pattern");
+    let line = format!("nodes box7 --hosts --json {options} (?<rail>.)@(?<host>.+)");
+    let rows = ask(&line, 0).events();
+    assert_eq!(column(&rows, "host"), ["box7", "box7"]);
+    assert_eq!(column(&rows, "rail"), ["a", "b"]);
+    assert_eq!(rows[0]["host_names"], json!(["box7", "gpu006"]));
+
+    let refused = run(&format!("nodes {options} (?<rail>.)"), 2).stderr();
+    assert!(refused.contains("(?<host>...)"), "{refused}");
+}

@@ -175,13 +175,20 @@ impl Sequencer {
     /// each target names such a port.
     pub fn forget(&mut self, targets: &[Target], now: Now) -> Result<Vec<Peer>> {
         let peers = forget::select(&self.state.roster, targets)?;
+        let survey = survey::last_known(&self.state.roster);
         let views = self.state.roster.views();
         for origin in views.map(|(origin, _)| origin.clone()).collect::<Vec<_>>() {
             for peer in &peers {
                 let view = self.state.roster.view(&origin);
                 if view.is_some_and(|view| view.state(peer.guid).is_some()) {
                     let kind = Kind::PortForgotten(peer.clone());
-                    self.emit(self.event(origin.clone(), kind, now.time), now);
+                    let mut event = self.event(origin.clone(), kind, now.time);
+                    // A hook cannot look this up, because the port has left the roster.
+                    let hosts = survey.port(peer.guid).map(|port| survey.host_names(port));
+                    let hosts = hosts.filter(|names| !names.is_empty());
+                    let field = hosts.map(|names| ("host_names".into(), names.into()));
+                    event.extra.extend(field);
+                    self.emit(event, now);
                 }
             }
             let view = self.state.roster.view(&origin);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ibwatch_client::{Dialect, SaAddress, SmKey};
+use ibwatch_client::{Dialect, NamePattern, SaAddress, SmKey};
 
 use super::nats::NatsArgs;
 use super::remote::Remote;
@@ -39,6 +39,9 @@ pub struct FabricArgs {
     /// Name nodes by this file of `GUID "name"` lines
     #[arg(long, value_name = "FILE")]
     pub node_name_map: Option<PathBuf>,
+    /// Find hosts in adapters' names with this regular expression, by its groups `host` and `rail`
+    #[arg(long, value_name = "REGEX")]
+    pub name_pattern: Option<NamePattern>,
     /// Take defaults from this file, not /etc/infiniband-diags/ibdiag.conf
     #[arg(long, value_name = "FILE")]
     pub ibdiag_conf: Option<PathBuf>,

@@ -1,6 +1,8 @@
 //! `ibwatch nodes`: the ports that the SA knows.
 
 use ibwatch_client::{Error, Node, Target};
+use ibwatch_insight::{Port, Survey};
+use serde::Serialize;
 
 use crate::args::{FabricArgs, TargetArgs};
 use crate::describe::tone_of;
@@ -16,8 +18,44 @@ pub(crate) struct Args {
     /// Print one JSON object to a line
     #[arg(long)]
     json: bool,
+    /// Show each port's host and rail
+    #[arg(long)]
+    hosts: bool,
     #[command(flatten)]
     fabric: FabricArgs,
+}
+
+/// A row of `--hosts`.
+#[derive(Serialize)]
+struct HostRow<'a> {
+    #[serde(flatten)]
+    node: &'a Node,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rail: Option<&'a str>,
+    host_names: Vec<&'a str>,
+    may_have_other_rails: bool,
+}
+
+impl<'a> HostRow<'a> {
+    fn new(node: &'a Node, survey: &'a Survey) -> Self {
+        let port = survey.port(node.peer.guid);
+        let rail = port.and_then(Port::rail);
+        Self {
+            node,
+            host: rail.map(|rail| rail.host),
+            rail: rail.and_then(|rail| rail.device),
+            host_names: port.map_or_else(Vec::new, |port| survey.host_names(port)),
+            may_have_other_rails: port.is_some_and(|port| survey.may_have_other_rails(port)),
+        }
+    }
+
+    fn cells(&self) -> [(Tone, String); 6] {
+        let [lid, guid, _, _, state, name] = row(self.node);
+        let [host, rail] = [self.host, self.rail].map(Output::cell);
+        [lid, guid, host, rail, state, name]
+    }
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
@@ -31,6 +69,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             _ => return Err(error.into()),
         },
     };
+    let survey = args
+        .hosts
+        .then(|| Survey::new(nodes.iter().cloned(), [].into_iter()));
     let mut unmatched = Vec::new();
     if !targets.is_empty() {
         nodes.retain(|node| targets.iter().any(|target| target.matches(&node.peer)));
@@ -40,7 +81,15 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     nodes.sort_by_key(|node| (node.peer.gid.prefix(), node.peer.lid, node.peer.guid));
 
     let mut out = Output::new();
-    if args.json {
+    if let Some(survey) = &survey {
+        let mut rows = nodes.iter().map(|node| HostRow::new(node, survey));
+        if args.json {
+            rows.try_for_each(|row| out.json_row(&row, session.simulated))?;
+        } else {
+            let rows: Vec<_> = rows.map(|row| row.cells()).collect();
+            out.table(["LID", "GUID", "HOST", "RAIL", "STATE", "NAME"], &rows)?;
+        }
+    } else if args.json {
         nodes
             .iter()
             .try_for_each(|node| out.json_row(node, session.simulated))?;

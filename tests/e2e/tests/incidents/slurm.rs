@@ -123,3 +123,32 @@ fn forgetting_a_replaced_adapter_resumes_its_node() {
         format!("update NodeName={host} State=RESUME\n")
     );
 }
+
+#[test]
+fn it_takes_hosts_from_ibwatch_and_never_guesses_between_domains() {
+    let mut fabric = Topology::fat_tree(8);
+    let descriptions = [
+        "alpha1.example.org HCA-1",
+        "alpha1.mlx5_1",
+        "a@Beta1",
+        "b@Beta1",
+        "a.site1.org HCA-1",
+        "a.site2.org HCA-1",
+    ];
+    for (number, description) in (1..).zip(descriptions) {
+        fabric.describe(&format!("host{number}"), description);
+    }
+    let site = Site::on(fabric);
+    let (_daemon, mut client) = site.daemon("--name-pattern (?<rail>.)@(?<host>.+)");
+    for adapter in ["host1", "host3", "host6"] {
+        site.lab.unlink(adapter);
+        client.expect_event("port_down");
+    }
+    let nodes = [("alpha1", ""), ("beta1", ""), ("a", "")];
+    let updates = |rails| run_hook(&site, &client, "port_down", &nodes, &["--apply", rails]);
+    assert_eq!(
+        updates("--rails=any"),
+        format!("update NodeName=alpha1,beta1 State=DRAIN Reason={OURS}\n")
+    );
+    assert_eq!(updates("--rails=all"), "");
+}

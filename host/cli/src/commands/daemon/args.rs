@@ -74,6 +74,8 @@ impl Args {
         }
         fabric.fabric = fabric.fabric.or(file.kind.take().map(|kind| kind.0));
         fabric.node_name_map = fabric.node_name_map.take().or(file.node_name_map.take());
+        let pattern = file.name_pattern.take().map(|pattern| pattern.0);
+        fabric.name_pattern = fabric.name_pattern.take().or(pattern);
         self.nats_url = self.nats_url.take().or(config.nats_url.take());
         if self.nats_url.is_some() || matches!(fabric.from, Some(Remote::Nats(_))) {
             fabric.nats = take(&mut fabric.nats).or(take(&mut config.nats));
