@@ -26,6 +26,7 @@ pub(crate) struct Host {
 /// Finds the hosts, and gives each port its host.
 pub(crate) fn group(ports: &mut [Port]) -> Vec<Host> {
     undo_splitting_renames(ports);
+    ports.iter_mut().for_each(prefer_unsplit_name);
     let mut groups = by_host(ports, |port| port.name.as_ref());
     groups.retain(|_, members| !is_image_default(ports, members));
     let relatives = merge_domains(&mut groups);
@@ -41,11 +42,11 @@ pub(crate) fn group(ports: &mut [Port]) -> Vec<Host> {
         let related = relatives.get(key).into_iter().flatten();
         let mut possible: Vec<_> = related.filter_map(|key| groups.get(key)).collect();
         possible.extend(suggested.get(short));
-        for name in members.iter().filter_map(|&at| ports[at].name.as_ref()) {
-            for stem in Name::parse(name).possible_hosts() {
+        for &at in members {
+            for stem in possible_hosts(&ports[at]) {
                 let key = stem.to_ascii_lowercase();
                 possible.extend(groups.get(&key));
-                // `alpha1-a` and `alpha1-b` may be one host, but `node-1` and `node-2` are two.
+                // `alpha1-a` and `alpha1-b` may be one host, but `node-a` and `node-b` are two.
                 if short.len() == stem.len() + 2 && stem.ends_with(|c: char| c.is_ascii_digit()) {
                     possible.extend(suggested.get(&key));
                 }
@@ -89,12 +90,25 @@ fn by_host(ports: &[Port], name: impl Fn(&Port) -> Option<&Text>) -> Groups {
     groups
 }
 
+fn possible_hosts(port: &Port) -> impl Iterator<Item = &str> {
+    let names = port.name.iter().map(|name| Name::parse(name));
+    names.flat_map(|name| name.possible_hosts(port.other_name.as_deref()))
+}
+
+/// Goes back to the description `oss-ib1 HCA-1` from the name `oss-ib1`, which reads as a rail of `oss`.
+fn prefer_unsplit_name(port: &mut Port) {
+    if let (Some(name), Some(other)) = (&port.name, &port.other_name)
+        && Name::parse_with(name, Some(other)) != Name::parse(name)
+    {
+        std::mem::swap(&mut port.name, &mut port.other_name);
+    }
+}
+
 /// The ports that may belong to each host, by [`Name::possible_hosts`].
 fn suggested_hosts(ports: &[Port]) -> Groups {
     let mut groups = Groups::new();
     for (at, port) in ports.iter().enumerate().filter(|(_, it)| is_adapter(it)) {
-        let names = port.name.iter().map(|name| Name::parse(name));
-        for host in names.flat_map(Name::possible_hosts) {
+        for host in possible_hosts(port) {
             let key = host.to_ascii_lowercase();
             groups.entry(key).or_default().push(at);
         }

@@ -154,7 +154,8 @@ impl Survey {
 
     /// The names by which a scheduler may know this port's host: those in its ports' names and
     /// descriptions, and the same without a domain if no other host shares that. For an adapter
-    /// under free text it is the first word, as for a target.
+    /// under free text it is the first word, as for a target. If the port's own name has been split,
+    /// the whole word comes first, because `oss-ib1` may be a host.
     pub fn host_names<'a>(&'a self, port: &'a Port) -> Vec<&'a str> {
         let Some(host) = self.host(port) else {
             let name = port.name.as_deref().filter(|_| hosts::is_adapter(port));
@@ -164,12 +165,19 @@ impl Survey {
             };
         };
         let ports = host.ports.iter().map(|&at| &self.ports[at]);
-        let texts = ports.clone().flat_map(|port| &port.name);
-        let texts = texts.chain(ports.flat_map(|port| &port.other_name));
+        let pairs = ports.clone().map(|port| (&port.name, &port.other_name));
+        let pairs = pairs.chain(ports.map(|port| (&port.other_name, &port.name)));
+        let hosts = pairs.filter_map(|(text, other)| {
+            match Name::parse_with(text.as_deref()?, other.as_deref()) {
+                Name::Host { host, .. } => Some(host),
+                _ => None,
+            }
+        });
+        let own = port.name.iter().chain(&port.other_name);
         let mut names = Vec::new();
-        for rail in texts.filter_map(|text| Rail::of(text)) {
-            let short = Some(Name::without_domain(rail.host)).filter(|_| !host.shares_short_name);
-            for name in [rail.host].into_iter().chain(short) {
+        for full in own.filter_map(|text| Name::unsplit_word(text)).chain(hosts) {
+            let short = Some(Name::without_domain(full)).filter(|_| !host.shares_short_name);
+            for name in [full].into_iter().chain(short) {
                 if !names.contains(&name) {
                     names.push(name);
                 }

@@ -9,9 +9,9 @@ use sa_core::id::{Gid, Guid, Lid};
 use sa_core::traps::{Topic, Traps};
 
 use crate::event::Cable;
-use crate::model::name::fold;
+use crate::model::name::{fold, names_of};
 use crate::source::Demand;
-use crate::{Error, Kind, Name, Peer, Target, Text};
+use crate::{Error, Kind, Name, Peer, Target};
 
 const PORT_UP: u16 = 64;
 const PORT_DOWN: u16 = 65;
@@ -63,18 +63,13 @@ struct Listed {
     lids: BTreeSet<Lid>,
     /// Case-folded.
     names: BTreeSet<String>,
-    /// Case-folded: the listed hosts without some or all of their domains.
-    abbreviations: BTreeSet<String>,
     groups: BTreeSet<Gid>,
 }
 
 impl Listed {
-    fn has_name(&self, text: &Text) -> bool {
-        let has = |set: &BTreeSet<String>, name: &str| set.contains(&String::from_iter(fold(name)));
-        let name = Name::parse(text);
-        has(&self.names, text)
-            || name.targets().any(|target| has(&self.names, &target))
-            || name.owner().is_some_and(|it| has(&self.abbreviations, it))
+    fn has_name(&self, peer: &Peer) -> bool {
+        let mut targets = names_of(peer).flat_map(|(text, other)| Name::targets(text, other));
+        targets.any(|target| self.names.contains(&String::from_iter(fold(&target))))
     }
 }
 
@@ -159,11 +154,7 @@ impl Interest {
                 Target::Gid(gid) => listed.guids.insert(gid.guid()),
                 Target::Group(mgid) => listed.groups.insert(*mgid),
                 Target::Lid(lid) => listed.lids.insert(*lid),
-                Target::Name(name) => {
-                    let short = Name::abbreviations_of_target(name).map(|it| fold(it).collect());
-                    listed.abbreviations.extend(short);
-                    listed.names.insert(fold(name).collect())
-                }
+                Target::Name(name) => listed.names.insert(fold(name).collect()),
             };
         }
         let ports = listed.guids.len() + listed.lids.len() + listed.names.len();
@@ -279,7 +270,7 @@ impl Interest {
         };
         listed.guids.contains(&peer.guid)
             || peer.lid.is_some_and(|lid| listed.lids.contains(&lid))
-            || (!listed.names.is_empty() && peer.names().any(|name| listed.has_name(name)))
+            || (!listed.names.is_empty() && listed.has_name(peer))
     }
 
     /// Whether a live port has just become one of this interest's, by a new name or LID.

@@ -10,6 +10,7 @@ use std::net::Ipv4Addr;
 use sa_core::id::Description;
 
 pub use self::pattern::{NamePattern, NamePatternError};
+use crate::Peer;
 
 /// The default host names of installers and images.
 const DEFAULT_HOSTS: [&str; 13] = [
@@ -100,15 +101,11 @@ impl<'a> Name<'a> {
             Self::AggregationNode
         } else if first.contains(';') {
             managed_switch(text)
-        } else if first.eq_ignore_ascii_case("sun")
-            && words
-                .next()
-                .is_some_and(|word| is_one_of(word, &SUN_MODEL_WORDS))
-        {
+        } else if is_sun_switch(text) {
             let name = words.find(|word| !is_one_of(word, &SUN_MODEL_WORDS));
             name.filter(|name| is_host(name) && !is_address(name))
                 .map_or(Self::Factory, |name| Self::Switch { name, chip: None })
-        } else if is_model(first) || is_one_of(first, &VENDORS) || first.starts_with("OmniPth") {
+        } else if is_factory(first, words.next().unwrap_or_default()) {
             Self::Factory
         } else if let Some((host, rail, form)) = adapter(text) {
             Self::Host { host, rail, form }
@@ -117,6 +114,26 @@ impl<'a> Name<'a> {
         } else {
             Self::Other(first)
         }
+    }
+
+    /// Reads `text`, given the `other` name of a renamed port. `oss-ib1` is not split into a host
+    /// and a rail if the other name is `oss-ib1 HCA-1`.
+    pub fn parse_with(text: &'a str, other: Option<&'a str>) -> Self {
+        let name = Self::parse(text);
+        let word = Self::without_domain(first_word(text));
+        let is_word = |host| Self::without_domain(host).eq_ignore_ascii_case(word);
+        let is_split = matches!(name, Self::Host { host, .. } if !is_word(host));
+        match other.filter(|_| is_split).map(Self::parse) {
+            Some(whole @ Self::Host { host, .. }) if is_word(host) => whole,
+            _ => name,
+        }
+    }
+
+    /// The first word of `text`, if [`parse`](Self::parse) splits it into a host and a rail.
+    /// The whole word may still be a host's name.
+    pub fn unsplit_word(text: &str) -> Option<&str> {
+        let word = first_word(text);
+        matches!(Name::parse(text), Name::Host { host, .. } if host != word).then_some(word)
     }
 
     /// The host or chassis, or else the first word of free text.
@@ -130,19 +147,31 @@ impl<'a> Name<'a> {
     }
 
     /// The hosts that this port may belong to, although its name does not say so in a known form.
-    /// The shortest is first: `rack1` and `rack1-n2` for `rack1-n2-b`.
-    pub fn possible_hosts(self) -> impl Iterator<Item = &'a str> {
+    /// The shortest is first: `rack1` and `rack1-n2` for `rack1-n2-b`, and `n2` for `n2.b`. A number
+    /// is no rail, so `hpc-001` has none. Nor has a port whose `other` name confirms its host.
+    pub fn possible_hosts(self, other: Option<&str>) -> impl Iterator<Item = &'a str> + use<'a> {
         let (word, whole) = match self {
             Self::Host {
                 host,
                 form: NameForm::Bare,
                 ..
-            } => (Self::without_domain(host), None),
+            } if !other.is_some_and(|other| confirms_host(other, host)) => {
+                let short = Self::without_domain(host);
+                (short, Self::has_one_dot(host).then_some(short))
+            }
             Self::Other(word) => (word, Some(word)),
             _ => ("", None),
         };
         let separators = word.match_indices(|c: char| !c.is_alphanumeric());
-        separators.map(|(at, _)| &word[..at]).chain(whole)
+        separators
+            .filter(move |(at, it)| word[at + it.len()..].starts_with(char::is_alphabetic))
+            .map(move |(at, _)| &word[..at])
+            .chain(whole)
+    }
+
+    /// Whether what follows the dot may be a rail as well as a domain.
+    pub(crate) fn has_one_dot(host: &str) -> bool {
+        host.matches('.').count() == 1
     }
 
     /// `host` with ever more of its domain, but not all: `a` and `a.site1` for `a.site1.org`.
@@ -156,15 +185,22 @@ impl<'a> Name<'a> {
         Self::abbreviations(host).next().unwrap_or(host)
     }
 
-    /// The targets that find a port of this name, besides its whole text.
-    pub(crate) fn targets(self) -> impl Iterator<Item = Cow<'a, str>> {
-        let owners = self.owner().into_iter();
+    /// The targets that find a port of the name `text`.
+    pub(crate) fn targets(
+        text: &'a str,
+        other: Option<&'a str>,
+    ) -> impl Iterator<Item = Cow<'a, str>> {
+        let parsed = Self::parse_with(text, other);
+        let word = literal_owner(text).or_else(|| Self::unsplit_word(text));
+        let short = word.and_then(|word| Some(word.split_once('.')?.0));
+        let owners = parsed.owner().into_iter();
         let owners = owners.flat_map(|owner| Self::abbreviations(owner).chain([owner]));
+        let owners = owners.chain([text]).chain(word).chain(short);
         let mut chips = Vec::new();
         if let Self::Switch {
             name,
             chip: Some(chip),
-        } = self
+        } = parsed
         {
             let card = chip.split_once('/').map(|(card, _)| card);
             let parts = card.into_iter().chain([chip]);
@@ -172,13 +208,50 @@ impl<'a> Name<'a> {
         }
         owners.map(Cow::Borrowed).chain(chips)
     }
+}
 
-    /// The shorter names under which the host `target` may have ports. There are none if the target
-    /// names one rail.
-    pub(crate) fn abbreviations_of_target(target: &str) -> impl Iterator<Item = &str> {
-        let is_host = target.contains('.') && Name::parse(target).owner() == Some(target);
-        Self::abbreviations(if is_host { target } else { "" })
+/// Each name of `peer`, with its other name if it has been renamed.
+pub(crate) fn names_of(peer: &Peer) -> impl Iterator<Item = (&str, Option<&str>)> {
+    let (name, description) = (peer.name.as_deref(), peer.description.as_deref());
+    let pairs = [(name, description), (description, name)].into_iter();
+    pairs.filter_map(|(text, other)| Some((text?, other)))
+}
+
+/// The word that finds a port however its name is read: the first, or a managed switch's name.
+fn literal_owner(text: &str) -> Option<&str> {
+    match text.split_once(';') {
+        Some((prefix, rest)) if !prefix.contains(' ') => rest.split(':').next(),
+        _ if text.contains("Mellanox Technologies") || is_sun_switch(text) => None,
+        _ => text.split(' ').next(),
     }
+}
+
+/// Whether `text` names an adapter of `host`, with or without a domain.
+fn confirms_host(text: &str, host: &str) -> bool {
+    let Name::Host {
+        host: full, form, ..
+    } = Name::parse(text)
+    else {
+        return false;
+    };
+    let mut names = Name::abbreviations(full).chain([full]);
+    form != NameForm::Bare && names.any(|name| name.eq_ignore_ascii_case(host))
+}
+
+fn first_word(text: &str) -> &str {
+    text.split_whitespace().next().unwrap_or_default()
+}
+
+fn is_sun_switch(text: &str) -> bool {
+    let second = text.split_whitespace().nth(1).unwrap_or_default();
+    first_word(text).eq_ignore_ascii_case("sun") && is_one_of(second, &SUN_MODEL_WORDS)
+}
+
+/// Before an adapter's name, even a vendor or a model is a host: `BlueField-07 mlx5_0`.
+fn is_factory(first: &str, second: &str) -> bool {
+    // `Voltaire HCA410Ex` is a model.
+    let is_adapter = second == RAIL || (is_certain_device(second) && !second.starts_with("HCA4"));
+    !is_adapter && (is_model(first) || is_one_of(first, &VENDORS) || first.starts_with("OmniPth"))
 }
 
 /// `MF0;leaf12:MQM8700/U1`, or `MF0;big-a:MCS8500/L02/U1` in a director.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use sa_core::Destination;
 use sa_core::id::{Gid, GidError, Guid, Lid, ParseError};
 
-use crate::model::name::{fold, strip_prefix};
+use crate::model::name::{fold, names_of, strip_prefix};
 use crate::{Error, Name, Node, NodeType, Peer, State, Text};
 
 /// A port, some ports, or a multicast group.
@@ -105,43 +105,54 @@ impl Target {
             Self::Guid(_) | Self::Gid(_) => self.guid() == Some(peer.guid),
             Self::Group(_) => false,
             Self::Lid(lid) => peer.lid == Some(*lid),
-            Self::Name(wanted) => peer.names().any(|name| answers_to(name, wanted)),
+            Self::Name(wanted) => candidates(peer, wanted)
+                .flat_map(|(text, other)| Name::targets(text, other))
+                .any(|target| is_same(&target, wanted)),
         }
     }
 
     /// Whether `node` keeps this host from being called dead: it is not down, and its name
-    /// suggests the host without being in a form that we can read.
+    /// suggests the host, in a form that we cannot read or without the host's domain.
     pub(crate) fn may_live_through(&self, node: &Node) -> bool {
         let Self::Name(wanted) = self else {
             return false;
         };
-        let suggests_host = |name: &Text| {
-            let mut hosts = Name::parse(name).possible_hosts();
-            hosts.any(|host| fold(host).eq(fold(Name::without_domain(wanted))))
+        let suggests_host = |(text, other)| {
+            let (name, short) = (Name::parse_with(text, other), Name::without_domain(wanted));
+            let owner = name.owner().unwrap_or_default();
+            // Beside `alpha1.b`, the target `alpha1.a` names one rail.
+            let is_sibling = Name::has_one_dot(wanted)
+                && Name::has_one_dot(owner)
+                && is_same(Name::without_domain(owner), short);
+            Name::abbreviations(wanted).any(|host| is_same(host, owner))
+                || (!is_sibling && name.possible_hosts(other).any(|host| is_same(host, short)))
         };
         node.state != State::Down
             && node.node_type != Some(NodeType::Switch)
-            && node.peer.names().any(suggests_host)
+            && candidates(&node.peer, wanted).any(suggests_host)
             && !self.matches(&node.peer)
             && Name::parse(wanted).owner() == Some(wanted)
     }
 }
 
-fn answers_to(text: &str, wanted: &str) -> bool {
-    // Long lists are compared with every port, so most names are ruled out before they are parsed.
+/// The names of `peer` that contain the start of `wanted`. Long lists of targets are compared with
+/// every port, so most names must be ruled out before they are parsed.
+fn candidates<'a>(
+    peer: &'a Peer,
+    wanted: &'a str,
+) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
     let stem = wanted.split(['.', '/']).next().unwrap_or_default();
-    if text.is_ascii() && stem.is_ascii() && !stem.is_empty() {
-        let mut windows = text.as_bytes().windows(stem.len());
-        if !windows.any(|window| window.eq_ignore_ascii_case(stem.as_bytes())) {
-            return false;
+    names_of(peer).filter(move |(text, _)| {
+        if !text.is_ascii() || !stem.is_ascii() || stem.is_empty() {
+            return true;
         }
-    }
-    let is_same = |a: &str, b: &str| fold(a).eq(fold(b));
-    let name = Name::parse(text);
-    let is_owner = |short| name.owner().is_some_and(|owner| is_same(owner, short));
-    is_same(text, wanted)
-        || name.targets().any(|target| is_same(&target, wanted))
-        || Name::abbreviations_of_target(wanted).any(is_owner)
+        let mut windows = text.as_bytes().windows(stem.len());
+        windows.any(|window| window.eq_ignore_ascii_case(stem.as_bytes()))
+    })
+}
+
+fn is_same(a: &str, b: &str) -> bool {
+    fold(a).eq(fold(b))
 }
 
 impl FromStr for Target {
@@ -232,9 +243,17 @@ mod tests {
     const GUID: Guid = Guid(0x0c42_a103_0079_989c);
     const GID: Gid = Gid::new(Gid::DEFAULT_PREFIX, GUID);
 
+    /// `description => name` is a port that a map has renamed.
+    fn peer(guid: Guid, text: &str) -> Peer {
+        let mut peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, guid));
+        let renamed = text.split_once(" => ");
+        peer.name = Some(renamed.map_or(text, |(_, name)| name).into());
+        peer.description = renamed.map(|(description, _)| description.into());
+        peer
+    }
+
     fn matches(target: &str, description: &str) -> bool {
-        let mut peer = Peer::new(GID);
-        peer.name = Some(description.into());
+        let peer = peer(GUID, description);
         let target = [target.parse::<Target>().unwrap()];
         let matches = target[0].matches(&peer);
         let interest = crate::Interest::targets(&target).unwrap();
@@ -322,7 +341,13 @@ mod tests {
             ("alpha1", "alpha1.mlx5_1", true),
             ("alpha1", "alpha1  MT4119 ConnectX5", true),
             ("alpha1", "alpha1 storage port", true),
-            ("alpha1.example.org", "ALPHA1 mlx5_1", true),
+            ("alpha1.example.org", "ALPHA1 mlx5_1", false),
+            ("alpha1-ib0", "alpha1-ib0.example.org", true),
+            ("alpha1-ib0", "alpha1-ib0 MT4119 ConnectX5", true),
+            ("alpha1-ib0.lan", "alpha1-ib0.lan MT4119 ConnectX5", true),
+            ("oss", "oss-ib1 HCA-1 => oss-ib1", false),
+            ("oss-ib1", "oss-ib1 HCA-1 => oss-ib1", true),
+            ("MT25408", "MT25408 ConnectX", true),
             ("alpha1.mlx5_0", "alpha1.mlx5_0", true),
             ("alpha1.mlx5_0", "alpha1.mlx5_1", false),
             ("a.site1.org", "a.site2.org mlx5_0", false),
@@ -340,25 +365,32 @@ mod tests {
 
     #[test]
     fn a_host_is_not_down_while_a_port_that_may_be_its_own_is_up() {
-        let state = |other: &str, other_state| {
+        use State::{Down, Unknown, Up};
+        for (target, dead, other, other_state, expected) in [
+            ("alpha1", "alpha1 HCA-1", "alpha1-b", Up, Unknown),
+            ("alpha1", "alpha1 HCA-1", "alpha1-b", Down, Down),
+            ("alpha1", "alpha1 HCA-1", "alpha10", Up, Down),
+            ("alpha1", "alpha1 HCA-1", "alpha1-b HCA-1", Up, Down),
+            ("hpc", "hpc", "hpc-001", Up, Down),
+            ("hpc", "hpc", "hpc-b HCA-1 => hpc-b", Up, Down),
+            ("a", "a.p1", "a.p2", Up, Up),
+            ("a.p1", "a.p1", "a.p2", Up, Down),
+            ("a.site1.org", "a.site1.org HCA-1", "a HCA-2", Up, Unknown),
+            ("a.site1.org", "a.site1.org HCA-1", "a HCA-2", Down, Down),
+            ("a.site2.org", "a.site1.org HCA-1", "a HCA-2", Up, Unknown),
+        ] {
             let mut roster = crate::Roster::default();
-            let ports = [("alpha1 HCA-1", State::Down), (other, other_state)];
-            for (guid, (name, state)) in (1..).zip(ports) {
-                let mut peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, Guid(guid)));
-                peer.name = Some(name.into());
+            for (guid, name, state) in [(1, dead, Down), (2, other, other_state)] {
                 let origin = crate::Origin {
                     device: "mlx5_0".into(),
                     port: 1,
                 };
-                let row = crate::Kind::PortState(Node::new(peer, state));
+                let row = crate::Kind::PortState(Node::new(peer(Guid(guid), name), state));
                 roster.apply(&crate::Event::new(origin, row));
             }
-            roster.state(&Target::Name("alpha1".into()))
-        };
-        assert_eq!(state("alpha1-b", State::Up), State::Unknown);
-        assert_eq!(state("alpha1-b", State::Down), State::Down);
-        assert_eq!(state("alpha10", State::Up), State::Down);
-        assert_eq!(state("alpha1-b HCA-1", State::Up), State::Down);
+            let state = roster.state(&Target::Name(target.into()));
+            assert_eq!(state, expected, "{target} beside {other}");
+        }
     }
 
     #[test]

@@ -11,7 +11,7 @@ use ibwatch_client::event::GapCause;
 use ibwatch_client::{
     Event, Kind, Options, Origin, Peer, Roster, Status, Subscriber, Target, Unsaved,
 };
-use ibwatch_insight::{Flaps, Insight, Threshold};
+use ibwatch_insight::{Flaps, Insight, Survey, Threshold};
 
 use crate::error::Result;
 use crate::saved::{SavedState, SourceState};
@@ -175,7 +175,8 @@ impl Sequencer {
     /// each target names such a port.
     pub fn forget(&mut self, targets: &[Target], now: Now) -> Result<Vec<Peer>> {
         let peers = forget::select(&self.state.roster, targets)?;
-        let survey = survey::last_known(&self.state.roster);
+        // With cables, the survey would take a replaced adapter out of its host.
+        let survey = Survey::new(self.state.roster.nodes(), std::iter::empty());
         let views = self.state.roster.views();
         for origin in views.map(|(origin, _)| origin.clone()).collect::<Vec<_>>() {
             for peer in &peers {

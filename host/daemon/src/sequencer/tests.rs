@@ -111,3 +111,30 @@ fn the_position_in_an_upstream_journal_is_kept_only_for_that_journal() {
     assert_eq!(position_after(false, None), Some(("a".into(), 7)));
     assert_eq!(position_after(true, Some("b")), None);
 }
+
+#[test]
+fn a_forgotten_adapter_names_its_host_after_another_has_taken_its_switch_port() {
+    let adapter = |n, state| {
+        let fields = format!(r#""name":"gpu1 HCA-1","type":"ca","state":"{state}""#);
+        port("port_state", n, &fields)
+    };
+    let (old, new) = (adapter(2, "down"), adapter(3, "up"));
+    let cables = [cable("down"), cable("up").replace("0x2", "0x3")];
+    let mut sequencer = Sequencer::new(SavedState::default());
+    let events = [
+        SUBSCRIBED,
+        &row(1),
+        &old,
+        &new,
+        &cables[0],
+        &cables[1],
+        SYNCED,
+    ];
+    admit(&mut sequencer, 1, &events);
+    sequencer
+        .forget(&["0x2".parse().unwrap()], at(100))
+        .unwrap();
+    let output = sequencer.take_events();
+    assert_eq!(names(&output), ["port_forgotten"]);
+    assert_eq!(output[0].extra["host_names"], serde_json::json!(["gpu1"]));
+}

@@ -64,6 +64,14 @@ fn a_host_with_one_rail_is_down_whatever_its_neighbours_are_called() {
         ("alpha1", ["alpha1  MT4119 ConnectX5", "alpha10"]),
         ("a.site1.org", ["a.site1.org HCA-1", "a.site2.org HCA-1"]),
         ("node-1", ["node-1", "node-2"]),
+        ("compute-0-1", ["compute-0-1", "compute-0-2"]),
+        ("c1-1", ["c1-1", "c1-2"]),
+        ("hpc", ["hpc", "hpc-001"]),
+        ("hpc-001", ["hpc-001", "hpc"]),
+        ("c1-a", ["c1-a HCA-1 => c1-a", "c1-b"]),
+        ("c1-a", ["c1-a", "c1-b.lan HCA-1 => c1-b"]),
+        ("o-ib1", ["o-ib1 HCA-1 => o-ib1", "o-ib2 HCA-1 => o-ib2"]),
+        ("a.site1", ["a.site1 HCA-1", "a.site2 HCA-1"]),
         ("a1", ["image HCA-1 => a1", "image HCA-1 => a2"]),
         ("n-ib1", ["n-ib1 => n-ib1 rail", "n-ib2 => n-ib2 rail"]),
     ] {
@@ -79,6 +87,8 @@ fn a_host_that_may_have_another_rail_is_not_dead_until_that_is_down_too() {
         &["alpha1 HCA-1", "alpha1_storage"],
         &["alpha1_storage", "alpha1 HCA-1"],
         &["alpha1-a", "alpha1-b"],
+        &["alpha1.a", "alpha1.b"],
+        &["alpha1.p1", "alpha1.p2"],
         &["a.site1.org HCA-1", "a HCA-2", "a.site2.org HCA-1"],
         &["a HCA-2", "a.site1.org HCA-1", "a.site2.org HCA-1"],
     ] {
@@ -108,6 +118,17 @@ fn a_scheduler_gets_a_name_without_its_domain_only_if_no_other_host_shares_it() 
     assert_eq!(
         Vec::from_iter(guids.iter().map(names)),
         ["a.site1.org", "a.site2.org", "rack7 b.site1.org b", "", "c"]
+    );
+}
+
+#[test]
+fn a_scheduler_gets_a_ports_own_whole_word_first() {
+    let (rig, guids) = with_adapters(&["oss-ib1", "oss-ib2.lan", "n-ib1 HCA-1 => n-ib1"]);
+    let survey = Survey::of(&rig.roster);
+    let names = |guid: &Guid| survey.host_names(survey.port(*guid).unwrap()).join(" ");
+    assert_eq!(
+        Vec::from_iter(guids.iter().map(names)),
+        ["oss-ib1 oss", "oss-ib2.lan oss-ib2 oss", "n-ib1"]
     );
 }
 

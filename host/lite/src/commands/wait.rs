@@ -73,8 +73,11 @@ fn await_states(
         State::Down => targets.to_vec(),
         _ => Vec::new(),
     };
+    let mut states = Vec::new();
+    let mut is_stale = true;
     loop {
         let message = session.wait(left)?;
+        is_stale |= message.is_some();
         match &message {
             Some(Message::Diagnostic(diagnostic)) => Failure::from(diagnostic).warn(),
             Some(Message::Event(event)) if matches!(event.kind, Kind::Synced { .. }) => {
@@ -91,9 +94,16 @@ fn await_states(
             left = Some(Duration::ZERO);
             continue;
         }
-        let states: Vec<_> = targets.iter().map(|target| session.state(target)).collect();
-        if ran_out || states.iter().all(|&state| state == wanted) {
-            return Ok(states);
+        // A poll reads only the unknown targets, unless one of those has changed.
+        let has_changed = |(target, &state): (&Target, &State)| {
+            state == State::Unknown && session.state(target) != state
+        };
+        if is_stale || ran_out || targets.iter().zip(&states).any(has_changed) {
+            states = targets.iter().map(|target| session.state(target)).collect();
+            is_stale = false;
+            if ran_out || states.iter().all(|&state| state == wanted) {
+                return Ok(states);
+            }
         }
         if wanted == State::Down && states.contains(&State::Unknown) {
             left = left.into_iter().chain([POLL_INTERVAL]).min();

@@ -33,6 +33,9 @@ fn hosts_and_rails_are_read_in_the_forms_that_fabrics_have() {
         ("node-ib1 mlx5_0", "node-ib1", "mlx5_0"),
         ("a.ib0.example.org", "a.ib0.example.org", ""),
         ("sun mlx5_0", "sun", "mlx5_0"),
+        ("BlueField-07 mlx5_0", "BlueField-07", "mlx5_0"),
+        ("MT0001 HCA-1", "MT0001", "HCA-1"),
+        ("nvidia mlx5_0", "nvidia", "mlx5_0"),
     ] {
         assert_eq!(host_and_rail(text), Some((host, rail)), "{text}");
     }
@@ -46,6 +49,7 @@ fn factory_default_and_malformed_names_make_no_host() {
         "MT25408 ConnectX",
         "Mellanox Technologies Aggregation Node",
         "QLogic Infiniband HCA",
+        "Voltaire HCA410Ex",
         "localhost HCA-1",
         "localhost_HCA-1",
         "Localhost.localdomain mlx5_0",
