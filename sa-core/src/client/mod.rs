@@ -345,6 +345,8 @@ impl<M: Memory> Client<M> {
             self.roster.set_prefix(self.port.state().gid.prefix());
         }
         self.resume(now);
+        let former = other.port.state().gid.guid();
+        self.roster.exclude_former_watcher(former);
     }
 
     /// Begins to unsubscribe. Keep driving the client until it [`is_closed`](Self::is_closed),

@@ -50,6 +50,13 @@ impl<T: Table<Slot>> Roster<T> {
         }
     }
 
+    /// Notes that `guid` was the watching port until now. Its absence shows no move of ours.
+    pub(crate) fn exclude_former_watcher(&mut self, guid: Guid) {
+        if let Some(key) = self.slots.find(guid) {
+            self.slots[key].flags.remove(Flags::HOME);
+        }
+    }
+
     /// Like [`remember`](Self::remember), for a roster that may be of another subnet.
     pub(crate) fn restore(&mut self, port: &Port, state: State) {
         self.remember(port, state);
