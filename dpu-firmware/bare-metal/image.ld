@@ -1,10 +1,10 @@
-/* QEMU's virt board has RAM from 0x40000000, and puts its device tree there. */
+/* QEMU's virt board has RAM from 0x40000000. */
 ENTRY(_start)
 
 SECTIONS {
-    . = 0x40200000;
-    /* First, so that an overflow runs away from everything else. */
-    .stack (NOLOAD) : ALIGN(16) { . += 128K; __stack_top = .; }
+    . = 0x40000000;
+    /* First, so that an overflow leaves RAM and faults. The tables and the agent are on it. */
+    .stack (NOLOAD) : ALIGN(16) { . += 448K; __stack_top = .; }
     .text : ALIGN(2048) { KEEP(*(.text.start)) *(.text .text.*) }
     .rodata : ALIGN(16) { *(.rodata .rodata.*) }
     .data : ALIGN(16) { *(.data .data.*) }
