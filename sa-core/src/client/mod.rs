@@ -111,38 +111,40 @@ enum Role {
 ///    [`handle_timeout`](Self::handle_timeout).
 ///
 /// [`Pump`](crate::driver::Pump) does just that. No input makes a client panic.
+// Small fields come first and stay there. On Arm a far field takes more instructions to reach, and
+// the bare-metal image has a budget.
+#[repr(C)]
 pub struct Client<M: Memory> {
     config: Config,
     role: Role,
     traps: Traps,
-    port: LocalPort,
     /// `None` while the port is not usable.
     sa: Option<Address>,
     /// The latest time that we were given, and when the next tick is due.
     now: Instant,
     next_tick: Option<Instant>,
-
-    transactions: Transactions,
-    replies: Replies,
-    recent: RecentReports<M::Table<Seen>>,
-    subscriptions: Subscriptions,
-    stranded: Stranded,
-    audit: Audit,
-    sweeps: SweepDetector,
-    roster: Roster<M::Table<Slot>>,
-    reconciler: Reconciler,
-    groups: Groups,
-    mgids: MgidResolver,
-    srp: Srp,
-    questions: Questions,
-    topology: Topology<M::Table<CableSlot>>,
-    prober: Prober,
-
-    outbox: Outbox,
     continuity: Continuity,
     /// The last stall that was reported, while it lasts.
     stall: Option<Discriminant<Stall>>,
     stats: Stats,
+
+    recent: RecentReports<M::Table<Seen>>,
+    stranded: Stranded,
+    sweeps: SweepDetector,
+    reconciler: Reconciler,
+    roster: Roster<M::Table<Slot>>,
+    audit: Audit,
+    srp: Srp,
+    port: LocalPort,
+    topology: Topology<M::Table<CableSlot>>,
+    questions: Questions,
+    replies: Replies,
+    subscriptions: Subscriptions,
+    mgids: MgidResolver,
+    groups: Groups,
+    outbox: Outbox,
+    transactions: Transactions,
+    prober: Prober,
 }
 
 impl<M: Memory> Client<M> {

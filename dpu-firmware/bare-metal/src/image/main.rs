@@ -59,9 +59,15 @@ fn main() -> ! {
     let mut config = Config::default();
     config.seed = random;
     let mut agent = Agent::new(cpu::now(), config, tables, &Traps::standard(), &JOURNAL);
+    run(&mut agent, &mut link)
+}
+
+/// Not inlined, because `main` has a large frame and each access to it takes more code.
+#[inline(never)]
+fn run(agent: &mut Agent<'_, Lent<'_>, EVENTS, PORTS>, link: &mut SerialLink<Uart>) -> ! {
     let mut retries = 0;
     loop {
-        let Ok(()) = agent.run(cpu::now(), Duration::ZERO, &mut link, observe);
+        let Ok(()) = agent.run(cpu::now(), Duration::ZERO, link, observe);
         if retries != agent.client().stats().retries {
             retries = agent.client().stats().retries;
             defmt::warn!("sent a request again ({=u64} so far)", retries);
