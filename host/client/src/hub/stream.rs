@@ -194,6 +194,11 @@ impl Stream {
                     }
                 })
             }),
+            Output::LateRow(event) => self.queue_event(event, false, |entry, event| {
+                let is_wanted = |peer| entry.interest.has_port(peer);
+                entry.has_rows_of.contains(&event.origin)
+                    && event.kind.peer().is_some_and(is_wanted)
+            }),
             Output::Listed(id, mut event) => {
                 if let Some(entry) = self.entries.iter().find(|entry| entry.id == id) {
                     event.contexts.extend(entry.interest.context());

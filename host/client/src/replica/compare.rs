@@ -1,6 +1,6 @@
 //! The one place that derives changes from a snapshot.
 
-use super::Replica;
+use super::{Output, Replica};
 use crate::event::{Cable, PortChange, UnknownCause};
 use crate::{Event, Kind, Node, Origin, State, View};
 
@@ -80,6 +80,12 @@ impl Replica {
         }
         if known.as_ref() == Some(&row) {
             return;
+        }
+        if known.is_none() && has_baseline && row.state == State::Down {
+            // It may have died long ago, so this is no change.
+            let row = self.new_event(origin, Kind::PortState(row));
+            self.roster.apply(&row);
+            return self.outputs.push(Output::LateRow(row));
         }
         let is_change = match &known {
             Some(known) => known.state != row.state,

@@ -50,6 +50,8 @@ pub(crate) enum Output {
     Event(Event),
     /// State that is no change, with the live port's earlier details if it had any.
     Row(Event, Option<Peer>),
+    /// The row of a dead port that the view lacked when its rows were given out.
+    LateRow(Event),
     /// For this registration alone.
     Listed(Registration, Event),
     Diagnostic(Diagnostic),
