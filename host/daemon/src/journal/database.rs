@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 
 /// The SQL that takes the schema from each version to the next. A released step never changes, and
 /// each version has a fixture in the workspace's `tests/e2e/fixtures`.
-const MIGRATIONS: &[&str] = &[include_str!("v1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("v1.sql"), include_str!("v2.sql")];
 const VERSION: u32 = MIGRATIONS.len() as u32;
 /// "IBWJ".
 const APPLICATION_ID: u32 = 0x4942_574a;

@@ -53,7 +53,7 @@ impl Journal {
 
 fn insert_event(db: &Connection, entry: &Entry) -> rusqlite::Result<()> {
     let (event, seq) = (&entry.event, entry.event.seq as i64);
-    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?
+    db.prepare_cached("INSERT INTO events (seq, time, event, json) VALUES (?, ?, ?, ?)")?
         .execute((seq, to_micros(event.time), event.kind.name(), &entry.json))?;
     for guid in &entry.subjects {
         db.prepare_cached("INSERT OR IGNORE INTO subjects VALUES (?, ?)")?
