@@ -75,6 +75,7 @@ pub struct Client<'a> {
     pub(crate) node: String,
     pub(crate) connection: Connection,
     qpn: u32,
+    key: u64,
 }
 
 impl<'a> Client<'a> {
@@ -90,6 +91,7 @@ impl<'a> Client<'a> {
             node: node.into(),
             connection,
             qpn,
+            key: TRUSTED,
         }
     }
 
@@ -97,11 +99,7 @@ impl<'a> Client<'a> {
     pub fn ask(&self, method: u8, attribute: u16, mask: u64, record: &[u8]) -> [u8; mad::SIZE] {
         let start = Instant::now();
         loop {
-            let tid = serial();
-            let mut request = mad::sa(method, tid.into(), attribute, record);
-            put(&mut request, mad::SM_KEY, TRUSTED.to_be_bytes());
-            put(&mut request, mad::COMPONENT_MASK, mask.to_be_bytes());
-            self.send_to_sm(1, request);
+            let tid = self.request(method, attribute, mask, record);
             if let Some(answer) = self.answer(tid, RETRY) {
                 return answer;
             }
@@ -111,6 +109,27 @@ impl<'a> Client<'a> {
                 self.node
             );
         }
+    }
+
+    /// The number of its QP.
+    pub fn qpn(&self) -> u32 {
+        self.qpn
+    }
+
+    /// Gives its requests this SA key, and not OpenSM's default. 0 is no key.
+    #[must_use]
+    pub fn with_key(self, key: u64) -> Self {
+        Self { key, ..self }
+    }
+
+    /// Sends the SA a request once, and returns its TID.
+    pub fn request(&self, method: u8, attribute: u16, mask: u64, record: &[u8]) -> u32 {
+        let tid = serial();
+        let mut request = mad::sa(method, tid.into(), attribute, record);
+        put(&mut request, mad::SM_KEY, self.key.to_be_bytes());
+        put(&mut request, mad::COMPONENT_MASK, mask.to_be_bytes());
+        self.send_to_sm(1, request);
+        tid
     }
 
     /// Fetches a whole table by RMPP.

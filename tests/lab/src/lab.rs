@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::simulator::Simulator;
 use crate::sm::{DEFAULT_PARTITIONS, Manager};
-use crate::{Client, Device, Machine, Port, Subscription, Topology, Wire, scratch_folder};
+use crate::{Client, Device, Machine, Port, Quirks, Subscription, Topology, Wire, scratch_folder};
 
 /// How often the machines' ports are compared with the simulator's.
 const PORT_POLL: Duration = Duration::from_millis(25);
@@ -32,6 +32,9 @@ pub struct Options {
     pub opensm_conf: String,
     /// The first `partitions.conf`. By default all ports are full members of the default partition.
     pub partitions: String,
+    /// Limits of NVIDIA's subnet manager. [`Lab::tool_counts`] counts the requests that they stop
+    /// as lost.
+    pub quirks: Quirks,
 }
 
 impl Default for Options {
@@ -41,6 +44,7 @@ impl Default for Options {
             retransmit_reports: true,
             opensm_conf: String::new(),
             partitions: DEFAULT_PARTITIONS.into(),
+            quirks: Quirks::default(),
         }
     }
 }

@@ -44,6 +44,7 @@ pub use ibwatch_lab_wire::config::{Config, Device, Loss, Port, PortState, Wire, 
 pub use ibwatch_lab_wire::counters::Counts;
 pub use ibwatch_lab_wire::datagram::{Datagram, Grh};
 pub use ibwatch_lab_wire::mad;
+pub use ibwatch_lab_wire::quirks::{OverQuota, Quirks};
 pub use rustix::process::Signal;
 pub use serde_json::Value;
 

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use ibwatch_lab_wire::ibsim::{CUT_TABLE_FILE, RETRANSMIT_VARIABLE};
+use ibwatch_lab_wire::quirks;
 
 use crate::process::ChildGuard;
 use crate::{Lab, Signal, eventually};
@@ -83,6 +84,7 @@ impl Lab {
             .open(&log)
             .expect("cannot open OpenSM's log");
 
+        let quirks = serde_json::to_string(&self.options.quirks).expect("quirks are plain data");
         let mut command = self.tool(node, "opensm");
         command
             .args(["-F", "opensm.conf", "-g", &self.guid_text(node), "-f"])
@@ -91,6 +93,7 @@ impl Lab {
             .arg(self.partitions_file())
             .env("OSM_CACHE_DIR", &folder)
             .env("OSM_TMP_DIR", &folder)
+            .env(quirks::VARIABLE, quirks)
             // With more unanswered Reports than this, OpenSM crashes.
             .env("OSM_UMAD_MAX_PENDING", "20000")
             .stdout(std::process::Stdio::null())

@@ -2,10 +2,12 @@
 //! umad2sim.
 //!
 //! It cuts tables into RMPP segments, retransmits unanswered Reports, times out requests to other
-//! subnet managers, and counts the MADs of any program on libibumad.
+//! subnet managers, and counts the MADs of any program on libibumad. It also imposes the limits
+//! of NVIDIA's subnet manager that a test asks for.
 
 #![allow(unsafe_code)]
 
+mod admission;
 mod requests;
 mod tables;
 mod umad;
@@ -20,6 +22,7 @@ use ibwatch_lab_wire::ibsim::RETRANSMIT_VARIABLE;
 use ibwatch_lab_wire::mad::{self, attribute, class, method, rmpp};
 use ibwatch_lab_wire::{next_symbol, preload};
 
+use crate::admission::{Admission, Verdict};
 use crate::requests::Requests;
 use crate::tables::Tables;
 use crate::umad::Envelope;
@@ -32,6 +35,7 @@ static RETRANSMIT: LazyLock<bool> = LazyLock::new(|| env::var_os(RETRANSMIT_VARI
 
 #[derive(Default)]
 struct Layer {
+    admission: Admission,
     reports: Requests,
     to_managers: Requests,
     tables: Tables,
@@ -98,8 +102,11 @@ unsafe extern "C-unwind" fn umad_send(
         with_layer(|layer| layer.to_managers.send(envelope(), mad, timeout, 0));
         return 0;
     }
+    if is_sa(mad) && mad::is_response(mad) {
+        with_layer(|layer| layer.admission.handle_response(umad::peer(header), mad));
+    }
     // Clients on QP 1 are umad2sim's, which never acknowledge a segment.
-    if mad.len() >= mad::DATA && mad[mad::CLASS] == class::SA && umad::peer(header).qpn > 1 {
+    if is_sa(mad) && umad::peer(header).qpn > 1 {
         if mad::is_response(mad) && mad[rmpp::FLAGS] & rmpp::ACTIVE != 0 {
             with_layer(|layer| layer.tables.send(envelope(), mad));
             return 0;
@@ -136,7 +143,7 @@ unsafe extern "C-unwind" fn umad_recv(
             unsafe { slice::from_raw_parts_mut(buffer, umad::header_size() + room as usize) };
         let (header, mad) = bytes.split_at_mut(umad::header_size());
         umad::clear_unwritten(header);
-        if reaches_the_program(header, mad) {
+        if reaches_the_program(header, mad) && is_admitted(port, agent, header, mad) {
             count(Counter::Received);
             return agent;
         }
@@ -156,13 +163,35 @@ fn manager_timeout(mad: &[u8]) -> Option<Duration> {
     }
 }
 
+fn is_sa(mad: &[u8]) -> bool {
+    mad.len() >= mad::DATA && mad[mad::CLASS] == class::SA
+}
+
+/// Applies the quirks to a request to the SA. One that they stop is counted as lost.
+fn is_admitted(port: c_int, agent: c_int, header: &[u8], mad: &[u8]) -> bool {
+    if !is_sa(mad) || mad::is_response(mad) || umad::bounced(header) {
+        return true;
+    }
+    with_layer(|layer| {
+        let verdict = layer.admission.handle_request(umad::peer(header), mad);
+        if matches!(verdict, Verdict::Admit) {
+            return true;
+        }
+        count(Counter::Lost);
+        if let Verdict::Answer(answer) = verdict {
+            Envelope::new(port, agent, header).send(&answer);
+        }
+        false
+    })
+}
+
 fn reaches_the_program(header: &[u8], mad: &[u8]) -> bool {
     let (bounced, is_response) = (umad::bounced(header), mad::is_response(mad));
     // The answer to a request of ours, or that request itself, undelivered.
     if manager_timeout(mad).is_some() && bounced != is_response {
         with_layer(|layer| layer.to_managers.forget(mad));
     }
-    if mad.len() < mad::DATA || mad[mad::CLASS] != class::SA {
+    if !is_sa(mad) {
         return true;
     }
     if bounced {

@@ -8,3 +8,4 @@ pub mod datagram;
 pub mod ibsim;
 pub mod mad;
 pub mod preload;
+pub mod quirks;

@@ -32,6 +32,8 @@ pub mod class {
     pub const SUBNET: u8 = 0x01;
     /// Subnet administration.
     pub const SA: u8 = 0x03;
+    /// Performance management.
+    pub const PERFORMANCE: u8 = 0x04;
     /// Subnet management, on a directed route.
     pub const SUBNET_DIRECTED: u8 = 0x81;
 }
@@ -62,6 +64,8 @@ pub mod method {
 
 /// Attribute IDs.
 pub mod attribute {
+    /// ClassPortInfo.
+    pub const CLASS_PORT_INFO: u16 = 0x0001;
     /// Notice.
     pub const NOTICE: u16 = 0x0002;
     /// InformInfo.
@@ -74,10 +78,28 @@ pub mod attribute {
     pub const NODE_RECORD: u16 = 0x0011;
     /// LinkRecord.
     pub const LINK_RECORD: u16 = 0x0020;
+    /// ServiceRecord.
+    pub const SERVICE_RECORD: u16 = 0x0031;
+    /// PathRecord.
+    pub const PATH_RECORD: u16 = 0x0035;
     /// MCMemberRecord.
     pub const MC_MEMBER_RECORD: u16 = 0x0038;
     /// InformInfoRecord.
     pub const INFORM_INFO_RECORD: u16 = 0x00f3;
+}
+
+/// Offsets in an SA MAD that carries an InformInfo.
+pub mod inform_info {
+    use super::DATA;
+
+    /// Whether it is for generic notices, not a vendor's.
+    pub const IS_GENERIC: usize = DATA + 22;
+    /// 1 to subscribe, and 0 to unsubscribe.
+    pub const SUBSCRIBE: usize = DATA + 23;
+    /// The trap number.
+    pub const TRAP: usize = DATA + 26;
+    /// The end of the attribute.
+    pub const END: usize = DATA + 36;
 }
 
 /// The header of the reliable multi-packet protocol, which carries tables.
