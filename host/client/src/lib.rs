@@ -70,6 +70,8 @@ pub use model::roster::Roster;
 pub use model::roster::{SyncState, Unsaved, View};
 pub use model::status::{LocalPort, Role, Status};
 pub use model::target::{Target, TargetError};
+#[doc(hidden)]
+pub use model::target_index::{Matches, TargetSet};
 pub use model::text::Text;
 pub use options::{Options, Packet, Subscriber};
 pub use source::dpu::{Bookmark, DpuAddress, DpuAddressError};

@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use sa_core::id::Pkey;
 
 use crate::hub::{Audience, Hub, Stream, lock};
+use crate::model::target_index::PossibleRails;
 use crate::source::{Answers, Demand, Feed, Source, Update};
 use crate::{
-    Diagnostic, Error, Event, Interest, Node, Peer, Reachability, Roster, State, Status, Target,
+    Diagnostic, Error, Event, Interest, Matches, Node, Peer, Reachability, Roster, State, Status,
+    Target,
 };
 
 /// Watches a fabric, on a thread of its own, for what is [registered](Self::register).
@@ -120,9 +122,15 @@ impl Watcher {
     /// A name is up if any of its ports is, and down if all are. A port is unknown if no
     /// registration covers it, during a gap on its subnet, and while the queue is full.
     pub fn state(&self, target: &Target) -> State {
+        self.states(std::slice::from_ref(target))[0]
+    }
+
+    /// The [`state`](Self::state) of each target, all at one instant. A name or a LID needs a
+    /// search of every port, and here one search serves them all.
+    pub fn states(&self, targets: &[Target]) -> Vec<State> {
         self.hub.with(|stream| match self.hub.is_starved() {
-            true => State::Unknown,
-            false => stream.state(target),
+            true => vec![State::Unknown; targets.len()],
+            false => stream.states(targets),
         })
     }
 
@@ -213,7 +221,7 @@ impl Watcher {
             Ok::<_, Error>(answers.states.into_iter())
         };
         // These go first, so that a slow table does not use up their time.
-        let (named, direct): (Vec<_>, Vec<_>) = targets.iter().cloned().partition(needs_table);
+        let (mut named, direct): (Vec<_>, Vec<_>) = targets.iter().cloned().partition(needs_table);
         let mut direct = ask(&direct)?;
         if named.is_empty() {
             return Ok(Answers::new(direct.collect(), sees_everything));
@@ -222,22 +230,19 @@ impl Watcher {
             Err(Error::TimedOut(_) | Error::Incomplete { .. }) => Vec::new(),
             nodes => nodes?,
         };
-        let ports_of = |target: &Target| {
-            let ports = nodes.iter().filter(|node| target.matches(&node.peer));
-            ports.map(|node| Target::Gid(node.peer.gid)).collect()
+        let matches = Matches::new(&named, &mut nodes.iter().cloned());
+        let ports = matches.nodes().iter();
+        let ports: Vec<_> = ports.map(|node| Target::Gid(node.peer.gid)).collect();
+        let answers = ask(&ports)?;
+        let answer_of = |target: &Target| {
+            let answer_at = |&at: &usize| answers.as_slice().get(at).copied().unwrap_or_default();
+            Reachability::of_any(matches.positions(target).iter().map(answer_at))
         };
-        let ports: Vec<Vec<_>> = named.iter().map(ports_of).collect();
-        let mut answers = ask(&ports.concat())?;
-        let mut named = ports
-            .iter()
-            .map(|ports| Reachability::of_any(answers.by_ref().take(ports.len())));
+        named.retain(|target| answer_of(target) == Reachability::Unreachable);
+        let rails = PossibleRails::new(&named, &mut nodes.iter().cloned());
         let answer = |target| match needs_table(target) {
-            true => match named.next().unwrap_or_default() {
-                Reachability::Unreachable
-                    if nodes.iter().any(|node| target.may_live_through(node)) =>
-                {
-                    Reachability::Unknown
-                }
+            true => match answer_of(target) {
+                Reachability::Unreachable if rails.exist_for(target) => Reachability::Unknown,
                 answer => answer,
             },
             false => direct.next().unwrap_or_default(),

@@ -10,7 +10,8 @@ use crate::replica::{Output, Replica};
 use crate::source::relay::Questions;
 use crate::source::{Demand, Update};
 use crate::{
-    Error, Event, Interest, Kind, Message, Node, Origin, Peer, Registration, Roster, State, Target,
+    Error, Event, Interest, Kind, Matches, Message, Node, Origin, Peer, Registration, Roster,
+    State, Target,
 };
 
 /// The outputs that the buffer keeps room for. The memory of a large snapshot is given back.
@@ -292,24 +293,36 @@ impl Stream {
 
     /// The state of `target`. It is unknown unless the registrations cover every port that it names.
     pub fn state(&self, target: &Target) -> State {
+        self.states(std::slice::from_ref(target))[0]
+    }
+
+    /// The [`state`](Self::state) of each target.
+    pub fn states(&self, targets: &[Target]) -> Vec<State> {
         let has_all_ports = self
             .all_ports_since
             .is_some_and(|since| self.settled >= since);
-        let is_wanted = |node: &Node| self.replica.wants(node.peer.guid);
-        match (self.roster().state(target), target.guid()) {
-            (_, Some(guid)) if !self.replica.wants(guid) || self.replica.is_unjudged(guid) => {
-                State::Unknown
+        let mut states = self.roster().states(targets);
+        // Without all the ports, a name or a LID can only be shown to be up.
+        let mut unproven = Vec::new();
+        for (target, state) in targets.iter().zip(&mut states) {
+            match target.guid() {
+                Some(guid) if self.replica.wants(guid) && !self.replica.is_unjudged(guid) => {}
+                None if has_all_ports => {}
+                None if *state == State::Up => unproven.push(target.clone()),
+                _ => *state = State::Unknown,
             }
-            (state, Some(_)) => state,
-            (state, None) if has_all_ports => state,
-            (_, None) => {
-                let mut up = self.roster().nodes().filter(|node| node.state == State::Up);
-                match up.any(|node| is_wanted(&node) && target.matches(&node.peer)) {
-                    true => State::Up,
-                    false => State::Unknown,
+        }
+        if !unproven.is_empty() {
+            let is_proof =
+                |node: &Node| node.state == State::Up && self.replica.wants(node.peer.guid);
+            let proofs = Matches::new(&unproven, &mut self.roster().nodes().filter(is_proof));
+            for (target, state) in targets.iter().zip(&mut states) {
+                if target.guid().is_none() && proofs.positions(target).is_empty() {
+                    *state = State::Unknown;
                 }
             }
         }
+        states
     }
 
     pub(crate) fn demanded(&self) -> u64 {

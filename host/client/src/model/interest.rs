@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sa_core::filter::Filter;
-use sa_core::id::{Gid, Guid, Lid};
+use sa_core::id::{Gid, Guid};
 use sa_core::traps::{Topic, Traps};
 
 use crate::event::Cable;
-use crate::model::name::{fold, names_of};
 use crate::source::Demand;
-use crate::{Error, Kind, Name, Peer, Target};
+use crate::{Error, Kind, Peer, Target, TargetSet};
 
 const PORT_UP: u16 = 64;
 const PORT_DOWN: u16 = 65;
@@ -60,17 +59,9 @@ pub struct Interest {
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Listed {
     guids: BTreeSet<Guid>,
-    lids: BTreeSet<Lid>,
-    /// Case-folded.
-    names: BTreeSet<String>,
+    /// The LIDs and names, which need the SA's whole table of ports.
+    others: TargetSet,
     groups: BTreeSet<Gid>,
-}
-
-impl Listed {
-    fn has_name(&self, peer: &Peer) -> bool {
-        let mut targets = names_of(peer).flat_map(|(text, other)| Name::targets(text, other));
-        targets.any(|target| self.names.contains(&String::from_iter(fold(&target))))
-    }
 }
 
 impl Interest {
@@ -150,14 +141,13 @@ impl Interest {
         for target in targets {
             target.check()?;
             match target {
-                Target::Guid(guid) => listed.guids.insert(*guid),
-                Target::Gid(gid) => listed.guids.insert(gid.guid()),
-                Target::Group(mgid) => listed.groups.insert(*mgid),
-                Target::Lid(lid) => listed.lids.insert(*lid),
-                Target::Name(name) => listed.names.insert(fold(name).collect()),
-            };
+                Target::Guid(guid) => _ = listed.guids.insert(*guid),
+                Target::Gid(gid) => _ = listed.guids.insert(gid.guid()),
+                Target::Group(mgid) => _ = listed.groups.insert(*mgid),
+                Target::Lid(_) | Target::Name(_) => listed.others.insert(target),
+            }
         }
-        let ports = listed.guids.len() + listed.lids.len() + listed.names.len();
+        let ports = listed.guids.len() + listed.others.len();
         Error::check_lists(ports, listed.groups.len())?;
         self.listed = (!targets.is_empty()).then(|| listed.into());
         Ok(self)
@@ -268,9 +258,7 @@ impl Interest {
         let Some(listed) = &self.listed else {
             return true;
         };
-        listed.guids.contains(&peer.guid)
-            || peer.lid.is_some_and(|lid| listed.lids.contains(&lid))
-            || (!listed.names.is_empty() && listed.has_name(peer))
+        listed.guids.contains(&peer.guid) || listed.others.has_port(peer)
     }
 
     /// Whether a live port has just become one of this interest's, by a new name or LID.
@@ -302,7 +290,7 @@ impl Interest {
         let has_names = self
             .listed
             .as_ref()
-            .is_some_and(|listed| !listed.names.is_empty());
+            .is_some_and(|listed| listed.others.has_names());
         let renames =
             (has_names && wants_any(&[PORT_UP])).then_some(Topic::Trap(CAPABILITIES_CHANGED));
         for topic in self
@@ -335,7 +323,7 @@ impl Interest {
             return;
         };
         if ports {
-            let has_names = !(listed.lids.is_empty() && listed.names.is_empty());
+            let has_names = !listed.others.is_empty();
             demand.all_ports |= has_names;
             demand
                 .probed_by_name
@@ -355,7 +343,7 @@ impl Interest {
 
 #[cfg(test)]
 mod tests {
-    use sa_core::id::GidError;
+    use sa_core::id::{GidError, Lid};
 
     use super::*;
     use crate::event::{GroupChange, PortChange};

@@ -10,4 +10,5 @@ pub(crate) mod node;
 pub(crate) mod roster;
 pub(crate) mod status;
 pub(crate) mod target;
+pub(crate) mod target_index;
 pub(crate) mod text;

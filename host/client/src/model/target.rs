@@ -7,7 +7,7 @@ use sa_core::Destination;
 use sa_core::id::{Gid, GidError, Guid, Lid, ParseError};
 
 use crate::model::name::{fold, names_of, strip_prefix};
-use crate::{Error, Name, Node, NodeType, Peer, State, Text};
+use crate::{Error, Name, Peer, Text};
 
 /// A port, some ports, or a multicast group.
 ///
@@ -110,34 +110,11 @@ impl Target {
                 .any(|target| is_same(&target, wanted)),
         }
     }
-
-    /// Whether `node` keeps this host from being called dead: it is not down, and its name
-    /// suggests the host, in a form that we cannot read or without the host's domain.
-    pub(crate) fn may_live_through(&self, node: &Node) -> bool {
-        let Self::Name(wanted) = self else {
-            return false;
-        };
-        let suggests_host = |(text, other)| {
-            let (name, short) = (Name::parse_with(text, other), Name::without_domain(wanted));
-            let owner = name.owner().unwrap_or_default();
-            // Beside `alpha1.b`, the target `alpha1.a` names one rail.
-            let is_sibling = Name::has_one_dot(wanted)
-                && Name::has_one_dot(owner)
-                && is_same(Name::without_domain(owner), short);
-            Name::abbreviations(wanted).any(|host| is_same(host, owner))
-                || (!is_sibling && name.possible_hosts(other).any(|host| is_same(host, short)))
-        };
-        node.state != State::Down
-            && node.node_type != Some(NodeType::Switch)
-            && candidates(&node.peer, wanted).any(suggests_host)
-            && !self.matches(&node.peer)
-            && Name::parse(wanted).owner() == Some(wanted)
-    }
 }
 
-/// The names of `peer` that contain the start of `wanted`. Long lists of targets are compared with
-/// every port, so most names must be ruled out before they are parsed.
-fn candidates<'a>(
+/// The names of `peer` that contain the start of `wanted`. This rules out most names at a fraction
+/// of the cost of parsing them.
+pub(super) fn candidates<'a>(
     peer: &'a Peer,
     wanted: &'a str,
 ) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
@@ -151,7 +128,7 @@ fn candidates<'a>(
     })
 }
 
-fn is_same(a: &str, b: &str) -> bool {
+pub(super) fn is_same(a: &str, b: &str) -> bool {
     fold(a).eq(fold(b))
 }
 
@@ -239,6 +216,7 @@ impl fmt::Display for Target {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Node, State};
 
     const GUID: Guid = Guid(0x0c42_a103_0079_989c);
     const GID: Gid = Gid::new(Gid::DEFAULT_PREFIX, GUID);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ibwatch_client::{Node, Peer, Roster, State, Target};
+use ibwatch_client::{Matches, Node, Peer, Roster, State, Target};
 
 use crate::error::{Error, Result};
 
@@ -13,14 +13,14 @@ pub(super) fn select(roster: &Roster, targets: &[Target]) -> Result<Vec<Peer>> {
         let mut views = roster.active_views();
         views.any(|(_, view)| view.state(node.peer.guid) == Some(State::Up))
     };
-    let all: Vec<_> = roster.nodes().collect();
+    let matches = Matches::new(targets, &mut roster.nodes());
     let mut selected = BTreeMap::new();
     for target in targets {
-        let is_named = |node: &&Node| match target.guid() {
-            Some(guid) => node.peer.guid == guid,
-            None => target.matches(&node.peer),
-        };
-        let (up, not_up): (Vec<_>, Vec<_>) = all.iter().filter(is_named).partition(|n| is_up(n));
+        let named = matches
+            .positions(target)
+            .iter()
+            .map(|&at| &matches.nodes()[at]);
+        let (up, not_up): (Vec<_>, Vec<_>) = named.partition(|node| is_up(node));
         if not_up.is_empty() {
             return Err(Error::CannotForget {
                 target: target.clone(),

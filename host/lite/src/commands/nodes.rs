@@ -1,6 +1,6 @@
 //! `ibwatch nodes`: the ports that the SA knows.
 
-use ibwatch_client::{Error, Node, Target};
+use ibwatch_client::{Error, Matches, Node, Target};
 use ibwatch_insight::{Port, Survey};
 use serde::Serialize;
 
@@ -74,9 +74,10 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         .then(|| Survey::new(nodes.iter().cloned(), [].into_iter()));
     let mut unmatched = Vec::new();
     if !targets.is_empty() {
-        nodes.retain(|node| targets.iter().any(|target| target.matches(&node.peer)));
-        let is_listed = |target: &Target| nodes.iter().any(|node| target.matches(&node.peer));
-        unmatched.extend(targets.iter().filter(|target| !is_listed(target)));
+        let matches = Matches::new(&targets, &mut nodes.into_iter());
+        let is_unmatched = |target: &&Target| matches.positions(target).is_empty();
+        unmatched.extend(targets.iter().filter(is_unmatched));
+        nodes = matches.nodes().to_vec();
     }
     nodes.sort_by_key(|node| (node.peer.gid.prefix(), node.peer.lid, node.peer.guid));
 

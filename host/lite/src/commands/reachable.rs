@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use ibwatch_client::{Pkey, Reachability, Target};
+use ibwatch_client::{Pkey, Reachability, Status, Target};
+use sa_core::limits::REQUESTS_PER_SECOND;
 
 use super::answers::print_states;
 use crate::args::{FabricArgs, Remote, TargetArgs};
@@ -42,7 +43,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         .iter()
         .position(|&state| state == Reachability::Unknown)
     {
-        Some(_) if timed_out => Err(session.timeout_failure()),
+        Some(_) if timed_out => Err(why_late(&session, &answers)),
         Some(at) => Err(why_unknown(session.source.as_ref(), &targets[at])),
         None if answers.contains(&Reachability::Unreachable) => Ok(Exit::No),
         None => Ok(Exit::Success),
@@ -55,6 +56,21 @@ fn tone_of(state: Reachability) -> Tone {
         Reachability::Unreachable => Tone::Bad,
         Reachability::Unknown => Tone::Doubtful,
     }
+}
+
+/// The SA is not at fault if it was answering, and the list was too long for the request budget.
+fn why_late(session: &Session, answers: &[Reachability]) -> Failure {
+    let is_known = |answer: &&Reachability| **answer != Reachability::Unknown;
+    let (answered, millis) = (
+        answers.iter().filter(is_known).count(),
+        session.timeout.as_millis(),
+    );
+    let stalled = |status: Status| status.ports.iter().any(|port| port.stall.is_some());
+    if answered == 0 || session.status().is_ok_and(stalled) {
+        return session.timeout_failure();
+    }
+    Failure::cannot_tell(format!("only {answered} of {} targets were answered within {millis} ms", answers.len()))
+        .hint(format!("the SA is asked about at most {REQUESTS_PER_SECOND} ports a second; allow longer with --timeout"))
 }
 
 fn why_unknown(source: Option<&Remote>, target: &Target) -> Failure {

@@ -73,7 +73,7 @@ fn await_states(
         State::Down => targets.to_vec(),
         _ => Vec::new(),
     };
-    let mut states = Vec::new();
+    let mut unknown = Vec::new();
     let mut is_stale = true;
     loop {
         let message = session.wait(left)?;
@@ -95,17 +95,26 @@ fn await_states(
             continue;
         }
         // A poll reads only the unknown targets, unless one of those has changed.
-        let has_changed = |(target, &state): (&Target, &State)| {
-            state == State::Unknown && session.state(target) != state
+        let has_changed = || {
+            session
+                .states(&unknown)
+                .iter()
+                .any(|&state| state != State::Unknown)
         };
-        if is_stale || ran_out || targets.iter().zip(&states).any(has_changed) {
-            states = targets.iter().map(|target| session.state(target)).collect();
+        if is_stale || ran_out || has_changed() {
+            let states = session.states(targets);
             is_stale = false;
             if ran_out || states.iter().all(|&state| state == wanted) {
                 return Ok(states);
             }
+            unknown.clear();
+            for (target, state) in targets.iter().zip(states) {
+                if state == State::Unknown {
+                    unknown.push(target.clone());
+                }
+            }
         }
-        if wanted == State::Down && states.contains(&State::Unknown) {
+        if wanted == State::Down && !unknown.is_empty() {
             left = left.into_iter().chain([POLL_INTERVAL]).min();
         }
     }

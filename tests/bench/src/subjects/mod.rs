@@ -11,6 +11,7 @@ mod resync;
 mod snapshot;
 mod start;
 mod sweep;
+mod targets;
 mod warning;
 
 use crate::bench::Bench;
@@ -61,6 +62,11 @@ pub(crate) const ALL: &[Subject] = &[
         name: "nodes",
         about: "Listing the fabric, against ibnetdiscover",
         run: nodes::run,
+    },
+    Subject {
+        name: "targets",
+        about: "16,000 names against 16, on the largest subnet",
+        run: targets::run,
     },
     Subject {
         name: "snapshot",

@@ -3,10 +3,15 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use regex_lite::Regex;
+use regex_lite::{Regex, RegexBuilder};
 
 use super::{Name, NameForm, RAIL, is_host};
 use crate::Text;
+
+/// A search needs memory for each group in each state of the compiled expression.
+const MAX_BYTES: usize = 16 << 10;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+const MAX_GROUPS: usize = 64;
 
 /// A regular expression that finds the `host`, and optionally the `rail`, in an adapter's name.
 ///
@@ -50,8 +55,25 @@ impl FromStr for NamePattern {
     type Err = NamePatternError;
 
     fn from_str(text: &str) -> Result<Self, NamePatternError> {
-        let compile = |text| Regex::new(text).map_err(|error| NamePatternError(error.to_string()));
+        fn compile(text: &str) -> Result<Regex, NamePatternError> {
+            let regex = RegexBuilder::new(text)
+                .size_limit(MAX_COMPILED_BYTES)
+                .build();
+            regex.map_err(|error| NamePatternError(error.to_string()))
+        }
+
+        let too_large = || {
+            let rule = format!("it has at most {MAX_BYTES} bytes and {MAX_GROUPS} groups");
+            Err(NamePatternError(rule))
+        };
+        if text.len() > MAX_BYTES {
+            return too_large();
+        }
         let regex = compile(text)?;
+        // The whole match counts as a group.
+        if regex.captures_len() > MAX_GROUPS + 1 {
+            return too_large();
+        }
         let groups: Vec<_> = regex.capture_names().flatten().collect();
         if !groups.contains(&"host") || groups.iter().any(|name| !["host", "rail"].contains(name)) {
             let rule = "it needs a group (?<host>...), and may name only one other, (?<rail>...)";

@@ -102,7 +102,17 @@ fn a_pattern_gives_names_that_read_back_and_are_not_renamed_twice() {
 #[test]
 fn a_bad_pattern_is_refused() {
     let too_large = "(?<host>((a{999}){999}){999})";
-    for text in ["", "(", r"\w+", "(?<host>a)(?<rial>b)", too_large] {
+    let [groups, long] =
+        ["()".repeat(64), "a".repeat(16 << 10)].map(|end| format!("(?<host>a){end}"));
+    for text in [
+        "",
+        "(",
+        r"\w+",
+        "(?<host>a)(?<rial>b)",
+        too_large,
+        &groups,
+        &long,
+    ] {
         assert!(text.parse::<NamePattern>().is_err(), "{text}");
     }
 }

@@ -16,7 +16,8 @@ use sa_core::id::Guid;
 pub use self::unsaved::Unsaved;
 pub use self::view::{SyncState, View};
 use crate::event::{Cable, Incident, IncidentState};
-use crate::{Event, Kind, Node, Origin, State, Target};
+use crate::model::target_index::PossibleRails;
+use crate::{Event, Kind, Matches, Node, Origin, State, Target};
 
 /// The state of each port and cable, and the open incidents, kept from a stream of events.
 ///
@@ -109,29 +110,47 @@ impl Roster {
     /// The state of `target`: up if any port that it names is, and down if all are.
     /// A target that names none is unknown, as is a host that may have another, live port.
     pub fn state(&self, target: &Target) -> State {
-        if let Some(guid) = target.guid() {
-            // A port that has never been seen may be on the subnet that is in a gap.
-            let is_judged = |node: &Node| {
-                node.state != State::Down || node.peer.lid.is_some() || !self.has_gap()
-            };
-            return self
-                .node(guid)
-                .filter(is_judged)
-                .map_or(State::Unknown, |node| node.state);
+        match target.guid() {
+            Some(guid) => self.port_state(guid),
+            None => self.states(std::slice::from_ref(target))[0],
         }
-        let named = self.nodes().filter(|node| target.matches(&node.peer));
-        let rank = |state: &State| match state {
-            State::Up => 0,
-            State::Unknown => 1,
-            State::Down => 2,
-        };
-        let states = named.map(|node| node.state);
-        match states.min_by_key(rank).unwrap_or_default() {
-            State::Down if self.nodes().any(|node| target.may_live_through(&node)) => {
-                State::Unknown
+    }
+
+    /// The [`state`](Self::state) of each target. The ports are searched once for all the names
+    /// and LIDs, and once more if a host seems to be down.
+    pub fn states(&self, targets: &[Target]) -> Vec<State> {
+        let mut indirect = targets.to_vec();
+        indirect.retain(|target| target.guid().is_none());
+        let matches = Matches::new(&indirect, &mut self.nodes());
+        let state_of = |target: &Target| {
+            if let Some(guid) = target.guid() {
+                return self.port_state(guid);
             }
+            let rank = |state: &State| match state {
+                State::Up => 0,
+                State::Unknown => 1,
+                State::Down => 2,
+            };
+            let positions = matches.positions(target).iter();
+            let states = positions.map(|&at| matches.nodes()[at].state);
+            states.min_by_key(rank).unwrap_or_default()
+        };
+        indirect.retain(|target| state_of(target) == State::Down);
+        let rails = PossibleRails::new(&indirect, &mut self.nodes());
+        let judge = |target| match state_of(target) {
+            State::Down if rails.exist_for(target) => State::Unknown,
             state => state,
-        }
+        };
+        targets.iter().map(judge).collect()
+    }
+
+    fn port_state(&self, guid: Guid) -> State {
+        // A port that has never been seen may be on the subnet that is in a gap.
+        let is_judged =
+            |node: &Node| node.state != State::Down || node.peer.lid.is_some() || !self.has_gap();
+        self.node(guid)
+            .filter(is_judged)
+            .map_or(State::Unknown, |node| node.state)
     }
 
     /// The port with this GUID.
