@@ -18,6 +18,7 @@ fn lite(args: &str) -> Command {
     command.args(args.split_whitespace());
     command
         .env("IBWATCH_SOCKET", "")
+        .env("IBWATCH_SYSCONFDIR", "")
         .env_remove("CLICOLOR_FORCE");
     command
 }
@@ -168,5 +169,17 @@ fn bash_completes_its_commands_and_their_options() {
             0,
         );
         assert_eq!(bash.stdout().trim(), completed);
+    }
+}
+
+#[test]
+fn no_shell_is_offered_the_options_for_nats() {
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let script = run(&format!("completions {shell}"), 0).stdout();
+        assert!(script.contains("smkey-file"), "{shell}");
+        assert!(
+            !script.to_lowercase().contains("nats") && !script.contains("--subnet"),
+            "{shell}"
+        );
     }
 }
