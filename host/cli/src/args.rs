@@ -1,13 +1,13 @@
-//! The options of the commands that read the journal, and the ways in which people write a time.
+//! The options of the commands that read the journal.
 
 use std::time::SystemTime;
 
-use ibwatch_lite::args::{TargetArgs, duration};
+use ibwatch_lite::args::TargetArgs;
 use ibwatch_lite::failure::{Failure, Result};
-use jiff::civil::{Date, DateTime, Time};
 use jiff::{Timestamp, ZonedDateTime};
 
 use crate::journal::JournalArgs;
+use crate::time::parse_time;
 
 /// Which part of the journal to summarise, and how to print it.
 #[derive(Debug, clap::Args)]
@@ -39,7 +39,7 @@ impl PeriodArgs {
     pub(crate) fn load(&self, now: &ZonedDateTime) -> Result<Period> {
         let read = |text: &Option<String>, not_before| {
             let parse = |text: &str| {
-                time(text, now, not_before).ok_or_else(|| {
+                parse_time(text, now, not_before).ok_or_else(|| {
                     Failure::bad_input(format!("cannot read the time '{text}'")).hint(
                         "write it like 2h, 22:00, yesterday, \"2026-12-24 22:00\" or 2026-12-24T22:00:00Z",
                     )
@@ -58,62 +58,6 @@ impl PeriodArgs {
         let system = |time: Timestamp| time.max(Timestamp::UNIX_EPOCH).try_into().ok();
         Ok((since.and_then(system), until.and_then(system)))
     }
-}
-
-/// A time without an offset is in the zone of `now`. A time of day is the last such time, or the
-/// next if the last was earlier than `not_before`.
-fn time(text: &str, now: &ZonedDateTime, not_before: Option<Timestamp>) -> Option<Timestamp> {
-    let text = text.trim();
-    let local = |time: DateTime| now.time_zone().to_timestamp(time).ok();
-    let lower = text.to_ascii_lowercase();
-    let (word, rest) = lower.split_once(' ').unwrap_or((&lower, ""));
-    let on = |day: Date| match rest.trim() {
-        "" => local(day.into()),
-        clock => local(day.to_datetime(time_of_day(clock)?)),
-    };
-    match word {
-        "now" if rest.is_empty() => return Some(now.timestamp()),
-        "today" => return on(now.date()),
-        "yesterday" => return on(now.date().yesterday().ok()?),
-        // A bare number is ambiguous: seconds, a year, or a time of day.
-        _ if lower.parse::<f64>().is_ok() => return None,
-        _ => {}
-    }
-    if let Some(seconds) = text.strip_prefix('@') {
-        return Timestamp::from_second(seconds.parse().ok()?).ok();
-    }
-    if let Some(clock) = time_of_day(text) {
-        let today = local(now.date().to_datetime(clock))?;
-        let yesterday = local(now.date().yesterday().ok()?.to_datetime(clock))?;
-        let tomorrow = local(now.date().tomorrow().ok()?.to_datetime(clock))?;
-        let (last, next) = if today <= now.timestamp() {
-            (today, tomorrow)
-        } else {
-            (yesterday, today)
-        };
-        return Some(if not_before > Some(last) { next } else { last });
-    }
-    if let Ok(span) = duration(lower.trim_start_matches('-').trim_end_matches("ago").trim()) {
-        return Some(
-            now.timestamp()
-                .checked_sub(span)
-                .unwrap_or(Timestamp::UNIX_EPOCH),
-        );
-    }
-    let on_date = || on(word.parse().ok()?);
-    text.parse()
-        .ok()
-        .or_else(|| local(text.parse().ok()?))
-        .or_else(on_date)
-}
-
-/// `22:00`, `6:30` or `22:00:15`.
-fn time_of_day(text: &str) -> Option<Time> {
-    let (hour, rest) = text.split_once(':')?;
-    let is_plain = |c: char| c.is_ascii_digit() || matches!(c, ':' | '.');
-    text.chars()
-        .all(is_plain)
-        .then(|| format!("{hour:0>2}:{rest}").parse().ok())?
 }
 
 #[cfg(test)]

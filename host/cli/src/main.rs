@@ -11,6 +11,7 @@ mod journal;
 #[cfg_attr(not(feature = "nats"), path = "no_nats.rs")]
 mod nats;
 mod review;
+mod time;
 
 use std::process::ExitCode;
 

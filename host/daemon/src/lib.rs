@@ -50,6 +50,7 @@ pub use settings::{Breaker, Hook, Metrics, Retention, Settings, Socket};
 pub use {
     saved::{SavedState, SourceState},
     sequencer::{Now, Sequencer},
+    server::request::targets_of_request,
     snapshot::state_section,
 };
 

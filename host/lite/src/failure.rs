@@ -69,7 +69,21 @@ impl Failure {
     }
 
     pub fn bad_input(message: impl Display) -> Self {
-        Self::new(Exit::BadInput, message)
+        Self::new(Exit::BadInput, message).shortened()
+    }
+
+    /// Leaves out the middle of a message that quotes a very long input.
+    fn shortened(mut self) -> Self {
+        const START: usize = 100;
+        const END: usize = 700;
+        if self.message.len() > 2 * END {
+            let boundary = |from| (from..).find(|&at| self.message.is_char_boundary(at));
+            if let (Some(start), Some(end)) = (boundary(START), boundary(self.message.len() - END))
+            {
+                self.message = [&self.message[..start], "...", &self.message[end..]].concat();
+            }
+        }
+        self
     }
 
     pub fn cannot_tell(message: impl Display) -> Self {

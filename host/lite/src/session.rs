@@ -11,7 +11,7 @@ use ibwatch_client::{Diagnostic, Error, Message, Options, State, Target, Watcher
 use crate::args::{FabricArgs, NatsArgs, Remote};
 use crate::capture::Recorder;
 use crate::failure::{Exit, Failure, Result, note};
-use crate::files::{Defaults, read_key, read_names};
+use crate::files::{Defaults, read_key, read_names, read_system_names};
 use crate::output::Output;
 use crate::program::{Opener, Program, command_line, needs_ibwatch};
 use crate::shutdown::{self, Shutdown};
@@ -25,6 +25,8 @@ pub struct Plan {
     scenario: Option<String>,
     remote: Option<(Remote, Opener)>,
     may_use_daemon: bool,
+    /// Whether the names are from the system's map, which the user did not ask for.
+    takes_system_names: bool,
     recorder: Option<Recorder>,
 }
 
@@ -59,7 +61,13 @@ impl Plan {
             .or(key_in_file)
             .or(defaults.key)
             .unwrap_or_default();
-        if let Some(path) = &args.node_name_map {
+        // A daemon has named its ports already, and simulated ports are not this site's.
+        let takes_system_names = args.node_name_map.is_none()
+            && args.sim.is_none()
+            && matches!(args.from, None | Some(Remote::Dpu(_)));
+        if takes_system_names {
+            options.names = read_system_names();
+        } else if let Some(path) = &args.node_name_map {
             if let Some(Remote::Unix(_)) = args.from {
                 return Err(Failure::bad_input(
                     "the ports of a daemon have the names that it gives them",
@@ -94,6 +102,7 @@ impl Plan {
             scenario: args.sim.clone(),
             remote,
             may_use_daemon: false,
+            takes_system_names,
             recorder,
         })
     }
@@ -108,7 +117,9 @@ impl Plan {
         let (watcher, source) = match (&self.scenario, self.remote) {
             (Some(name), _) => (Watcher::open_scenario(name, self.options)?, None),
             (None, Some((source, open))) => (open(self.options)?, Some(source)),
-            (None, None) if self.may_use_daemon => open_ports_or_daemon(self.options)?,
+            (None, None) if self.may_use_daemon => {
+                open_ports_or_daemon(self.options, self.takes_system_names)?
+            }
             (None, None) => (Watcher::open_ports(self.options)?, None),
         };
         let watcher = Arc::new(watcher);
@@ -145,8 +156,15 @@ fn opener(source: Remote, nats: &NatsArgs) -> Result<Opener> {
 }
 
 /// Unlike [`Watcher::open`], this prefers the ports, which give the SA's own answer.
-fn open_ports_or_daemon(options: Options) -> Result<(Watcher, Option<Remote>), Error> {
-    let daemon = socket::default_for(&options).map(|path| (path, options.clone()));
+fn open_ports_or_daemon(
+    options: Options,
+    takes_system_names: bool,
+) -> Result<(Watcher, Option<Remote>), Error> {
+    let mut chosen = options.clone();
+    if takes_system_names {
+        chosen.names.clear();
+    }
+    let daemon = socket::default_for(&chosen).map(|path| (path, chosen));
     match (Watcher::open_ports(options), daemon) {
         (Err(no_port @ Error::NoUsablePort(_)), Some((path, options))) => {
             match Watcher::open_socket(&path, options) {
@@ -216,10 +234,9 @@ impl Session {
         if !self.status().is_ok_and(|status| status.synced) {
             return;
         }
-        for target in unchecked.drain(..) {
-            if matches!(target, Target::Name(_) | Target::Lid(_))
-                && self.state(&target) == State::Unknown
-            {
+        let states = self.states(unchecked);
+        for (target, state) in unchecked.drain(..).zip(states) {
+            if matches!(target, Target::Name(_) | Target::Lid(_)) && state == State::Unknown {
                 Failure::cannot_tell(format!("no port matches '{target}' at present"))
                     .hint(format!(
                         "it is still watched, in case it comes up; {} lists what there is",
@@ -304,6 +321,7 @@ mod tests {
             scenario: Some("quiet".into()),
             remote: None,
             may_use_daemon: false,
+            takes_system_names: false,
             recorder: None,
         };
         let shutdown = Shutdown::default();

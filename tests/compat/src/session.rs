@@ -171,6 +171,7 @@ pub fn is_port_change(line: &Value) -> bool {
 /// Starts `ibwatch --json`, with more arguments that name a source or a journal.
 pub fn start_reader(ibwatch: &Path, arguments: &str) -> Process {
     let mut command = Command::new(ibwatch);
+    command.env("IBWATCH_SYSCONFDIR", "");
     Process::spawn(command.args(arguments.split_whitespace()).arg("--json"))
 }
 

@@ -7,16 +7,14 @@ use ibwatch_lab::{Machine, Process, artifacts};
 /// `ibwatch` on a lab's machine.
 pub fn ibwatch(machine: &Machine, arguments: &str) -> Command {
     let mut command = machine.command(artifacts::ibwatch());
-    // This host's own defaults would name a device that the machine lacks.
-    command
-        .args(arguments.split_whitespace())
-        .args(["--ibdiag-conf", "/dev/null"]);
+    command.args(arguments.split_whitespace());
     command
 }
 
 /// `ibwatch` without the verbs stand-in, for commands that open no RDMA device.
 pub fn without_rdma(arguments: &str) -> Command {
     let mut command = Command::new(artifacts::ibwatch());
+    command.env("IBWATCH_SYSCONFDIR", "");
     command.args(arguments.split_whitespace());
     command
 }

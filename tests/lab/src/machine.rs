@@ -67,8 +67,9 @@ impl Machine {
     /// it, it dies with the thread that does.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = process::command(program);
-        // This host's own daemon is no part of the machine.
+        // This host's own daemon and files are no part of the machine.
         command.env("IBWATCH_SOCKET", "");
+        command.env("IBWATCH_SYSCONFDIR", "");
         command.env(
             "LD_PRELOAD",
             tools::preloads(self.folder(), &[artifacts::preload("verbs")]),

@@ -1,5 +1,6 @@
 //! The daemon's configuration: strict TOML, in which every key may be left out.
 
+mod limits;
 mod values;
 
 use std::collections::HashSet;
@@ -11,7 +12,7 @@ use ibwatch_client::NamePattern;
 use ibwatch_daemon::{Hook, Settings};
 use ibwatch_lite::args::{NatsArgs, NatsUrl, Remote};
 use ibwatch_lite::failure::{Failure, Result};
-use ibwatch_lite::files::read_text;
+use ibwatch_lite::files::{TargetList, read_text};
 use rustix::fs::{Access, access};
 use serde::Deserialize;
 use toml::Spanned;
@@ -147,6 +148,7 @@ impl Config {
     }
 
     fn parse(text: &str, path: &Path) -> Result<Self, ParseError> {
+        limits::check(text)?;
         let file: File = toml::from_str(text).map_err(|error| {
             let message = error
                 .message()
@@ -155,6 +157,7 @@ impl Config {
                 .replace('\n', "; ");
             (error.span().map_or(0, |span| span.start), message)
         })?;
+        file.check_counts()?;
         // Relative paths start at the file's folder, not at the service's working directory.
         let folder = path.parent().unwrap_or(path);
         let beside = |path: Option<PathBuf>| path.map(|path| folder.join(path));
@@ -220,6 +223,21 @@ impl Config {
     }
 }
 
+impl File {
+    fn check_counts(&self) -> Result<(), ParseError> {
+        let mut targets = self.fabric.probe_targets.0.count();
+        for (earlier, hook) in self.hook.iter().enumerate() {
+            let at = hook.name.span().start;
+            if earlier == limits::MAX_HOOKS {
+                return Err((at, format!("too many hooks: the limit is {earlier}")));
+            }
+            targets += hook.targets.0.count();
+            TargetList::check_count(targets).map_err(|failure| (at, failure.message))?;
+        }
+        Ok(())
+    }
+}
+
 impl HookTable {
     fn into_hook(self, folder: &Path) -> Result<Hook, ParseError> {
         let at = self.command.span().start;
@@ -237,7 +255,11 @@ impl HookTable {
             hook.events = events.into_inner().into_iter().map(|name| name.0).collect();
         }
         (hook.arguments, hook.dry_run) = (arguments, self.dry_run);
-        hook.targets = self.targets.0;
+        hook.targets = self
+            .targets
+            .0
+            .expand()
+            .map_err(|failure| (at, failure.message))?;
         set(&mut hook.hold, self.hold.map(|span| span.0));
         set(&mut hook.batch, self.batch.map(|span| span.0));
         set(&mut hook.timeout, self.timeout.map(|span| span.0));

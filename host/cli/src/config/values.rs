@@ -6,11 +6,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use ibwatch_client::{Target, Topic};
+use ibwatch_client::Topic;
 use ibwatch_lite::args::{
     FabricKind, duration, event_name, interval, listen_address, period, topic,
 };
-use ibwatch_lite::files::parse_target;
+use ibwatch_lite::files::TargetList;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
@@ -114,16 +114,16 @@ impl<'de> Deserialize<'de> for Traps {
     }
 }
 
-/// A list of targets, with its host lists expanded.
+/// A list of targets. It is expanded only once those of the whole file have been counted.
 #[derive(Debug, Default)]
-pub(crate) struct Targets(pub(crate) Vec<Target>);
+pub(crate) struct Targets(pub(crate) TargetList);
 
 impl<'de> Deserialize<'de> for Targets {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut targets = Vec::new();
+        let mut targets = TargetList::default();
         for text in Vec::<String>::deserialize(from)? {
-            let more = parse_target(text.trim());
-            targets.extend(more.map_err(|failure| D::Error::custom(failure.message))?);
+            let added = targets.add(text.trim());
+            added.map_err(|failure| D::Error::custom(failure.message))?;
         }
         Ok(Self(targets))
     }

@@ -124,8 +124,6 @@ fn a_mistyped_key_is_not_repeated() {
         "--smkey=0x5ec2e7g".into(),
         format!("--smkey-file {}", scratch.write("a", "0x5ec2e7g")),
         format!("--smkey-file {}", scratch.write("b", "0x1\n0x5ec2e7")),
-        format!("--ibdiag-conf {}", scratch.write("c", "sa_key=0x5ec2e7g")),
-        format!("--ibdiag-conf {}", scratch.write("d", "sa_key 0x5ec2e7")),
     ] {
         assert!(
             !run(&format!("watch --sim quiet {option}"), 2)
@@ -133,19 +131,40 @@ fn a_mistyped_key_is_not_repeated() {
                 .contains("5ec2e7")
         );
     }
+    let conf = scratch.write(
+        "c",
+        "sa_key=0x5ec2e7g\nsa_key 0x5ec2e7\n0x5ec2e7=\nsa_key=0",
+    );
+    let stderr = ask(&format!("nodes --sim quiet --ibdiag-conf {conf}"), 0).stderr();
+    assert!(
+        stderr.contains("line 3: ") && !stderr.contains("5ec2e7"),
+        "{stderr}"
+    );
 }
 
 #[test]
 fn a_bad_line_is_named_by_file_and_number() {
     let scratch = Scratch::new();
     let file = scratch.write("list.txt", from_windows("# first\n\n0xnonsense\n"));
-    for option in OPTIONS {
-        assert!(
-            run(&format!("watch --sim quiet {option} {file}"), 2)
-                .stderr()
-                .contains("list.txt, line 3: ")
-        );
+    // infiniband-diags carries on after a bad line in its two files.
+    for (option, status) in OPTIONS.into_iter().zip([2, 0, 0, 2]) {
+        let stderr = ask(&format!("nodes --sim quiet {option} {file}"), status).stderr();
+        assert!(stderr.contains("list.txt, line 3: "), "{stderr}");
     }
+}
+
+#[test]
+fn the_lines_after_many_bad_ones_are_used_and_the_warnings_are_few() {
+    let guid = text(&adapters("ib", "gpu006")[0]["guid"]).to_owned();
+    let scratch = Scratch::new();
+    let map = scratch.write("map", format!("{}{guid} \"last", "0x1\n".repeat(99)));
+    let nodes = ask(
+        &format!("nodes last --json --sim quiet --node-name-map {map}"),
+        0,
+    );
+    assert_eq!(column(&nodes.events(), "guid"), [guid]);
+    assert_eq!(nodes.stderr().matches("map, line ").count(), 20);
+    assert!(nodes.stderr().contains("80 more lines"));
 }
 
 #[test]

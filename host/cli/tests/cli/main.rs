@@ -6,6 +6,7 @@ mod decode;
 mod files;
 mod generated;
 mod incidents;
+mod limits;
 mod local;
 mod questions;
 mod stopping;
@@ -27,7 +28,9 @@ const ABSENT: &str = "0x00000000deadbeef";
 fn ibwatch(args: &str) -> Command {
     let mut command = Command::new(IBWATCH);
     command.args(args.split_whitespace().map(|arg| arg.replace('~', " ")));
-    command.env_remove("CLICOLOR_FORCE");
+    command
+        .env("IBWATCH_SYSCONFDIR", "")
+        .env_remove("CLICOLOR_FORCE");
     command
 }
 

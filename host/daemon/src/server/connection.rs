@@ -5,15 +5,14 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use ibwatch_client::socket::{
-    MAX_REQUEST_BYTES, MAX_TARGETS, MAX_TIMEOUT, Refusal, Reply, Request, VERSION,
-};
-use ibwatch_client::{Pkey, Target};
+use ibwatch_client::Pkey;
+use ibwatch_client::socket::{MAX_REQUEST_BYTES, MAX_TIMEOUT, Refusal, Reply, Request, VERSION};
 use rustix::net::sockopt::socket_peercred;
 use serde::Serialize;
 
 use super::output::{Output, Refused, hung};
 use super::rate::{Limits, Rates};
+use super::request::{AnyRequest, bad_request, check_count, parse, parse_targets};
 use super::stream::Stream;
 use crate::history::{self, protocol};
 use crate::journal::{Journal, Line};
@@ -28,11 +27,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const HELLO_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many queries a page of history costs, which allows 100 pages a second.
 const PAGE_COST: usize = 20;
-
-enum AnyRequest {
-    History(protocol::Request),
-    Other(Request),
-}
 
 #[derive(Serialize)]
 struct HistoryReply {
@@ -221,44 +215,6 @@ impl Connection<'_> {
         let roster = || self.shared.published.get().roster;
         history::answer(request, journal, roster).map_err(unavailable)
     }
-}
-
-fn parse(line: &[u8]) -> Result<AnyRequest, Refused> {
-    let value: serde_json::Value = serde_json::from_slice(line).map_err(|error| {
-        (
-            Refusal::Malformed,
-            format!("a request is one line of JSON: {error}"),
-        )
-    })?;
-    if value["v"] != VERSION {
-        let message = format!("this daemon takes requests with \"v\":{VERSION}");
-        return Err((Refusal::Version, message));
-    }
-    match value["request"] == protocol::NAME {
-        true => serde_json::from_value(value).map(AnyRequest::History),
-        false => serde_json::from_value(value).map(AnyRequest::Other),
-    }
-    .map_err(bad_request)
-}
-
-fn check_count(targets: usize) -> Result<(), Refused> {
-    if targets > MAX_TARGETS {
-        let message = format!("a request has at most {MAX_TARGETS} targets");
-        return Err((Refusal::TooLarge, message));
-    }
-    Ok(())
-}
-
-fn parse_targets(texts: &[String]) -> Result<Vec<Target>, Refused> {
-    check_count(texts.len())?;
-    texts
-        .iter()
-        .map(|text| text.parse().map_err(bad_request))
-        .collect()
-}
-
-fn bad_request(error: impl ToString) -> Refused {
-    (Refusal::BadRequest, error.to_string())
 }
 
 fn unavailable(error: impl ToString) -> Refused {

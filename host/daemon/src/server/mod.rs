@@ -3,6 +3,7 @@
 mod connection;
 mod output;
 mod rate;
+pub(crate) mod request;
 mod stream;
 
 use std::fs::{self, Permissions};

@@ -36,7 +36,7 @@ pub struct FabricArgs {
     /// Read the SA key from a file
     #[arg(long, value_name = "FILE", conflicts_with = "smkey")]
     pub smkey_file: Option<PathBuf>,
-    /// Name nodes by this file of `GUID "name"` lines
+    /// Name nodes by this file of `GUID "name"` lines, not by /etc/rdma/ib-node-name-map
     #[arg(long, value_name = "FILE")]
     pub node_name_map: Option<PathBuf>,
     /// Find hosts in adapters' names with this regular expression, by its groups `host` and `rail`

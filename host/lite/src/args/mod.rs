@@ -1,5 +1,6 @@
 //! The options that several commands share.
 
+mod duration;
 mod fabric;
 mod nats;
 mod probing;
@@ -7,9 +8,10 @@ mod remote;
 mod selection;
 mod values;
 
+pub use duration::duration;
 pub use fabric::{FabricArgs, FabricKind};
 pub use nats::{NatsArgs, NatsUrl};
 pub use probing::ProbeArgs;
 pub use remote::Remote;
 pub use selection::{TargetArgs, TrapArgs};
-pub use values::{duration, event_name, interval, listen_address, period, topic};
+pub use values::{event_name, interval, listen_address, period, topic};

@@ -7,7 +7,7 @@ use ibwatch_client::{Target, Topic, Traps};
 
 use super::values::topic;
 use crate::failure::{Failure, Result};
-use crate::files::{parse_targets, read_targets};
+use crate::files::TargetList;
 
 #[derive(Debug, clap::Args)]
 pub struct TargetArgs {
@@ -22,13 +22,14 @@ pub struct TargetArgs {
 impl TargetArgs {
     /// Every target once, in the order given.
     pub fn load(&self) -> Result<Vec<Target>> {
-        let mut targets = Vec::new();
-        for list in &self.targets {
-            targets.extend(parse_targets(list)?);
+        let mut list = TargetList::default();
+        for argument in &self.targets {
+            list.add_argument(argument)?;
         }
         for path in &self.targets_file {
-            targets.extend(read_targets(path)?);
+            list.add_file(path)?;
         }
+        let mut targets = list.expand()?;
         let mut seen = HashSet::new();
         targets.retain(|target| seen.insert(target.clone()));
         Ok(targets)

@@ -87,10 +87,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
 }
 
 fn interest(lists: &[String], ports: bool, groups: bool) -> Result<Interest> {
-    let mut targets = Vec::new();
-    for list in lists {
-        targets.extend(parse_targets(list)?);
-    }
+    let targets = parse_targets(lists)?;
     for target in &targets {
         let problem = match target {
             Target::Group(_) if !groups => "it is an MGID, which needs -M",

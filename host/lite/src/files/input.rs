@@ -9,6 +9,10 @@ use crate::failure::{Failure, Result};
 
 /// The size limit of a list or settings file: room to name the largest subnet in UTF-16.
 const MAX_BYTES: usize = 16 << 20;
+/// Each line takes time, however short it is.
+const MAX_LINES: usize = 1_000_000;
+/// How many lines of one file get a warning of their own.
+const MAX_WARNINGS: u64 = 20;
 
 /// A file, or standard input for `-`.
 pub(crate) struct Input {
@@ -64,6 +68,12 @@ fn read_bytes(path: &Path) -> Result<(String, Vec<u8>)> {
     if bytes.len() > MAX_BYTES {
         return Err(too_large());
     }
+    let count = |end| bytes.iter().filter(|&&byte| byte == end).count();
+    if count(b'\n').max(count(b'\r')) > MAX_LINES {
+        return Err(Failure::bad_input(format!(
+            "{name} has more than the limit of {MAX_LINES} lines"
+        )));
+    }
     Ok((name, bytes))
 }
 
@@ -86,6 +96,37 @@ pub(super) fn for_each_line(path: &Path, mut take: impl FnMut(&str) -> Result<()
     for (number, line) in lines {
         let taken = line.map_err(Failure::from).and_then(|line| take(&line));
         taken.map_err(|failure| failure.at_line(&name, number))?;
+    }
+    Ok(())
+}
+
+/// Like [`for_each_line`] for a file of infiniband-diags, which never stops at a bad line: the
+/// error of `take` is a warning. Lines keep their indentation.
+pub(super) fn for_each_line_or_warn(
+    path: &Path,
+    hint: &str,
+    take: &mut dyn FnMut(&str) -> Result<(), &'static str>,
+) -> Result<()> {
+    let (name, bytes) = read_bytes(path)?;
+    let mut warnings = 0;
+    for (number, line) in Lines::new(&bytes[..], MAX_BYTES).verbatim() {
+        let line = line.map_err(|error| Failure::from(error).at_line(&name, number))?;
+        if matches!(line.trim_start().chars().next(), None | Some('#')) {
+            continue;
+        }
+        if let Err(cause) = take(&line) {
+            warnings += 1;
+            let warning = || Failure::bad_input(cause).at_line(&name, number);
+            match warnings {
+                1 => warning().hint(hint).warn(),
+                ..=MAX_WARNINGS => warning().warn(),
+                _ => {}
+            }
+        }
+    }
+    if warnings > MAX_WARNINGS {
+        let more = warnings - MAX_WARNINGS;
+        Failure::bad_input(format!("{name}: {more} more lines have mistakes")).warn();
     }
     Ok(())
 }

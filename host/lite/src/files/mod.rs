@@ -3,9 +3,11 @@
 mod host_list;
 mod ibdiag;
 mod input;
+mod integer;
 mod key;
 mod lines;
 mod name_map;
+mod system;
 mod targets;
 
 pub(crate) use ibdiag::Defaults;
@@ -13,6 +15,5 @@ pub use input::read_text;
 pub(crate) use input::{Input, unreadable, without_comment};
 pub(crate) use key::read_key;
 pub(crate) use lines::Lines;
-pub(crate) use name_map::read_names;
-pub(crate) use targets::read_targets;
-pub use targets::{parse_target, parse_targets};
+pub(crate) use name_map::{read_names, read_system_names};
+pub use targets::{TargetList, parse_targets};

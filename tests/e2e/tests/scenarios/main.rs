@@ -13,5 +13,6 @@ mod partitions;
 mod questions;
 mod slow_reader;
 mod support;
+mod system_files;
 mod targets;
 mod trouble;

@@ -86,11 +86,9 @@ impl Args {
             .probing
             .heartbeat
             .or(file.heartbeat.take().map(|span| span.0));
-        for list in &self.probe_lists {
-            self.probe_targets.extend(parse_targets(list)?);
-        }
+        self.probe_targets = parse_targets(&self.probe_lists)?;
         if self.probe_targets.is_empty() {
-            self.probe_targets = take(&mut file.probe_targets.0);
+            self.probe_targets = file.probe_targets.0.expand()?;
         }
         if self.probing.probe || self.probing.heartbeat.is_some() {
             let listed = Interest::all_ports().narrow(&self.probe_targets)?;
