@@ -3,10 +3,13 @@
 //! A restarted SM has lost our subscriptions, yet our port may see no event at all (OpenSM's
 //! `osm_lid_mgr.c` sends ClientReregister only to ports that support it). So every few seconds we
 //! get the SMInfoRecord, whose ActCount restarts with the SM, and then our InformInfoRecords.
+//! An SA that withholds both is asked for a path to the SM's port, which at least names the SM.
 
+use core::mem::replace;
 use core::time::Duration;
 
 use crate::event::GapCause;
+use crate::id::Guid;
 use crate::limits::AUDIT_INTERVAL;
 use crate::port::PortState;
 use crate::schedule::Tick;
@@ -16,11 +19,14 @@ use crate::time::Instant;
 use crate::transaction::{Owner, Transaction, Transactions};
 use crate::traps::Topic;
 use crate::wire::request::Request;
-use crate::wire::{InformRecord, Mad, SmRecord, Status};
+use crate::wire::{Dialect, InformRecord, Mad, SmRecord, Status, ib, view};
 
 /// The audit interval of a standby port, which only needs to know which SM manages its subnet.
 const STANDBY_INTERVAL: Duration = Duration::from_secs(30);
+/// How often subscriptions are repeated if the audit cannot prove that the SA holds them.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
+/// The same, if the SA gives no activity count either.
+const RESTRICTED_REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 /// If the SA confirms our subscriptions and then fails to list them more often than this in a row,
 /// we assume that its list is unreliable and stop reporting a loss.
 const MAX_MISSES: u32 = 3;
@@ -47,12 +53,17 @@ pub(crate) struct Audit {
     has_baseline: bool,
     has_ever_answered: bool,
     manager: Option<SmRecord>,
+    manager_guid: Option<Guid>,
     /// When the current audit started.
     started_at: Instant,
     /// When the last audit that reported no loss started.
     last_clean: Option<Instant>,
-    /// The confirmed topics that this audit has yet to see listed.
-    unseen: heapless::Vec<Topic, { Owner::Subscriptions.quota() }>,
+    /// The confirmed topics, and whether this audit has seen each listed.
+    expected: heapless::Vec<(Topic, bool), { Owner::Subscriptions.quota() }>,
+    /// The further records that look like ours, in this audit and in the last. They are of a QP
+    /// that has the same tag, or copies that OpenSM made of ours.
+    lookalikes: u32,
+    last_lookalikes: u32,
     misses: u32,
     partial_census: Census,
     census: Option<Census>,
@@ -61,6 +72,10 @@ pub(crate) struct Audit {
 impl Audit {
     pub(crate) fn manager(&self) -> Option<SmRecord> {
         self.manager
+    }
+
+    pub(crate) fn manager_guid(&self) -> Option<Guid> {
+        self.manager_guid
     }
 
     pub(crate) fn census(&self) -> Option<Census> {
@@ -93,6 +108,7 @@ impl Audit {
         &mut self,
         tick: &mut Tick,
         standby: bool,
+        is_restricted: bool,
         transactions: &mut Transactions,
     ) {
         let interval = if standby {
@@ -104,7 +120,13 @@ impl Audit {
             && tick.repeat(&mut self.next_at, || transactions.jitter.about(interval))
         {
             self.started_at = tick.now;
-            transactions.start(tick.now, Owner::Audit, Request::SmInfo, 0);
+            let request = match is_restricted {
+                true => Request::SmPath { has_key: true },
+                false => Request::SmInfo,
+            };
+            transactions.start(tick.now, Owner::Audit, request, 0);
+            // An SA that has ignored this from the start is expected to.
+            transactions.explain_if_silent(self.has_ever_answered || !self.has_baseline);
         }
     }
 
@@ -118,12 +140,16 @@ impl Audit {
         transactions: &mut Transactions,
     ) -> Result<(), GapCause> {
         let status = mad.header.status();
-        if matches!(transaction.request, Request::AnySubscription) {
-            // No record proves a loss. A record proves nothing: it may be another process's.
-            if status != Status::NO_RECORDS {
-                self.unseen.clear();
+        match transaction.request {
+            Request::AnySubscription => {
+                // No record proves a loss. A record proves nothing: it may be another process's.
+                if status != Status::NO_RECORDS {
+                    self.expected.clear();
+                }
+                return self.finish(now, false, subscriptions);
             }
-            return self.finish(now, subscriptions);
+            Request::SmPath { .. } => return self.handle_path(now, mad, subscriptions),
+            _ => {}
         }
 
         let manager = SmRecord::parse(mad.dialect, mad.data)
@@ -136,12 +162,33 @@ impl Audit {
             }
             _ => self.manager = manager.or(self.manager),
         }
+        self.manager_guid = self.manager.map(|manager| manager.guid);
         (self.has_baseline, self.has_ever_answered) = (true, true);
         if !subscriptions.wanted().is_empty() {
-            self.unseen = subscriptions.accepted().collect();
-            self.partial_census = Census::default();
+            let accepted = subscriptions.accepted();
+            self.expected = accepted.map(|topic| (topic, false)).collect();
+            (self.partial_census, self.lookalikes) = (Census::default(), 0);
             transactions.start(now, Owner::Audit, Request::Subscriptions, 0);
         }
+        Ok(())
+    }
+
+    fn handle_path(
+        &mut self,
+        now: Instant,
+        mad: &Mad<'_>,
+        subscriptions: &mut Subscriptions,
+    ) -> Result<(), GapCause> {
+        if let Ok(path) = view::<ib::PathRecord>("PathRecord", mad.data)
+            && mad.header.status() == Status::OK
+            && let new = path.dgid.guid()
+            && self.manager_guid.replace(new).is_some_and(|old| old != new)
+        {
+            return Err(GapCause::SmChanged);
+        }
+        (self.has_baseline, self.has_ever_answered) = (true, true);
+        self.last_clean = Some(self.started_at);
+        self.refresh_if_due(now, RESTRICTED_REFRESH_INTERVAL, subscriptions);
         Ok(())
     }
 
@@ -150,15 +197,19 @@ impl Audit {
         let Ok(InformRecord { info, .. }) = InformRecord::parse(port.dialect, record) else {
             return;
         };
-        let topic = info.topic();
-        let ours = self
-            .unseen
-            .iter()
-            .position(|&unseen| Some(unseen) == topic && info.could_be_from(port));
-        match (ours, topic) {
-            (Some(at), _) => {
-                self.unseen.swap_remove(at);
+        let ours = info.our_topic(port);
+        let mut expected = self.expected.iter_mut();
+        match (
+            expected.find(|(topic, _)| Some(*topic) == ours),
+            info.topic(),
+        ) {
+            (Some((_, is_seen @ false)), _) => {
+                *is_seen = true;
                 self.partial_census.ours += 1;
+            }
+            (Some(_), _) => {
+                self.lookalikes += 1;
+                self.partial_census.other_ibwatch += 1;
             }
             (None, Some(_)) => self.partial_census.other_ibwatch += 1,
             (None, None) => self.partial_census.foreign += 1,
@@ -168,6 +219,7 @@ impl Audit {
     pub(crate) fn handle_table_end(
         &mut self,
         now: Instant,
+        dialect: Dialect,
         end: Result<(), Failure>,
         subscriptions: &mut Subscriptions,
         transactions: &mut Transactions,
@@ -177,11 +229,17 @@ impl Audit {
             return Ok(());
         }
         self.census = Some(self.partial_census);
-        self.finish(now, subscriptions)
+        // opa-fm may hide the QPN and has no tag, so there any process's record looks like ours.
+        let has_tags = dialect == Dialect::InfiniBand;
+        // The record that has gone may be ours.
+        let were_more = replace(&mut self.last_lookalikes, self.lookalikes) > self.lookalikes;
+        if has_tags && were_more {
+            return Err(GapCause::SubscriptionLost);
+        }
+        self.finish(now, has_tags, subscriptions)
     }
 
-    /// Ends an audit that the SA ignores, as some do for untrusted ports (NVIDIA's
-    /// `sa_enhanced_trust_model`). Such an SA still answers Set(InformInfo), so we refresh the
+    /// Ends an audit that the SA ignores. It still answers Set(InformInfo), so we refresh the
     /// subscriptions to check that it is alive.
     pub(crate) fn skip(
         &mut self,
@@ -189,7 +247,7 @@ impl Audit {
         subscriptions: &mut Subscriptions,
         transactions: &mut Transactions,
     ) {
-        transactions.cancel(|transaction| transaction.owner == Owner::Audit);
+        transactions.cancel_all(Owner::Audit);
         self.next_at = now
             + if self.has_ever_answered {
                 Duration::ZERO
@@ -197,16 +255,21 @@ impl Audit {
                 AUDIT_INTERVAL
             };
         self.has_baseline = true;
-        if !self.has_ever_answered || self.refresh_is_due(now) {
-            subscriptions.refresh(now);
+        match self.has_ever_answered {
+            true => self.refresh_if_due(now, REFRESH_INTERVAL, subscriptions),
+            false => subscriptions.refresh(now),
         }
     }
 
-    fn finish(&mut self, now: Instant, subscriptions: &mut Subscriptions) -> Result<(), GapCause> {
-        if subscriptions
-            .accepted()
-            .any(|topic| self.unseen.contains(&topic))
-        {
+    /// `is_proof` says whether a record that looks like ours shows that the SA holds ours.
+    fn finish(
+        &mut self,
+        now: Instant,
+        is_proof: bool,
+        subscriptions: &mut Subscriptions,
+    ) -> Result<(), GapCause> {
+        let is_missing = |topic| self.expected.contains(&(topic, false));
+        if subscriptions.accepted().any(is_missing) {
             self.misses = self.misses.saturating_add(1);
             if self.misses <= MAX_MISSES {
                 return Err(GapCause::SubscriptionLost);
@@ -215,18 +278,19 @@ impl Audit {
             self.misses = 0;
         }
         self.last_clean = Some(self.started_at);
-        // Refresh only after the check, because a refresh would have hidden a loss.
-        if self.refresh_is_due(now) {
-            subscriptions.refresh(now);
+        // Refresh only after the check, because a refresh would have hidden a loss. And only if
+        // need be: OpenSM keeps a second copy if a Set's address differs in any byte
+        // (`match_inf_rec` in `osm_inform.c`).
+        if !is_proof || self.misses > 0 {
+            self.refresh_if_due(now, REFRESH_INTERVAL, subscriptions);
         }
         Ok(())
     }
 
-    fn refresh_is_due(&mut self, now: Instant) -> bool {
-        let due = self.refresh_at.is_some_and(|at| at <= now);
-        if due || self.refresh_at.is_none() {
-            self.refresh_at = Some(now + REFRESH_INTERVAL);
+    fn refresh_if_due(&mut self, now: Instant, every: Duration, subscriptions: &mut Subscriptions) {
+        if *self.refresh_at.get_or_insert(now + every) <= now {
+            self.refresh_at = Some(now + every);
+            subscriptions.refresh(now);
         }
-        due
     }
 }

@@ -67,6 +67,7 @@ pub mod time;
 pub mod traps;
 pub mod wire;
 
+mod access;
 mod audit;
 mod client;
 mod group;

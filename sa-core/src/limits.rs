@@ -11,6 +11,10 @@ pub const REQUESTS_PER_SECOND: u32 = 400;
 pub const AUDIT_INTERVAL: Duration = Duration::from_secs(5);
 /// The shortest time from any comparison of the roster with the SA to one that a sweep causes.
 pub const SWEEP_FETCH_INTERVAL: Duration = Duration::from_secs(10);
+/// How long after a sign of a sweep the SA may be silent, because the SM is routing.
+pub const ROUTING_TIME: Duration = Duration::from_secs(15);
+/// The longest that the SA may leave a request unanswered while the SM is seen to work.
+pub const MAX_ROUTING_TIME: Duration = Duration::from_secs(60);
 /// The longest that shutdown takes, so that a process can exit within 2 s.
 pub const SHUTDOWN_TIME: Duration = Duration::from_millis(1800);
 

@@ -60,6 +60,10 @@ impl<T: Copy + Default, V: AsRef<[T]> + AsMut<[T]> + Extend<T>> Table<T> for Gro
 pub trait Memory {
     /// A table of `T`, whose default is empty.
     type Table<T: Copy + Default + 'static>: Table<T> + Default;
+
+    /// If false, the client keeps no cables and sends no probes whatever it is asked to do, and
+    /// firmware does not link the code for that.
+    const HAS_CABLES: bool = true;
 }
 
 /// Tables of a fixed size, borrowed for `'a`.

@@ -26,6 +26,9 @@ const MAX_TABLE_PAUSE: Duration = Duration::from_secs(4);
 const TABLE_FAILURES_TO_STALL: u32 = 4;
 /// How soon to look again at a port that the SA refused to answer for.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
+/// Between dropping a dead switch and rerouting, the SA has no path to some live ports. It answers
+/// nothing while it reroutes, so a second question gets the new routes.
+const CONFIRMATION_PAUSE: Duration = Duration::from_secs(1);
 /// Many clients want a round after the same gap or sweep; each waits for up to this long.
 pub(crate) const FETCH_JITTER: Duration = Duration::from_secs(2);
 
@@ -39,6 +42,8 @@ pub(crate) struct Reconciler {
     /// When the last round began.
     began_at: Instant,
     poll_at: Instant,
+    /// When to ask again for the ports to which the SA has once denied a path.
+    confirm_at: Option<Instant>,
     storm: Option<Storm>,
     table_failures: u32,
     /// Ports of the table under way for which the roster had no room.
@@ -64,6 +69,7 @@ impl Reconciler {
             periodic_at: None,
             began_at: Instant::ZERO,
             poll_at: Instant::ZERO,
+            confirm_at: None,
             storm: None,
             table_failures: 0,
             left_out: 0,
@@ -118,6 +124,7 @@ impl Reconciler {
         transactions: &Transactions,
     ) -> bool {
         self.needed_at.is_none()
+            && self.confirm_at.is_none()
             && roster.pending_rechecks() == 0
             && transactions.in_flight(Owner::Snapshot) + transactions.in_flight(Owner::Lookups) == 0
     }
@@ -131,10 +138,12 @@ impl Reconciler {
         (storm.reports, storm.last) = (storm.reports + 1, now);
     }
 
-    /// Says whether a round has begun.
+    /// Says whether a round has begun. `ignores_audit` says whether the SA has never answered one,
+    /// and so may be ignoring these requests too.
     pub(crate) fn advance(
         &mut self,
         tick: &mut Tick,
+        ignores_audit: bool,
         roster: &mut Roster<impl Table<Slot>>,
         transactions: &mut Transactions,
     ) -> bool {
@@ -162,9 +171,14 @@ impl Reconciler {
             if roster.needs_table() {
                 (self.left_out, self.rows) = (0, 0);
                 transactions.start(now, Owner::Snapshot, Request::Nodes, roster.mark());
+                transactions.explain_if_silent(ignores_audit);
             } else {
-                roster.recheck_listed();
+                roster.recheck_all();
             }
+        }
+        if self.confirm_at.is_some_and(|at| tick.due(at)) {
+            self.confirm_at = None;
+            roster.recheck_unconfirmed();
         }
         if self.needed_at.is_none()
             && tick.repeat(&mut self.poll_at, || {
@@ -182,6 +196,7 @@ impl Reconciler {
                 && let Some(request) = roster.next_lookup()
             {
                 transactions.start(now, Owner::Lookups, request, roster.mark());
+                transactions.explain_if_silent(ignores_audit);
             }
         }
         begins
@@ -260,6 +275,9 @@ impl Reconciler {
                     Request::Path(PathEnd::Guid(guid), None),
                     mark,
                 );
+            }
+            Some(false) if roster.defer_path_denial(guid) => {
+                self.confirm_at = Some(now + CONFIRMATION_PAUSE);
             }
             Some(false) => roster.handle_absence(now, mark, guid),
             None => {

@@ -76,6 +76,7 @@ pub(crate) struct SweepDetector {
     ports_up: Option<u32>,
     /// Whether Reports have shown a sweep that [`take_reported`](Self::take_reported) has not.
     is_reported: bool,
+    has_just_jumped: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -126,6 +127,11 @@ impl SweepDetector {
         take(&mut self.is_reported)
     }
 
+    /// Whether the latest count showed a jump, so that a sweep may still be going on.
+    pub(crate) fn has_just_jumped(&self) -> bool {
+        self.has_just_jumped
+    }
+
     /// Takes an audit that gave no count.
     pub(crate) fn skip_audit(&mut self) {
         self.port_reports = 0;
@@ -150,7 +156,9 @@ impl SweepDetector {
             self.steady_rise = Some(self.steady_rise.map_or(rise, |steady| steady.min(rise)));
         }
         let at_rest = self.idle_rise.max(self.steady_rise).unwrap_or(0);
-        let is_jump = judged > at_rest.saturating_mul(JUMP_FACTOR).max(roster.min_jump());
+        let limit = at_rest.saturating_mul(JUMP_FACTOR).max(roster.min_jump());
+        let is_jump = judged > limit;
+        self.has_just_jumped = rise > limit && self.idle_rise.is_some();
 
         if roster.covers_subnet() {
             self.idle_rise.get_or_insert(0);

@@ -6,6 +6,8 @@ use sa_core::event::Capabilities;
 use sa_core::id::{Description, Gid, Guid, Pkey};
 use sa_core::wire::Status;
 
+use crate::Settings;
+
 /// Something that happens to a subnet. Nodes are named by their port's GUID.
 ///
 /// As on a real fabric, the SA knows of a change only after the SM's next sweep. That takes some
@@ -77,6 +79,10 @@ pub enum Action {
     ResumeSm,
     /// Makes the SA drop every subscription silently.
     ForgetSubscriptions,
+    /// Replaces the managers' settings, with no restart.
+    Configure(Settings),
+    /// Replaces the managers' key, with no restart.
+    SetKey(u64),
 
     /// Fails and resets every queue pair on an adapter. Their unread datagrams are lost.
     QpError(Guid),
@@ -111,6 +117,11 @@ pub struct Faults {
     pub rerouting: Duration,
     /// The status with which the SA refuses every new subscription.
     pub refuse: Option<Status>,
+    /// Whether the SM holds its lock, as while it routes. The SA then gives only its ClassPortInfo.
+    pub holds_lock: bool,
+    /// The chance that OpenSM takes a Set(InformInfo) for another sender's, because stray bytes of
+    /// its address differ. It then keeps a second subscription, or refuses to cancel the first.
+    pub mistakes_sender: f64,
 }
 
 impl Action {

@@ -35,6 +35,7 @@ mod fabric;
 mod layout;
 mod link;
 mod scenario;
+mod settings;
 mod subnet;
 mod topology;
 mod view;
@@ -45,6 +46,7 @@ pub use config::{ActCount, Config};
 pub use fabric::Fabric;
 pub use link::SimLink;
 pub use scenario::{Scenario, UnknownScenario};
+pub use settings::Settings;
 pub use view::{Counters, PortView, SubscriptionView};
 
 use sa_core::id::Guid;

@@ -7,10 +7,7 @@ use super::{Client, Role};
 use crate::event::{EventKind, GapCause, LocalChange, Stall};
 use crate::memory::Memory;
 use crate::reconcile::FETCH_JITTER;
-use crate::table::Failure;
 use crate::time::Instant;
-use crate::transaction::{Overdue, Owner};
-use crate::wire::request::Request;
 
 /// Which of the three sync events was emitted last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -144,7 +141,8 @@ impl<M: Memory> Client<M> {
 
     /// Drops everything that is in flight: its answers would be from before.
     pub(super) fn restart_machines(&mut self, now: Instant) {
-        self.transactions.cancel(|_| true);
+        self.transactions.reset();
+        self.access.reset();
         self.subscriptions.reset(now);
         self.audit.reset();
         self.sweeps.reset();
@@ -160,50 +158,5 @@ impl<M: Memory> Client<M> {
         if self.stall.replace(discriminant(&stall)) != Some(discriminant(&stall)) {
             self.outbox.push(EventKind::Stalled(stall));
         }
-    }
-
-    pub(super) fn handle_overdue(&mut self, overdue: Overdue) {
-        let now = self.now;
-        let transaction = match overdue {
-            Overdue::Table(table) => return self.handle_table_end(&table, Err(Failure::TimedOut)),
-            Overdue::Unanswered(transaction) => transaction,
-        };
-        let Some(sa) = self.sa else { return };
-        let is_subscriber = !self.subscriptions.wanted().is_empty();
-        let has_baseline = self.audit.has_baseline();
-
-        let sa_is_gone = match (transaction.owner, transaction.request) {
-            (Owner::Subscriptions, Request::Subscribe(_)) => has_baseline,
-            (Owner::Audit, Request::SmInfo)
-                if self.audit.has_ever_answered() || self.role == Role::Standby =>
-            {
-                has_baseline || is_subscriber
-            }
-            (Owner::Audit, _) => {
-                self.sweeps.skip_audit();
-                self.audit
-                    .skip(now, &mut self.subscriptions, &mut self.transactions);
-                if is_subscriber {
-                    return;
-                }
-                false
-            }
-            (Owner::Topology, _) => {
-                self.transactions
-                    .cancel(|open| open.owner == Owner::Topology);
-                return self.topology.handle_failure(now, &transaction);
-            }
-            // The audit decides whether the SA is gone. These only explain a long wait.
-            (Owner::Snapshot | Owner::Lookups | Owner::Groups, _)
-                if self.continuity.is_synced_pending() =>
-            {
-                false
-            }
-            _ => return,
-        };
-        if sa_is_gone {
-            self.open_gap(now, GapCause::SaSilent);
-        }
-        self.stall(transaction.stall(now, sa.lid));
     }
 }

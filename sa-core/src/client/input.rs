@@ -14,7 +14,7 @@ use crate::transaction::{Outcome, Owner, Transaction};
 use crate::traps::Topic;
 use crate::wire::performance;
 use crate::wire::request::Request;
-use crate::wire::{self, Attribute, LinkRecord, Mad, Method, NodeRecord, Notice, Status};
+use crate::wire::{self, Attribute, Header, LinkRecord, Mad, Method, NodeRecord, Notice, Status};
 
 /// Why a datagram had no effect. The client's state is unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -117,7 +117,9 @@ impl<M: Memory> Client<M> {
     }
 
     fn dispatch(&mut self, from: &Address, bytes: &[u8]) -> Result<(), Ignored> {
-        if let Some(answer) = performance::Response::parse(bytes) {
+        if M::HAS_CABLES
+            && let Some(answer) = performance::Response::parse(bytes)
+        {
             self.tick_soon();
             let (now, (prober, context)) = (self.now, self.prober());
             return prober
@@ -125,7 +127,8 @@ impl<M: Memory> Client<M> {
                 .then_some(())
                 .ok_or(Ignored::Stray);
         }
-        let mad = Mad::parse(bytes)?;
+        let mut padded = [0; size_of::<Header>()];
+        let mad = Mad::parse(wire::pad_refusal(bytes, &mut padded))?;
         // Nothing authenticates the SA. This at least keeps other ports from impersonating it.
         let sa = self
             .sa
@@ -198,6 +201,7 @@ impl<M: Memory> Client<M> {
                     .or(issuer);
                 let switch = switch.map(|port| port.gid.guid());
                 self.sweeps.handle_link_report();
+                self.expect_routing();
                 self.topology.start_polling(self.now, switch);
                 self.prober.handle_trap(self.now, switch, &self.topology);
                 self.tick_soon();
@@ -228,6 +232,7 @@ impl<M: Memory> Client<M> {
             self.stats.repeats += 1;
             return self.tick_soon();
         }
+        self.expect_routing();
         let opposite = Topic::Trap(if state == State::Up { 65 } else { 64 });
         let receives_opposite = || self.subscriptions.may_receive(opposite);
         if !self.roster.handle_report(
@@ -263,9 +268,12 @@ impl<M: Memory> Client<M> {
             .transactions
             .handle_response(now, mad, limits, |table, row| match table.owner {
                 Owner::Audit => self.audit.handle_row(port, row),
+                Owner::Leaving => self.subscriptions.handle_row(now, port, row),
                 Owner::Srp => Srp::handle_row(row, &mut self.roster),
                 Owner::Topology => {
-                    if let Ok(link) = LinkRecord::parse(mad.dialect, row) {
+                    if M::HAS_CABLES
+                        && let Ok(link) = LinkRecord::parse(mad.dialect, row)
+                    {
                         self.topology.handle_row(now, &link, &self.roster);
                     }
                 }
@@ -290,31 +298,17 @@ impl<M: Memory> Client<M> {
         Ok(())
     }
 
-    fn handle_deferral(&mut self, transaction: &Transaction) {
-        // From an SA that has answered this before, it means that the SM's process is dead:
-        // its host's kernel is answering.
-        let no_sa = matches!(transaction.request, Request::SmInfo)
-            && transaction.status == Some(Status::UNSUPPORTED);
-        if no_sa && self.audit.has_baseline() && self.audit.has_ever_answered() {
-            self.open_gap(self.now, GapCause::SaSilent);
-        }
-    }
-
     fn handle_answer(&mut self, transaction: &Transaction, mad: &Mad<'_>) {
         let (now, status) = (self.now, mad.header.status());
         let transactions = &mut self.transactions;
-        if matches!(transaction.owner, Owner::Subscriptions) || self.role == Role::Standby {
+        if transaction.owner == Owner::Subscriptions
+            || (self.role == Role::Standby && transaction.owner != Owner::Access)
+        {
             self.stall = None;
         }
         match transaction.owner {
-            Owner::Subscriptions => {
-                match self.subscriptions.handle_answer(now, transaction, status) {
-                    Some(Change::Gained) => self.reconciler.need(now),
-                    Some(Change::Lost) => self.open_gap(now, GapCause::SubscriptionLost),
-                    Some(Change::Stalled(stall)) => self.stall(stall),
-                    None => self.recent.prepare(),
-                }
-            }
+            Owner::Subscriptions => self.handle_subscription_answer(transaction, status),
+            Owner::Access => self.handle_access_answer(transaction),
             Owner::Stranded => self.stranded.handle_answer(transaction.request),
             Owner::Audit => {
                 if let Err(cause) = self.audit.handle_answer(
@@ -325,7 +319,7 @@ impl<M: Memory> Client<M> {
                     transactions,
                 ) {
                     self.open_gap(now, cause);
-                } else if matches!(transaction.request, Request::SmInfo)
+                } else if transaction.request != Request::AnySubscription
                     && self.role == Role::Watching
                 {
                     self.check_activity(status);
@@ -352,8 +346,20 @@ impl<M: Memory> Client<M> {
             }
             Owner::Srp => self.srp.handle_answer(transaction, status),
             Owner::Questions => self.questions.handle_answer(transaction, mad, &self.roster),
+            Owner::Leaving => self
+                .subscriptions
+                .handle_any_record(now, status, transactions),
             // It only asks for tables.
             Owner::Topology => {}
+        }
+    }
+
+    pub(super) fn handle_subscription_answer(&mut self, set: &Transaction, status: Status) {
+        match self.subscriptions.handle_answer(self.now, set, status) {
+            Some(Change::Gained) => self.reconciler.need(self.now),
+            Some(Change::Lost) => self.open_gap(self.now, GapCause::SubscriptionLost),
+            Some(Change::Stalled(stall)) => self.stall(stall),
+            None => self.recent.prepare(),
         }
     }
 
@@ -371,6 +377,9 @@ impl<M: Memory> Client<M> {
             self.reconciler
                 .handle_sweep(self.now, &mut self.transactions.jitter);
         }
+        if self.sweeps.has_just_jumped() {
+            self.expect_routing();
+        }
     }
 
     pub(super) fn handle_table_end(&mut self, table: &Transaction, end: Result<(), Failure>) {
@@ -382,6 +391,7 @@ impl<M: Memory> Client<M> {
                 let end = if is_empty { Ok(()) } else { end };
                 if let Err(cause) = self.audit.handle_table_end(
                     now,
+                    self.port.state().dialect,
                     end,
                     &mut self.subscriptions,
                     &mut self.transactions,
@@ -389,6 +399,9 @@ impl<M: Memory> Client<M> {
                     self.open_gap(now, cause);
                 }
             }
+            Owner::Leaving => self
+                .subscriptions
+                .handle_table_end(now, end.is_ok() || is_empty),
             Owner::Srp if end.is_err() && !is_empty => self.srp.handle_table_failure(now),
             Owner::Srp => self.roster.end_srp_scan(),
             Owner::Topology if end.is_err() && !is_empty => {

@@ -3,6 +3,7 @@
 mod continuity;
 mod input;
 mod output;
+mod silence;
 mod subnets;
 mod tick;
 
@@ -12,6 +13,7 @@ use core::time::Duration;
 use continuity::Continuity;
 pub use input::Ignored;
 
+use crate::access::Access;
 use crate::audit::{Audit, Census};
 use crate::event::{Cable, GapCause, Port, Stall, State};
 use crate::filter::{Filter, FilterError, Interest};
@@ -133,6 +135,7 @@ pub struct Client<M: Memory> {
     sweeps: SweepDetector,
     reconciler: Reconciler,
     roster: Roster<M::Table<Slot>>,
+    access: Access,
     audit: Audit,
     srp: Srp,
     port: LocalPort,
@@ -162,6 +165,7 @@ impl<M: Memory> Client<M> {
             recent: RecentReports::new(tables.reports),
             subscriptions: Subscriptions::default(),
             stranded: Stranded::default(),
+            access: Access::default(),
             audit: Audit::default(),
             sweeps: SweepDetector::default(),
             roster: Roster::new(tables.ports),
@@ -215,7 +219,7 @@ impl<M: Memory> Client<M> {
         {
             self.reconciler.need(now);
         }
-        let wants_cables = filter.interest.contains(Interest::TOPOLOGY);
+        let wants_cables = M::HAS_CABLES && filter.interest.contains(Interest::TOPOLOGY);
         let adds_cables = self.topology.want(wants_cables, &mut self.transactions);
         if widens || lists_more || adds_cables {
             self.continuity.repeat_synced();
@@ -250,6 +254,14 @@ impl<M: Memory> Client<M> {
     /// Restores one cable of a saved topology, after the ports at its ends.
     pub fn remember_cable(&mut self, cable: Cable, is_up: bool) {
         self.topology.remember(cable, is_up, &self.roster);
+    }
+
+    /// Replaces [`Config::sm_key`]. Another key opens a gap, unless one is open.
+    pub fn set_key(&mut self, now: Instant, key: SmKey) {
+        if core::mem::replace(&mut self.config.sm_key, key) != key {
+            self.open_gap(now, GapCause::SaSilent);
+            self.tick(now);
+        }
     }
 
     /// Chooses when to ask ports directly.
@@ -307,7 +319,8 @@ impl<M: Memory> Client<M> {
         cable: Cable,
         timeout: Duration,
     ) -> Result<Ticket, Busy> {
-        let query = CableQuery::new(cable, &self.roster).filter(|_| self.is_synced());
+        let can_ask = self.is_synced() && !self.is_restricted();
+        let query = CableQuery::new(cable, &self.roster).filter(|_| can_ask);
         let ticket = self.questions.ask_cable(query, now + timeout)?;
         self.tick(now);
         Ok(ticket)
@@ -355,6 +368,8 @@ impl<M: Memory> Client<M> {
     /// which takes at most [`SHUTDOWN_TIME`].
     pub fn shut_down(&mut self, now: Instant) {
         if matches!(self.role, Role::Watching | Role::Standby) {
+            self.subscriptions
+                .verify_cancellations(self.port.state().dialect, self.audit.census().is_some());
             self.stop_watching(now, Role::Leaving(now + SHUTDOWN_TIME));
         }
     }
@@ -414,6 +429,17 @@ impl<M: Memory> Client<M> {
     /// The SM that answers us, if it has described itself since the last gap.
     pub fn manager(&self) -> Option<SmRecord> {
         self.audit.manager()
+    }
+
+    /// That SM's port, which is known even if the client [`is_restricted`](Self::is_restricted).
+    pub fn manager_guid(&self) -> Option<Guid> {
+        self.audit.manager_guid()
+    }
+
+    /// Whether the SA withholds its tables, as NVIDIA's enhanced trust model does from a client
+    /// without the key. Ports are then judged by Reports and paths alone.
+    pub fn is_restricted(&self) -> bool {
+        self.access.is_restricted()
     }
 
     /// The subscriptions on our port, if they have been counted since the last gap.

@@ -17,7 +17,9 @@ impl<M: Memory> Client<M> {
             return Some(to);
         }
         let sa = self.sa?;
-        if let Some(to) = self.prober.transmit(now, self.port.state(), buf) {
+        if M::HAS_CABLES
+            && let Some(to) = self.prober.transmit(now, self.port.state(), buf)
+        {
             // Sending starts the wait for an answer.
             self.tick_soon();
             return Some(to);
@@ -136,11 +138,11 @@ impl<M: Memory> Client<M> {
             self.stall = None;
             // Probing may now begin.
             self.tick_soon();
-            return Some(
-                self.continuity
-                    .report_synced(self.now, self.roster.up())
-                    .into(),
-            );
+            let synced = self.continuity.report_synced(self.now, self.roster.up());
+            return Some(Event {
+                is_restricted: self.is_restricted(),
+                ..synced.into()
+            });
         }
         None
     }
@@ -160,7 +162,7 @@ impl<M: Memory> Client<M> {
         self.audit.has_baseline()
             && self.subscriptions.is_ready()
             && self.reconciler.is_settled(&self.roster, &self.transactions)
-            && self.topology.is_settled()
+            && (self.topology.is_settled() || self.is_restricted())
             && self.groups.is_settled(&self.transactions)
     }
 }

@@ -3,7 +3,9 @@
 use core::time::Duration;
 
 use super::{Client, Role};
+use crate::id::SmKey;
 use crate::memory::{CableSlot, Memory, Slot};
+use crate::port::LinkState;
 use crate::probe::{ProbeContext, Prober};
 use crate::schedule::Tick;
 use crate::time::Instant;
@@ -28,6 +30,8 @@ impl<M: Memory> Client<M> {
         }
 
         let (can_send, was_located) = (self.can_send(), self.roster.is_located());
+        let is_restricted = self.access.is_restricted();
+        self.roster.is_restricted = is_restricted;
         let transactions = &mut self.transactions;
         self.roster.release_unnamed(tick);
         self.mgids
@@ -37,22 +41,35 @@ impl<M: Memory> Client<M> {
             self.subscriptions.advance(tick, transactions);
             self.stranded.advance(now, self.port.state(), transactions);
         }
+        // A link that has just come back is worth waiting for, to cancel our subscriptions.
+        let may_send_soon = can_send || self.port.state().link == LinkState::Initializing;
         match self.role {
             Role::Leaving(deadline)
-                if !can_send || self.subscriptions.is_empty() || tick.due(deadline) =>
+                if !may_send_soon || self.subscriptions.is_empty() || tick.due(deadline) =>
             {
                 self.role = Role::Closed;
-                transactions.cancel(|_| true);
+                transactions.reset();
             }
-            Role::Standby if can_send => self.audit.advance(tick, true, transactions),
+            Role::Standby if can_send => {
+                self.audit.advance(tick, true, is_restricted, transactions)
+            }
             Role::Watching if can_send && self.subscriptions.is_ready() => {
-                self.audit.advance(tick, false, transactions);
+                self.audit.advance(tick, false, is_restricted, transactions);
                 if self.audit.has_baseline() {
                     self.probe(tick);
                     self.fetch(tick);
                 }
             }
             _ => {}
+        }
+        if can_send && matches!(self.role, Role::Watching | Role::Standby) {
+            let has_key = self.config.sm_key != SmKey::default();
+            self.access.advance(
+                tick,
+                self.port.state().gid.guid(),
+                (has_key, self.audit.has_baseline()),
+                &mut self.transactions,
+            );
         }
 
         // The transactions that were just started have deadlines too. None of those has come.
@@ -69,16 +86,17 @@ impl<M: Memory> Client<M> {
     fn fetch(&mut self, tick: &mut Tick) {
         let transactions = &mut self.transactions;
         let own = self.port.state().gid.guid();
-        let manager = self.audit.manager().map(|manager| manager.guid);
-        self.roster.handle_manager(manager, own);
+        self.roster.handle_manager(self.audit.manager_guid(), own);
         if self.sweeps.take_reported() {
             self.reconciler
                 .handle_sweep(tick.now + REPORTS_TIME, &mut transactions.jitter);
         }
-        if self
-            .reconciler
-            .advance(tick, &mut self.roster, transactions)
-        {
+        if self.reconciler.advance(
+            tick,
+            !self.audit.has_ever_answered(),
+            &mut self.roster,
+            transactions,
+        ) {
             self.srp.rescan();
             self.topology.refetch();
         }
@@ -87,6 +105,9 @@ impl<M: Memory> Client<M> {
             self.roster.locate(own);
         }
         self.groups.advance(tick.now, transactions);
+        if self.access.is_restricted() {
+            return;
+        }
         let is_settled = self.reconciler.is_settled(&self.roster, transactions);
         self.topology
             .advance(tick, is_settled, &self.roster, transactions);
@@ -101,7 +122,9 @@ impl<M: Memory> Client<M> {
 
     fn probe(&mut self, tick: &mut Tick) {
         let port = self.port.state();
-        if self.prober.is_on() && self.is_synced() && port.partitions.sees_everything() {
+        let knows_cables =
+            M::HAS_CABLES && port.partitions.sees_everything() && !self.is_restricted();
+        if self.prober.is_on() && self.is_synced() && knows_cables {
             let sm = self.roster.at_lid(port.sm_lid).map(|sm| sm.gid.guid());
             self.topology
                 .measure(sm.unwrap_or_default(), port.gid.guid());

@@ -14,10 +14,7 @@ impl Event {
     /// A notice that is unknown, or lacks what its trap needs, is an [`EventKind::Notice`].
     pub fn from_notice(notice: Notice) -> Self {
         let kind = classify(&notice).unwrap_or(EventKind::Notice);
-        Self {
-            kind,
-            notice: Some(notice),
-        }
+        Self::new(kind, Some(notice))
     }
 }
 

@@ -28,11 +28,24 @@ pub struct Event {
     /// The notice that brought it. A change of a port or group that has none
     /// was found by asking the SA.
     pub notice: Option<Notice>,
+    /// For [`Synced`](EventKind::Synced): whether the SA withholds its tables. The roster then has
+    /// only the ports that were listed, remembered or reported, and the cables are not checked.
+    pub is_restricted: bool,
 }
 
 impl From<EventKind> for Event {
     fn from(kind: EventKind) -> Self {
-        Self { kind, notice: None }
+        Self::new(kind, None)
+    }
+}
+
+impl Event {
+    pub(crate) fn new(kind: EventKind, notice: Option<Notice>) -> Self {
+        Self {
+            kind,
+            notice,
+            is_restricted: false,
+        }
     }
 }
 

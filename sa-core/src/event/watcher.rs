@@ -82,4 +82,6 @@ pub enum Stall {
         /// The SA's reason, if it gave one.
         status: Option<Status>,
     },
+    /// The SA answers requests that carry no key, and ignores those that carry ours.
+    WrongKey,
 }

@@ -10,12 +10,10 @@ use super::slots::{Flags, Key, Queue};
 use super::{Roster, Slot};
 use crate::event::{Event, EventKind, Port, State};
 use crate::id::{Gid, Guid, Lid};
-use crate::limits::MAX_LOOKUPS;
 use crate::memory::Table;
 use crate::outbox::Outbox;
 use crate::schedule::Tick;
 use crate::time::Instant;
-use crate::wire::request::{PathEnd, Request};
 use crate::wire::{NodeRecord, NodeType, Notice};
 
 /// A Report that reverses evidence younger than this may be a late retransmission.
@@ -36,12 +34,20 @@ impl<T: Table<Slot>> Roster<T> {
         self.sequence += 1;
         let slot = &mut self.slots[key];
         (slot.touched, slot.touched_at) = (self.sequence, now);
-        slot.flags.remove(Flags::ABSENT | Flags::REFUSED);
+        slot.flags
+            .remove(Flags::ABSENT | Flags::REFUSED | Flags::UNCONFIRMED);
     }
 
     pub(super) fn recheck(&mut self, key: Key) {
         self.slots[key].flags.insert(Flags::RECHECK);
         self.slots.push(Queue::Recheck, key);
+    }
+
+    /// Rechecks a port, and discards any answer about it that is on its way.
+    pub(super) fn recheck_now(&mut self, key: Key) {
+        self.sequence += 1;
+        self.slots[key].touched = self.sequence;
+        self.recheck(key);
     }
 
     /// Takes trap 64 or 65. Says whether it gave a change.
@@ -55,13 +61,12 @@ impl<T: Table<Slot>> Roster<T> {
         receives_opposite: impl FnOnce() -> bool,
         outbox: &mut Outbox,
     ) -> bool {
-        let event = |port| Event {
-            kind: if state == State::Up {
-                EventKind::PortUp(port)
-            } else {
-                EventKind::PortDown(port)
-            },
-            notice: Some(*notice),
+        let event = |port| {
+            let kind = match state {
+                State::Up => EventKind::PortUp(port),
+                _ => EventKind::PortDown(port),
+            };
+            Event::new(kind, Some(*notice))
         };
         let Some(key) = self.slot_for(gid.guid()) else {
             if self.keeps_all {
@@ -75,8 +80,16 @@ impl<T: Table<Slot>> Roster<T> {
             touched_at,
             node_guid,
             node_type,
+            flags,
             ..
         } = self.slots[key];
+        if state == State::Down && flags.contains(Flags::ALIAS) {
+            // Some managers report aliases (NVIDIA's `aguid_inout_notice`). Only a path can judge one.
+            if before.is_some() {
+                self.recheck_now(key);
+            }
+            return true;
+        }
         if before == Some(state) && receives_opposite() {
             self.touch(now, key);
             return false;
@@ -94,8 +107,11 @@ impl<T: Table<Slot>> Roster<T> {
         }
         self.touch(now, key);
         self.set_state(key, Some(state));
-        self.slots[key].flags.remove(Flags::FOREIGN);
-        self.set_physical(key);
+        self.slots[key].flags = (self.slots[key].flags | Flags::REPORTED) - Flags::FOREIGN;
+        if flags.contains(Flags::ALIAS) {
+            // It may be a real port by now, so its NodeRecord is asked for first.
+            self.slots[key].flags.remove(Flags::FOUND);
+        }
         self.has_lost_switch = state == State::Down && node_type == NodeType::SWITCH;
         // A port that comes back may have another LID or name.
         if state == State::Up || (before.is_some() && now < touched_at + CONTRADICTION_WINDOW) {
@@ -169,14 +185,30 @@ impl<T: Table<Slot>> Roster<T> {
     /// Takes a path to a port for which the SA had no NodeRecord.
     pub(crate) fn handle_path(&mut self, now: Instant, mark: Mark, guid: Guid, lid: Lid) {
         let Some(key) = self.kept(guid) else { return };
-        let flags = &mut self.slots[key].flags;
-        if !flags.intersects(Flags::PHYSICAL | Flags::ALIAS) {
-            flags.insert(Flags::ALIAS | Flags::NEW_DETAILS);
+        let slot = &mut self.slots[key];
+        // After a later Report, it may be a real port that came up between the two questions.
+        let lacks_record = !self.is_restricted && slot.touched <= mark;
+        if lacks_record && !slot.flags.intersects(Flags::PHYSICAL | Flags::ALIAS) {
+            slot.flags.insert(Flags::ALIAS | Flags::NEW_DETAILS);
         }
-        self.present(now, mark, key, lid);
+        if !(lacks_record && self.withdraw_arrival(key)) {
+            self.present(now, mark, key, lid);
+        }
     }
 
-    /// Notes that a port has had a NodeRecord or a trap, which no alias has.
+    /// Drops the arrival of an unlisted GUID that has no NodeRecord, unless it has been emitted.
+    /// Says whether it did. Otherwise each virtual machine that stops would be a dead port.
+    fn withdraw_arrival(&mut self, key: Key) -> bool {
+        let slot = &self.slots[key];
+        let is_withdrawn =
+            slot.reported.is_none() && !slot.flags.intersects(Flags::LISTED | Flags::PHYSICAL);
+        if is_withdrawn {
+            self.set_state(key, None);
+        }
+        is_withdrawn
+    }
+
+    /// Notes that a port has had a NodeRecord, which no alias has.
     fn set_physical(&mut self, key: Key) {
         let flags = &mut self.slots[key].flags;
         flags.insert(Flags::PHYSICAL);
@@ -223,8 +255,17 @@ impl<T: Table<Slot>> Roster<T> {
     /// Takes the SA's denial of a port, for [`judge_absent`](Self::judge_absent) to judge.
     pub(crate) fn handle_absence(&mut self, now: Instant, mark: Mark, guid: Guid) {
         let Some(key) = self.kept(guid) else { return };
-        if self.slots[key].touched <= mark {
+        let slot = &self.slots[key];
+        if self.is_restricted && slot.node_type == NodeType::SWITCH {
+            // Some routing engines give no path to a live switch.
+            if slot.state != Some(State::Down) {
+                self.handle_refusal(mark, guid);
+            }
+        } else if slot.touched <= mark {
             self.touch(now, key);
+            if self.withdraw_arrival(key) {
+                return;
+            }
             self.slots[key].flags.insert(Flags::ABSENT);
             self.slots.push(Queue::Absent, key);
         } else if self.slots[key].state != Some(State::Down) {
@@ -311,68 +352,5 @@ impl<T: Table<Slot>> Roster<T> {
                 slot.flags.remove(Flags::RECHECK);
             }
         }
-    }
-
-    /// Rechecks every listed port.
-    pub(crate) fn recheck_listed(&mut self) {
-        for key in self.slots.keys() {
-            if self.slots[key].flags.contains(Flags::LISTED) {
-                self.recheck(key);
-            }
-        }
-    }
-
-    /// Rechecks the next few listed ports that may be aliases.
-    pub(crate) fn recheck_aliases(&mut self) {
-        if self.listed == 0 {
-            return;
-        }
-        let keys = self.slots.keys().enumerate();
-        let mut left = MAX_LOOKUPS;
-        for (at, key) in keys.clone().cycle().skip(self.poll_cursor).take(keys.len()) {
-            if left > 0 && self.slots[key].needs_polling() {
-                self.recheck(key);
-                (left, self.poll_cursor) = (left - 1, at + 1);
-            }
-        }
-    }
-
-    /// Rechecks the port at `lid`, to learn its new name.
-    pub(crate) fn recheck_lid(&mut self, lid: Lid) {
-        if let Some(key) = self.key_at_lid(lid) {
-            // An answer that is on its way has the old name.
-            self.sequence += 1;
-            self.slots[key].touched = self.sequence;
-            self.recheck(key);
-        }
-    }
-
-    /// At most this many ports are waiting to be rechecked.
-    pub(crate) fn pending_rechecks(&self) -> usize {
-        self.slots.waiting(Queue::Recheck)
-    }
-
-    /// The request for the port that has waited longest to be rechecked.
-    pub(crate) fn next_lookup(&mut self) -> Option<Request> {
-        loop {
-            let key = self.slots.pop(Queue::Recheck)?;
-            let slot = &mut self.slots[key];
-            if slot.flags.contains(Flags::RECHECK) {
-                slot.flags.remove(Flags::RECHECK);
-                // Once a round, an alias is checked for a NodeRecord: a port that came up
-                // between the two questions has a path, and seemed to have no record.
-                return Some(match slot.flags.contains(Flags::ALIAS | Flags::FOUND) {
-                    true => Request::Path(PathEnd::Guid(slot.guid()), None),
-                    false => Request::Node(slot.guid()),
-                });
-            }
-        }
-    }
-}
-
-impl Slot {
-    /// Whether it is listed and may be an alias, for which no trap is raised.
-    fn needs_polling(&self) -> bool {
-        self.flags.contains(Flags::LISTED) && !self.flags.contains(Flags::PHYSICAL)
     }
 }

@@ -151,6 +151,7 @@ impl Slot {
 
     /// Whether some SA has shown or reported the port, as opposed to the caller only listing it.
     pub(super) fn was_seen(&self) -> bool {
-        self.flags.intersects(Flags::PHYSICAL | Flags::ALIAS) || self.lid().is_some()
+        let shown = Flags::PHYSICAL | Flags::ALIAS | Flags::REPORTED;
+        self.flags.intersects(shown) || self.lid().is_some()
     }
 }

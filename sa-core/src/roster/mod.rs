@@ -3,6 +3,7 @@
 mod deferred;
 mod evidence;
 mod location;
+mod lookup;
 mod slots;
 
 pub(crate) use deferred::Sighting;
@@ -38,6 +39,8 @@ pub(crate) struct Roster<T> {
     pub(crate) has_new_denials: bool,
     /// Whether a Report has shown a switch's death, which the client has yet to act on.
     pub(crate) has_lost_switch: bool,
+    /// Whether the SA withholds NodeRecords, so that ports are asked for by their paths.
+    pub(crate) is_restricted: bool,
     /// Whether every port is kept, or only the listed ones.
     keeps_all: bool,
     listed: usize,
@@ -63,6 +66,7 @@ impl<T: Table<Slot>> Roster<T> {
             defers_verdicts: false,
             has_new_denials: false,
             has_lost_switch: false,
+            is_restricted: false,
             keeps_all: false,
             listed: 0,
             has_baseline: false,
@@ -98,7 +102,7 @@ impl<T: Table<Slot>> Roster<T> {
 
     /// Whether reconciling takes the table, as opposed to one Get for each port.
     pub(crate) fn needs_table(&self) -> bool {
-        self.keeps_all || self.listed > MAX_LOOKUPS
+        !self.is_restricted && (self.keeps_all || self.listed > MAX_LOOKUPS)
     }
 
     pub(crate) fn up(&self) -> u32 {
@@ -175,7 +179,8 @@ impl<T: Table<Slot>> Roster<T> {
     fn forget(&mut self, key: Key) {
         self.set_state(key, None);
         self.slots[key].reported = None;
-        self.slots[key].flags &= Flags::PHYSICAL | Flags::HOME | Flags::LAST_HOME | Flags::FOREIGN;
+        self.slots[key].flags &=
+            Flags::PHYSICAL | Flags::REPORTED | Flags::HOME | Flags::LAST_HOME | Flags::FOREIGN;
     }
 
     /// The slot of a port that we keep, if it has one.
@@ -310,10 +315,8 @@ impl<T: Table<Slot>> Roster<T> {
         let notice = self
             .last_arrival
             .filter(|_| flags.contains(Flags::BY_REPORT));
-        Some(Event {
-            kind,
-            notice: notice.map(|notice| notice.with_subject(port.gid)),
-        })
+        let notice = notice.map(|notice| notice.with_subject(port.gid));
+        Some(Event::new(kind, notice))
     }
 
     /// Notes whether the port at `lid` is an SRP target. Says whether we know that port.

@@ -46,10 +46,10 @@ const QUEUES: usize = Queue::Srp as usize + 1;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub(crate) struct Flags: u16 {
+    pub(crate) struct Flags: u32 {
         /// The caller listed it.
         const LISTED = 1;
-        /// It has had a NodeRecord or a trap, so it is no alias.
+        /// It has had a NodeRecord, so it is no alias.
         const PHYSICAL = 1 << 1;
         /// It has a path but no NodeRecord.
         const ALIAS = 1 << 2;
@@ -79,6 +79,10 @@ bitflags::bitflags! {
         const LAST_HOME = 1 << 14;
         /// It may be on another subnet, so the SA's denial is no proof of its death.
         const FOREIGN = 1 << 15;
+        /// A Report has named it.
+        const REPORTED = 1 << 16;
+        /// A restricted SA has denied a path to it once.
+        const UNCONFIRMED = 1 << 17;
     }
 }
 
@@ -101,7 +105,8 @@ pub struct Slot {
     /// The roster's sequence number at this port's latest Report or answer, and the time.
     pub(super) touched: u64,
     pub(super) touched_at: Instant,
-    lid: Option<Lid>,
+    /// Zero if it has had none.
+    lid: Lid,
     pub(super) flags: Flags,
     /// `None` until it is first judged.
     pub(super) state: Option<State>,
@@ -125,7 +130,7 @@ impl Slot {
         guid: Guid(0),
         touched: 0,
         touched_at: Instant::ZERO,
-        lid: None,
+        lid: Lid(0),
         flags: Flags::empty(),
         state: None,
         reported: None,
@@ -145,13 +150,13 @@ impl Slot {
     }
 
     pub(super) fn lid(&self) -> Option<Lid> {
-        self.lid
+        Some(self.lid).filter(|&lid| lid != Lid(0))
     }
 
     fn value(&self, chain: Chain) -> Option<u64> {
         match chain {
             Chain::Guid => Some(self.guid.0),
-            Chain::Lid => self.lid.map(|lid| lid.0.into()),
+            Chain::Lid => self.lid().map(|lid| lid.0.into()),
         }
     }
 }
@@ -269,7 +274,7 @@ impl<T: Table<Slot>> Slots<T> {
 
     pub(super) fn set_lid(&mut self, key: Key, lid: Lid) {
         self.unlink(Chain::Lid, key);
-        self[key].lid = Some(lid);
+        self[key].lid = lid;
         self.link(Chain::Lid, key);
     }
 

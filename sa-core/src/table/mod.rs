@@ -5,7 +5,7 @@
 
 use core::time::Duration;
 
-use crate::wire::{Header, Mad, Method, Rmpp, RmppFlags, RmppType, Status};
+use crate::wire::{Dialect, Header, Mad, Method, Rmpp, RmppFlags, RmppType, Status};
 
 /// The most data that one table may hold: twice what 65,535 ports need.
 pub const MAX_BYTES: u32 = 16 << 20;
@@ -138,12 +138,16 @@ impl Receiver {
         if self.bytes > MAX_BYTES {
             return fail(header, RmppStatus::NoResources);
         }
-        if refusal.is_none() {
+        // A last segment is checked before its records are passed on. opa-fm sends a repeated one
+        // with the wrong bytes and length (`sa_send_multi` in `sa_utility.c`).
+        let end = refusal
+            .map(Err)
+            .or_else(|| last.then(|| self.check_complete(mad, data.len())));
+        if !matches!(end, Some(Err(_))) {
             self.split_records(data, &mut each);
         }
 
-        if last || refusal.is_some() {
-            let end = refusal.map_or_else(|| self.check_complete(), Err);
+        if let Some(end) = end {
             let reply = if last { self.ack(header) } else { stop(header) };
             return Step {
                 reply: Some(reply),
@@ -193,12 +197,20 @@ impl Receiver {
         }
     }
 
-    fn check_complete(&self) -> Result<(), Failure> {
+    /// Checks the table that ends with `last_len` bytes of `mad`. Those are not split yet.
+    fn check_complete(&self, mad: &Mad<'_>, last_len: usize) -> Result<(), Failure> {
         let payload = u64::from(self.bytes) + u64::from(Rmpp::OVERHEAD) * u64::from(self.received);
-        // Some senders round the declared length up to whole segments, so it is only a hint.
-        let short = u64::from(self.declared_len) > payload + crate::wire::MadBuf::CAPACITY as u64;
-        let unreadable = self.stride == 0 && self.bytes > 0;
-        if short || unreadable || self.partial_len > 0 {
+        let declared = u64::from(self.declared_len);
+        let is_wrong_len = match mad.dialect {
+            // Some senders round the declared length up to whole segments, so it is only a hint.
+            Dialect::InfiniBand => declared > payload + crate::wire::MadBuf::CAPACITY as u64,
+            Dialect::OmniPath => declared != 0 && declared != payload,
+        };
+        let ends_in_a_record = match self.stride {
+            0 => self.bytes > 0,
+            stride => !(self.partial_len + last_len).is_multiple_of(stride),
+        };
+        if is_wrong_len || ends_in_a_record {
             Err(Failure::Malformed)
         } else {
             Ok(())

@@ -128,3 +128,37 @@ fn a_table_with_no_end_is_stopped_at_the_cap() {
     );
     assert_eq!(step.reply.unwrap().rmpp.kind(), Some(RmppType::Stop));
 }
+
+#[test]
+fn a_last_segment_that_opa_fm_has_repeated_with_other_bytes_gives_no_record() {
+    let table = table(20);
+    let segment = |number: u32, flags, length: usize, data: &[u8]| {
+        let (method, attribute) = (Method::GET_TABLE_RESP, Attribute::NODE_RECORD);
+        let mut header = Header::new(Dialect::OmniPath, method, attribute, 7);
+        header.attribute_offset = 14.into();
+        header.rmpp = Rmpp::new(RmppType::Data, flags, number, length as u32);
+        let mut buf = MadBuf::new();
+        buf.compose(&header, data);
+        buf
+    };
+    let (head, tail) = table.split_at(1992);
+    // The second ends where a record does, so only the declared length shows it wrong.
+    let lasts = [
+        (tail, true),
+        (&table[200..336], false),
+        (&table[200..240], false),
+    ];
+    for (last, is_right) in lasts {
+        let mut transfer = Transfer::new(4);
+        transfer.feed(&segment(1, RmppFlags::FIRST, table.len() + 40, head));
+        let end = transfer
+            .feed(&segment(2, RmppFlags::LAST, last.len() + 20, last))
+            .end;
+        let expected = if is_right {
+            (Ok(()), 20)
+        } else {
+            (Err(Failure::Malformed), 17)
+        };
+        assert_eq!((end.unwrap(), transfer.records.len()), expected);
+    }
+}

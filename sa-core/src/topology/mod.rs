@@ -12,7 +12,7 @@ pub use cables::CableSlot;
 pub(crate) use cables::{Cables, Flags};
 pub(crate) use query::CableQuery;
 
-use crate::event::{Cable, End, EventKind};
+use crate::event::{Cable, End, EventKind, State};
 use crate::id::Guid;
 use crate::memory::Table;
 use crate::roster::{Roster, Slot};
@@ -86,7 +86,7 @@ impl<T: Table<CableSlot>> Topology<T> {
         if self.is_wanted == is_wanted {
             return false;
         }
-        transactions.cancel(|transaction| transaction.owner == Owner::Topology);
+        transactions.cancel_all(Owner::Topology);
         self.cables.clear();
         self.polls.clear();
         (self.is_wanted, self.needs_full_table) = (is_wanted, is_wanted);
@@ -281,7 +281,15 @@ impl<T: Table<CableSlot>> Topology<T> {
     ) -> Findings {
         self.has_baseline |= self.findings.switch.is_none();
         self.is_fetching_full_table = false;
-        // A switch with no cables at all is itself down, so the state of its cables is unknown.
+        // Either the switch is down, or OpenSM cannot select it: with an LMC above 0 it masks the
+        // LID that we ask for, but not the switch's (`osm_sa_link_record.c`).
+        if let Some(switch) = self.findings.switch
+            && sees_everything
+            && self.findings.rows == 0
+        {
+            self.polls.retain(|known| known.switch != Some(switch));
+            self.start_polling(now, None);
+        }
         let mut next = self
             .next_unseen(0)
             .filter(|_| sees_everything && self.findings.rows > 0);
@@ -292,6 +300,9 @@ impl<T: Table<CableSlot>> Topology<T> {
                 continue;
             }
             if slot.flags.contains(Flags::MISSING) {
+                if self.may_be_hidden(&slot, roster) {
+                    continue;
+                }
                 self.findings.note_change(slot.leads_to_switch());
                 self.set(slot.near(), slot.far(), slot.leads_to_switch(), |slot| {
                     slot.is_up = false;
@@ -303,6 +314,17 @@ impl<T: Table<CableSlot>> Topology<T> {
             }
         }
         self.findings
+    }
+
+    /// Whether a missing cable may be there all the same. OpenSM lists a host's cable only while the
+    /// host is a full member of some partition (`osm_sa_link_record.c`).
+    fn may_be_hidden(&self, cable: &CableSlot, roster: &Roster<impl Table<Slot>>) -> bool {
+        let replaces_it = |other: &CableSlot| {
+            (other.far() == cable.far() || other.near() == cable.near())
+                && other.is_up
+                && !other.flags.contains(Flags::MISSING)
+        };
+        is_live_end_port(cable.peer, roster) && !self.cables.all().iter().any(replaces_it)
     }
 
     /// The first slot from `start` on that the table under way should have shown, and has not.
@@ -374,6 +396,12 @@ impl Findings {
         self.route_changed |= to_switch;
         self.end_port_changed |= !to_switch;
     }
+}
+
+/// Whether this is the port of an adapter or router that is not known to be down.
+fn is_live_end_port(guid: Guid, roster: &Roster<impl Table<Slot>>) -> bool {
+    let is_live = roster.get(guid).is_some_and(|row| row.1 != State::Down);
+    is_live && !is_switch(guid, roster)
 }
 
 fn is_switch(guid: Guid, roster: &Roster<impl Table<Slot>>) -> bool {

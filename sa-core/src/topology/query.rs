@@ -1,11 +1,11 @@
 //! Asks the SA about one cable, by the same rules as the tables of the parent module.
 //!
 //! A LinkRecord Get cannot be cut short as a table can, so one denial is enough. But OpenSM
-//! gives the same denial for a LID that it does not know (`osm_sa_link_record.c`), and a dead
-//! switch proves nothing about its cables. So a denial counts only once the switch's NodeRecord
-//! shows that it is still at that LID.
+//! gives the same denial for a LID that it does not know or, with an LMC above 0, cannot select
+//! (`osm_sa_link_record.c`), and a dead switch proves nothing about its cables. So a denial counts
+//! only once the SA has shown some cable at that LID, and that the switch is still there.
 
-use super::is_switch;
+use super::{is_live_end_port, is_switch};
 use crate::event::{Cable, End};
 use crate::id::Lid;
 use crate::memory::Table;
@@ -23,8 +23,16 @@ pub(crate) struct CableQuery {
     far: End,
     /// Whether `near` is the cable's second end, so that no other is left to try.
     is_reversed: bool,
-    /// Whether the SA has denied the cable, and the NodeRecord is next.
-    is_denied: bool,
+    step: Step,
+}
+
+/// What is being asked for.
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Cable,
+    Host,
+    AnyCable,
+    Switch,
 }
 
 impl CableQuery {
@@ -46,15 +54,17 @@ impl CableQuery {
             lid,
             far,
             is_reversed,
-            is_denied: false,
+            step: Step::Cable,
         })
     }
 
     /// What to ask next.
     pub(crate) fn request(&self) -> Request {
-        match self.is_denied {
-            false => Request::Link(self.lid, self.near.port),
-            true => Request::Node(self.near.guid),
+        match self.step {
+            Step::Cable => Request::Link(self.lid, Some(self.near.port)),
+            Step::Host => Request::Node(self.far.guid),
+            Step::AnyCable => Request::Link(self.lid, None),
+            Step::Switch => Request::Node(self.near.guid),
         }
     }
 
@@ -64,26 +74,30 @@ impl CableQuery {
         mad: &Mad<'_>,
         roster: &Roster<impl Table<Slot>>,
     ) -> Option<Reachability> {
-        let has_record = match mad.header.status() {
-            Status::OK => true,
-            Status::NO_RECORDS => false,
+        let has_record = match (mad.header.status(), self.step) {
+            (Status::OK, _) | (Status::TOO_MANY_RECORDS, Step::AnyCable) => true,
+            (Status::NO_RECORDS, _) => false,
             _ => return Some(Reachability::Unknown),
         };
-        if self.is_denied {
-            let node = NodeRecord::parse(mad.dialect, mad.data);
-            if has_record && node.is_ok_and(|node| node.lid == self.lid) {
+        self.step = match (self.step, has_record) {
+            (Step::Cable, true) => match self.far_end(mad, roster) {
+                Some(far) if far == self.far => return Some(Reachability::Reachable),
+                Some(_another_cable) => Step::Switch,
+                None => return Some(Reachability::Unknown),
+            },
+            // A partition may hide the cable of a live host.
+            (Step::Cable, false) if is_live_end_port(self.far.guid, roster) => Step::Host,
+            (Step::Host, true) => return Some(Reachability::Unknown),
+            (Step::Cable | Step::Host, false) => Step::AnyCable,
+            (Step::AnyCable, true) => Step::Switch,
+            (Step::Switch, true)
+                if NodeRecord::parse(mad.dialect, mad.data)
+                    .is_ok_and(|node| node.lid == self.lid) =>
+            {
                 return Some(Reachability::Unreachable);
             }
-            return self.try_other_end(roster);
-        }
-        if has_record {
-            match self.far_end(mad, roster) {
-                Some(far) if far == self.far => return Some(Reachability::Reachable),
-                Some(_another_cable) => {}
-                None => return Some(Reachability::Unknown),
-            }
-        }
-        self.is_denied = true;
+            (Step::AnyCable | Step::Switch, _) => return self.try_other_end(roster),
+        };
         None
     }
 

@@ -1,6 +1,7 @@
 //! Requests in flight: their TIDs, retries and budget, and the matching of responses.
 
 mod budget;
+mod unexplained;
 
 use core::time::Duration;
 
@@ -8,7 +9,7 @@ pub(crate) use budget::Budget;
 
 use crate::event::Stall;
 use crate::id::Lid;
-use crate::limits::{REQUEST_BURST, REQUESTS_PER_SECOND};
+use crate::limits::{MAX_ROUTING_TIME, REQUEST_BURST, REQUESTS_PER_SECOND};
 use crate::schedule::{Jitter, Tick, backoff};
 use crate::table::{self, Failure, Receiver};
 use crate::time::Instant;
@@ -27,7 +28,9 @@ const MAX_ADAPTIVE_TIMEOUT: Duration = Duration::from_secs(20);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
     Subscriptions,
+    Leaving,
     Stranded,
+    Access,
     Audit,
     Snapshot,
     Lookups,
@@ -45,7 +48,9 @@ impl Owner {
             Self::Subscriptions => 40,
             Self::Lookups | Self::Questions => 16,
             Self::Groups => 4,
+            Self::Access => 3,
             Self::Audit
+            | Self::Leaving
             | Self::Stranded
             | Self::Snapshot
             | Self::Mgids
@@ -58,7 +63,9 @@ impl Owner {
 const CAPACITY: usize = {
     use Owner::*;
     Subscriptions.quota()
+        + Leaving.quota()
         + Stranded.quota()
+        + Access.quota()
         + Audit.quota()
         + Snapshot.quota()
         + Lookups.quota()
@@ -80,6 +87,8 @@ pub(crate) struct Transaction {
     pub(crate) tries: u32,
     /// The last status that told us to try again.
     pub(crate) status: Option<Status>,
+    /// Whether [`Access`](crate::access::Access) is to find out why, if it stays unanswered.
+    pub(crate) needs_explanation: bool,
 }
 
 impl Transaction {
@@ -99,6 +108,8 @@ struct Entry {
     tid: u64,
     /// When to send it next; or, once a table has begun, when the transfer times out.
     due: Instant,
+    /// How often the delay between its tries has doubled.
+    backoffs: u8,
     /// Whether it has been reported as overdue.
     overdue: bool,
     /// A table that has begun, and when it began.
@@ -139,6 +150,8 @@ pub(crate) struct Transactions {
     next_tid: u64,
     /// How long the latest answer took.
     latency: Duration,
+    /// Until when the SA may be silent because the SM is routing.
+    routing_until: Instant,
     budget: Budget,
     pub(crate) jitter: Jitter,
     pub(crate) requests: u64,
@@ -156,6 +169,7 @@ impl Transactions {
             // must use different TIDs.
             next_tid: jitter.next() << 32 | 1,
             latency: Duration::ZERO,
+            routing_until: Instant::ZERO,
             budget: Budget::new(REQUEST_BURST, REQUESTS_PER_SECOND),
             jitter,
             requests: 0,
@@ -184,11 +198,13 @@ impl Transactions {
             started: now,
             tries: 0,
             status: None,
+            needs_explanation: false,
         };
         let entry = Entry {
             transaction,
             tid: self.next_tid,
             due: now,
+            backoffs: 0,
             overdue: false,
             table: None,
         };
@@ -200,8 +216,35 @@ impl Transactions {
 
     /// Abandons transactions. Their responses will be [`Outcome::Stray`].
     pub(crate) fn cancel(&mut self, mut which: impl FnMut(&Transaction) -> bool) {
+        self.remove(&mut which);
+    }
+
+    /// It is not generic, which keeps one copy of it in the bare-metal image.
+    fn remove(&mut self, which: &mut dyn FnMut(&Transaction) -> bool) {
         self.entries.retain(|entry| !which(&entry.transaction));
         self.reschedule();
+    }
+
+    pub(crate) fn cancel_all(&mut self, owner: Owner) {
+        self.cancel(|open| open.owner == owner);
+    }
+
+    /// Abandons every transaction, and no longer expects the SA to be silent.
+    pub(crate) fn reset(&mut self) {
+        self.entries.clear();
+        (self.next_due, self.routing_until) = (None, Instant::ZERO);
+    }
+
+    /// When this request was started, if it is in flight.
+    pub(crate) fn started(&self, owner: Owner, request: Request) -> Option<Instant> {
+        let mut open = self.entries.iter().map(|entry| &entry.transaction);
+        let found = open.find(|open| open.owner == owner && open.request == request);
+        found.map(|open| open.started)
+    }
+
+    /// Lets no request be overdue before `until`, unless it has waited for [`MAX_ROUTING_TIME`].
+    pub(crate) fn wait_until(&mut self, until: Instant) {
+        self.routing_until = self.routing_until.max(until);
     }
 
     fn reschedule(&mut self) {
@@ -236,10 +279,13 @@ impl Transactions {
 
         let Transaction { request, tries, .. } = &mut entry.transaction;
         request.encode(entry.tid, sender, buf);
-        entry.due = now
-            + self
-                .jitter
-                .about(backoff(first_retry_delay(*request), *tries, MAX_BACKOFF));
+        let delay = backoff(
+            first_retry_delay(*request),
+            entry.backoffs.into(),
+            MAX_BACKOFF,
+        );
+        entry.due = now + self.jitter.about(delay);
+        entry.backoffs = entry.backoffs.saturating_add(1);
         self.requests += 1;
         self.retries += u64::from(*tries > 0);
         *tries = tries.saturating_add(1);
@@ -329,7 +375,11 @@ impl Transactions {
         let sa_timeout = sa_timeout.max(self.latency.saturating_mul(2).min(MAX_ADAPTIVE_TIMEOUT));
         let at = self.entries.iter().position(|entry| match entry.table {
             Some(_) => tick.due(entry.due),
-            None => !entry.overdue && tick.due(entry.transaction.started + sa_timeout),
+            None => {
+                let started = entry.transaction.started;
+                let routing_until = self.routing_until.min(started + MAX_ROUTING_TIME);
+                !entry.overdue && tick.due(routing_until.max(started + sa_timeout))
+            }
         })?;
         let entry = &mut self.entries[at];
         entry.overdue = true;

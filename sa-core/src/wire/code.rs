@@ -104,6 +104,8 @@ codes! {
         INSUFFICIENT_COMPONENTS = 0x0600 "insufficient components",
         DENIED = 0x0700 "denied",
         PRIORITY_SUGGESTED = 0x0800 "priority suggested",
+        // Reserved bits, which no SA sets. It stands for a request that the SA ignores.
+        UNANSWERED = 0x00e0 "no answer",
     }
 }
 

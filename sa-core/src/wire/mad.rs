@@ -2,7 +2,7 @@
 
 use zerocopy::IntoBytes;
 
-use super::{Dialect, Error, Header, SA_CLASS, view};
+use super::{Dialect, Error, Header, SA_CLASS, Status, view};
 
 const HEADER_LEN: usize = size_of::<Header>();
 
@@ -41,6 +41,21 @@ impl<'a> Mad<'a> {
             header,
             data: &bytes[HEADER_LEN..],
         })
+    }
+}
+
+/// `bytes`, in `room` with a whole SA header if it is a refusal that has only the common header.
+///
+/// On Omni-Path that is how the kernel says that no SA runs on its port (Linux's `mad.c`).
+pub(crate) fn pad_refusal<'a>(bytes: &'a [u8], room: &'a mut [u8; HEADER_LEN]) -> &'a [u8] {
+    const COMMON_HEADER_LEN: usize = 24;
+    if bytes.len() != COMMON_HEADER_LEN {
+        return bytes;
+    }
+    room[..COMMON_HEADER_LEN].copy_from_slice(bytes);
+    match view::<Header>("an SA header", room) {
+        Ok(header) if header.status() == Status::UNSUPPORTED => room,
+        _ => bytes,
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) mod request;
 
 pub use code::{Attribute, Method, NodeType, Status};
 pub use header::{Header, Rmpp, RmppFlags, RmppType};
+pub(crate) use mad::pad_refusal;
 pub use mad::{Mad, MadBuf};
 pub use notice::Notice;
 pub use record::{GroupRecord, InformInfo, InformRecord, LinkRecord, NodeRecord, SmRecord};

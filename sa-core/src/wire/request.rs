@@ -16,6 +16,12 @@ pub(crate) enum Request {
     UnsubscribeQp(Topic, u32),
     /// The SMInfoRecord of the SM that we talk to.
     SmInfo,
+    /// A path to that SM's port, which an SA gives even to a client that it does not trust.
+    SmPath {
+        has_key: bool,
+    },
+    /// The SA's ClassPortInfo.
+    ClassInfo,
     /// The table of our port's subscriptions.
     Subscriptions,
     /// Whether our port has any subscription; needs no RMPP.
@@ -30,8 +36,8 @@ pub(crate) enum Request {
     DeviceManagers,
     /// The table of one switch's cables, or of all.
     Links(Option<Lid>),
-    /// The cable in one port of the switch at a LID.
-    Link(Lid, u8),
+    /// The cable in one port of the switch at a LID, or in any.
+    Link(Lid, Option<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +75,8 @@ impl Request {
             Self::SmInfo => Attribute::SM_INFO_RECORD,
             Self::Subscriptions | Self::AnySubscription => Attribute::INFORM_INFO_RECORD,
             Self::Nodes | Self::Node(_) => Attribute::NODE_RECORD,
-            Self::Path(..) => Attribute::PATH_RECORD,
+            Self::ClassInfo => Attribute::CLASS_PORT_INFO,
+            Self::Path(..) | Self::SmPath { .. } => Attribute::PATH_RECORD,
             Self::Group(_) => Attribute::MC_MEMBER_RECORD,
             Self::DeviceManagers => Attribute::PORT_INFO_RECORD,
             Self::Links(_) | Self::Link(..) => Attribute::LINK_RECORD,
@@ -79,7 +86,7 @@ impl Request {
     /// The form in which this is asked on a fabric of `dialect`.
     pub(crate) fn dialect(self, dialect: Dialect) -> Dialect {
         match self {
-            Self::Path(..) | Self::DeviceManagers => Dialect::InfiniBand,
+            Self::Path(..) | Self::SmPath { .. } | Self::DeviceManagers => Dialect::InfiniBand,
             _ => dialect,
         }
     }
@@ -88,8 +95,10 @@ impl Request {
         let Sender { port, key, sa_lid } = sender;
         let dialect = self.dialect(port.dialect);
         let mut header = Header::new(dialect, self.method(), self.attribute(), tid);
-        header.sm_key = key.0.into();
-        if self == Self::DeviceManagers {
+        if !matches!(self, Self::SmPath { has_key: false }) {
+            header.sm_key = key.0.into();
+        }
+        if matches!(self, Self::DeviceManagers) {
             // Bit 31 matches ports that have all of the mask's bits, rather than exactly the mask.
             header.attribute_modifier = (1 << 31).into();
         }
@@ -202,17 +211,17 @@ impl Request {
                 );
             }
             (Self::Link(from, from_port), InfiniBand) => send!(
-                0b11,
+                1 | u64::from(from_port.is_some()) << 1,
                 ib::LinkRecord {
                     from_lid: (from.0 as u16).into(),
-                    from_port: from_port
+                    from_port: from_port.unwrap_or_default()
                 }
             ),
             (Self::Link(from, from_port), OmniPath) => send!(
-                0b11,
+                1 | u64::from(from_port.is_some()) << 1,
                 opa::LinkRecord {
                     from_lid: from.0.into(),
-                    from_port: from_port
+                    from_port: from_port.unwrap_or_default()
                 }
             ),
             (Self::DeviceManagers, _) => {
@@ -222,6 +231,16 @@ impl Request {
                         capability_mask: Capabilities::DEVICE_MANAGEMENT.bits().into()
                     }
                 );
+            }
+            (Self::ClassInfo, _) => send(0, &[]),
+            (Self::SmPath { .. }, _) => {
+                // A PathRecord has no room for an extended LID. Our own port serves then.
+                let to = match u16::try_from(sa_lid.0) {
+                    Ok(lid @ 1..) if !sa_lid.is_extended() => PathEnd::Lid(lid),
+                    _ => PathEnd::Gid(port.gid),
+                };
+                let (mask, record) = path(port.gid, to, None);
+                send(mask, record.as_bytes());
             }
             (Self::Path(to, pkey), _) => {
                 let (mask, record) = path(port.gid, to, pkey);
@@ -245,10 +264,10 @@ fn resp_time(topic: Topic) -> u8 {
 
 /// OpenSM hides a record's QPN from untrusted readers (`osm_sa_informinfo.c`), so an audit could
 /// not distinguish our subscriptions from those of other processes on the port. It does show
-/// LIDRangeEnd, which is ignored when LIDRangeBegin is the wildcard, so we put the QPN's low 16
-/// bits there.
+/// LIDRangeEnd, which is ignored when LIDRangeBegin is the wildcard, so we put the QPN there,
+/// folded from 24 bits to 16. The audit allows for two QPs that have the same tag.
 fn qpn_tag(qpn: u32) -> u16 {
-    qpn as u16
+    (qpn ^ qpn >> 16 << 8) as u16
 }
 
 fn path(from: Gid, to: PathEnd, pkey: Option<Pkey>) -> (u64, ib::PathRecord) {
@@ -290,8 +309,12 @@ impl InformInfo {
         (form == (ANY_TYPE, ANY_PRODUCER, resp_time(topic))).then_some(topic)
     }
 
-    /// Whether this record could belong to the queue pair of `port`.
-    pub(crate) fn could_be_from(&self, port: &PortState) -> bool {
+    /// The topic, if this record could be a subscription of the queue pair of `port`.
+    pub(crate) fn our_topic(&self, port: &PortState) -> Option<Topic> {
+        self.topic().filter(|_| self.could_be_from(port))
+    }
+
+    fn could_be_from(&self, port: &PortState) -> bool {
         match (self.qpn, port.dialect) {
             (0, Dialect::InfiniBand) => self.lid_end == qpn_tag(port.qpn).into(),
             (0, Dialect::OmniPath) => true,

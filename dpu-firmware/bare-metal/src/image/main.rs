@@ -16,6 +16,7 @@ mod log;
 mod uart;
 
 use core::cell::RefCell;
+use core::marker::PhantomData;
 use core::time::Duration;
 
 use critical_section::Mutex;
@@ -25,7 +26,7 @@ use ibwatch_dpu_bare_metal::{PortFrame, SerialLink};
 use sa_core::Config;
 use sa_core::driver::Link;
 use sa_core::event::{Event, EventKind};
-use sa_core::memory::{Lent, Seen, Slot, Tables};
+use sa_core::memory::{Memory, Seen, Slot, Tables};
 use sa_core::traps::Traps;
 use sa_core::wire::MadBuf;
 
@@ -38,6 +39,14 @@ const RECENT_REPORTS: usize = 512;
 static JOURNAL: Journal<EVENTS, PORTS> = Journal::new();
 /// The host's line and its session, once the main loop has handed them to the interrupt.
 static HOST: Mutex<RefCell<Option<(Uart, Session)>>> = Mutex::new(RefCell::new(None));
+
+/// Tables on the stack, with no room for cables.
+struct PortsOnly<'a>(PhantomData<&'a mut ()>);
+
+impl<'a> Memory for PortsOnly<'a> {
+    type Table<T: Copy + Default + 'static> = &'a mut [T];
+    const HAS_CABLES: bool = false;
+}
 
 fn main() -> ! {
     let [fabric, host] = board::init().map(Uart::new);
@@ -55,7 +64,7 @@ fn main() -> ! {
     JOURNAL.begin(&Identity::new(random, "serial0", 1, port.gid.guid()));
 
     let (mut ports, mut reports) = ([Slot::EMPTY; PORTS], [Seen::EMPTY; RECENT_REPORTS]);
-    let tables = Tables::<Lent>::new(&mut ports, &mut reports);
+    let tables = Tables::<PortsOnly>::new(&mut ports, &mut reports);
     let mut config = Config::default();
     config.seed = random;
     let mut agent = Agent::new(cpu::now(), config, tables, &Traps::standard(), &JOURNAL);
@@ -64,7 +73,7 @@ fn main() -> ! {
 
 /// Not inlined, because `main` has a large frame and each access to it takes more code.
 #[inline(never)]
-fn run(agent: &mut Agent<'_, Lent<'_>, EVENTS, PORTS>, link: &mut SerialLink<Uart>) -> ! {
+fn run(agent: &mut Agent<'_, PortsOnly<'_>, EVENTS, PORTS>, link: &mut SerialLink<Uart>) -> ! {
     let mut retries = 0;
     loop {
         let Ok(()) = agent.run(cpu::now(), Duration::ZERO, link, observe);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sa_core::event::{LocalChange, LocalChanges};
-use sa_core::id::Gid;
+use sa_core::id::{Gid, Guid};
 
 use super::Subnet;
 use super::notice::{DeviceNotice, Notice};
@@ -48,6 +48,8 @@ impl Subnet {
             Action::PauseSm => self.managers.paused = true,
             Action::ResumeSm => self.resume_manager(),
             Action::ForgetSubscriptions => self.managers.master.subscriptions.clear(),
+            Action::Configure(settings) => self.settings = settings,
+            Action::SetKey(key) => self.config.sm_key = key,
             Action::SetFaults(faults) => self.faults = faults,
             _ => {}
         }
@@ -85,10 +87,12 @@ impl Subnet {
             Action::SetGuid(_, guid) => self.nodes.set_guid(node, guid),
             Action::AddAlias(_, alias) => {
                 self.aliases.insert(alias, node);
+                self.announce_alias(node, alias, true);
             }
             Action::RemoveAlias(_, alias) => {
                 self.aliases
                     .retain(|&guid, &mut of| (guid, of) != (alias, node));
+                self.announce_alias(node, alias, false);
             }
             Action::Trap(_, trap, details) => self.raise(DeviceNotice {
                 issuer: node,
@@ -104,6 +108,12 @@ impl Subnet {
             Action::QpError(_) => self.reset_qps(node),
             Action::FailDevice(_) => self.fail_qps(node),
             _ => {}
+        }
+    }
+
+    fn announce_alias(&mut self, node: NodeId, alias: Guid, up: bool) {
+        if self.settings.reports_aliases {
+            self.announce(Notice::Alias { node, alias, up });
         }
     }
 

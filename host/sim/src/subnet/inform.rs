@@ -69,6 +69,10 @@ impl Subnet {
         }
         let status = match self.refusal(request, &requested) {
             Some(status) => status,
+            None if self.is_over_quota(&requested) => match self.settings.over_quota {
+                Some(status) => status,
+                None => return,
+            },
             None => self.store(requested),
         };
         if !self.config.is_omni_path() {
@@ -110,7 +114,16 @@ impl Subnet {
         self.faults.refuse.filter(|_| info.subscribe)
     }
 
+    fn is_over_quota(&self, requested: &Subscription) -> bool {
+        let held = self.managers.master.subscriptions.iter();
+        let others = held
+            .filter(|old| old.peer.node == requested.peer.node && !old.same_to_opensm(requested));
+        let limit = self.settings.max_subscriptions;
+        requested.info.subscribe && limit.is_some_and(|limit| others.count() >= limit)
+    }
+
     fn store(&mut self, requested: Subscription) -> Status {
+        let is_mistaken = self.with_chance(self.faults.mistakes_sender);
         let (same, unknown): (fn(&Subscription, &Subscription) -> bool, _) =
             match self.config.dialect {
                 Dialect::InfiniBand => (Subscription::same_to_opensm, Status::INVALID_REQUEST),
@@ -118,7 +131,8 @@ impl Subnet {
             };
         let held = &mut self.managers.master.subscriptions;
         match (
-            held.iter().position(|old| same(old, &requested)),
+            held.iter()
+                .position(|old| same(old, &requested) && !is_mistaken),
             requested.info.subscribe,
         ) {
             (Some(at), true) => held[at] = requested,

@@ -27,7 +27,7 @@ use self::rmpp::{Transfer, TransferId};
 pub(crate) use self::transport::QpId;
 use self::transport::{ClientAddress, Transport};
 use crate::topology::{NodeId, Topology};
-use crate::{Action, Config, Counters, Faults, PortView, layout};
+use crate::{Action, Config, Counters, Faults, PortView, Settings, layout};
 
 pub(crate) struct Subnet {
     pub config: Config,
@@ -38,6 +38,7 @@ pub(crate) struct Subnet {
     scheduled: u64,
     rng: Rng,
     faults: Faults,
+    settings: Settings,
     /// The subnet prefix that the SMs are configured with.
     prefix: u64,
     nodes: Topology,
@@ -84,6 +85,7 @@ impl Subnet {
             scheduled: 0,
             rng: Rng::with_seed(config.seed ^ u64::from(nth) << 56),
             faults: Faults::default(),
+            settings: Settings::default(),
             prefix: Gid::DEFAULT_PREFIX,
             nodes: layout.topology,
             local_ports: layout.local_ports,

@@ -1,7 +1,7 @@
 //! Notices, and their bytes as each manager writes them.
 
 use sa_core::event::LocalChanges;
-use sa_core::id::Gid;
+use sa_core::id::{Gid, Guid};
 use sa_core::wire::{Dialect, ib, opa};
 use zerocopy::IntoBytes;
 
@@ -14,6 +14,11 @@ const OPA_FM_NOTICE_LEN: usize = 64;
 pub(super) enum Notice {
     Port {
         node: NodeId,
+        up: bool,
+    },
+    Alias {
+        node: NodeId,
+        alias: Guid,
         up: bool,
     },
     GroupJoined(Gid),
@@ -72,7 +77,9 @@ impl Subnet {
     pub(super) fn notice_header(&self, notice: &Notice) -> NoticeHeader {
         let sm = self.managers.master.node;
         let (number, subject) = match *notice {
-            Notice::Port { node, up } => (if up { 64 } else { 65 }, node),
+            Notice::Port { node, up } | Notice::Alias { node, up, .. } => {
+                (if up { 64 } else { 65 }, node)
+            }
             Notice::GroupJoined(_) => (66, sm),
             Notice::GroupLeft(_) | Notice::GroupOrphaned(_) => (67, sm),
             Notice::Device(DeviceNotice { issuer, trap, .. }) => {
@@ -114,6 +121,7 @@ impl Subnet {
         let (mut details, mut toggle_count) = ([0; 64], 0);
         let subject_gid = match *notice {
             Notice::Port { node, .. } => Some(self.nodes[node].gid()),
+            Notice::Alias { alias, .. } => Some(Gid::new(self.prefix, alias)),
             Notice::GroupJoined(mgid) | Notice::GroupLeft(mgid) if omni_path => {
                 issuer_gid = reversed(mgid);
                 None

@@ -181,13 +181,19 @@ impl Subnet {
     fn link_records(&self, request: &Request<'_>) -> Found {
         let format = request.mad.dialect;
         let (from, to) = record::link_ends(format, request.mad.data).map_err(too_short)?;
+        let lists_cable = |id: NodeId| {
+            !self.settings.hides_limited_cables
+                || self.nodes[id].pkeys.iter().any(|key| key.is_full())
+        };
+        let base_lid = Lid(from.0.0 >> self.settings.lmc << self.settings.lmc);
         let links = self
             .visible(request, None, request.selects(0, from.0))
             .flat_map(|id| {
-                let visible = self
-                    .nodes
-                    .swept_links(id)
-                    .filter(|(_, cable)| self.is_visible(request, cable.peer));
+                let visible = self.nodes.swept_links(id).filter(move |(_, cable)| {
+                    self.is_visible(request, cable.peer)
+                        && lists_cable(id)
+                        && lists_cable(cable.peer)
+                });
                 visible.map(move |(port, cable)| {
                     (
                         (self.nodes[id].lid, port),
@@ -196,7 +202,8 @@ impl Subnet {
                 })
             });
         let matching = links.filter(|(near, far)| {
-            field_matches(request.selects(1, from.1), near.1)
+            field_matches(request.selects(0, base_lid), near.0)
+                && field_matches(request.selects(1, from.1), near.1)
                 && field_matches(request.selects(2, to.1), far.1)
                 && field_matches(request.selects(3, to.0), far.0)
         });

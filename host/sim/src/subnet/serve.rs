@@ -9,6 +9,16 @@ use super::manager::Phase;
 use super::transport::ClientAddress;
 use crate::topology::NodeId;
 
+/// What the enhanced trust model allows without the key.
+const OPEN_TO_ALL: [Attribute; 4] = [
+    Attribute::CLASS_PORT_INFO,
+    Attribute::INFORM_INFO,
+    Attribute::PATH_RECORD,
+    Attribute::MC_MEMBER_RECORD,
+];
+/// On Omni-Path the kernel's answer has only the common MAD header.
+const KERNEL_ANSWER_LEN: usize = 24;
+
 /// A request that the SA will answer.
 pub(super) struct Request<'a> {
     pub from: ClientAddress,
@@ -34,7 +44,13 @@ impl Subnet {
         if !hosts_sm {
             // With no SM process, the host's kernel answers.
             if matches!(mad.header.method(), Method::GET | Method::SET) {
-                self.reply_from(to, from, mad.header, Status::UNSUPPORTED, mad.data);
+                let mut answer = MadBuf::new();
+                answer.compose(&response_header(mad.header, Status::UNSUPPORTED), mad.data);
+                let len = match mad.dialect {
+                    Dialect::InfiniBand => answer.len(),
+                    Dialect::OmniPath => KERNEL_ANSWER_LEN,
+                };
+                self.send_to_client(to, from, &answer[..len]);
             }
         } else if to == master.node && self.managers.phase != Phase::NoMaster {
             if mad.header.method() == Method::REPORT_RESP {
@@ -70,6 +86,12 @@ impl Subnet {
         if self.managers.paused || wrong_key || self.is_transferring(from, mad.header) {
             return;
         }
+        let attribute = mad.header.attribute();
+        let is_forbidden =
+            self.settings.enhanced_trust && !trusted && !OPEN_TO_ALL.contains(&attribute);
+        if is_forbidden || (self.faults.holds_lock && attribute != Attribute::CLASS_PORT_INFO) {
+            return;
+        }
         let request = Request { from, mad, trusted };
         let serving = self.managers.phase == Phase::Serving;
         let known = self.nodes[from.node].seen && self.nodes[from.node].lid == from.lid;
@@ -96,21 +118,9 @@ impl Subnet {
     }
 
     pub(super) fn reply(&mut self, request: &Request<'_>, status: Status, data: &[u8]) {
-        let master = self.managers.master.node;
-        self.reply_from(master, request.from, request.mad.header, status, data);
-    }
-
-    fn reply_from(
-        &mut self,
-        node: NodeId,
-        to: ClientAddress,
-        asked: &Header,
-        status: Status,
-        data: &[u8],
-    ) {
         let mut mad = MadBuf::new();
-        mad.compose(&response_header(asked, status), data);
-        self.send_to_client(node, to, &mad);
+        mad.compose(&response_header(request.mad.header, status), data);
+        self.send_to_client(self.managers.master.node, request.from, &mad);
     }
 }
 

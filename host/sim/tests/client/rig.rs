@@ -3,9 +3,9 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use ibwatch_sim::{Action, Config, Fabric, Faults, Scenario};
+use ibwatch_sim::{Action, Config, Fabric, Faults, Scenario, Settings};
 use sa_core::driver::{Pump, Sink};
-use sa_core::event::{Event, EventKind, Port, State};
+use sa_core::event::{Event, EventKind, Port, Stall, State};
 use sa_core::filter::{Filter, Interest};
 use sa_core::id::{Gid, Guid, Pkey};
 use sa_core::memory::{Memory, Table, Tables};
@@ -317,6 +317,22 @@ impl Rig {
         let mut faults = Faults::default();
         choose(&mut faults);
         self.apply(Action::SetFaults(faults));
+    }
+
+    /// Replaces the managers' settings.
+    pub(crate) fn configure(&self, choose: impl FnOnce(&mut Settings)) {
+        let mut settings = Settings::default();
+        choose(&mut settings);
+        self.apply(Action::Configure(settings));
+    }
+
+    /// The stalls among the events that have not been taken.
+    pub(crate) fn stalls(&mut self) -> Vec<Stall> {
+        let stall = |event: Event| match event.kind {
+            EventKind::Stalled(stall) => Some(stall),
+            _ => None,
+        };
+        self.take().into_iter().filter_map(stall).collect()
     }
 
     /// The topics that the master SM holds, for anyone.

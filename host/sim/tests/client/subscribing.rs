@@ -1,4 +1,4 @@
-//! Getting subscriptions, keeping them, and leaving none behind.
+//! Getting subscriptions, and keeping them.
 
 use std::collections::HashSet;
 
@@ -13,20 +13,12 @@ use sa_core::wire::{Attribute, Dialect, Method, Status};
 use crate::rig::{NOTHING, Rig, in_both, seconds, traps};
 use crate::tap::{Sent, about};
 
-fn starting(dialect: Dialect) -> Rig {
+pub(crate) fn starting(dialect: Dialect) -> Rig {
     Rig::new(dialect, |_| {}).watching(&Filter::EVERYTHING)
 }
 
 fn sets(rig: &Rig) -> Vec<Sent> {
     rig.tap.requests(Method::SET, Attribute::INFORM_INFO)
-}
-
-fn stalls(rig: &mut Rig) -> Vec<Stall> {
-    let stall = |event: sa_core::event::Event| match event.kind {
-        EventKind::Stalled(stall) => Some(stall),
-        _ => None,
-    };
-    rig.take().into_iter().filter_map(stall).collect()
 }
 
 #[test]
@@ -86,7 +78,7 @@ fn a_silent_sa_is_reported_once_and_tried_ever_more_slowly_but_for_ever() {
         let mut rig = Rig::scenario(dialect, "silent").watching(&Filter::EVERYTHING);
         rig.wait(3600.0);
         assert!(matches!(
-            stalls(&mut rig)[..],
+            rig.stalls()[..],
             [Stall::SaSilent { status: None, .. }]
         ));
         let tries = sets(&rig).len() / 7;
@@ -131,7 +123,8 @@ fn other_traffic_does_not_put_off_a_retry() {
             rig.apply(Action::DeleteGroup("ff12::1".parse().unwrap()));
             rig.wait(0.1);
         }
-        assert_eq!((rig.client.stats().reports, sets(&rig).len()), (20, 2));
+        // The third try is made once the SA has been seen to answer other requests.
+        assert_eq!((rig.client.stats().reports, sets(&rig).len()), (20, 3));
     });
 }
 
@@ -156,7 +149,7 @@ fn an_sa_that_refuses_everything_stalls_the_client_with_its_reason_until_it_acce
         let mut rig = starting(dialect);
         rig.set_faults(|faults| faults.refuse = Some(Status::DENIED));
         rig.wait(30.0);
-        assert_eq!(stalls(&mut rig), [Stall::AllRefused(Status::DENIED)]);
+        assert_eq!(rig.stalls(), [Stall::AllRefused(Status::DENIED)]);
         assert!(!rig.client.is_synced());
         rig.wait(600.0);
         rig.set_faults(|_| {});
@@ -183,13 +176,16 @@ fn opensm_grants_a_security_trap_only_to_the_right_key() {
 }
 
 #[test]
-fn refreshing_for_ten_minutes_adds_no_subscription_and_reports_nothing() {
-    in_both(|dialect| {
+fn subscriptions_are_refreshed_only_where_the_audit_cannot_prove_them() {
+    for (dialect, refreshes) in [(Dialect::InfiniBand, 0..=0), (Dialect::OmniPath, 9..=10)] {
         let mut rig = Rig::synced(dialect);
+        // A refresh would now double a subscription at OpenSM.
+        let is_opensm = dialect == Dialect::InfiniBand;
+        rig.set_faults(|faults| faults.mistakes_sender = f64::from(u8::from(is_opensm)));
         assert_eq!(rig.after(600.0), NOTHING);
-        assert!((9 * 7..=10 * 7).contains(&sets(&rig).len()));
+        assert!(refreshes.contains(&sets(&rig).len().div_ceil(7)));
         assert_eq!(rig.held().len(), 7);
-    });
+    }
 }
 
 #[test]
@@ -203,81 +199,6 @@ fn the_wildcard_replaces_named_traps_and_leaves_room_for_vendor_notices() {
         rig.call(|client, now| client.shut_down(now));
         rig.wait(0.01);
         assert_eq!(rig.held(), []);
-    });
-}
-
-#[test]
-fn leaving_cancels_exactly_our_own_subscriptions() {
-    in_both(|dialect| {
-        let mut rig = starting(dialect).watching(&Filter::EVERYTHING).settled();
-        rig.call(|client, now| client.shut_down(now));
-        rig.wait(0.01);
-        assert!(rig.client.is_closed() && !rig.client.holds_subscriptions());
-        let neighbour = rig.watchers[1].client.local_port().qpn;
-        let left: Vec<_> = rig
-            .fabric
-            .subscriptions()
-            .iter()
-            .map(|held| held.qpn)
-            .collect();
-        assert_eq!(left, [neighbour; 7]);
-        assert_eq!(rig.fabric.counters().unsubscribes, 7);
-    });
-}
-
-#[test]
-fn leaving_cancels_a_set_whose_answer_never_came() {
-    in_both(|dialect| {
-        let mut rig = starting(dialect);
-        rig.tap.lose_received(|_| true);
-        rig.wait(0.1);
-        assert_eq!(rig.held().len(), 7);
-        rig.tap.lose_nothing();
-        rig.call(|client, now| client.shut_down(now));
-        rig.wait(2.0);
-        assert!(rig.client.is_closed());
-        assert_eq!(rig.held(), []);
-    });
-}
-
-#[test]
-fn a_set_in_flight_that_is_overtaken_by_its_unsubscribe_is_cancelled_again() {
-    in_both(|dialect| {
-        let ways: [fn(&mut Rig); 3] = [
-            |rig| rig.call(|client, now| client.shut_down(now)),
-            |rig| rig.call(|client, now| client.stand_by(now)),
-            |rig| rig.call(|client, now| client.set_traps(now, &Traps::default())),
-        ];
-        for leave in ways {
-            let mut rig = starting(dialect);
-            rig.set_faults(|faults| faults.delay = seconds(0.3));
-            rig.wait(0.01);
-            rig.set_faults(|_| {});
-            leave(&mut rig);
-            rig.wait(0.35);
-            assert_eq!(rig.held().len(), 7, "the Sets came second");
-            rig.wait(1.65);
-            assert_eq!(rig.held(), []);
-        }
-    });
-}
-
-#[test]
-fn leaving_survives_lost_datagrams_and_gives_a_silent_sa_two_seconds() {
-    in_both(|dialect| {
-        for (deaf_for, left) in [(0.5, 0), (2.0, 7)] {
-            let mut rig = Rig::synced(dialect);
-            rig.tap.lose_sent(|_| true);
-            rig.call(|client, now| client.shut_down(now));
-            rig.wait(deaf_for);
-            rig.tap.lose_nothing();
-            rig.wait(2.0 - deaf_for);
-            assert!(rig.client.is_closed());
-            assert_eq!(
-                (rig.held().len(), rig.client.holds_subscriptions()),
-                (left, left > 0)
-            );
-        }
     });
 }
 

@@ -39,10 +39,13 @@ impl Sent {
 }
 
 /// All that passes is a well-formed SA datagram, or else for performance management.
-fn header_of(mad: &[u8]) -> &Header {
-    match view::<Header>("a header", mad).unwrap() {
-        header if header.class == performance::CLASS => header,
-        _ => Mad::parse(mad).unwrap().header,
+fn header_of(mad: &[u8]) -> Header {
+    // The kernel's answer on Omni-Path is shorter than an SA header.
+    let mut mad = mad.to_vec();
+    mad.resize(mad.len().max(size_of::<Header>()), 0);
+    match view::<Header>("a header", &mad).unwrap() {
+        header if header.class == performance::CLASS => *header,
+        _ => *Mad::parse(&mad).unwrap().header,
     }
 }
 
@@ -102,7 +105,7 @@ impl Tap {
         {
             let is_lost = match input {
                 Input::Datagram(from) => {
-                    let header = header_of(&buf);
+                    let header = &header_of(&buf);
                     if is_report(header) {
                         self.last_report = Some((from, buf.to_vec()));
                     }
@@ -133,7 +136,7 @@ impl Link for Tap {
     }
 
     fn send(&mut self, to: &Address, mad: &[u8]) -> Result<(), Error> {
-        let header = *header_of(mad);
+        let header = header_of(mad);
         let (at, to) = (self.now, *to);
         self.sent.push(Sent { at, to, header });
         match (self.loses_sent)(&header) {

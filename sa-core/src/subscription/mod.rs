@@ -1,5 +1,7 @@
 //! Keeps the subscriptions that the SA has confirmed in line with those that are wanted.
 
+mod leaving;
+
 use core::time::Duration;
 
 use crate::event::{EventKind, Stall};
@@ -9,6 +11,7 @@ use crate::transaction::{Owner, Transaction, Transactions};
 use crate::traps::{Topic, Traps};
 use crate::wire::Status;
 use crate::wire::request::Request;
+use leaving::Verification;
 
 /// How long an unanswered Set may yet arrive, and so undo an unsubscribe that overtook it.
 const MAX_SET_DELAY: Duration = Duration::from_millis(600);
@@ -35,6 +38,8 @@ struct Entry {
     set_may_arrive_until: Instant,
     refusals: u32,
     refusal_is_pending: bool,
+    /// Whether its cancellation has been answered, and the SA's records are to confirm it.
+    is_unverified: bool,
 }
 
 impl Entry {
@@ -48,6 +53,7 @@ impl Entry {
             set_may_arrive_until: Instant::ZERO,
             refusals: 0,
             refusal_is_pending: false,
+            is_unverified: false,
         }
     }
 
@@ -60,6 +66,8 @@ impl Entry {
 
     fn send(&mut self, now: Instant, request: Request, transactions: &mut Transactions) {
         transactions.start(now, Owner::Subscriptions, request, 0);
+        let was_refused = self.answer.is_some_and(|status| status != Status::OK);
+        transactions.explain_if_silent(matches!(request, Request::Subscribe(_)) && !was_refused);
         (self.in_flight, self.send_at) = (Some(request), None);
     }
 }
@@ -84,6 +92,7 @@ pub(crate) struct Subscriptions {
     confirmation_is_pending: bool,
     has_pending_refusal: bool,
     has_ever_subscribed: bool,
+    verification: Verification,
 }
 
 impl Subscriptions {
@@ -109,7 +118,7 @@ impl Subscriptions {
     pub(crate) fn reset(&mut self, now: Instant) {
         for entry in &mut self.entries {
             entry.abandon_request(now);
-            (entry.answer, entry.send_at) = (None, Some(now));
+            (entry.answer, entry.send_at, entry.is_unverified) = (None, Some(now), false);
         }
         self.confirmation_is_pending = true;
     }
@@ -162,6 +171,7 @@ impl Subscriptions {
                 self.has_ever_subscribed = true;
             }
         }
+        self.start_verification(tick.now, transactions);
     }
 
     pub(crate) fn handle_answer(
@@ -181,15 +191,19 @@ impl Subscriptions {
         let entry = &mut self.entries[at];
         entry.in_flight = None;
         if let Request::Unsubscribe(_) = transaction.request {
-            // Any status completes it: an error means that the SA holds no such subscription.
-            if transaction.started >= entry.set_may_arrive_until {
-                self.entries.remove(at);
-            } else {
+            if transaction.started < entry.set_may_arrive_until {
                 entry.send_at = Some(entry.set_may_arrive_until);
+            } else if self.verification.doubts(status) {
+                entry.is_unverified = true;
+            } else {
+                // An error means that the SA holds no such subscription.
+                self.entries.remove(at);
             }
             return None;
         }
 
+        // It may be only the answers that were lost.
+        entry.may_be_held |= status == Status::UNANSWERED;
         if transaction.tries > 1 {
             entry.set_may_arrive_until = now + MAX_SET_DELAY;
         }
@@ -208,8 +222,13 @@ impl Subscriptions {
         entry.send_at = Some(now + backoff(FIRST_REFUSAL_BACKOFF, entry.refusals, max_backoff));
         entry.refusal_is_pending |= entry.refusals == 0;
         self.has_pending_refusal |= entry.refusal_is_pending;
+        let was_persistent = entry.refusals >= PERSISTENT_REFUSALS;
         entry.refusals = entry.refusals.saturating_add(1);
-        let became_persistent = entry.refusals == PERSISTENT_REFUSALS;
+        if matches!(status, Status::UNANSWERED | Status::NO_RESOURCES) {
+            // These count as a refusal only after several tries.
+            entry.refusals = entry.refusals.max(PERSISTENT_REFUSALS);
+        }
+        let became_persistent = !was_persistent && entry.refusals >= PERSISTENT_REFUSALS;
         if was_accepted == Some(true) {
             return Some(Change::Lost);
         }
