@@ -7,6 +7,7 @@ use core::time::Duration;
 use sa_core::driver::{Input, Link, Pump, Signal, Sink};
 use sa_core::event::{Event, LocalChange};
 use sa_core::filter::{Filter, Interest};
+use sa_core::id::SmKey;
 use sa_core::memory::{Memory, Tables};
 use sa_core::port::{Address, PortState};
 use sa_core::time::Instant;
@@ -122,6 +123,11 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
         let at = self.pump.poll_at(&self.client).min(self.heartbeat_at);
         let questions_at = self.journal.with(|inner| inner.questions.poll_at());
         at.min(questions_at.unwrap_or(at))
+    }
+
+    /// Replaces the SA key. Another key opens a gap.
+    pub fn set_key(&mut self, now: Instant, key: SmKey) {
+        self.client.set_key(now, key);
     }
 
     /// Begins to unsubscribe. Keep running the agent until it [`is_closed`](Self::is_closed).

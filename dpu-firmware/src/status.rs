@@ -19,6 +19,7 @@ bitflags::bitflags! {
         const WARNS_EARLY = 1 << 3;
         const HAS_CABLES = 1 << 4;
         const ANSWERS_QUESTIONS = 1 << 5;
+        const RESTRICTED = 1 << 6;
     }
 }
 
@@ -41,6 +42,8 @@ pub struct Status {
     /// Whether the agent answers a [`Question`](crate::Question). Send none to one that does
     /// not: it ignores them, and closes the connection after a few.
     pub answers_questions: bool,
+    /// Whether the SA withholds its tables, so that only reported ports have rows.
+    pub restricted: bool,
     /// What the agent is waiting for.
     pub stall: Option<Stall>,
 }
@@ -80,6 +83,7 @@ impl Heartbeat {
             warns_early: flags.contains(Flags::WARNS_EARLY),
             has_cables: flags.contains(Flags::HAS_CABLES),
             answers_questions: flags.contains(Flags::ANSWERS_QUESTIONS),
+            restricted: flags.contains(Flags::RESTRICTED),
             stall: self.stall.stall(),
         }
     }
@@ -105,6 +109,7 @@ impl layout::Stall {
             }
             Stall::AllRefused(status) => (5, Some(status)),
             Stall::NoTable { status } => (6, status),
+            Stall::WrongKey => (7, None),
             _ => (0, None),
         };
         layout.cause = cause;
@@ -126,6 +131,7 @@ impl layout::Stall {
             },
             5 => Stall::AllRefused(status.unwrap_or_default()),
             6 => Stall::NoTable { status },
+            7 => Stall::WrongKey,
             _ => return None,
         })
     }

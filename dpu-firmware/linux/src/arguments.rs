@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dpu_firmware::DEFAULT_PORT;
@@ -48,6 +48,7 @@ pub(crate) struct Settings {
     pub(crate) listen: SocketAddr,
     pub(crate) traps: Traps,
     pub(crate) sm_key: SmKey,
+    pub(crate) key_file: Option<PathBuf>,
     pub(crate) probe: bool,
     pub(crate) reconcile_every: Option<Duration>,
 }
@@ -60,6 +61,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
     let mut selection = Selection::default();
     let mut listen = SocketAddr::new(LOOPBACK, DEFAULT_PORT);
     let (mut topics, mut vendor, mut sm_key) = (Vec::new(), None, SmKey::default());
+    let mut key_file = None::<PathBuf>;
     let (mut probe, mut reconcile_every) = (false, None);
     while let Some(argument) = parser.next()? {
         match argument {
@@ -72,7 +74,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
             Long("vendor") => vendor = Some(Topic::Vendor),
             Long("probe") => probe = true,
             Long("reconcile") => reconcile_every = Some(parser.value()?.parse_with(period)?),
-            Long("smkey-file") => sm_key = read_key(parser.value()?.as_ref())?,
+            Long("smkey-file") => sm_key = read_key(key_file.insert(parser.value()?.into()))?,
             Short('h') | Long("help") => return Ok(Request::Print(HELP.into())),
             Short('V') | Long("version") => {
                 let version = concat!("ibwatch-dpu ", env!("CARGO_PKG_VERSION"));
@@ -97,6 +99,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
         listen,
         traps: traps.map_err(|error| error.to_string())?,
         sm_key,
+        key_file,
         probe,
         reconcile_every,
     }))
@@ -137,7 +140,7 @@ fn trap_list(text: &str) -> Result<Vec<Topic>, &'static str> {
 }
 
 /// No message quotes the file, which may hold the key.
-fn read_key(path: &Path) -> Result<SmKey, String> {
+pub(crate) fn read_key(path: &Path) -> Result<SmKey, String> {
     const MAX_BYTES: u64 = 4096;
     let mut bytes = Vec::new();
     File::open(path)

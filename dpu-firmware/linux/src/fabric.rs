@@ -14,7 +14,7 @@ use sa_core::memory::{Growing, Memory, Tables};
 use sa_core::port::LinkState;
 use sa_core::time::Instant;
 
-use crate::arguments::Settings;
+use crate::arguments::{Settings, read_key};
 use crate::log::Log;
 use crate::waker::{self, Waker};
 use crate::{Cables, EVENTS, JOURNAL, PORTS};
@@ -41,6 +41,7 @@ pub(crate) struct Fabric {
     /// Whether the port has ever been up. From then on the agent uses no other.
     is_chosen: bool,
     scan_at: Instant,
+    read_key_at: Instant,
     /// The last error that was logged, while it lasts.
     last_error: Option<Error>,
 }
@@ -58,6 +59,7 @@ impl Fabric {
             link: None,
             is_chosen: false,
             scan_at: Instant::ZERO + SCAN_INTERVAL,
+            read_key_at: Instant::ZERO + SCAN_INTERVAL,
             last_error: None,
         };
         match fabric.open_link() {
@@ -77,6 +79,7 @@ impl Fabric {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             loop {
                 self.find_port();
+                self.reload_key();
                 self.run();
                 journal_changed.wake();
                 self.sleep(&[stop, questions])?;
@@ -91,6 +94,10 @@ impl Fabric {
         while !self.agent.is_closed() {
             self.sleep(&[])?;
             self.run();
+        }
+        if self.is_chosen && self.agent.client().holds_subscriptions() {
+            self.log
+                .write("warning: the SA has not cancelled every subscription, and may keep some");
         }
         self.log.write("stopped");
         outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
@@ -134,6 +141,22 @@ impl Fabric {
             self.scan_at = self.now() + SCAN_INTERVAL;
             let result = self.rescan();
             self.report(result);
+        }
+    }
+
+    /// Reads the key file again while the SA does not give us everything. A file that cannot be
+    /// read may be half written, so the key stays.
+    fn reload_key(&mut self) {
+        let (now, client) = (self.now(), self.agent.client());
+        if self.read_key_at > now || (client.is_synced() && !client.is_restricted()) {
+            return;
+        }
+        self.read_key_at = now + SCAN_INTERVAL;
+        if let Some(Ok(key)) = self.settings.key_file.as_deref().map(read_key)
+            && std::mem::replace(&mut self.settings.sm_key, key) != key
+        {
+            self.log.write("the SA key has changed");
+            self.agent.set_key(now, key);
         }
     }
 

@@ -29,6 +29,11 @@ impl Log {
                 format!("the SA refuses {topic}: {status}")
             }
             EventKind::Gap(cause) => format!("gap: {cause:?}"),
+            EventKind::Synced { .. } if event.is_restricted => {
+                "synced, but the SA withholds its tables, as under NVIDIA's enhanced trust model\n\
+                 hint: names, the list of all ports and cables need the SA key (--smkey-file)"
+                    .into()
+            }
             EventKind::Synced { ports, .. } => format!("synced: {ports} ports are up"),
             EventKind::Stalled(stall) => format!("waiting: {}", describe(stall)),
             _ => return,
@@ -44,6 +49,7 @@ fn describe(stall: &Stall) -> String {
         Stall::SaSilent { sm_lid, .. } => format!("the SA at LID {sm_lid} does not answer"),
         Stall::AllRefused(status) => format!("the SA refuses every subscription: {status}"),
         Stall::NoTable { .. } => "the table of ports does not arrive".into(),
+        Stall::WrongKey => "the SA key is wrong".into(),
         other => format!("{other:?}"),
     }
 }

@@ -93,6 +93,9 @@ impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Journal<EVENTS, POR
         let record = Record::new(time, event);
         self.with(|inner| {
             inner.apply(&event.kind);
+            if let EventKind::Synced { .. } = event.kind {
+                inner.heartbeat.set(Flags::RESTRICTED, event.is_restricted);
+            }
             if let Some(record) = record {
                 inner.latest += 1;
                 inner.ring[(inner.latest % EVENTS as u64) as usize] = record;

@@ -45,7 +45,7 @@ pub enum Error {
     /// The time ran out. Holds what the watcher is waiting for, if it has said so.
     #[error("{}", timed_out(.0.as_ref()))]
     TimedOut(Option<Diagnostic>),
-    /// Some of the host's subnets gave their ports in time, and some did not.
+    /// Only some of the host's subnets gave their ports in time, or an SA withholds its table.
     #[error("the list is incomplete: {}", timed_out(stall.as_deref()))]
     #[non_exhaustive]
     Incomplete {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use sa_core::id::Pkey;
+use sa_core::id::{Pkey, SmKey};
 
 use crate::hub::{Audience, Hub, Stream, lock};
 use crate::model::target_index::PossibleRails;
@@ -148,11 +148,19 @@ impl Watcher {
     /// Every port that the SA knows, and every registered one that is remembered.
     ///
     /// Unless all ports are registered already, this fetches the SA's table. It subscribes to nothing.
-    /// If only some of the host's subnets answer, their ports are in [`Error::Incomplete`].
+    /// If only some of the host's subnets answer, or an SA withholds its table, the ports that are
+    /// known are in [`Error::Incomplete`].
     pub fn nodes(&self, timeout: Duration) -> Result<Vec<Node>, Error> {
         let registration = self.add(Interest::roster(), Audience::Nobody)?;
         let list = |stream: &Stream| stream.roster().nodes().collect();
-        let nodes = match self.when_synced(timeout, list) {
+        let restriction = |stream: &Stream| {
+            let mut views = stream.roster().views();
+            let (origin, _) = views.find(|(_, view)| view.is_restricted())?;
+            Some(Box::new(Diagnostic::restricted(origin)))
+        };
+        let nodes = match self.when_synced(timeout, |stream| (list(stream), restriction(stream))) {
+            Ok((nodes, None)) => Ok(nodes),
+            Ok((nodes, stall)) => Err(Error::Incomplete { nodes, stall }),
             Err(Error::TimedOut(stall))
                 if self.status().is_ok_and(|status| status.is_partly_synced()) =>
             {
@@ -161,7 +169,7 @@ impl Watcher {
                     stall: stall.map(Box::new),
                 })
             }
-            nodes => nodes,
+            Err(error) => Err(error),
         };
         self.unregister(registration)?;
         nodes
@@ -284,6 +292,18 @@ impl Watcher {
     /// again, but not from a signal handler.
     pub fn close(&self) {
         self.source.close();
+    }
+
+    /// Like [`close`](Self::close), and warns if the SA may have kept some subscriptions.
+    /// Only the call that stops the watcher gives the warning.
+    pub fn close_checked(&self) -> Option<Diagnostic> {
+        self.source.close_checked()
+    }
+
+    /// Replaces [`Options::sm_key`](crate::Options::sm_key), as after a restart of the subnet
+    /// manager with a new key. Another key opens a gap. Only local ports have a key.
+    pub fn set_key(&self, key: SmKey) {
+        self.source.set_key(key);
     }
 
     fn add(&self, interest: Interest, audience: Audience) -> Result<Registration, Error> {

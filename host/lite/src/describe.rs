@@ -7,6 +7,7 @@ use ibwatch_client::event::{FoundBy, IncidentState, KeyViolation, Suspect};
 use ibwatch_client::{Event, Kind, Peer, State};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use sa_core::wire::Status;
 
 use crate::cause_text::{cleared_cause, gap_cause, local_change, unknown_cause};
 use crate::failure::Result;
@@ -198,13 +199,16 @@ fn facts(kind: &Kind) -> (Tone, String) {
             };
             let key = if (256..=259).contains(trap) {
                 "; it needs the SA key (--smkey-file)"
+            } else if matches!(*status, Status::UNANSWERED | Status::NO_RESOURCES) {
+                "; this port may have used up its quota of subscriptions"
             } else {
                 ""
             };
-            (
-                Tone::Bad,
-                format!("{topic}: {status} ({:#06x}){key}", status.0),
-            )
+            let answer = match *status {
+                Status::UNANSWERED => "the SA ignores it".into(),
+                _ => format!("{status} ({:#06x})", status.0),
+            };
+            (Tone::Bad, format!("{topic}: {answer}{key}"))
         }
         Kind::LocalPort { change, .. } => local_change(change),
         Kind::Gap { cause, .. } => (
@@ -218,9 +222,13 @@ fn facts(kind: &Kind) -> (Tone, String) {
             ports,
             changes,
             blind,
+            restricted,
             ..
         } => {
             let mut facts = format!("{} up", counted(*ports, "port"));
+            if *restricted {
+                facts += " of those known without the SA's tables";
+            }
             if *changes > 0 || !blind.is_zero() {
                 facts += &format!(", {} found", counted(*changes, "change"));
             }

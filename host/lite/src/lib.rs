@@ -16,6 +16,7 @@ pub mod failure;
 #[doc(hidden)]
 pub mod files;
 mod incidents;
+mod key_reload;
 #[doc(hidden)]
 pub mod output;
 #[doc(hidden)]

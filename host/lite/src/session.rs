@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::args::{FabricArgs, NatsArgs, Remote};
 use crate::capture::Recorder;
 use crate::failure::{Exit, Failure, Result, note};
 use crate::files::{Defaults, read_key, read_names, read_system_names};
+use crate::key_reload;
 use crate::output::Output;
 use crate::program::{Opener, Program, command_line, needs_ibwatch};
 use crate::shutdown::{self, Shutdown};
@@ -28,6 +29,7 @@ pub struct Plan {
     /// Whether the names are from the system's map, which the user did not ask for.
     takes_system_names: bool,
     recorder: Option<Recorder>,
+    key_file: Option<PathBuf>,
 }
 
 impl Plan {
@@ -104,6 +106,7 @@ impl Plan {
             may_use_daemon: false,
             takes_system_names,
             recorder,
+            key_file: args.smkey_file.clone().filter(|_| args.smkey.is_none()),
         })
     }
 
@@ -114,6 +117,7 @@ impl Plan {
     }
 
     pub fn open(self, shutdown: &Shutdown) -> Result<Session, Error> {
+        let key = self.options.sm_key;
         let (watcher, source) = match (&self.scenario, self.remote) {
             (Some(name), _) => (Watcher::open_scenario(name, self.options)?, None),
             (None, Some((source, open))) => (open(self.options)?, Some(source)),
@@ -125,6 +129,9 @@ impl Plan {
         let watcher = Arc::new(watcher);
         let simulated = self.scenario.is_some() || source.is_some() && watcher.status()?.simulated;
         shutdown.protect(Arc::clone(&watcher));
+        if let Some(path) = self.key_file {
+            key_reload::start(path, key, Arc::clone(&watcher))?;
+        }
         if let Some(name) = &self.scenario {
             note(format_args!("this fabric is simulated (scenario {name})"));
         } else if simulated {
@@ -323,6 +330,7 @@ mod tests {
             may_use_daemon: false,
             takes_system_names: false,
             recorder: None,
+            key_file: None,
         };
         let shutdown = Shutdown::default();
         let session = plan.open(&shutdown).unwrap();

@@ -82,7 +82,9 @@ impl Shutdown {
 /// Unsubscribes. The count of dropped datagrams is read first, because a closed watcher has no status.
 pub fn close(watcher: &Watcher) {
     let dropped = watcher.status().map_or(0, |status| status.tap_dropped);
-    watcher.close();
+    if let Some(stranded) = watcher.close_checked() {
+        Failure::from(&stranded).warn();
+    }
     if dropped > 0 {
         let message = format!(
             "the capture lacks {dropped} datagrams: they came faster than it could be written"

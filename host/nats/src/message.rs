@@ -62,6 +62,9 @@ pub struct Part {
     pub origin: Origin,
     /// Whether its roster agreed with the SA.
     pub synced: bool,
+    /// Whether that SA withholds its tables.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restricted: bool,
     /// Whether the state lists the open incidents. Those of release 0.1.0 do not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub full: bool,
@@ -113,6 +116,7 @@ impl Part {
             parts: 1,
             origin: origin.clone(),
             synced: view.is_synced(),
+            restricted: view.is_restricted(),
             full,
             subscribed: view.subscribed().cloned(),
             ports: Vec::new(),
@@ -152,7 +156,7 @@ impl Part {
         let cables = self.cables.into_iter();
         let cables = cables.map(|row| Kind::cable_state(row.cable, row.state));
         let incidents = self.incidents.into_iter().map(Box::new).map(Kind::Incident);
-        let synced = self.synced.then(|| Kind::synced(0, 0, Duration::ZERO));
+        let synced = self.synced.then(|| Kind::synced_state(self.restricted));
         let subscribed = self.subscribed.map(|event| event.kind);
         let kinds = subscribed.into_iter().chain(ports).chain(cables);
         let kinds = kinds.chain(incidents).chain(synced);

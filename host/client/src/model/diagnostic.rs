@@ -3,8 +3,9 @@
 use std::fmt;
 
 use sa_core::event::Stall;
+use sa_core::wire::Status;
 
-use crate::Text;
+use crate::{Origin, Text};
 
 /// Something that stops a watcher, or limits it. Each is reported once.
 ///
@@ -48,6 +49,10 @@ pub enum DiagnosticKind {
     Daemon,
     /// Something is wrong with NATS, or with the watchers that publish through it.
     Nats,
+    /// The SA withholds its tables, as NVIDIA's enhanced trust model does without the SA key.
+    Restricted,
+    /// The watcher has closed, and the SA may still hold some of its subscriptions.
+    Stranded,
 }
 
 impl Diagnostic {
@@ -60,6 +65,19 @@ impl Diagnostic {
             message: message.to_string(),
             remedy: remedy.to_string(),
         }
+    }
+
+    /// Says that the SA withholds its tables from this watching port.
+    #[doc(hidden)]
+    pub fn restricted(origin: &Origin) -> Self {
+        Self::new(
+            DiagnosticKind::Restricted,
+            "the SA withholds its tables, as under NVIDIA's enhanced trust model \
+             (sa_enhanced_trust_model)",
+            "ports are still reported, and judged if they are listed by GUID; names, the list of \
+             all ports, cables and early warning need the SA key (--smkey-file)",
+        )
+        .at(origin.device.clone(), Some(origin.port))
     }
 
     /// The same, said of a device or one of its ports.
@@ -101,6 +119,15 @@ impl From<Stall> for Diagnostic {
                 ),
                 "the link is up, so the subnet manager may be stopped, starting or overloaded; \
                  check it with `sminfo`, and check any SA key: OpenSM ignores a wrong one",
+            ),
+            Stall::WrongKey => (
+                "the SA key is wrong: the SA answers only requests that carry no key".into(),
+                "correct the key, or give none; the file of --smkey-file is read again every 2 s",
+            ),
+            Stall::AllRefused(status @ (Status::UNANSWERED | Status::NO_RESOURCES)) => (
+                format!("the SA refuses every subscription (\"{status}\")"),
+                "this port may have used up its quota (sa_etm_max_num_event_subs), on other \
+                 watchers or on what killed ones left behind",
             ),
             Stall::AllRefused(status) => (
                 format!("the SA refuses every subscription (\"{status}\")"),

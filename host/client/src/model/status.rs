@@ -49,6 +49,8 @@ pub struct LocalPort {
     pub subscribed: bool,
     /// Whether its roster agrees with the SA.
     pub synced: bool,
+    /// Whether the SA withholds its tables from it, as under NVIDIA's enhanced trust model.
+    pub restricted: bool,
     /// What it is waiting for.
     pub stall: Option<Diagnostic>,
     /// Its counters, which go on through the failure of its device.
@@ -81,6 +83,7 @@ impl LocalPort {
             census: None,
             subscribed: false,
             synced: false,
+            restricted: false,
             stall: None,
             stats: Stats::default(),
         }

@@ -75,6 +75,8 @@ struct Progress {
     /// Whether the reader is to get a `synced`, even if it is in no gap.
     is_synced_due: bool,
     has_reported_synced: bool,
+    /// Whether the last of those was with an SA that withholds its tables.
+    is_restricted: bool,
     /// The differences reported since the last `synced`.
     changes: u32,
     /// Since when the reader may have missed events, by our own clock.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Output, Replica};
 use crate::event::GapCause;
 use crate::source::Demand;
-use crate::{Event, Kind, Origin, State, SyncState, View};
+use crate::{Diagnostic, Event, Kind, Origin, State, SyncState, View};
 
 impl Replica {
     pub(super) fn handle_gap(&mut self, gap: Event) {
@@ -40,7 +40,7 @@ impl Replica {
             SyncState::Synced(synced) => {
                 let mut synced = Event::clone(synced);
                 // How long the source was once blind says nothing of this reader.
-                synced.kind = Kind::synced(0, 0, Duration::ZERO);
+                synced.kind = Kind::synced_state(theirs.is_restricted());
                 self.progress(origin).synced = Some(synced);
                 return;
             }
@@ -148,15 +148,24 @@ impl Replica {
         let Some(mut synced) = progress.synced.clone() else {
             return;
         };
-        let Kind::Synced { changes, blind, .. } = &mut synced.kind else {
+        let Kind::Synced {
+            ports,
+            changes,
+            blind,
+            restricted,
+        } = &mut synced.kind
+        else {
             return;
         };
+        if !std::mem::replace(&mut progress.is_restricted, *restricted) && *restricted {
+            self.outputs
+                .push(Output::Diagnostic(Diagnostic::restricted(origin)));
+        }
         let our_changes = std::mem::take(&mut progress.changes);
         let blind_since = progress.blind_since.take();
         let is_first = !std::mem::replace(&mut progress.has_reported_synced, true);
-        let source_blind = *blind;
         if let Some(kept) = &mut progress.synced {
-            kept.kind = Kind::synced(0, 0, Duration::ZERO);
+            kept.kind = Kind::synced_state(*restricted);
         }
         if self.relay.is_none() {
             *changes = changes.saturating_add(our_changes);
@@ -168,11 +177,11 @@ impl Replica {
         let since = blind_since.filter(|_| !is_first);
         let our_blind = since.and_then(|since| self.now.duration_since(since).ok());
         // The source may know that its trouble began before it was noticed.
-        let blind = source_blind.max(our_blind.unwrap_or_default());
-        let kind = Kind::synced(up.count() as u32, our_changes, blind);
+        *blind = our_blind.unwrap_or_default().max(*blind);
+        (*ports, *changes) = (up.count() as u32, our_changes);
         self.emit(Event {
             journal_seq: self.envelope.journal_seq,
-            ..self.new_event(origin, kind)
+            ..self.new_event(origin, synced.kind)
         });
     }
 }

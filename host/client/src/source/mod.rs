@@ -47,7 +47,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sa_core::id::{Gid, Guid, Pkey};
+use sa_core::id::{Gid, Guid, Pkey, SmKey};
 use sa_core::traps::Traps;
 
 #[doc(hidden)]
@@ -92,6 +92,17 @@ pub trait Source: Send + Sync + 'static {
 
     /// Stops the source, and waits until it has let go of everything. It may be called again.
     fn close(&self);
+
+    /// Like [`close`](Self::close). The first call warns if subscriptions may be left.
+    #[doc(hidden)]
+    fn close_checked(&self) -> Option<Diagnostic> {
+        self.close();
+        None
+    }
+
+    /// Replaces the SA key, if the source has one.
+    #[doc(hidden)]
+    fn set_key(&self, _key: SmKey) {}
 }
 
 /// The SA's answers to one call of [`Source::ask`].

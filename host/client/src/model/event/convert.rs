@@ -60,6 +60,7 @@ impl Kind {
                 ports,
                 changes,
                 blind,
+                restricted: event.is_restricted,
             },
             EventKind::Lost { count } => Self::Lost { count: *count },
             EventKind::PortSuspect { port, switch } => {

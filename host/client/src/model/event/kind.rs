@@ -172,6 +172,10 @@ pub enum Kind {
         /// For how long events may have been missed, to the millisecond; zero at start-up.
         #[serde(rename = "blind_seconds", with = "json")]
         blind: Duration,
+        /// Whether the SA withholds its tables, as under NVIDIA's enhanced trust model. Only the
+        /// ports that were listed, remembered or reported are known then, and no cable is checked.
+        #[serde(default, skip_serializing_if = "json::is_false")]
+        restricted: bool,
     },
     /// A bounded queue overflowed. The states of ports are still put right.
     #[non_exhaustive]
@@ -341,7 +345,30 @@ impl Kind {
             ports,
             changes,
             blind,
+            restricted: false,
         }
+    }
+
+    /// A [`Synced`](Self::Synced) that counts nothing, as a snapshot has.
+    #[doc(hidden)]
+    pub fn synced_state(restricted: bool) -> Self {
+        Self::Synced {
+            ports: 0,
+            changes: 0,
+            blind: Duration::ZERO,
+            restricted,
+        }
+    }
+
+    /// Whether this is a [`Synced`](Self::Synced) with an SA that withholds its tables.
+    pub fn is_restricted(&self) -> bool {
+        matches!(
+            self,
+            Self::Synced {
+                restricted: true,
+                ..
+            }
+        )
     }
 
     /// A [`PortUnknown`](Self::PortUnknown), for a source to emit.

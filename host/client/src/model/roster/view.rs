@@ -121,6 +121,11 @@ impl View {
         matches!(self.sync, SyncState::Synced(_))
     }
 
+    /// Whether it is synced with an SA that withholds its tables, so that it may lack live ports.
+    pub fn is_restricted(&self) -> bool {
+        matches!(&self.sync, SyncState::Synced(synced) if synced.kind.is_restricted())
+    }
+
     /// Whether its ports are unknown for now.
     pub fn is_in_gap(&self) -> bool {
         matches!(self.sync, SyncState::Pending | SyncState::Gap(_))

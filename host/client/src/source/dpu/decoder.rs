@@ -206,9 +206,15 @@ impl Decoder {
             subscription.map(|(sm_lid, traps)| EventKind::Subscribed { sm_lid, traps });
         let subscribed = subscribed.and_then(|kind| Kind::from_core(&kind.into()));
         let sync = match (before.synced && !is_first, status.synced) {
-            (false, true) => Some(Kind::synced(0, 0, std::mem::take(&mut self.blind))),
+            (true, true) if before.restricted == status.restricted => None,
+            (_, true) => Some(Kind::Synced {
+                ports: 0,
+                changes: 0,
+                blind: std::mem::take(&mut self.blind),
+                restricted: status.restricted,
+            }),
             (true, false) => Some(Kind::gap(GapCause::Other("other".into()))),
-            _ => None,
+            (false, false) => None,
         };
         let kinds = subscribed.into_iter().chain(sync);
         let events: Vec<_> = kinds.filter_map(|kind| self.new_event(kind)).collect();

@@ -8,9 +8,10 @@ use sa_core::time::Instant;
 
 use super::local_ports::LocalPorts;
 use super::poller::Poller;
+use super::port_driver::PortDriver;
 use super::{Adapters, Command, Found, PANICKED, now};
-use crate::Error;
 use crate::source::Update;
+use crate::{Diagnostic, Error};
 
 pub(super) struct Engine<A: Adapters> {
     adapters: A,
@@ -54,13 +55,18 @@ impl<A: Adapters> Engine<A> {
     }
 
     /// Watches until it is stopped, and then unsubscribes, even after a panic.
-    pub(super) fn run(mut self) {
+    /// Returns a warning if that may have failed.
+    pub(super) fn run(mut self) -> Option<Diagnostic> {
         match catch_unwind(AssertUnwindSafe(|| self.watch())) {
             Ok(Ok(())) => {}
             Ok(Err(error)) => self.ports.events.send(Update::Failed(error.to_string())),
             Err(_) => self.ports.events.send(Update::Failed(PANICKED.into())),
         }
         self.shut_down();
+        self.ports
+            .drivers
+            .iter()
+            .find_map(PortDriver::stranded_warning)
     }
 
     fn watch(&mut self) -> io::Result<()> {
@@ -118,6 +124,7 @@ impl<A: Adapters> Engine<A> {
                     self.ports.advance_queries(self.now);
                 }
                 Command::Status(reply) => _ = reply.send(self.ports.status(self.now)),
+                Command::SetKey(key) => self.ports.set_key(self.now, key),
                 Command::Stop => return false,
             }
         }

@@ -8,7 +8,7 @@ use sa_core::Config;
 use sa_core::driver::Link;
 use sa_core::election::{self, Change, Policy, Role, Seat};
 use sa_core::event::LocalChange;
-use sa_core::id::Pkey;
+use sa_core::id::{Pkey, SmKey};
 use sa_core::subnet::{self, Coverage};
 use sa_core::time::Instant;
 
@@ -145,6 +145,15 @@ impl<L: Link> LocalPorts<L> {
         (self.demand, self.is_settled_pending) = (demand, true);
     }
 
+    /// Uses another SA key from now on.
+    pub(super) fn set_key(&mut self, now: Instant, key: SmKey) {
+        self.config.sm_key = key;
+        for driver in &mut self.drivers {
+            driver.client.set_key(now, key);
+            driver.is_due = true;
+        }
+    }
+
     /// Asks every subnet for a path to each target. The answers go to `reply` by `deadline`.
     pub fn ask(
         &mut self,
@@ -233,7 +242,7 @@ impl<L: Link> LocalPorts<L> {
 
     fn elect(&mut self, now: Instant) {
         for (seat, PortDriver { client, .. }) in self.seats.iter_mut().zip(&self.drivers) {
-            let manager = client.manager().map(|manager| manager.guid);
+            let manager = client.manager_guid();
             seat.observe(now, client.local_port(), self.config.sa_address, manager);
         }
         self.has_new_ports = false;

@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use sa_core::driver::Link;
 use sa_core::event::LocalChange;
-use sa_core::id::Pkey;
+use sa_core::id::{Pkey, SmKey};
 use sa_core::time::Instant;
 
 use engine::Engine;
@@ -149,6 +149,7 @@ enum Command {
     Demand(Arc<Demand>),
     Ask(PathQuery),
     Status(mpsc::Sender<Status>),
+    SetKey(SmKey),
     Stop,
 }
 
@@ -176,7 +177,7 @@ fn now() -> Instant {
 /// The callers' end of an engine.
 struct Handle {
     commands: Commands,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<JoinHandle<Option<Diagnostic>>>>,
 }
 
 /// Starts an engine, and waits until it has opened its ports. Links never leave its thread.
@@ -201,9 +202,12 @@ fn start<A: Adapters>(
         match Engine::open(adapters, ports, poller, inbox) {
             Ok(engine) => {
                 let _ = report.send(Ok(()));
-                engine.run();
+                engine.run()
             }
-            Err(error) => _ = report.send(Err(error)),
+            Err(error) => {
+                let _ = report.send(Err(error));
+                None
+            }
         }
     })?;
     let handle = Handle {
@@ -249,13 +253,19 @@ impl Source for Handle {
         self.commands.waker.wake();
     }
 
+    fn set_key(&self, key: SmKey) {
+        self.commands.send(Command::SetKey(key));
+    }
+
     fn close(&self) {
+        self.close_checked();
+    }
+
+    fn close_checked(&self) -> Option<Diagnostic> {
         self.commands.send(Command::Stop);
         // The lock makes a second caller wait for the end too.
         let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(thread) = thread.take() {
-            // A panic has been reported through the feed.
-            let _ = thread.join();
-        }
+        // A panic has been reported through the feed.
+        thread.take()?.join().ok()?
     }
 }

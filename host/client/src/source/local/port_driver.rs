@@ -52,6 +52,7 @@ impl<L> AsMut<Client<Heap>> for PortDriver<L> {
 #[derive(Default)]
 struct Health {
     subscribed: bool,
+    has_ever_subscribed: bool,
     stall: Option<Stall>,
     is_stall_pending: bool,
     cannot_probe: bool,
@@ -196,6 +197,18 @@ impl<L: Link> PortDriver<L> {
         })
     }
 
+    /// The warning that it has closed without confirming that its subscriptions are gone.
+    pub(super) fn stranded_warning(&self) -> Option<Diagnostic> {
+        (self.health.has_ever_subscribed && self.client.holds_subscriptions()).then(|| {
+            Diagnostic::new(
+                DiagnosticKind::Stranded,
+                "the SA has not cancelled every subscription, and may keep some",
+                "each costs the subnet manager a Report for every notice; `ibwatch doctor` counts them",
+            )
+            .at(self.origin.device.clone(), Some(self.origin.port))
+        })
+    }
+
     /// Without a link, the reason for that says more than "the port is down" would.
     fn stall(&self) -> Option<Diagnostic> {
         let stall = self
@@ -212,6 +225,7 @@ impl<L: Link> PortDriver<L> {
             census: self.client.census(),
             subscribed: self.is_subscribed(),
             synced: role == Role::Watching && self.client.is_synced(),
+            restricted: self.client.is_restricted(),
             stall: self.stall(),
             stats: self.client.stats(),
             ..LocalPort::new(self.origin.device.clone(), Some(self.origin.port), role)
@@ -270,7 +284,10 @@ impl Sink for EventSink<'_> {
 
     fn push(&mut self, event: core::Event) {
         match &event.kind {
-            EventKind::Subscribed { traps, .. } => self.health.subscribed = !traps.is_empty(),
+            EventKind::Subscribed { traps, .. } => {
+                self.health.subscribed = !traps.is_empty();
+                self.health.has_ever_subscribed = true;
+            }
             EventKind::PortRow(port, _) | EventKind::PortUp(port) if self.filter.has_names() => {
                 self.filter.update_port(&self.events.peer(port));
             }
