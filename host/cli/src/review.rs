@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use ibwatch_daemon::{History, Query};
+use ibwatch_daemon::{Behind, History, Query};
 use ibwatch_lite::failure::{Failure, note};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
@@ -60,6 +60,11 @@ impl Review {
                 self.local(oldest)
             ));
         }
+        let behind = history.behind()?;
+        let behind = behind.filter(|behind| query.until.is_none_or(|until| behind.since < until));
+        if let Some(behind) = behind {
+            note_behind(behind, &self.local(behind.since));
+        }
         if let Some(last) = history
             .unwatched_since()?
             .filter(|last| query.until.is_none_or(|until| *last < until))
@@ -68,7 +73,7 @@ impl Review {
                 "no daemon is running, and nothing is known of the time since {}",
                 self.local(last)
             ));
-        } else if history.has_holes(query)? {
+        } else if behind.is_none() && history.has_holes(query)? {
             note("events of this period may be missing; `ibwatch log --event gap` shows when");
         }
         for target in query
@@ -82,6 +87,18 @@ impl Review {
         }
         Ok(())
     }
+}
+
+/// `since` is the local time of `behind.since`.
+pub(crate) fn note_behind(behind: Behind, since: &str) {
+    let what = match behind.events {
+        Some(1) => "1 event could not be stored".into(),
+        Some(count) => format!("{count} events could not be stored"),
+        None => "its daemon has not written to it".to_string(),
+    };
+    note(format_args!(
+        "the journal is behind: {what} since {since}; look at its disk and at the daemon's log"
+    ));
 }
 
 /// A time in the format of the events' JSON.

@@ -39,7 +39,7 @@ mod sync;
 
 pub use error::Error;
 pub use feed::{Feed, FeedReader, Step};
-pub use history::{Episode, History, Query};
+pub use history::{Behind, Episode, History, Query};
 pub use journal::Line;
 pub use logger::LogMessage;
 #[cfg(feature = "nats")]

@@ -9,7 +9,7 @@ use ibwatch_insight::{Flaps, Threshold};
 
 use crate::error::{Error, Result};
 use crate::feed::Feed;
-use crate::journal::{Journal, Line};
+use crate::journal::{Entry, Journal, Line};
 use crate::logger::Logger;
 use crate::sequencer::{Now, Sequencer};
 use crate::settings::Retention;
@@ -32,13 +32,25 @@ fn now() -> Now {
     }
 }
 
+fn line(entry: &Entry, is_stored: bool) -> Line {
+    Line {
+        seq: entry.event.seq,
+        json: match entry.json.strip_suffix('}').filter(|_| !is_stored) {
+            Some(fields) => format!(r#"{fields},"stored":false}}"#).into(),
+            None => entry.json.as_str().into(),
+        },
+    }
+}
+
 impl Pipeline {
     /// Locks the state folder, and loads what the previous daemon saved.
     pub(crate) fn open(dir: &Path, logger: Logger) -> Result<Self> {
-        let (mut store, saved) = Store::open(dir, logger)?;
-        let head = store.journal().last_seq()?;
+        let (mut store, saved, unstored) = Store::open(dir, logger)?;
+        let last_stored = store.journal().last_seq()?;
+        let feed = Feed::new(dir.into(), last_stored, store.cursors().clone());
+        feed.publish(unstored.iter().map(|entry| line(entry, false)));
         let snapshot = Snapshot {
-            seq: head,
+            seq: feed.head(),
             roster: saved.roster.share(),
             status: Arc::default(),
             simulated: saved.simulated,
@@ -49,7 +61,7 @@ impl Pipeline {
         // The first call starts the tracking of changes.
         sequencer.unsaved();
         Ok(Self {
-            feed: Arc::new(Feed::new(dir.into(), head, store.cursors().clone())),
+            feed: Arc::new(feed),
             published: Arc::new(Published::new(snapshot)),
             sequencer,
             store,
@@ -169,14 +181,9 @@ impl Pipeline {
             let counts = Arc::make_mut(&mut snapshot.counts);
             counts.journal_failing = !is_stored;
             counts.not_stored += if is_stored { 0 } else { entries.len() as u64 };
-            let lines = entries.iter().map(|entry| Line {
-                seq: entry.event.seq,
-                json: match entry.json.strip_suffix('}').filter(|_| !is_stored) {
-                    Some(fields) => format!(r#"{fields},"stored":false}}"#).into(),
-                    None => entry.json.as_str().into(),
-                },
-            });
+            counts.hole = self.store.hole();
             if !entries.is_empty() {
+                let lines = entries.iter().map(|entry| line(entry, is_stored));
                 self.feed.publish(lines);
             }
             for entry in &entries {

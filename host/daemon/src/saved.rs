@@ -15,6 +15,8 @@ pub struct SavedState {
     pub last_seq: u64,
     /// Whether the previous daemon may have served events that it did not store.
     pub crashed: bool,
+    /// Whether it nevertheless stopped in good order.
+    pub(crate) is_closed: bool,
     /// When the previous daemon was last known to run.
     pub alive_at: Option<SystemTime>,
     /// Whether the fabric is simulated; `None` if no source has said yet.
@@ -29,6 +31,7 @@ impl Default for SavedState {
             roster: Roster::for_relay(),
             last_seq: 0,
             crashed: false,
+            is_closed: false,
             alive_at: None,
             simulated: None,
             source: SourceState::default(),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use ibwatch_client::{Diagnostic, Event, Kind, Origin, Roster, Status};
 
+use crate::state_dir::Hole;
 use crate::sync::lock;
 
 /// A daemon whose snapshot has not been confirmed for this long counts as hung.
@@ -36,6 +37,8 @@ pub(crate) struct Counts {
     pub(crate) blind: BTreeMap<Origin, Duration>,
     pub(crate) not_stored: u64,
     pub(crate) journal_failing: bool,
+    /// The events that the journal has refused, until it is written again.
+    pub(crate) hole: Option<Hole>,
 }
 
 impl Snapshot {

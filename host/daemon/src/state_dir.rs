@@ -1,9 +1,11 @@
-//! The state folder's lock file, which also keeps sequence numbers from being used twice.
+//! The state folder's lock file, which also records what the journal may lack.
 //!
-//! The journal may lack the last number used: a full disk refuses events that clients
-//! have seen, and a power cut loses the last commits. So the daemon writes down a number
-//! that it has not reached, in place, which needs no free space. After a crash the next daemon
-//! continues from there.
+//! A full disk refuses events that clients have seen, and a power cut loses the last commits. So
+//! the lock file has the sequence numbers and incident ids that are used, and a count of the
+//! refused events. The next daemon continues from there.
+
+mod file_system;
+mod record;
 
 use std::fs::{self, File};
 use std::io;
@@ -16,11 +18,12 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
 use crate::error::{Error, Result};
+pub(crate) use file_system::check_file_system;
+pub(crate) use record::{Hole, Record};
 
 const NAME: &str = "lock";
 /// How many numbers are reserved at a time, at the cost of one `fsync`.
 const BLOCK: u64 = 100_000;
-const DIGITS: usize = 20;
 /// `ibwatch log` holds the lock for a moment, to see whether a daemon does.
 const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -28,7 +31,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 pub(crate) struct Lock {
     file: File,
-    reserved: u64,
+    record: Record,
 }
 
 impl Lock {
@@ -52,9 +55,8 @@ impl Lock {
                 Err(errno) => return Err(Error::on("lock", &path)(errno)),
             }
         }
-        let text = io::read_to_string(&file).unwrap_or_default();
-        let reserved = text.trim().parse::<i64>().unwrap_or(0).max(0) as u64;
-        Ok(Self { file, reserved })
+        let record = Record::read(&file);
+        Ok(Self { file, record })
     }
 
     /// Whether a daemon is running on `dir`.
@@ -64,29 +66,55 @@ impl Lock {
         })
     }
 
-    /// No number above this has been used.
-    pub(crate) fn reserved(&self) -> u64 {
-        self.reserved
+    /// The hole in the journal of `dir`, whose last event is `last_stored`, if it has one.
+    pub(crate) fn hole(dir: &Path, last_stored: u64) -> Option<Hole> {
+        let hole = Record::read(&File::open(dir.join(NAME)).ok()?).hole;
+        hole.filter(|hole| hole.after >= last_stored)
     }
 
-    /// Call it before `seq` is used. It reserves early, so that a passing failure does no harm.
-    pub(crate) fn reserve(&mut self, seq: u64) -> io::Result<()> {
-        if seq + BLOCK / 2 <= self.reserved {
+    pub(crate) fn record(&self) -> Record {
+        self.record
+    }
+
+    /// Call it before these numbers are published. It reserves sequence numbers early, so that a
+    /// passing failure does no harm.
+    pub(crate) fn reserve(&mut self, seq: u64, incident_id: u64) -> io::Result<()> {
+        let reserved_seq = (seq + BLOCK / 2).next_multiple_of(BLOCK);
+        self.write(Record {
+            reserved_seq: reserved_seq.max(self.record.reserved_seq),
+            last_incident_id: incident_id.max(self.record.last_incident_id),
+            is_closed: false,
+            ..self.record
+        })
+    }
+
+    pub(crate) fn set_hole(&mut self, hole: Option<Hole>) -> io::Result<()> {
+        self.write(Record {
+            hole,
+            ..self.record
+        })
+    }
+
+    /// Gives back the sequence numbers above `last`.
+    pub(crate) fn release(&mut self, last: u64) -> io::Result<()> {
+        self.write(Record {
+            reserved_seq: last,
+            is_closed: true,
+            ..self.record
+        })
+    }
+
+    fn write(&mut self, record: Record) -> io::Result<()> {
+        if record == self.record {
             return Ok(());
         }
-        self.write((seq + BLOCK / 2).next_multiple_of(BLOCK))
-    }
-
-    /// Gives back the numbers above `last`.
-    pub(crate) fn release(&mut self, last: u64) -> io::Result<()> {
-        self.write(last)
-    }
-
-    fn write(&mut self, reserved: u64) -> io::Result<()> {
-        self.file
-            .write_all_at(format!("{reserved:0DIGITS$}\n").as_bytes(), 0)?;
-        self.file.sync_data()?;
-        self.reserved = reserved;
+        self.file.write_all_at(&record.to_bytes(), 0)?;
+        // A hole grows with every event, and a power cut can only make its count too low.
+        let essence = |it: Record| (Record { hole: None, ..it }, it.hole.is_some());
+        if essence(record) != essence(self.record) {
+            self.file.sync_data()?;
+        }
+        self.record = record;
         Ok(())
     }
 }

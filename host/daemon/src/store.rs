@@ -1,8 +1,14 @@
 //! Writes the sequencer's output to the state folder, and carries on while the journal fails.
 
+mod clock;
+mod outage;
+mod spill;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use ibwatch_client::{Event, Kind, Roster};
 
@@ -12,28 +18,22 @@ use crate::logger::Logger;
 use crate::saved::SavedState;
 use crate::sequencer::{Now, Sequencer};
 use crate::settings::Retention;
-use crate::state_dir::Lock;
+use crate::state_dir::{Hole, Lock, check_file_system};
+use clock::Clock;
+use outage::Outage;
+use spill::Spill;
 
 /// How far before a crash the next daemon may date the start of its gap.
 const ALIVE_EVERY: Duration = Duration::from_secs(10);
 const EXPIRE_ALIASES_EVERY: Duration = Duration::from_secs(3600);
 /// How long to wait after a failed write. Each attempt rewrites all unsaved ports.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// After a slow attempt, such as an upgrade of the schema, the wait is this many times as long.
+const RETRY_FACTOR: u32 = 10;
 /// The cables are written as one note, so a change waits this long for the rest of its burst.
 const CABLES_DELAY: Duration = Duration::from_secs(1);
 /// The most unsaved ports that are listed during an outage. Beyond it, all ports are rewritten.
 const MAX_UNSAVED_PORTS: usize = 2 * Roster::MAX_PORTS;
-
-/// A period in which the journal refuses writes.
-#[derive(Debug)]
-struct Outage {
-    since: SystemTime,
-    retry_at: Instant,
-    /// How many events were not stored.
-    events: u64,
-    /// Whether more than [`MAX_UNSAVED_PORTS`] have changed.
-    has_overflowed: bool,
-}
 
 /// Numbered events that are ready to be published.
 #[derive(Debug)]
@@ -45,6 +45,10 @@ pub(crate) struct Batch {
 #[derive(Debug)]
 pub(crate) struct Store {
     journal: Journal,
+    /// The sequence number of the journal's last event.
+    last_stored: u64,
+    spill: Spill,
+    clock: Clock,
     lids: LidIndex,
     /// The notes as they should be, and as the journal has them.
     notes: Notes,
@@ -61,34 +65,60 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Locks the state folder, and loads what the previous daemon saved.
-    pub(crate) fn open(dir: &Path, logger: Logger) -> Result<(Self, SavedState)> {
+    /// Locks the state folder, and loads what the previous daemon saved. The entries are the
+    /// events which that daemon served and could not store. The state includes them.
+    pub(crate) fn open(dir: &Path, logger: Logger) -> Result<(Self, SavedState, Vec<Entry>)> {
         let lock = Lock::take(dir)?;
+        check_file_system(dir, &logger);
         let journal = Journal::open(dir)?;
-        let (last_stored, notes) = (journal.last_seq()?, journal.notes()?);
-        let saved = SavedState {
+        let (last_stored, notes, record) = (journal.last_seq()?, journal.notes()?, lock.record());
+        let mut saved = SavedState {
             roster: journal.roster()?,
-            last_seq: last_stored.max(lock.reserved()),
-            crashed: lock.reserved() > last_stored,
+            last_seq: last_stored.max(record.reserved_seq),
+            crashed: record.reserved_seq > last_stored,
+            is_closed: record.is_closed,
             alive_at: notes.alive_at,
             // An empty journal can still be used for either kind of fabric.
             simulated: notes.simulated.filter(|_| last_stored > 0),
             source: notes.source.clone(),
         };
+        saved.roster.restore_incidents([], record.last_incident_id);
+
+        let (mut spill, now) = (Spill::open(dir), Instant::now());
+        let hole = Lock::hole(dir, last_stored).filter(|_| !journal.is_new());
+        let unstored = hole.map_or(Vec::new(), |hole| spill.recover(hole.after));
+        outage::replay(&mut saved, &unstored);
+        let lids = LidIndex::new(&saved.roster);
+        let unstored = unstored.into_iter().map(|event| Entry::new(event, &lids));
+        let unstored: Vec<_> = unstored.collect();
+        let outage = hole.map(|hole| {
+            let mut outage = Outage::new(now, Some(hole));
+            outage.is_roster_unsaved = !unstored.is_empty();
+            outage.keep(&unstored);
+            outage
+        });
         let store = Self {
             journal,
-            lids: LidIndex::new(&saved.roster),
+            last_stored,
+            spill,
+            clock: Clock::resume(notes.clock, now),
+            lids,
             stored_notes: notes.clone(),
             notes,
             cables_due: None,
-            alive_due: Instant::now(),
-            aliases_due: Instant::now() + EXPIRE_ALIASES_EVERY,
-            outage: None,
+            alive_due: now,
+            aliases_due: now + EXPIRE_ALIASES_EVERY,
+            outage,
             has_warned_of_lock: false,
             logger,
             lock,
         };
-        Ok((store, saved))
+        Ok((store, saved, unstored))
+    }
+
+    /// The events that the journal has refused, until it is written again.
+    pub(crate) fn hole(&self) -> Option<Hole> {
+        self.outage.as_ref()?.hole
     }
 
     pub(crate) fn journal(&self) -> &Journal {
@@ -110,12 +140,14 @@ impl Store {
     pub(crate) fn mark_alive(&mut self, now: Now) {
         if now.instant >= self.alive_due {
             (self.notes.alive_at, self.alive_due) = (Some(now.time), now.instant + ALIVE_EVERY);
+            self.notes.clock = self.clock.micros(now.instant);
         }
     }
 
     /// Takes the sequencer's new events, and stores them together with the state that they lead to.
     pub(crate) fn save(&mut self, sequencer: &mut Sequencer, now: Now) -> Batch {
-        self.reserve(sequencer.last_seq());
+        let last_incident_id = sequencer.roster().last_incident_id();
+        let reserved = self.lock.reserve(sequencer.last_seq(), last_incident_id);
         let mut entries = Vec::new();
         for event in sequencer.take_events() {
             self.lids.observe(&event, sequencer.roster());
@@ -127,12 +159,19 @@ impl Store {
             None => true,
         } && self.try_commit(sequencer, &mut entries, now);
         if let Some(outage) = &mut self.outage {
-            outage.events += entries.len() as u64;
+            outage.count(&entries, self.last_stored);
+            outage.keep(&entries);
+            if !entries.is_empty() {
+                self.spill.append(&entries);
+            }
             let ports = &mut sequencer.unsaved().ports;
             if ports.len() > MAX_UNSAVED_PORTS {
-                outage.has_overflowed = true;
+                outage.is_roster_unsaved = true;
                 ports.clear();
             }
+        }
+        if let Err(error) = reserved.and(self.lock.set_hole(self.hole())) {
+            self.warn_of_lock(&error);
         }
         Batch { entries, is_stored }
     }
@@ -154,20 +193,22 @@ impl Store {
 
     /// Runs one step of retention. Returns whether another is due.
     pub(crate) fn expire(&mut self, limits: Retention, now: Now) -> bool {
+        let clock = self.clock.micros(now.instant);
         // A journal that cannot be trimmed cannot be written either, and that is reported.
+        if !self.journal.is_prepared() {
+            return false;
+        }
         if now.instant >= self.aliases_due {
             self.aliases_due = now.instant + EXPIRE_ALIASES_EVERY;
             let _ = self.journal.expire_aliases();
         }
-        self.journal.expire(limits, now.time).unwrap_or(false)
+        self.journal.expire(limits, clock).unwrap_or(false)
     }
 
-    fn reserve(&mut self, last_seq: u64) {
-        if let Err(error) = self.lock.reserve(last_seq)
-            && !std::mem::replace(&mut self.has_warned_of_lock, true)
-        {
+    fn warn_of_lock(&mut self, error: &std::io::Error) {
+        if !std::mem::replace(&mut self.has_warned_of_lock, true) {
             self.logger.warn(
-                format!("cannot reserve sequence numbers: {error}"),
+                format!("cannot reserve sequence numbers and incident ids: {error}"),
                 "if this lasts, a crash could make the next daemon repeat some; look at the disk",
             );
         }
@@ -179,6 +220,7 @@ impl Store {
         if let Some(newest) = entries.last() {
             // The gap after a crash must not be dated before an event that clients have seen.
             self.notes.alive_at = Some(newest.event.time.max(now.time));
+            self.notes.clock = self.clock.micros(now.instant);
         }
         if std::mem::take(&mut sequencer.unsaved().cables) {
             self.cables_due.get_or_insert(now.instant + CABLES_DELAY);
@@ -203,57 +245,58 @@ impl Store {
         }
         // `not_stored` is stored with the first events after the outage, or else gets no number.
         let own_events = entries.len();
-        let outage = self.outage.as_ref().filter(|outage| outage.events > 0);
-        let kind = outage.map(|outage| Kind::not_stored(outage.events, outage.since));
+        let kind = self.outage.as_ref().and_then(Outage::marker);
         let marker = kind.and_then(|kind| sequencer.draft(kind, now));
         entries.extend(marker.map(|event| Entry::new(event, &self.lids)));
 
+        let (started, outage) = (Instant::now(), self.outage.as_ref());
+        let all = outage.is_some_and(|outage| outage.is_roster_unsaved);
         let unsaved = std::mem::take(sequencer.unsaved());
-        let result = self.journal.commit(&Commit {
+        let commit = Commit {
+            late_entries: outage.map_or(&[], |outage| &outage.pending),
             entries,
+            follows_hole: outage.is_some(),
             roster: sequencer.roster(),
-            ports: match self.outage.as_ref().is_some_and(|o| o.has_overflowed) {
+            ports: match all {
                 true => PortRows::All,
                 false => PortRows::Only(&unsaved.ports),
             },
-            views: unsaved.views,
-            cables,
-            incidents: unsaved.incidents,
+            views: unsaved.views || all,
+            cables: cables || all,
+            incidents: unsaved.incidents || all,
             notes: &self.notes,
             stored_notes: &self.stored_notes,
-        });
-        if let Err(error) = result {
+        };
+        let prepared = self.journal.prepare();
+        if let Err(error) = prepared.and_then(|()| self.journal.commit(&commit)) {
             *sequencer.unsaved() = unsaved;
             entries.truncate(own_events);
-            self.record_failure(&error, entries.first(), now);
+            let wait = RETRY_AFTER.max(started.elapsed() * RETRY_FACTOR);
+            self.record_failure(&error, now.instant + wait);
             return false;
         }
+        let last = commit.late_entries.iter().chain(commit.entries).next_back();
+        self.last_stored = last.map_or(self.last_stored, |last| last.event.seq);
         if entries.len() > own_events {
             sequencer.use_next_seq();
         }
         self.stored_notes.clone_from(&self.notes);
         self.cables_due = self.cables_due.filter(|_| !cables);
         if self.outage.take().is_some() {
+            self.spill.reset();
             self.logger.note("the journal is being written again");
         }
         true
     }
 
-    fn record_failure(&mut self, error: &Error, first: Option<&Entry>, now: Now) {
-        let retry_at = Instant::now() + RETRY_AFTER;
-        if let Some(outage) = &mut self.outage {
-            outage.retry_at = retry_at;
-            return;
+    fn record_failure(&mut self, error: &Error, retry_at: Instant) {
+        let outage = self.outage.get_or_insert(Outage::new(retry_at, None));
+        outage.retry_at = retry_at;
+        if !std::mem::replace(&mut outage.is_logged, true) {
+            self.logger.warn(
+                error,
+                "events are still served, marked \"stored\":false; look at the disk",
+            );
         }
-        self.logger.warn(
-            error,
-            "events are still served, marked \"stored\":false; look at the disk",
-        );
-        self.outage = Some(Outage {
-            since: first.map_or(now.time, |entry| entry.event.time),
-            retry_at,
-            events: 0,
-            has_overflowed: false,
-        });
     }
 }

@@ -46,3 +46,15 @@ pub(crate) fn last_known_cables(roster: &Roster) -> impl Iterator<Item = (Cable,
         })
     })
 }
+
+/// What the journal keeps of `roster`: every view is dormant.
+pub(crate) fn as_saved(roster: &Roster) -> Roster {
+    let mut saved = Roster::for_relay();
+    for (origin, view) in roster.views() {
+        let verdicts = view.states().map(|(guid, _)| view.last_verdict(guid));
+        saved.restore_view(origin, view.gap_since(), view.ports().zip(verdicts));
+    }
+    saved.restore_cables(last_known_cables(roster));
+    saved.restore_incidents(roster.incidents().cloned(), roster.last_incident_id());
+    saved
+}

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use ibwatch_client::event::Incident;
+use ibwatch_client::event::{Incident, IncidentState};
 use ibwatch_daemon::Episode;
 use ibwatch_lite::failure::Exit;
 use ibwatch_lite::output::{Output, Tone};
@@ -33,8 +33,10 @@ struct Row<'a> {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     let review = Review::open(&args.review)?;
-    let mut episodes = review.history.incidents(&review.query)?;
-    episodes.retain(|episode| !args.open || episode.closed.is_none());
+    let episodes = match args.open {
+        true => review.history.open_incidents(&review.query)?,
+        false => review.history.incidents(&review.query)?,
+    };
     let mut out = Output::new();
     if args.review.json {
         for Episode {
@@ -53,7 +55,10 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     } else {
         let local = |time: Option<SystemTime>| Output::cell(time.map(|time| review.local(time)));
         let row = |episode: &Episode| {
-            let tone = episode.closed.map_or(Tone::Bad, |_| Tone::Good);
+            let tone = match episode.incident.state {
+                IncidentState::Open => Tone::Bad,
+                _ => Tone::Good,
+            };
             [
                 Output::cell(Some(episode.incident.id)),
                 (tone, episode.incident.state.to_string()),

@@ -16,6 +16,7 @@ use jiff::{Timestamp, ZonedDateTime};
 use crate::args::PeriodArgs;
 use crate::error::Result;
 use crate::journal::JournalArgs;
+use crate::review::note_behind;
 
 /// How often `--follow` reads the journal. `watch` has a lower latency.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -57,6 +58,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         query: &query,
         json: args.json,
         seq: 0,
+        is_behind: false,
     };
 
     if let Some(oldest) = history
@@ -119,6 +121,7 @@ struct Printer<'a> {
     json: bool,
     /// The sequence number up to which the journal has been read.
     seq: u64,
+    is_behind: bool,
 }
 
 impl Printer<'_> {
@@ -129,6 +132,14 @@ impl Printer<'_> {
             self.seq = event.seq;
             self.print(&event)
         })?;
+        let until = self.query.until;
+        let behind = history.behind()?;
+        let behind = behind.filter(|behind| until.is_none_or(|until| behind.since < until));
+        if let Some(behind) = behind.filter(|_| !self.is_behind) {
+            self.out.flush()?;
+            note_behind(behind, &self.local(behind.since));
+        }
+        self.is_behind = behind.is_some();
         Ok(history.unwatched_since()?)
     }
 

@@ -4,15 +4,15 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use ibwatch_client::Event;
 use ibwatch_client::event::Incident;
+use ibwatch_client::{Event, Roster};
 use ibwatch_insight::Survey;
 
 use super::local;
 use super::protocol::{Filter, Summary};
 use super::remote::Remote;
 use crate::error::{Error, Result};
-use crate::journal::{Alias, Journal, from_micros, note};
+use crate::journal::{Alias, Journal, Span, SpanBuilder, SpanFilter, SpanKind, from_micros, note};
 use crate::state_dir::Lock;
 use crate::survey;
 
@@ -25,35 +25,83 @@ pub(super) enum Backend {
 impl Backend {
     pub(super) fn summary(&self) -> Result<Summary> {
         match self {
-            Self::File { journal, .. } => local::summary(journal),
+            Self::File { journal, dir } => local::summary(journal, |last| Lock::hole(dir, last)),
             Self::Socket(remote) => remote.borrow_mut().summary(),
         }
     }
 
-    /// Gives `take` the events of `filter`, in order.
+    /// Gives `take` the events of `filter` in order, until it returns `false`.
     pub(super) fn scan<E: From<Error>>(
         &self,
         mut filter: Filter,
-        mut take: impl FnMut(Event) -> Result<(), E>,
+        mut take: impl FnMut(Event) -> Result<bool, E>,
     ) -> Result<(), E> {
         match self {
             Self::File { journal, .. } => {
-                if let (0, Some(since)) = (filter.after, filter.since_us) {
-                    let first = journal.first_since(since)?;
-                    filter.after = first.map_or(filter.through, |seq| seq - 1);
-                }
-                local::scan(journal, &filter, |line| {
-                    take(journal.parse(&line.json)?).map(|()| true)
-                })
+                local::scan(journal, &filter, |line| take(journal.parse(&line.json)?))
             }
             Self::Socket(remote) => {
                 while filter.after < filter.through {
                     let events = remote.borrow_mut().events(&mut filter)?;
-                    events.into_iter().try_for_each(&mut take)?;
+                    for event in events {
+                        if !take(event)? {
+                            return Ok(());
+                        }
+                    }
                 }
                 Ok(())
             }
         }
+    }
+
+    /// The spans that were open at some time of a period, in the order of their opening.
+    pub(super) fn spans(
+        &self,
+        kind: SpanKind,
+        since_us: Option<i64>,
+        until_us: Option<i64>,
+    ) -> Result<Vec<Span>> {
+        let summary = self.summary()?;
+        let derived = (!summary.has_spans).then(|| self.derive_spans(kind, summary.last_seq));
+        let derived = derived.transpose()?;
+        let mut all: Vec<Span> = Vec::new();
+        loop {
+            let filter = SpanFilter {
+                kind,
+                since_us,
+                until_us,
+                after: all.last().map_or(0, |span| span.id),
+            };
+            let page = match (&derived, self) {
+                (Some(journal), _) | (None, Self::File { journal, .. }) => journal.spans(filter)?,
+                (None, Self::Socket(remote)) => remote.borrow_mut().spans(filter)?,
+            };
+            if page.is_empty() {
+                return Ok(all);
+            }
+            all.extend(page);
+        }
+    }
+
+    /// Does in memory what upgrading a journal of version 1 would do.
+    fn derive_spans(&self, kind: SpanKind, through: u64) -> Result<Journal> {
+        let roster = match self {
+            Self::File { journal, .. } => journal.roster()?,
+            Self::Socket(_) => {
+                let mut roster = Roster::default();
+                roster.restore_incidents(self.open_incidents()?, 0);
+                roster
+            }
+        };
+        let journal = Journal::in_memory()?;
+        let mut builder = SpanBuilder::new(&journal);
+        let filter = Filter::of_kinds(SpanBuilder::events(&[kind]), through);
+        self.scan(filter, |event| builder.add(&event).map(|()| true))?;
+        // The socket does not say which gaps are open.
+        if matches!(self, Self::File { .. }) || matches!(kind, SpanKind::Incident) {
+            builder.finish(&roster)?;
+        }
+        Ok(journal)
     }
 
     pub(super) fn aliases(&self) -> Result<Vec<Alias>> {
@@ -78,12 +126,13 @@ impl Backend {
         }
     }
 
-    /// If no daemon is running, when the last one was last known to run.
-    pub(super) fn unwatched_since(&self) -> Result<Option<SystemTime>> {
+    /// When a daemon last wrote the journal, and whether one is running. `None` on a socket, where
+    /// only a working daemon answers.
+    pub(super) fn last_write(&self) -> Result<Option<(SystemTime, bool)>> {
         match self {
             Self::File { journal, dir } => {
                 let alive = journal.note(note::ALIVE)?.map(from_micros);
-                Ok(alive.filter(|_| !Lock::is_held(dir)))
+                Ok(alive.map(|time| (time, Lock::is_held(dir))))
             }
             Self::Socket(_) => Ok(None),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use ibwatch_client::{Event, Guid, Kind, Target};
 
@@ -10,10 +10,23 @@ use super::backend::Backend;
 use super::protocol::{Filter, GuidText};
 use super::remote::Remote;
 use crate::error::{Error, Result};
-use crate::journal::{Alias, Journal, from_micros, subject_of, to_micros};
+use crate::journal::{Alias, Journal, SpanKind, from_micros, subject_of, to_micros};
 
 /// The kinds that say when the history is incomplete.
 const BLIND: [&str; 4] = ["gap", "synced", "lost", "not_stored"];
+
+/// A working daemon writes its journal every ten seconds.
+const STALLED_AFTER: Duration = Duration::from_secs(60);
+
+/// Says that the journal lacks the newest events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Behind {
+    /// From when.
+    pub since: SystemTime,
+    /// How many events it has refused; `None` if its daemon has stopped writing without saying why.
+    pub events: Option<u64>,
+}
 
 /// Which events are wanted. The default is all except `port_state` and `cable_state`.
 #[derive(Clone, Debug, Default)]
@@ -107,8 +120,8 @@ impl History {
         };
         self.backend
             .scan(filter, |event| match query.admits(&event) {
-                true => take(event),
-                false => Ok(()),
+                true => take(event).map(|()| true),
+                false => Ok(true),
             })?;
         Ok(through)
     }
@@ -134,51 +147,56 @@ impl History {
 
     /// The gaps that opened before `time` and were still open then.
     pub fn gaps_open_at(&self, time: SystemTime) -> Result<Vec<Event>> {
-        let mut open = std::collections::BTreeMap::new();
-        let query = Query {
-            until: time.checked_sub(std::time::Duration::from_micros(1)),
-            kinds: vec!["handover".into(), "retired".into()],
-            ..Query::default()
-        };
-        self.read(&query, 0, |event| {
-            match &event.kind {
-                Kind::Gap { .. } => _ = open.entry(event.origin.clone()).or_insert(event),
-                Kind::Synced { .. } | Kind::Retired { .. } => _ = open.remove(&event.origin),
-                Kind::Handover { from, .. } => {
-                    let gap = open.remove(from);
-                    open.extend(gap.map(|gap| (event.origin.clone(), gap)));
-                }
-                _ => {}
-            }
-            Ok::<_, Error>(())
-        })?;
-        let mut gaps: Vec<_> = open.into_values().collect();
-        gaps.sort_by_key(|gap| gap.seq);
-        Ok(gaps)
+        self.open_at(SpanKind::Gap, time)
+    }
+
+    /// The events that opened the spans which began before `time` and were still open then.
+    pub(super) fn open_at(&self, kind: SpanKind, time: SystemTime) -> Result<Vec<Event>> {
+        let time = to_micros(time);
+        let spans = self.backend.spans(kind, Some(time), Some(time - 1))?;
+        Ok(spans.into_iter().map(|span| span.event).collect())
     }
 
     /// Whether events of the query's period may be missing: nobody was watching, or they were lost.
     pub fn has_holes(&self, query: &Query) -> Result<bool> {
         let is_before_end = |time| query.until.is_none_or(|until| time < until);
-        let mut found = self.unwatched_since()?.is_some_and(is_before_end);
-        if let Some(since) = query.since {
-            found |= !self.gaps_open_at(since)?.is_empty();
+        let behind_since = self.behind()?.map(|behind| behind.since);
+        let ends = [self.unwatched_since()?, behind_since];
+        if ends.into_iter().flatten().any(is_before_end) {
+            return Ok(true);
+        }
+        if let Some(since) = query.since
+            && !self.gaps_open_at(since)?.is_empty()
+        {
+            return Ok(true);
         }
         // A hole is marked at its end, which may be after the period's.
-        let marks = Query {
-            since: query.since,
-            kinds: vec!["gap".into()],
-            ..Query::default()
-        };
-        self.read(&marks, 0, |event| {
-            found |= match event.kind {
-                Kind::Gap { .. } | Kind::Lost { .. } => is_before_end(event.time),
-                Kind::NotStored { since, .. } => is_before_end(since),
-                _ => false,
-            };
-            Ok::<_, Error>(())
+        let kinds = ["gap", "lost", "not_stored"].map(String::from).into();
+        let mut marks = Filter::of_kinds(kinds, self.backend.summary()?.last_seq);
+        marks.since_us = query.since.map(to_micros);
+        let mut found = false;
+        self.backend.scan(marks, |event| {
+            found = is_before_end(match event.kind {
+                Kind::NotStored { since, .. } => since,
+                _ => event.time,
+            });
+            Ok::<_, Error>(!found)
         })?;
         Ok(found)
+    }
+
+    /// Whether the journal lacks the newest events, as while its disk is full.
+    pub fn behind(&self) -> Result<Option<Behind>> {
+        let refused = self.backend.summary()?.not_stored.map(|hole| Behind {
+            since: from_micros(hole.since_us),
+            events: Some(hole.count),
+        });
+        let stalled = self.backend.last_write()?.and_then(|(since, is_running)| {
+            let is_stalled = is_running && since.elapsed().is_ok_and(|age| age > STALLED_AFTER);
+            let events = None;
+            is_stalled.then_some(Behind { since, events })
+        });
+        Ok(refused.or(stalled))
     }
 
     /// Whether the journal is of a simulated fabric.
@@ -188,7 +206,8 @@ impl History {
 
     /// If no daemon is running, when the last one was last known to run.
     pub fn unwatched_since(&self) -> Result<Option<SystemTime>> {
-        self.backend.unwatched_since()
+        let last_write = self.backend.last_write()?;
+        Ok(last_write.and_then(|(time, is_running)| (!is_running).then_some(time)))
     }
 
     /// The time of the oldest event, if older ones have been deleted.

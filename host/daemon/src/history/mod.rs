@@ -8,6 +8,6 @@ mod remote;
 mod review;
 mod serve;
 
-pub use events::{History, Query};
+pub use events::{Behind, History, Query};
 pub use review::Episode;
 pub(crate) use serve::answer;

@@ -4,7 +4,7 @@ use ibwatch_client::event::{Cable, Incident};
 use ibwatch_client::{Guid, Node, State};
 use serde::{Deserialize, Serialize};
 
-use crate::journal::Alias;
+use crate::journal::{Alias, Span, SpanFilter};
 
 /// The value of `request` and of `reply`.
 pub(crate) const NAME: &str = "history";
@@ -19,6 +19,7 @@ pub(crate) enum Request {
     Ports { after: Option<GuidText> },
     Cables { after: Option<Cable> },
     Incidents { after: Option<u64> },
+    Spans(SpanFilter),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,6 +44,9 @@ pub(crate) enum Answer {
     Incidents {
         incidents: Vec<Incident>,
     },
+    Spans {
+        spans: Vec<Span>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -51,6 +55,17 @@ pub(crate) struct Summary {
     pub(crate) simulated: bool,
     /// The time of the oldest event, if older ones have been deleted.
     pub(crate) trimmed_before_us: Option<i64>,
+    /// Whether [`Request::Spans`] is served. It needs version 2 of the schema.
+    #[serde(default)]
+    pub(crate) has_spans: bool,
+    pub(crate) not_stored: Option<NotStored>,
+}
+
+/// The events that have been served since the journal was last written.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct NotStored {
+    pub(crate) count: u64,
+    pub(crate) since_us: i64,
 }
 
 /// Which events to read. Times are microseconds since 1970, and both ends are included.
@@ -65,6 +80,20 @@ pub(crate) struct Filter {
     pub(crate) guids: Vec<GuidText>,
     #[serde(default)]
     pub(crate) kinds: Vec<String>,
+}
+
+impl Filter {
+    /// Every event of these kinds, up to the number `through`.
+    pub(crate) fn of_kinds(kinds: Vec<String>, through: u64) -> Self {
+        Self {
+            after: 0,
+            through,
+            since_us: None,
+            until_us: None,
+            guids: Vec::new(),
+            kinds,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

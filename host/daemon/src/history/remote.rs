@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use super::protocol::{Answer, Filter, GuidText, NAME, Request, Summary};
 use crate::error::{Error, Result};
-use crate::journal::Alias;
+use crate::journal::{Alias, Span, SpanFilter};
 
 /// How long the daemon may be silent, or keep refusing because of its rate limit.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -90,6 +90,16 @@ impl Remote {
         filter.after = reached;
         let events = events.into_values();
         Ok(events.take_while(|event| event.seq <= reached).collect())
+    }
+
+    /// The first spans of `filter`.
+    pub(super) fn spans(&mut self, filter: SpanFilter) -> Result<Vec<Span>> {
+        match self.ask(&Request::Spans(filter))? {
+            (_, Answer::Spans { spans }) if spans.iter().all(|it| it.id > filter.after) => {
+                Ok(spans)
+            }
+            _ => Err(self.garbled()),
+        }
     }
 
     pub(super) fn aliases(&mut self) -> Result<Vec<Alias>> {

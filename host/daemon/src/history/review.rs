@@ -1,14 +1,16 @@
 //! Queries of the journal for `ibwatch incidents` and `ibwatch flaps`.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use ibwatch_client::event::{Incident, IncidentState};
 use ibwatch_client::{Kind, Target};
 use ibwatch_insight::{Doubt, Flap, Flaps};
 
+use super::backend::Backend;
 use super::events::{History, Query};
 use crate::error::{Error, Result};
+use crate::journal::{SpanKind, from_micros, to_micros};
 
 /// An incident from its opening to its end.
 #[derive(Clone, Debug)]
@@ -17,50 +19,67 @@ pub struct Episode {
     pub incident: Incident,
     /// When it opened, unless the journal no longer reaches back so far.
     pub opened: Option<SystemTime>,
-    /// When it closed.
+    /// When it closed. It is `None` also if the journal is behind, and lacks that event.
     pub closed: Option<SystemTime>,
 }
 
 impl History {
     /// The incidents that were open at some time of the query's period and concern its targets.
     pub fn incidents(&self, query: &Query) -> Result<Vec<Episode>> {
-        let fresh = |incident: &Incident| Episode {
-            incident: incident.clone(),
-            opened: None,
-            closed: None,
-        };
+        self.episodes(query, query.since.map(to_micros))
+    }
+
+    /// Those of [`incidents`](Self::incidents) that are still open.
+    pub fn open_incidents(&self, query: &Query) -> Result<Vec<Episode>> {
+        let mut episodes = self.episodes(query, Some(i64::MAX))?;
+        episodes.retain(|episode| episode.incident.state == IncidentState::Open);
+        Ok(episodes)
+    }
+
+    /// Leaves out those that closed before `since_us`.
+    fn episodes(&self, query: &Query, since_us: Option<i64>) -> Result<Vec<Episode>> {
+        let (mut episodes, mut ids) = (Vec::new(), BTreeSet::new());
+        for span in self.backend.spans(SpanKind::Incident, since_us, None)? {
+            let Kind::Incident(mut incident) = span.event.kind else {
+                continue;
+            };
+            // The end of an incident can be reported twice.
+            if ids.insert(incident.id) || span.opened_us.is_some() {
+                if span.closed_us.is_some() {
+                    incident.state = IncidentState::Closed;
+                }
+                episodes.push(Episode {
+                    incident: *incident,
+                    opened: span.opened_us.map(from_micros),
+                    closed: span.closed_us.map(from_micros),
+                });
+            }
+        }
+        // A running daemon knows what its journal has refused.
+        let is_ahead = matches!(self.backend, Backend::Socket(_)) && self.behind()?.is_some();
         let open = self.backend.open_incidents()?;
-        let mut episodes: BTreeMap<_, _> = open.iter().map(|open| (open.id, fresh(open))).collect();
-        let all = Query {
-            kinds: vec!["incident".into()],
-            ..Query::default()
-        };
-        self.read(&all, 0, |event| {
-            if let Kind::Incident(incident) = event.kind {
-                let episode = episodes
-                    .entry(incident.id)
-                    .or_insert_with(|| fresh(&incident));
-                if incident.state == IncidentState::Open {
-                    episode.opened.get_or_insert(event.time);
-                    episode.incident = *incident;
-                } else {
-                    (episode.closed, episode.incident.state) = (Some(event.time), incident.state);
+        if is_ahead {
+            let open: BTreeSet<_> = open.iter().map(|incident| incident.id).collect();
+            for Episode { incident, .. } in &mut episodes {
+                if !open.contains(&incident.id) {
+                    incident.state = IncidentState::Closed;
                 }
             }
-            Ok::<_, Error>(())
-        })?;
+        }
+        let unlisted = open.into_iter().filter(|open| !ids.contains(&open.id));
+        episodes.extend(unlisted.map(|incident| Episode {
+            incident,
+            opened: None,
+            closed: None,
+        }));
         let guids = self.guids(&query.targets)?;
-        let is_wanted = |episode: &Episode| {
-            (episode.closed.is_none() || episode.closed >= query.since)
-                && (query.until.is_none() || episode.opened <= query.until)
-                && (query.targets.is_empty()
-                    || episode
-                        .incident
-                        .guids
-                        .iter()
-                        .any(|guid| guids.contains(guid)))
-        };
-        Ok(episodes.into_values().filter(is_wanted).collect())
+        episodes.retain(|episode| {
+            let mut ports = episode.incident.guids.iter();
+            (query.until.is_none() || episode.opened <= query.until)
+                && (query.targets.is_empty() || ports.any(|guid| guids.contains(guid)))
+        });
+        episodes.sort_by_key(|episode| episode.incident.id);
+        Ok(episodes)
     }
 
     /// The cables that went down in the query's period and have a target at an end, worst first.
@@ -95,24 +114,22 @@ impl History {
     ) -> Result<Flaps> {
         let mut flaps = Flaps::default();
         let since = since.and_then(|since| since.checked_sub(Flaps::LOOK_BACK));
-        let kinds = Flaps::KINDS.map(String::from).into();
-        // A stuck counter is reported only once, possibly long before the period.
-        let earlier = since.map(|since| Query {
-            until: since.checked_sub(std::time::Duration::from_micros(1)),
-            kinds: vec!["cable_bounced".into()],
-            ..Query::default()
-        });
-        for query in earlier.into_iter().chain([Query {
+        if let Some(since) = since {
+            // A stuck counter is reported only once, possibly long before the period.
+            for event in self.open_at(SpanKind::StuckCounter, since)? {
+                flaps.observe(&event);
+            }
+        }
+        let query = Query {
             since,
             until,
-            kinds,
+            kinds: Flaps::KINDS.map(String::from).into(),
             ..Query::default()
-        }]) {
-            self.read(&query, 0, |event| {
-                flaps.observe(&event);
-                Ok::<_, Error>(())
-            })?;
-        }
+        };
+        self.read(&query, 0, |event| {
+            flaps.observe(&event);
+            Ok::<_, Error>(())
+        })?;
         Ok(flaps)
     }
 }

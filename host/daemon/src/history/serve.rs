@@ -1,31 +1,45 @@
 //! The daemon's end of the `history` request. The work and the size of each answer are bounded.
 
-use ibwatch_client::Roster;
-
 use super::local;
 use super::protocol::{Answer, Filter, Request};
 use crate::error::{Error, Result};
 use crate::journal::{Journal, Line};
+use crate::snapshot::Published;
 use crate::survey;
 
 /// The most events, aliases, ports or cables in a page.
 const MAX_ITEMS: usize = 4096;
 /// The most incidents in a page. Each can list 500 ports and 500 hosts.
 const MAX_INCIDENTS: usize = 32;
-/// A page of events ends once it has this many bytes.
+/// A page of events or spans ends once it has this many bytes.
 const MAX_BYTES: usize = 1 << 20;
 /// How many sequence numbers are searched for one page of events.
 const WINDOW: u64 = 65_536;
 
-/// Returns the events to send first, and the reply. `roster` is called only if it is needed.
+/// Returns the events to send first, and the reply.
 pub(crate) fn answer(
     request: Request,
     journal: &Journal,
-    roster: impl FnOnce() -> Roster,
+    published: &Published,
 ) -> Result<(Vec<Line>, Answer)> {
+    let roster = || published.get().roster;
     let answer = match request {
         Request::Events(filter) => return events(journal, filter),
-        Request::Summary => Answer::Summary(local::summary(journal)?),
+        Request::Summary => {
+            let hole = |_| published.read(|now| now.counts.hole);
+            Answer::Summary(local::summary(journal, hole)?)
+        }
+        Request::Spans(filter) => {
+            let (mut spans, mut bytes) = (journal.spans(filter)?, 0);
+            spans.retain(|span| {
+                let has_room = bytes < MAX_BYTES;
+                if has_room {
+                    bytes += serde_json::to_vec(span).map_or(0, |json| json.len());
+                }
+                has_room
+            });
+            Answer::Spans { spans }
+        }
         Request::Aliases { after } => Answer::Aliases {
             aliases: journal.aliases(after.as_ref(), MAX_ITEMS as u32)?,
         },
@@ -54,7 +68,8 @@ pub(crate) fn answer(
 }
 
 fn events(journal: &Journal, mut filter: Filter) -> Result<(Vec<Line>, Answer)> {
-    if let Some((first, _)) = journal.first_after(filter.after)? {
+    if let Some(first) = journal.first_of(local::page_of(&filter))? {
+        filter.after = first - 1;
         filter.through = filter.through.min(first.saturating_add(WINDOW - 1));
     }
     let (mut lines, mut bytes, mut through) = (Vec::new(), 0, filter.through);

@@ -7,7 +7,7 @@ use ibwatch_client::{Event, Guid, Kind, Lid, Origin, Roster, State};
 use super::columns::subject_of;
 
 /// An event on its way into the journal.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub(crate) event: Event,
     pub(crate) json: String,

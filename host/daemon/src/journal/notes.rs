@@ -38,6 +38,10 @@ pub(crate) mod note {
     pub(crate) const SOCKET: Note<String> = named("socket");
     /// When that daemon was last known to run, in microseconds.
     pub(crate) const ALIVE: Note<i64> = named("alive");
+    /// The journal's own clock: for how many microseconds daemons have run on it.
+    pub(crate) const CLOCK: Note<i64> = named("clock");
+    /// The time, in microseconds, that stands for zero on that clock in the events of version 1.
+    pub(crate) const CLOCK_ORIGIN: Note<i64> = named("clock_origin");
     pub(crate) const SUBSCRIBERS: Note<Vec<Subscriber>> = named("subscribers");
     pub(crate) const BOOKMARK: Note<Bookmark> = named("bookmark");
     pub(crate) const UPSTREAM: Note<UpstreamPosition> = named("upstream");
@@ -75,6 +79,7 @@ pub(crate) struct Notes {
     pub(crate) simulated: Option<bool>,
     pub(crate) socket: Option<String>,
     pub(crate) alive_at: Option<SystemTime>,
+    pub(crate) clock: i64,
     pub(crate) cursors: BTreeMap<String, u64>,
     pub(crate) source: SourceState,
 }
@@ -85,6 +90,7 @@ impl Notes {
         note::SOCKET.update(db, stored.socket.as_ref(), self.socket.as_ref())?;
         let [old, new] = [stored, self].map(|notes| notes.alive_at.map(to_micros));
         note::ALIVE.update(db, old.as_ref(), new.as_ref())?;
+        note::CLOCK.update(db, Some(&stored.clock), Some(&self.clock))?;
         note::CURSORS.update(db, Some(&stored.cursors), Some(&self.cursors))?;
         let (old, new) = (&stored.source, &self.source);
         note::SUBSCRIBERS.update(db, Some(&old.subscribers), Some(&new.subscribers))?;
@@ -105,6 +111,7 @@ impl Journal {
             simulated: self.note(note::SIMULATED)?,
             socket: self.note(note::SOCKET)?,
             alive_at: self.note(note::ALIVE)?.map(from_micros),
+            clock: self.note(note::CLOCK)?.unwrap_or(0),
             cursors: self.note(note::CURSORS)?.unwrap_or_default(),
             source: SourceState {
                 subscribers: self.note(note::SUBSCRIBERS)?.unwrap_or_default(),

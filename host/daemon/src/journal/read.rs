@@ -1,5 +1,6 @@
 //! Reading the journal. Each read is short: a long one would keep the write-ahead log growing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ibwatch_client::{Gid, Guid, Lid, Peer};
@@ -108,14 +109,41 @@ impl Journal {
         Ok(self.rows(sql, [seq], read)?.pop())
     }
 
-    /// The first sequence number of an event at or after `micros`.
-    pub(crate) fn first_since(&self, micros: i64) -> Result<Option<u64>> {
-        let sql = "SELECT min(+seq) FROM events INDEXED BY events_by_time WHERE time >= ?";
-        Ok((self.value::<Option<i64>>(sql, [micros])?).map(|seq| seq as u64))
+    /// The sequence number of the first event of `page`.
+    pub(crate) fn first_of(&self, page: Page) -> Result<Option<u64>> {
+        let first = match self.first_after(page.after)? {
+            Some((_, time)) if time < page.times.0 || page.times.1 < time => {
+                let sql = "SELECT min(+seq) FROM events INDEXED BY events_by_time
+                           WHERE +seq > ? AND +seq <= ? AND time BETWEEN ? AND ?";
+                let first: Option<i64> = self.value(sql, page.parameters())?;
+                first.map(|seq| seq as u64)
+            }
+            next => next.map(|(seq, _)| seq),
+        };
+        Ok(first.filter(|seq| *seq <= page.through))
+    }
+
+    /// The sequence numbers in `page`, in order, of the events about these ports or of these kinds.
+    pub(crate) fn look_up(
+        &self,
+        guids: impl IntoIterator<Item = Guid>,
+        kinds: &[String],
+        page: Page,
+    ) -> Result<Vec<u64>> {
+        let mut found = Vec::new();
+        for guid in BTreeSet::from_iter(guids) {
+            found.extend(self.about(guid, page)?);
+        }
+        for kind in BTreeSet::from_iter(kinds) {
+            found.extend(self.of_kind(kind, page)?);
+        }
+        found.sort_unstable();
+        found.dedup();
+        Ok(found)
     }
 
     /// The sequence numbers in `page` of the events of one kind.
-    pub(crate) fn of_kind(&self, kind: &str, page: Page) -> Result<Vec<u64>> {
+    fn of_kind(&self, kind: &str, page: Page) -> Result<Vec<u64>> {
         let (after, through, ..) = page.parameters();
         let sql = "SELECT seq FROM events INDEXED BY events_by_kind
                    WHERE event = ? AND seq > ? AND seq <= ?";
@@ -125,7 +153,7 @@ impl Journal {
     }
 
     /// The sequence numbers in `page` of the events about one port.
-    pub(crate) fn about(&self, guid: Guid, page: Page) -> Result<Vec<u64>> {
+    fn about(&self, guid: Guid, page: Page) -> Result<Vec<u64>> {
         let (after, through, ..) = page.parameters();
         let sql = "SELECT seq FROM subjects INDEXED BY subjects_by_guid
                    WHERE guid = ? AND seq > ? AND seq <= ?";

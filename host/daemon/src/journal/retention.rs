@@ -1,12 +1,12 @@
 //! Deleting the oldest events.
 
 use std::collections::BTreeSet;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::columns::{day_of, from_micros, to_micros};
+use super::columns::{day_of, from_micros};
 use super::database::Journal;
 use super::notes::note;
 use super::roster::delete_unused_aliases;
+use super::spans;
 use crate::error::Result;
 use crate::settings::Retention;
 
@@ -15,29 +15,31 @@ const STEP: i64 = 1024;
 
 impl Journal {
     /// Deletes some of what is over the limits, and returns whether there may be more.
-    pub(crate) fn expire(&self, limits: Retention, now: SystemTime) -> Result<bool> {
+    /// `clock` is the present by the journal's own clock.
+    pub(crate) fn expire(&self, limits: Retention, clock: i64) -> Result<bool> {
         let pragma = |name: &str| self.value::<i64>(&format!("PRAGMA {name}"), []);
         let (pages, free) = (pragma("page_count")?, pragma("freelist_count")?);
         let max_pages = (limits.max_bytes / pragma("page_size")? as u64) as i64;
-        let oldest_kept = now.checked_sub(limits.max_age).unwrap_or(UNIX_EPOCH);
-        // Events go strictly in order, so what remains has no holes even if the clock has jumped.
+        let max_age = i64::try_from(limits.max_age.as_micros()).unwrap_or(i64::MAX);
         let before = match pages - free > max_pages {
             true => i64::MAX,
-            false => to_micros(oldest_kept),
+            false => clock.saturating_sub(max_age),
         };
+        let origin = self.note(note::CLOCK_ORIGIN)?.unwrap_or(0);
         let attempt = || {
+            // Events go strictly in order, so what remains has no holes.
             let mut oldest = self.db.prepare_cached(
-                "SELECT seq, time FROM events WHERE seq < (SELECT max(seq) FROM events)
-                 ORDER BY seq LIMIT ?",
+                "SELECT seq, ifnull(stored, min(time - ?, 0)) FROM events
+                 WHERE seq < (SELECT max(seq) FROM events) ORDER BY seq LIMIT ?",
             )?;
-            let mut last: Option<(i64, i64)> = None;
-            for row in oldest.query_map([STEP], |row| Ok((row.get(0)?, row.get(1)?)))? {
+            let mut last = None;
+            for row in oldest.query_map([origin, STEP], |row| <(i64, i64)>::try_from(row))? {
                 match row? {
-                    (seq, time) if time < before => last = Some((seq, time)),
+                    (seq, stored) if stored < before => last = Some(seq),
                     _ => break,
                 }
             }
-            if let Some((seq, _)) = last {
+            if let Some(seq) = last {
                 let db = self.db.unchecked_transaction()?;
                 db.execute("DELETE FROM events WHERE seq <= ?", [seq])?;
                 let guids: BTreeSet<i64> = db
@@ -45,6 +47,7 @@ impl Journal {
                     .query_map([seq], |row| row.get(0))?
                     .collect::<rusqlite::Result<_>>()?;
                 delete_unused_aliases(&db, guids)?;
+                spans::expire(&db, seq)?;
                 note::EXPIRED.save(&db, &(seq as u64))?;
                 db.commit()?;
             } else if pages > max_pages && free > 0 {

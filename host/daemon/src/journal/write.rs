@@ -10,11 +10,16 @@ use super::database::Journal;
 use super::entry::Entry;
 use super::notes::Notes;
 use super::roster::{PortRows, save_cables, save_incidents, save_ports, save_views};
+use super::spans;
 use crate::error::Result;
 
 /// What one transaction writes.
 pub(crate) struct Commit<'a> {
+    /// Events that were refused earlier, and precede `entries`.
+    pub(crate) late_entries: &'a [Entry],
     pub(crate) entries: &'a [Entry],
+    /// Whether events before these may be missing from the journal.
+    pub(crate) follows_hole: bool,
     /// The roster after those events. The next four fields say which parts of it to write.
     pub(crate) roster: &'a Roster,
     pub(crate) ports: PortRows<'a>,
@@ -31,8 +36,16 @@ impl Journal {
     pub(crate) fn commit(&self, commit: &Commit<'_>) -> Result<()> {
         let attempt = || {
             let db = self.db.unchecked_transaction()?;
-            for entry in commit.entries {
-                insert_event(&db, entry)?;
+            for entry in commit.late_entries.iter().chain(commit.entries) {
+                insert_event(&db, entry, commit.notes.clock)?;
+            }
+            // A full roster drops its oldest incident without an event.
+            let may_have_dropped =
+                commit.incidents && commit.roster.incidents().count() >= Roster::MAX_PORTS;
+            if let Some(last) = commit.entries.last()
+                && (commit.follows_hole || may_have_dropped)
+            {
+                spans::close_ended(&db, commit.roster, |_| Some(to_micros(last.event.time)))?;
             }
             if commit.views {
                 save_views(&db, commit.roster)?;
@@ -51,10 +64,12 @@ impl Journal {
     }
 }
 
-fn insert_event(db: &Connection, entry: &Entry) -> rusqlite::Result<()> {
+fn insert_event(db: &Connection, entry: &Entry, clock: i64) -> rusqlite::Result<()> {
     let (event, seq) = (&entry.event, entry.event.seq as i64);
-    db.prepare_cached("INSERT INTO events (seq, time, event, json) VALUES (?, ?, ?, ?)")?
-        .execute((seq, to_micros(event.time), event.kind.name(), &entry.json))?;
+    let time = to_micros(event.time);
+    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?
+        .execute((seq, time, event.kind.name(), &entry.json, clock))?;
+    spans::record(db, event, &entry.json)?;
     for guid in &entry.subjects {
         db.prepare_cached("INSERT OR IGNORE INTO subjects VALUES (?, ?)")?
             .execute((seq, guid.0 as i64))?;

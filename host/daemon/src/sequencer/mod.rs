@@ -79,9 +79,13 @@ impl Sequencer {
         options.wait_for_source = true;
     }
 
-    /// Records a gap for the downtime, if the previous daemon crashed before it could.
+    /// Records a gap for the downtime, if the previous daemon could not.
     pub fn start(&mut self, now: Now) {
         let crashed = std::mem::take(&mut self.state.crashed);
+        let cause = match std::mem::take(&mut self.state.is_closed) {
+            true => GapCause::DaemonStopped,
+            false => GapCause::DaemonCrashed,
+        };
         let views = self.state.roster.views();
         let gaps: Vec<_> = views
             .map(|(origin, view)| (origin.clone(), view.gap_since()))
@@ -94,8 +98,9 @@ impl Sequencer {
                     self.state.roster.apply(&gap);
                 }
                 None => {
-                    let since = self.state.alive_at.unwrap_or(now.time);
-                    let gap = self.event(origin, Kind::gap(GapCause::DaemonCrashed), since);
+                    // The clock may have been set back since.
+                    let since = self.state.alive_at.map_or(now.time, |at| at.min(now.time));
+                    let gap = self.event(origin, Kind::gap(cause.clone()), since);
                     self.emit(gap, now);
                 }
             }
@@ -229,15 +234,8 @@ impl Sequencer {
 
     /// What the next daemon would load from a journal that has stored every event until `now`.
     pub fn save(&self, now: Now) -> SavedState {
-        let (old, mut roster) = (&self.state.roster, Roster::for_relay());
-        for (origin, view) in old.views() {
-            let verdicts = view.states().map(|(guid, _)| view.last_verdict(guid));
-            roster.restore_view(origin, view.gap_since(), view.ports().zip(verdicts));
-        }
-        roster.restore_cables(survey::last_known_cables(old));
-        roster.restore_incidents(old.incidents().cloned(), old.last_incident_id());
         SavedState {
-            roster,
+            roster: survey::as_saved(&self.state.roster),
             alive_at: Some(now.time),
             source: self.state.source.clone(),
             ..self.state

@@ -212,8 +212,12 @@ impl Connection<'_> {
             Some(journal) => journal,
             none => none.insert(Journal::read_only(&self.shared.state_dir).map_err(unavailable)?),
         };
-        let roster = || self.shared.published.get().roster;
-        history::answer(request, journal, roster).map_err(unavailable)
+        let answer = history::answer(request, journal, &self.shared.published);
+        // A connection that was opened on a full disk can keep the daemon from writing again.
+        if self.shared.published.read(|now| now.counts.journal_failing) {
+            self.journal = None;
+        }
+        answer.map_err(unavailable)
     }
 }
 

@@ -101,6 +101,16 @@ impl Upstream {
         self.emit(ports.into_iter().map(change));
     }
 
+    /// Sends a host's `incident` in this state, for each pair of an id and the host's port.
+    pub fn incidents(&mut self, state: &str, incidents: impl IntoIterator<Item = (u32, u32)>) {
+        self.emit(incidents.into_iter().map(|(id, port)| {
+            let guid = Self::guid(port);
+            format!(
+                r#""event":"incident","id":{id},"kind":"host","state":"{state}","summary":"host node{port} down","hosts":["node{port}"],"guids":["{guid}"]"#
+            )
+        }));
+    }
+
     /// The GUID of a port.
     pub fn guid(port: u32) -> String {
         format!("{port:#018x}")

@@ -1,26 +1,22 @@
 //! The journal, and `ibwatch log`.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
 use ibwatch_e2e::daemon::{Home, Upstream};
 use ibwatch_e2e::without_rdma;
-use ibwatch_lab::{Process, artifacts, eventually};
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use ibwatch_lab::{Process, eventually};
 use serde_json::json;
 
+use crate::journal_faults::{NO_ROOM, limited_to, set_limit};
 use crate::{column, seq};
 
 const JOURNAL: &str = "state/journal.db";
 
 /// A home with a copy of a released journal, changed by `edit`.
 fn released(version: u32, edit: impl FnOnce(&mut Vec<u8>)) -> Home {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
-    let mut bytes = fs::read(fixtures.join(format!("journal-v{version}.db"))).unwrap();
+    let home = crate::migration::with_fixture(version);
+    let mut bytes = fs::read(home.path(JOURNAL)).unwrap();
     edit(&mut bytes);
-    let home = Home::configured("[journal]\nmax_age = '3650d'");
-    fs::create_dir(home.path("state")).unwrap();
     fs::write(home.path(JOURNAL), bytes).unwrap();
     home
 }
@@ -88,32 +84,15 @@ fn a_second_daemon_or_another_kind_of_fabric_is_refused() {
 #[test]
 fn on_a_full_disk_events_are_served_marked_and_their_numbers_are_not_used_again() {
     let home = Home::default();
-    // A limit on the size of files refuses writes as a full disk does, and needs no privilege.
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-c", r#"trap '' XFSZ; exec "$0" "$@""#])
-        .arg(artifacts::ibwatch());
-    let (mut upstream, mut daemon) = Upstream::start_with(&home, shell, 3);
-    let pid = Pid::from_raw(daemon.process.id() as i32);
-    let allow = |current| {
-        prlimit(
-            pid,
-            Resource::Fsize,
-            Rlimit {
-                current,
-                maximum: None,
-            },
-        )
-        .unwrap()
-    };
+    let (mut upstream, mut daemon) = Upstream::start_with(&home, limited_to(None), 3);
     let mut client = home.connect().live();
 
-    allow(Some(64));
+    set_limit(&daemon, Some(NO_ROOM));
     upstream.change("port_down", [1]);
     assert_eq!(client.expect("port_down")["stored"], false);
     assert_eq!(daemon.metric("journal_writable"), Some(0.0));
     assert_eq!(daemon.port_up(&Upstream::guid(1)), Some(0.0));
-    allow(None);
+    set_limit(&daemon, None);
     assert_eq!(client.expect("not_stored")["count"], 1);
     upstream.change("port_down", [2]);
     assert_eq!(client.expect("port_down").get("stored"), None);
@@ -122,7 +101,7 @@ fn on_a_full_disk_events_are_served_marked_and_their_numbers_are_not_used_again(
         ["subscribed", "synced", "not_stored", "port_down"]
     );
 
-    allow(Some(64));
+    set_limit(&daemon, Some(NO_ROOM));
     upstream.change("port_down", [3]);
     let unstored = client.expect("port_down");
     daemon.process.kill();

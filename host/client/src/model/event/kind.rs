@@ -263,7 +263,7 @@ pub enum Kind {
     /// A daemon's journal is being written again, and lacks some events that clients were given.
     #[non_exhaustive]
     NotStored {
-        /// How many.
+        /// How many it refused. Those of gaps and incidents have been stored since.
         count: u64,
         /// The time of the first.
         #[serde(with = "json")]
