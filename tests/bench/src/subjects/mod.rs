@@ -4,6 +4,7 @@ mod burst;
 mod cluster;
 mod core;
 mod daemon;
+mod history;
 mod idle;
 mod latency;
 mod nodes;
@@ -82,6 +83,11 @@ pub(crate) const ALL: &[Subject] = &[
         name: "daemon",
         about: "From a Report to the daemon's clients, and a journal of a million events",
         run: daemon::run,
+    },
+    Subject {
+        name: "history",
+        about: "Open incidents and the last hour, among a million events",
+        run: history::run,
     },
     Subject {
         name: "cluster",
