@@ -127,10 +127,16 @@ pub fn nats(server: &Executables, reader: &Executables) -> Transcript {
     let arguments = format!("--nats {} --subnet lab", nats.url());
     let daemon = Daemon::synced(home.daemon(lab.command("host1", &server.ibwatch), &arguments));
     let printed = script(&lab, &reader.ibwatch, &format!("--from {}", nats.url()));
-    let messages = Client::connect(&nats).stored("lab").into_iter();
+    // The script can be over before the first pulse that follows `synced`.
+    let mut messages = Vec::new();
+    eventually("a pulse says that the watcher is synced", || {
+        messages = Client::connect(&nats).stored("lab");
+        let mut bodies = messages.iter().map(|(_, body)| body);
+        bodies.any(|body| body["pulse"]["synced"] == true)
+    });
     daemon.stop();
     // A watcher is named after its host, which is no part of the protocol.
-    let wire = messages.map(|(subject, body)| {
+    let wire = messages.into_iter().map(|(subject, body)| {
         let (stem, _watcher) = subject
             .rsplit_once('.')
             .expect("a subject has several parts");
