@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use ibwatch_sim::Action;
+use sa_core::driver::Signal;
 use sa_core::event::{EventKind, Stall};
 use sa_core::filter::Filter;
 use sa_core::id::SmKey;
@@ -10,7 +11,7 @@ use sa_core::memory::Tables;
 use sa_core::traps::{Topic, Traps};
 use sa_core::wire::{Attribute, Dialect, Method, Status};
 
-use crate::rig::{NOTHING, Rig, in_both, seconds, traps};
+use crate::rig::{CONTINUITY, NOTHING, Rig, in_both, seconds, traps};
 use crate::tap::{Sent, about};
 
 pub(crate) fn starting(dialect: Dialect) -> Rig {
@@ -231,4 +232,19 @@ fn the_census_counts_what_a_crashed_predecessor_left() {
             (7, 7, 0)
         );
     });
+}
+
+#[test]
+fn another_qps_record_never_hides_the_loss_of_ours() {
+    // The first differs from ours only above bit 16. The second folds to the same tag.
+    for difference in [0x01_0000, 0x01_0100] {
+        let mut rig = Rig::synced(Dialect::InfiniBand).watching(&Filter::EVERYTHING);
+        rig.watchers[1].tap.claimed_qpn = Some(rig.client.local_port().qpn ^ difference);
+        let mut rig = rig.settled();
+        rig.apply(Action::ForgetSubscriptions);
+        let (now, other) = (rig.now, &mut rig.watchers[1].client);
+        other.handle_signal(now, Signal::QpError, &other.local_port().clone());
+        assert_eq!(rig.after(8.0), CONTINUITY);
+        assert_eq!(rig.held().len(), 14);
+    }
 }

@@ -19,6 +19,8 @@ pub(crate) struct Tap {
     pub last_report: Option<(Address, Vec<u8>)>,
     /// Whether the port's events go unreported, leaving only its state to show them.
     pub hides_signals: bool,
+    /// The QP number that the port's state gives in place of the true one.
+    pub claimed_qpn: Option<u32>,
     loses_sent: Rule,
     loses_received: Rule,
     waiting: VecDeque<(Input, Vec<u8>)>,
@@ -65,6 +67,7 @@ impl Tap {
             sent: Vec::new(),
             last_report: None,
             hides_signals: false,
+            claimed_qpn: None,
             loses_sent: Box::new(|_| false),
             loses_received: Box::new(|_| false),
             waiting: VecDeque::new(),
@@ -124,7 +127,9 @@ impl Link for Tap {
     type Error = Error;
 
     fn port_state(&mut self) -> Result<PortState, Error> {
-        self.link.port_state()
+        let mut port = self.link.port_state()?;
+        port.qpn = self.claimed_qpn.unwrap_or(port.qpn);
+        Ok(port)
     }
 
     fn receive(&mut self, buf: &mut MadBuf) -> Result<Option<Input>, Error> {

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use ibwatch_e2e::{ibwatch, start_watch, watch};
 use ibwatch_lab::mad::method;
-use ibwatch_lab::{Loss, Process, Signal, eventually};
+use ibwatch_lab::{Lab, Loss, Process, Signal, Topology, eventually};
 
 use crate::support::*;
 
@@ -102,4 +102,44 @@ fn commands_that_end_by_themselves_leave_no_record() {
         assert_eq!(lab.subscriptions("host1"), [], "{command}");
     }
     assert_eq!(machine.refusals(), NONE);
+}
+
+/// Ends a watcher, and returns whether OpenSM has kept a record. Then it must have warned.
+#[track_caller]
+fn leaves_a_record(lab: &Lab, watch: &mut Process, node: &str) -> bool {
+    assert_eq!(watch.terminate().code(), Some(0));
+    let is_left = !lab.subscriptions(node).is_empty();
+    assert!(!is_left || watch.stderr().contains("may keep some"));
+    is_left
+}
+
+#[test]
+fn an_exit_as_our_link_returns_leaves_no_record_or_warns() {
+    let (lab, machine) = small_lab();
+    let mut watch = watch(&machine, "");
+    lab.unlink("host1");
+    watch.expect_event("gap");
+    lab.sweep();
+    lab.relink("host1");
+    leaves_a_record(&lab, &mut watch, "host1");
+}
+
+#[test]
+fn an_exit_while_our_link_is_down_warns() {
+    let (lab, machine) = small_lab();
+    let mut watch = watch(&machine, "");
+    lab.unlink("host1");
+    watch.expect_event("gap");
+    assert!(leaves_a_record(&lab, &mut watch, "host1"));
+}
+
+#[test]
+fn an_exit_just_after_reports_leaves_no_record() {
+    let lab = Lab::start(Topology::small());
+    for nth in 1..8 {
+        let (own, other) = (format!("host{nth}"), format!("host{}", nth + 8));
+        let mut watch = watch(&lab.machine(&own), "");
+        kill(&lab, &mut watch, &other);
+        assert!(!leaves_a_record(&lab, &mut watch, &own));
+    }
 }

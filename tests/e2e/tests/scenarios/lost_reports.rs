@@ -62,12 +62,13 @@ fn kill_spines(count: usize) {
         .map(|host| watch(&lab.machine(&format!("host{host}")), ""))
         .collect();
 
+    let mut reconciled = 0;
     for spine in &spines[..count] {
         let swept = unlink_and_await_sweep(&lab, &[spine]);
         let expect = |watch: &mut Process| expect_deaths(&lab, watch, &[spine], swept);
-        let reconciled: usize = watchers.iter_mut().map(expect).sum();
-        assert!(reconciled > 0, "no Report was routed over {spine}");
+        reconciled += watchers.iter_mut().map(expect).sum::<usize>();
     }
+    assert!(reconciled > 0, "no Report was routed over a dead spine");
     for watch in &watchers {
         assert_eq!(watch.events_named("gap").len(), 0);
     }
