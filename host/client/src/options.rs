@@ -30,7 +30,7 @@ pub struct Options {
     pub all_ports: bool,
     /// The kind of fabric, which is otherwise inferred from the device's driver.
     pub dialect: Option<Dialect>,
-    /// The key that makes the SA trust us, as the security traps need.
+    /// The key that makes the SA trust us, as the security traps and NVIDIA's trust model need.
     pub sm_key: SmKey,
     /// Where the SA is, for a port that cannot say.
     pub sa_address: Option<SaAddress>,

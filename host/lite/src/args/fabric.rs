@@ -30,7 +30,7 @@ pub struct FabricArgs {
     /// The SA's address, if the port has none. With a GID, Ethernet ports are used too
     #[arg(long, value_name = "GID|lid:N", value_parser = sa_address)]
     pub sa_address: Option<SaAddress>,
-    /// The SA key, for traps 256-259. Other users can see it; prefer --smkey-file
+    /// The SA key, for traps 256-259 and NVIDIA's trust model. Other users can see it; prefer --smkey-file
     #[arg(long, value_name = "KEY", value_parser = KeyParser, allow_negative_numbers = true)]
     pub smkey: Option<SmKey>,
     /// Read the SA key from a file
