@@ -64,7 +64,9 @@ impl Shutdown {
         let watcher = self.lock();
         if let Some(watcher) = &*watcher {
             let start = Instant::now();
-            close(watcher);
+            unsubscribe(watcher);
+            // The command prints these as it ends, unless it is blocked. Standard error may be too.
+            let _lost_without_a_thread = thread::Builder::new().spawn(print_warnings);
             let grace = if purpose == Purpose::Service {
                 SERVICE_GRACE
             } else {
@@ -79,18 +81,33 @@ impl Shutdown {
     }
 }
 
-/// Unsubscribes. The count of dropped datagrams is read first, because a closed watcher has no status.
+/// What went wrong in closing. Its lock makes a second thread wait for the first one's findings.
+static WARNINGS: Mutex<Vec<Failure>> = Mutex::new(Vec::new());
+
+/// Unsubscribes, and warns of what may be left or is missing from the capture.
 pub fn close(watcher: &Watcher) {
-    let dropped = watcher.status().map_or(0, |status| status.tap_dropped);
-    if let Some(stranded) = watcher.close_checked() {
-        Failure::from(&stranded).warn();
+    unsubscribe(watcher);
+    print_warnings();
+}
+
+fn unsubscribe(watcher: &Watcher) {
+    // A closed watcher has no status.
+    let Ok(status) = watcher.status() else {
+        return watcher.close();
+    };
+    let mut warnings = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    warnings.extend(watcher.close_checked().as_ref().map(Failure::from));
+    if status.tap_dropped > 0 {
+        warnings.push(Failure::cannot_tell(format!(
+            "the capture lacks {} datagrams: they came faster than it could be written",
+            status.tap_dropped
+        )));
     }
-    if dropped > 0 {
-        let message = format!(
-            "the capture lacks {dropped} datagrams: they came faster than it could be written"
-        );
-        Failure::cannot_tell(message).warn();
-    }
+}
+
+fn print_warnings() {
+    let mut warnings = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    warnings.drain(..).for_each(|warning| warning.warn());
 }
 
 /// A socket that becomes readable on a signal.

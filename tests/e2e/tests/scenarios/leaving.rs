@@ -104,15 +104,6 @@ fn commands_that_end_by_themselves_leave_no_record() {
     assert_eq!(machine.refusals(), NONE);
 }
 
-/// Ends a watcher, and returns whether OpenSM has kept a record. Then it must have warned.
-#[track_caller]
-fn leaves_a_record(lab: &Lab, watch: &mut Process, node: &str) -> bool {
-    assert_eq!(watch.terminate().code(), Some(0));
-    let is_left = !lab.subscriptions(node).is_empty();
-    assert!(!is_left || watch.stderr().contains("may keep some"));
-    is_left
-}
-
 #[test]
 fn an_exit_as_our_link_returns_leaves_no_record_or_warns() {
     let (lab, machine) = small_lab();
@@ -121,7 +112,10 @@ fn an_exit_as_our_link_returns_leaves_no_record_or_warns() {
     watch.expect_event("gap");
     lab.sweep();
     lab.relink("host1");
-    leaves_a_record(&lab, &mut watch, "host1");
+    finish(&mut watch, &machine);
+    // OpenSM lists the records of a port only once it has found that port again.
+    lab.sweep();
+    assert!(lab.subscriptions("host1").is_empty() || watch.stderr().contains("may keep some"));
 }
 
 #[test]
@@ -130,7 +124,8 @@ fn an_exit_while_our_link_is_down_warns() {
     let mut watch = watch(&machine, "");
     lab.unlink("host1");
     watch.expect_event("gap");
-    assert!(leaves_a_record(&lab, &mut watch, "host1"));
+    finish(&mut watch, &machine);
+    assert_logged_once(&watch, "may keep some", "doctor");
 }
 
 #[test]
@@ -140,6 +135,8 @@ fn an_exit_just_after_reports_leaves_no_record() {
         let (own, other) = (format!("host{nth}"), format!("host{}", nth + 8));
         let mut watch = watch(&lab.machine(&own), "");
         kill(&lab, &mut watch, &other);
-        assert!(!leaves_a_record(&lab, &mut watch, &own));
+        finish(&mut watch, &lab.machine(&own));
+        assert_eq!(lab.subscriptions(&own), []);
+        assert_eq!(watch.stderr(), "");
     }
 }

@@ -123,10 +123,10 @@ fn a_silent_sa_is_named_once_and_used_when_it_answers() {
 }
 
 #[test]
-fn a_wrong_key_which_opensm_ignores_is_among_the_remedies() {
+fn a_wrong_key_which_opensm_ignores_is_named() {
     let (_lab, machine) = small_lab();
     let mut watch = start_watch(&machine, "--smkey 0xbad");
-    watch.expect_stderr("did not answer");
+    watch.expect_stderr("the SA key is wrong");
     finish(&mut watch, &machine);
-    assert_logged_once(&watch, "did not answer", "key");
+    assert!(!watch.stderr().contains("0xbad"));
 }
