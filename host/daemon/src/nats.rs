@@ -101,4 +101,10 @@ impl Journal for NatsJournal<'_> {
             Err(trouble) => logger.warn(format_args!("not publishing: {trouble}"), &trouble.remedy),
         }
     }
+
+    fn warn(&self, warning: &Diagnostic) {
+        self.shared
+            .logger
+            .warn(format_args!("{warning}"), &warning.remedy);
+    }
 }

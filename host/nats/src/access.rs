@@ -27,7 +27,7 @@ pub struct Servers(Vec<ServerAddr>);
 /// credentials can be renewed under a running daemon.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
-    /// The servers, which are tried in turn.
+    /// The servers, which are tried in a random order.
     pub servers: Servers,
     /// A `.creds` file, or one line: an NKey seed, `USER:PASSWORD`, or a token.
     pub credentials: Option<PathBuf>,
@@ -126,6 +126,10 @@ fn credentials(text: &str) -> Result<ConnectOptions, &'static str> {
 impl Servers {
     pub(crate) fn iter(&self) -> impl Iterator<Item = &ServerAddr> {
         self.0.iter()
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.len()
     }
 }
 

@@ -1,6 +1,8 @@
 //! One connection to NATS. When it breaks, its user makes another and finds its place again.
 
 use std::error::Error as _;
+use std::fmt::Display;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::time::Duration;
 
@@ -11,39 +13,45 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
 use crate::access::shown;
+use crate::attempts::first_success;
 use crate::error::escaped;
 use crate::{Access, Error};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long JetStream may take over one request.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same in a NATS cluster, where a request to a lost server gets no answer and another server
+/// may do better. A watcher must be back before its readers take it for dead.
+const CLUSTER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often to ping an idle server if there are others. The third ping without an answer ends the
+/// connection.
+const CLUSTER_PING_EVERY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Connection {
     pub(crate) client: async_nats::Client,
     pub(crate) jetstream: jetstream::Context,
+    /// Whether the server is one of a NATS cluster.
+    pub(crate) is_clustered: bool,
     server: String,
     /// The first thing to go wrong.
     fault: watch::Receiver<Option<Event>>,
 }
 
 impl Connection {
-    /// Connects to the first server that answers.
+    /// Connects to any server that answers. The choice is random, so clients spread over them.
     pub(crate) async fn open(access: &Access) -> Result<Self, Error> {
-        let mut errors = Vec::new();
-        for server in access.servers.iter() {
-            match Self::open_at(access, server).await {
-                Ok(connection) => return Ok(connection),
-                Err(error) => errors.push(error),
-            }
-        }
-        // Report a refusal rather than another server's silence.
-        let reason = errors.into_iter().min_by_key(Error::waiting_can_help);
-        Err(reason.expect("there is at least one server"))
+        let (mut servers, random) = (Vec::from_iter(access.servers.iter()), RandomState::new());
+        servers.sort_by_cached_key(|server| random.hash_one(shown(server)));
+        first_success(servers.iter().map(|server| Self::open_at(access, server))).await
     }
 
     async fn open_at(access: &Access, address: &ServerAddr) -> Result<Self, Error> {
         let (report, fault) = watch::channel(None);
-        let options = (access.options(address)?)
+        let mut options = access.options(address)?;
+        if access.servers.count() > 1 {
+            options = options.ping_interval(CLUSTER_PING_EVERY);
+        }
+        let options = options
             .name("ibwatch")
             .connection_timeout(CONNECT_TIMEOUT)
             // The library cannot be told not to reconnect at all.
@@ -62,10 +70,31 @@ impl Connection {
                 jetstream: jetstream::ContextBuilder::new()
                     .timeout(REQUEST_TIMEOUT)
                     .build(client.clone()),
+                is_clustered: client.server_info().cluster.is_some(),
                 client,
                 server,
                 fault,
             }),
+        }
+    }
+
+    /// Waits for JetStream's answer to one request. `doing` is for the error.
+    pub(crate) async fn request<T>(
+        &self,
+        doing: &'static str,
+        answer: impl Future<Output = Result<T, impl Display>>,
+    ) -> Result<T, Error> {
+        match tokio::time::timeout(self.timeout(), answer).await {
+            Ok(answer) => answer.map_err(Error::jetstream(doing)),
+            Err(_) => Err(Error::jetstream(doing)("timed out")),
+        }
+    }
+
+    /// How long to wait for an answer.
+    pub(crate) fn timeout(&self) -> Duration {
+        match self.is_clustered {
+            true => CLUSTER_TIMEOUT,
+            false => REQUEST_TIMEOUT,
         }
     }
 
@@ -132,9 +161,8 @@ impl Drop for Executor {
     }
 }
 
-/// The pause before the next connection: a quarter to three quarters of a second, at random, so
-/// that a restarted server is not met by every reader at once.
+/// The least time from one of a watcher's connections to its next: a quarter to three quarters of
+/// a second, at random.
 pub(crate) fn pause() -> Duration {
-    use std::hash::{BuildHasher, RandomState};
     Duration::from_millis(250 + RandomState::new().hash_one(()) % 500)
 }

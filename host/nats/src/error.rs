@@ -68,6 +68,9 @@ pub enum Error {
         /// Those that there are.
         known: Vec<Subnet>,
     },
+    /// The stream of this name has as many consumers as it may.
+    #[error("the stream {0} has reached its limit of consumers, and each reader needs one")]
+    TooManyConsumers(String),
     /// The system refused a thread or a descriptor.
     #[error("cannot start the NATS client: {0}")]
     System(String),
@@ -90,9 +93,10 @@ impl Error {
             }
             Self::Unreachable { .. } => "check that it runs there; it is tried again and again",
             Self::JetStream { .. } => {
-                "check that the server runs with --jetstream and has room, and look in its log"
+                "check that most of the servers run, with --jetstream and room, and look in their logs"
             }
             Self::NoSubnet { .. } => "run `ibwatch daemon --nats URL --subnet NAME` on the subnet",
+            Self::TooManyConsumers(_) => "raise max_consumers of the stream, or of its account",
             Self::System(_) => "raise the limits on threads and open files",
         }
     }
@@ -109,7 +113,10 @@ impl Error {
     pub(crate) fn waiting_can_help(&self) -> bool {
         matches!(
             self,
-            Self::Unreachable { .. } | Self::JetStream { .. } | Self::NoSubnet { .. }
+            Self::Unreachable { .. }
+                | Self::JetStream { .. }
+                | Self::NoSubnet { .. }
+                | Self::TooManyConsumers(_)
         )
     }
 

@@ -13,6 +13,7 @@
 //! Rust interface is not.
 
 mod access;
+mod attempts;
 mod connection;
 mod error;
 mod follow;

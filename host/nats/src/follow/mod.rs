@@ -10,6 +10,7 @@
 //! was passed on had happened. The third follows a whole second later, which is the time that a
 //! Report has to reach that watcher's journal.
 
+mod nats_health;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use ibwatch_client::plumbing::{Envelope, Profile, Snapshot};
 use ibwatch_client::source::Update;
 use ibwatch_client::{Diagnostic, DiagnosticKind, Event, Guid, Kind, Options, Origin, State, Text};
 
+use self::nats_health::NatsHealth;
 use self::state::follow_origin;
 pub use self::state::{Loader, WatcherState};
 use self::watcher::Watcher;
@@ -78,9 +80,9 @@ pub struct Selector {
     passed: u64,
     /// Counts the events of all watchers, and so orders them as the stream does.
     received: u64,
-    /// When the present connection was made.
-    connected_at: Option<Duration>,
-    has_lost_nats: bool,
+    nats: NatsHealth,
+    /// Until when a new reader waits for its first watcher before it reports a gap.
+    first_watcher_by: Duration,
     /// By port GUID.
     names: HashMap<Guid, Text>,
 }
@@ -98,8 +100,8 @@ impl Selector {
             is_in_gap: false,
             passed: 0,
             received: 0,
-            connected_at: None,
-            has_lost_nats: false,
+            nats: NatsHealth::default(),
+            first_watcher_by: TIMEOUT,
             names: names
                 .map(|(guid, name)| (*guid, name.as_str().into()))
                 .collect(),
@@ -114,12 +116,27 @@ impl Selector {
 
     /// The stream is being delivered.
     pub fn handle_connected(&mut self, now: Duration) {
-        (self.connected_at, self.has_lost_nats) = (Some(now), false);
+        (self.nats.connected_at, self.nats.is_lost) = (Some(now), false);
     }
 
     /// It no longer is.
     pub fn handle_disconnected(&mut self) {
-        (self.connected_at, self.has_lost_nats) = (None, true);
+        (self.nats.connected_at, self.nats.is_lost) = (None, true);
+    }
+
+    /// Says whether NATS may be unable to take or deliver messages. The next one ends the doubt.
+    pub(crate) fn set_nats_in_doubt(&mut self, is_in_doubt: bool) {
+        self.nats.is_in_doubt = is_in_doubt;
+    }
+
+    /// Says whether a server answers, and the stream may be replicated.
+    pub(crate) fn set_can_fail_over(&mut self, can_fail_over: bool) {
+        self.nats.can_fail_over = can_fail_over;
+    }
+
+    /// Whether a NATS cluster is still given time to replace a server.
+    pub(crate) fn awaits_failover(&self, now: Duration) -> bool {
+        self.nats.may_be_failing_over(now)
     }
 
     /// Takes the stream's next batch; `is_live` unless it was stored before we connected.
@@ -133,6 +150,9 @@ impl Selector {
         batch: Batch,
         is_live: bool,
     ) -> Option<u64> {
+        if is_live {
+            (self.nats.message_at, self.nats.is_in_doubt) = (now, false);
+        }
         self.admit(now, name)?;
         self.check_chain(name, &batch);
         // In a storm the pulses queue behind the events, which also show that it is alive. Only a
@@ -190,6 +210,12 @@ impl Selector {
 
     /// To be called several times a second.
     pub fn handle_tick(&mut self, now: Duration) {
+        // No watcher can be heard meanwhile, so each gets its whole time-out afterwards.
+        if self.awaits_failover(now) {
+            self.first_watcher_by = now + TIMEOUT;
+            let alive = self.watchers.values_mut().filter(|one| one.is_alive(now));
+            alive.for_each(|one| one.last_seen = Some(now));
+        }
         self.select(now);
     }
 
@@ -207,6 +233,13 @@ impl Selector {
 
     /// Why there may be no watcher to follow.
     pub(crate) fn trouble(&self, now: Duration) -> Diagnostic {
+        if self.is_nats_at_fault(now) {
+            return Diagnostic::new(
+                DiagnosticKind::Nats,
+                "NATS has not delivered the watchers' messages",
+                "check that most of its servers run, and look in their logs",
+            );
+        }
         let alive = self.watchers.iter().filter(|(_, one)| one.is_alive(now));
         let reasons = alive.map(|(name, one)| match &one.pulse.trouble {
             Some(trouble) => format!("{name} says: {trouble}"),
@@ -218,6 +251,13 @@ impl Selector {
         };
         let remedy = "look at `ibwatch daemon` on the hosts that publish it";
         Diagnostic::new(DiagnosticKind::Nats, message, remedy)
+    }
+
+    /// Whether NATS delivers nothing, or not the state of a watcher that says that it is synced.
+    fn is_nats_at_fault(&self, now: Duration) -> bool {
+        let lacks_state =
+            |one: &Watcher| one.is_alive(now) && one.pulse.synced && one.state.is_none();
+        !self.nats.delivers() || self.watchers.values().any(lacks_state)
     }
 
     /// Makes sure that `name` is kept track of, unless there are too many that are alive.
@@ -291,7 +331,7 @@ impl Selector {
         let is_in_step = followed.is_some_and(|one| one.is_in_step)
             && current.is_some_and(|(_, one)| one.is_synced());
         // When NATS has been away, the watcher is given time to return, so that no event is lost.
-        let is_awaited = is_in_step && self.connected_at.is_some_and(|at| now < at + TIMEOUT);
+        let is_awaited = is_in_step && self.nats.connected_at.is_some_and(|at| now < at + TIMEOUT);
         let has_caught_up = |(_, one): &(_, &Watcher)| {
             !is_awaited && can_see(one) && one.passed_before[0] == self.passed
         };
@@ -301,7 +341,7 @@ impl Selector {
         let chosen = chosen.map(|(name, _)| name.clone());
         let needs_gap = !self.is_in_gap
             && !self.watchers.values().any(can_see)
-            && (current.is_some() || now >= TIMEOUT);
+            && (current.is_some() || now >= self.first_watcher_by);
 
         if let Some(followed) = &mut self.followed {
             followed.is_in_step = is_in_step;
@@ -385,13 +425,16 @@ impl Selector {
         let cause = match watcher.map(|one| (&one.state, &one.pulse)) {
             Some((Some(state), _)) if !state.is_synced() => state.gap_cause(),
             Some((None, pulse)) if pulse.synced => Some(GapCause::Overflow),
-            _ if self.connected_at.is_none() => Some(GapCause::NatsLost),
             _ => None,
         };
-        if cause.is_none() && !self.has_lost_nats {
+        // A failed connection has a diagnostic of its own.
+        if cause.is_none() && !self.nats.is_lost {
             self.updates.push(Update::Diagnostic(self.trouble(now)));
         }
-        let cause = cause.unwrap_or(GapCause::WatchersLost);
+        let cause = cause.unwrap_or(match self.is_nats_at_fault(now) {
+            true => GapCause::NatsLost,
+            false => GapCause::WatchersLost,
+        });
         self.report(Kind::gap(cause.clone()));
         let silent_for = Duration::ZERO;
         self.updates.push(Update::LinkLost { cause, silent_for });

@@ -84,6 +84,54 @@ fn when_the_last_watcher_goes_there_is_one_gap_with_its_cause() {
     }
 }
 
+/// The stream is replicated, and takes no message.
+fn without_a_leader() -> Cluster {
+    let mut cluster = settled();
+    cluster.selector.set_can_fail_over(true);
+    (0..2).for_each(|watcher| cluster.set(watcher, Health::Lagging));
+    cluster.run(2 * SECOND);
+    cluster.selector.set_nats_in_doubt(true);
+    cluster
+}
+
+#[test]
+fn an_election_in_nats_delays_events_and_is_no_gap() {
+    let mut cluster = without_a_leader();
+    cluster.toggle(1);
+    cluster.toggle(1);
+    cluster.run(20 * SECOND);
+    // The watcher that is followed is the last to return.
+    cluster.set(1, Health::Healthy);
+    cluster.run(4 * SECOND);
+    cluster.set(0, Health::Healthy);
+    cluster.run(10 * SECOND);
+    assert_eq!(cluster.new_events(), ["port_down 1", "port_up 1"]);
+}
+
+#[test]
+fn a_nats_cluster_that_stays_silent_is_blamed_after_30_seconds() {
+    let mut cluster = without_a_leader();
+    cluster.run(26 * SECOND);
+    assert_eq!(cluster.new_events(), [""; 0]);
+    cluster.run(2 * SECOND + STEP);
+    assert_eq!(cluster.new_events(), ["gap nats_lost"]);
+}
+
+#[test]
+fn no_election_is_awaited_once_nats_works_or_no_server_answers() {
+    let changes: [(fn(&mut Selector, bool), _); 2] = [
+        (Selector::set_nats_in_doubt, "gap watchers_lost"),
+        (Selector::set_can_fail_over, "gap nats_lost"),
+    ];
+    for (set, expected) in changes {
+        let mut cluster = without_a_leader();
+        cluster.run(TIMEOUT);
+        set(&mut cluster.selector, false);
+        cluster.run(TIMEOUT + STEP);
+        assert_eq!(cluster.new_events(), [expected]);
+    }
+}
+
 #[test]
 fn a_storm_that_holds_up_the_pulses_is_no_gap() {
     let mut cluster = settled();

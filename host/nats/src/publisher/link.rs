@@ -1,26 +1,28 @@
 //! The publisher's connection. Each call returns when the server has answered.
 
-use std::time::{Duration, Instant};
+use std::cell::Cell;
+use std::fmt::Display;
+use std::time::Instant;
 
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::{Config, LastRawMessageErrorKind, Stream};
+use async_nats::jetstream::stream::{LastRawMessageErrorKind, Stream};
+use ibwatch_client::Diagnostic;
 
+use super::stream;
 use super::uplink::{Subject, Uplink};
 use crate::connection::{Connection, Executor};
 use crate::{Access, Error, Subnet};
 
-/// The limits of a stream that we create. One that exists is left as its operator wants it.
-const MAX_AGE: Duration = Duration::from_secs(24 * 3600);
-const MAX_BYTES: i64 = 256 << 20;
 /// Room for the headers, and the fields around a list.
 const ENVELOPE: usize = 2048;
 
 pub(super) struct Link {
     connection: Connection,
     stream: Stream,
-    watcher: String,
     events: String,
     state: String,
+    /// The place of our last batch, or 0.
+    last_place: Cell<u64>,
     /// Last, since dropping it ends the connection's tasks, and what they had yet to send.
     executor: Executor,
 }
@@ -30,29 +32,35 @@ impl Link {
     pub(super) fn open(access: &Access, subnet: &Subnet, watcher: &str) -> Result<Self, Error> {
         let executor = Executor::new()?;
         let connection = executor.block_on(Connection::open(access))?;
-        let config = Config {
-            name: subnet.stream(),
-            subjects: vec![subnet.everything()],
-            max_age: MAX_AGE,
-            max_bytes: MAX_BYTES,
-            ..Config::default()
-        };
-        let stream = executor.block_on(connection.run(async {
-            let stream = connection.jetstream.get_or_create_stream(config).await;
-            stream.map_err(Error::jetstream("create the subnet's stream"))
-        }))?;
+        let stream =
+            executor.block_on(connection.run(stream::get_or_create(&connection, subnet)))?;
         Ok(Self {
             connection,
             stream,
-            watcher: watcher.into(),
             events: subnet.events(watcher),
             state: subnet.state(watcher),
+            last_place: Cell::new(0),
             executor,
         })
     }
 
-    fn run<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        self.executor.block_on(self.connection.run(work))
+    /// What an operator should change in the stream, given the number of servers.
+    pub(super) fn warnings(&self, servers: usize) -> Vec<Diagnostic> {
+        let has_default_limit = self.connection.client.is_server_compatible(2, 15, 0);
+        stream::warnings(
+            &self.stream.cached_info().config,
+            servers,
+            has_default_limit,
+        )
+    }
+
+    fn request<T>(
+        &self,
+        doing: &'static str,
+        answer: impl Future<Output = Result<T, impl Display>>,
+    ) -> Result<T, Error> {
+        let answer = self.connection.request(doing, answer);
+        self.executor.block_on(self.connection.run(answer))
     }
 }
 
@@ -63,26 +71,27 @@ impl Uplink for Link {
         Instant::now()
     }
 
-    fn watcher(&self) -> &str {
-        &self.watcher
-    }
-
     fn last_batch(&self) -> Result<Option<Vec<u8>>, Error> {
-        self.run(async {
-            match (self.stream.get_last_raw_message_by_subject(&self.events)).await {
-                Ok(last) => Ok(Some(last.payload.into())),
+        let last = self.request("find our last message", async {
+            match self
+                .stream
+                .get_last_raw_message_by_subject(&self.events)
+                .await
+            {
                 Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-                Err(error) => Err(Error::jetstream("find our last message")(error)),
+                outcome => outcome.map(Some),
             }
-        })
+        })?;
+        self.last_place
+            .set(last.as_ref().map_or(0, |last| last.sequence));
+        Ok(last.map(|last| last.payload.into()))
     }
 
     fn still_has(&self, place: u64) -> Result<bool, Error> {
-        self.run(async {
-            let info = self.stream.get_info().await;
-            let state = info.map_err(Error::jetstream("describe the stream"))?.state;
-            Ok((state.first_sequence..=state.last_sequence).contains(&place))
-        })
+        let state = self
+            .request("describe the stream", self.stream.get_info())?
+            .state;
+        Ok((state.first_sequence..=state.last_sequence).contains(&place))
     }
 
     fn room(&self) -> usize {
@@ -92,27 +101,26 @@ impl Uplink for Link {
             .saturating_sub(ENVELOPE)
     }
 
-    fn store(&self, subject: Subject, id: Option<String>, payload: Vec<u8>) -> Result<u64, Error> {
-        const DOING: &str = "store a message";
-        let subject = match subject {
-            Subject::Events => &self.events,
-            Subject::State => &self.state,
+    fn store(&self, subject: Subject, payload: Vec<u8>) -> Result<u64, Error> {
+        let message = PublishMessage::build().payload(payload.into());
+        let (name, message) = match subject {
+            Subject::State => (&self.state, message),
+            // A server that was hung may yet pass on a batch that we gave up on long ago.
+            Subject::Events => (
+                &self.events,
+                message.expected_last_subject_sequence(self.last_place.get()),
+            ),
         };
-        let mut message = PublishMessage::build().payload(payload.into());
-        if let Some(id) = id {
-            message = message.message_id(id);
-        }
-        self.run(async {
+        let stored = self.request("store a message", async {
             let sent = self
                 .connection
                 .jetstream
-                .send_publish(subject.to_owned(), message);
-            let stored = sent.await.map_err(Error::jetstream(DOING))?.await;
-            match stored.map_err(Error::jetstream(DOING))? {
-                // The stored duplicate may end at another event. The next connection reads where.
-                ack if ack.duplicate => Err(Error::jetstream(DOING)("it has it already")),
-                ack => Ok(ack.sequence),
-            }
-        })
+                .send_publish(name.clone(), message);
+            sent.await?.await
+        })?;
+        if subject == Subject::Events {
+            self.last_place.set(stored.sequence);
+        }
+        Ok(stored.sequence)
     }
 }

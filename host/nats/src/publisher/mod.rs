@@ -6,6 +6,7 @@
 mod answerer;
 mod link;
 mod snapshot;
+mod stream;
 mod uplink;
 
 use std::sync::Arc;
@@ -62,6 +63,10 @@ pub trait Journal {
 
     /// Takes the name under which readers are served, or why they are not. Called only on a change.
     fn report(&self, outcome: Result<&str, &Diagnostic>);
+
+    /// Takes a warning about the stream's configuration. Each is given once while it holds.
+    #[doc(hidden)]
+    fn warn(&self, _warning: &Diagnostic) {}
 }
 
 /// What [`Journal::read`] finds.
@@ -134,13 +139,22 @@ impl<J: Journal> Publisher<J> {
     }
 
     fn run(&mut self, access: &Access, subnet: &Subnet) {
+        let mut warned = Vec::new();
         loop {
-            let link = Link::open(access, subnet, &self.name);
-            let Err(error) = link.and_then(|link| self.serve(&link)) else {
-                return;
-            };
+            let retry_at = Instant::now() + pause();
+            let outcome = Link::open(access, subnet, &self.name).and_then(|link| {
+                let warnings = link.warnings(access.servers.count());
+                let new = warnings.iter().filter(|warning| !warned.contains(*warning));
+                new.for_each(|warning| self.journal.warn(warning));
+                warned = warnings;
+                self.serve(&link)
+            });
+            let Err(error) = outcome else { return };
             self.report(Err((&error).into()));
-            if !self.journal.rest(pause()) {
+            if !self
+                .journal
+                .rest(retry_at.saturating_duration_since(Instant::now()))
+            {
                 return;
             }
         }

@@ -31,9 +31,6 @@ pub trait Uplink {
     /// The present time.
     fn now(&self) -> Instant;
 
-    /// The watcher's name.
-    fn watcher(&self) -> &str;
-
     /// The most bytes that a message's list may take.
     fn room(&self) -> usize;
 
@@ -43,13 +40,9 @@ pub trait Uplink {
     /// Whether the message at this place has neither expired nor been purged.
     fn still_has(&self, place: u64) -> Result<bool, Self::Error>;
 
-    /// Stores a message, and gives its place in the stream. It fails if `id` is there already.
-    fn store(
-        &self,
-        subject: Subject,
-        id: Option<String>,
-        payload: Vec<u8>,
-    ) -> Result<u64, Self::Error>;
+    /// Stores a message, and gives its place in the stream. A batch is refused unless it follows
+    /// the last that this connection has found or stored.
+    fn store(&self, subject: Subject, payload: Vec<u8>) -> Result<u64, Self::Error>;
 
     /// The `seq` of the watcher's last batch in the stream.
     fn last_seq(&self) -> Result<Option<u64>, Self::Error> {
@@ -73,9 +66,7 @@ pub trait Uplink {
                 events: events.collect(),
                 pulse: None,
             };
-            // A batch that timed out on the last connection may yet have been stored.
-            let id = format!("{}:{}", self.watcher(), batch.after);
-            self.store(Subject::Events, Some(id), encode(&batch))?;
+            self.store(Subject::Events, encode(&batch))?;
             *position = batch.seq;
         }
         Ok(())
@@ -89,7 +80,7 @@ pub trait Uplink {
             events: Vec::new(),
             pulse: Some(pulse),
         };
-        self.store(Subject::Events, None, encode(&batch)).map(drop)
+        self.store(Subject::Events, encode(&batch)).map(drop)
     }
 
     /// Sends a state in as many parts as it takes, and gives the place of the first.
@@ -98,7 +89,7 @@ pub trait Uplink {
         let parts = Part::divide(snapshot.seq, roster, origin, snapshot.has_incidents, room);
         let places = parts
             .iter()
-            .map(|part| self.store(Subject::State, None, encode(part)));
+            .map(|part| self.store(Subject::State, encode(part)));
         Ok(places.collect::<Result<Vec<_>, _>>()?[0])
     }
 }

@@ -1,7 +1,9 @@
 //! A [`Watcher`] whose events come from NATS.
 
 mod asker;
+mod consumer;
 mod session;
+mod stream;
 mod transport;
 
 use std::sync::{Arc, mpsc};

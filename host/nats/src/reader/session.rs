@@ -3,24 +3,28 @@
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, push};
-use async_nats::jetstream::stream::Stream;
-use futures_util::{StreamExt, TryStreamExt};
+use async_nats::jetstream::stream::Info;
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::connection::{Connection, REQUEST_TIMEOUT};
+use super::consumer::{Consumer, DELETED_AFTER, Delivery, READ};
+use super::stream::{self, Bookmark};
+use crate::connection::Connection;
 use crate::error::escaped;
 use crate::follow::{Loader, Selector, TIMEOUT, WatcherState};
 use crate::message::Batch;
 use crate::subject::watcher_in;
 use crate::{Access, Error, Subnet};
 
-const READ: &str = "deliver the subnet's messages";
-/// How long the server keeps a consumer that nobody listens to.
-const ABANDONED_AFTER: Duration = Duration::from_secs(10);
+/// After this long without a message a pulse is overdue, and NATS is asked how the stream is.
+const QUIET_AFTER: Duration = Duration::from_millis(1500);
+/// How often it is asked again: at first, and once the watchers have timed out.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const LATER_CHECK_EVERY: Duration = Duration::from_secs(5);
+/// How long a message that the stream has may then take to arrive.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What outlives a connection, and is shared between the session and its transport.
 pub(super) struct Shared {
@@ -28,6 +32,8 @@ pub(super) struct Shared {
     /// Once found, it stays ours when others appear.
     pub(super) subnet: Option<Subnet>,
     bookmark: Option<Bookmark>,
+    /// Whether the stream has several replicas, once that is known.
+    is_replicated: Option<bool>,
     /// The time for which we have listened. It counts ticks, and none while a state is loading, so
     /// that a reader that was suspended or slow does not conclude that the watchers are dead.
     pub(super) now: Duration,
@@ -44,6 +50,7 @@ impl Shared {
             selector,
             subnet,
             bookmark: None,
+            is_replicated: None,
             now: Duration::ZERO,
             is_loading: false,
             has_progress: false,
@@ -55,88 +62,85 @@ impl Shared {
     pub(super) fn has_output(&self) -> bool {
         self.has_progress || !self.selector.updates.is_empty()
     }
-}
 
-/// How far we have read.
-#[derive(Clone, Copy)]
-struct Bookmark {
-    /// When the stream was made. One that is made anew counts from 1 again.
-    stream: SystemTime,
-    place: u64,
+    /// Tells the selector how the stream's servers are.
+    fn take_description(&mut self, info: &Info) {
+        let is_replicated = *self.is_replicated.insert(info.config.num_replicas > 1);
+        self.selector.set_can_fail_over(is_replicated);
+        self.selector.set_nats_in_doubt(!stream::can_store(info));
+    }
 }
 
 struct Session<'a> {
     shared: &'a RefCell<Shared>,
     connection: &'a Connection,
-    subnet: &'a Subnet,
-    stream: Stream,
+    subnet: Subnet,
+    /// The stream as it was when we connected.
+    stream: Info,
+    /// The consumer of all watchers' batches. A second one exists only while a state is loading.
+    live: Option<Consumer<'a>>,
+    /// When the server will have deleted the consumers that we have dropped.
+    deleted_at: Instant,
 }
 
 /// Connects, and reads until something goes wrong.
 pub(super) async fn read(shared: Rc<RefCell<Shared>>, access: Access) -> Error {
-    let attempt = async {
-        let connection = &Connection::open(&access).await?;
-        let read = async {
-            let wanted = shared.borrow().subnet.clone();
-            let subnet = &find_subnet(connection, wanted.as_ref()).await?;
-            shared.borrow_mut().subnet = Some(subnet.clone());
-            let stream = connection.jetstream.get_stream(subnet.stream()).await;
-            let session = Session {
-                stream: stream.map_err(Error::jetstream("describe the stream"))?,
-                shared: &shared,
-                connection,
-                subnet,
-            };
-            session.read().await
-        };
-        connection.run(read).await
+    let connection = match Connection::open(&access).await {
+        Ok(connection) => connection,
+        Err(error) => {
+            shared.borrow_mut().selector.set_can_fail_over(false);
+            return error;
+        }
     };
-    let Err(error) = attempt.await;
+    let read = async {
+        let wanted = {
+            let shared = &mut *shared.borrow_mut();
+            let may_be_replicated = shared.is_replicated.unwrap_or(connection.is_clustered);
+            shared.selector.set_can_fail_over(may_be_replicated);
+            shared.subnet.clone()
+        };
+        let (subnet, stream) = stream::find(&connection, wanted.as_ref()).await?;
+        shared.borrow_mut().subnet = Some(subnet.clone());
+        let session = Session {
+            shared: &shared,
+            connection: &connection,
+            subnet,
+            stream,
+            live: None,
+            deleted_at: Instant::now(),
+        };
+        session.read().await
+    };
+    let Err(error) = connection.run(read).await;
     error
 }
 
-async fn find_subnet(connection: &Connection, wanted: Option<&Subnet>) -> Result<Subnet, Error> {
-    let names = connection.jetstream.stream_names().try_collect::<Vec<_>>();
-    let names = names.await.map_err(Error::jetstream("list its streams"))?;
-    let subnets = names.iter().filter_map(|name| Subnet::of_stream(name));
-    let mut known: Vec<_> = subnets.collect();
-    known.sort();
-    match (wanted, &known[..]) {
-        (Some(wanted), _) if known.contains(wanted) => Ok(wanted.clone()),
-        (None, [only]) => Ok(only.clone()),
-        (None, [_, _, ..]) => Err(Error::SeveralSubnets(known)),
-        _ => Err(Error::NoSubnet {
-            wanted: wanted.cloned(),
-            known,
-        }),
-    }
-}
-
-impl Session<'_> {
-    async fn read(&self) -> Result<Infallible, Error> {
-        let info = self.stream.cached_info();
-        let (stream, newest) = (info.created.into(), info.state.last_sequence);
-        let place = match self.shared.borrow().bookmark {
-            // A new reader loads a state in place of the past events.
-            None => newest,
-            Some(old) if old.stream == stream => old.place.min(newest),
-            Some(_) => 0,
-        };
-        self.shared.borrow_mut().bookmark = Some(Bookmark { stream, place });
-        let mut messages = self.consume(self.subnet.events("*"), place + 1).await?;
+impl<'a> Session<'a> {
+    async fn read(mut self) -> Result<Infallible, Error> {
+        let mut bookmark = self.resume()?;
+        self.live = Some(
+            self.consume(&self.subnet.events("*"), bookmark.place + 1)
+                .await?,
+        );
         self.select(Selector::handle_connected);
         loop {
-            let (place, message) = messages.next().await?;
-            self.shared.borrow_mut().bookmark = Some(Bookmark { stream, place });
+            let Delivery {
+                place,
+                time,
+                message,
+            } = self.next(bookmark.place).await?;
+            (bookmark.place, bookmark.time) = (place, time);
+            self.shared.borrow_mut().bookmark = Some(bookmark);
             let Some((name, batch)) = self.parse::<Batch>(&message) else {
                 continue;
             };
-            let (seq, is_live) = (batch.seq, place > newest);
+            let (seq, is_live) = (batch.seq, place > self.stream.state.last_sequence);
             let state_at =
                 self.select(|selector, now| selector.handle_batch(now, name, batch, is_live));
             if let Some(state_at) = state_at {
                 self.shared.borrow_mut().is_loading = true;
                 let state = self.load(name, state_at, place, seq).await?;
+                self.deleted_at = Instant::now() + DELETED_AFTER;
                 self.shared.borrow_mut().is_loading = false;
                 self.select(|selector, now| selector.handle_state(now, name, state));
             }
@@ -144,6 +148,61 @@ impl Session<'_> {
             if !self.shared.borrow().selector.updates.is_empty() {
                 tokio::task::yield_now().await;
             }
+        }
+    }
+
+    /// Where to go on from.
+    fn resume(&self) -> Result<Bookmark, Error> {
+        let shared = &mut *self.shared.borrow_mut();
+        shared.take_description(&self.stream);
+        // A new reader loads a state in place of the past events.
+        let end = Bookmark::at_end(&self.stream);
+        let mut bookmark = shared.bookmark.map_or(end, |old| old.resumed(&self.stream));
+        if bookmark.place > end.place {
+            // A former leader can still answer. Otherwise the server has lost its last messages.
+            if shared.selector.awaits_failover(shared.now) {
+                return Err(Error::jetstream(READ)("the server is behind"));
+            }
+            bookmark = end;
+        }
+        Ok(*shared.bookmark.insert(bookmark))
+    }
+
+    /// The first batch after the place `last`.
+    async fn next(&mut self, last: u64) -> Result<Delivery, Error> {
+        let mut live = match self.live.take() {
+            Some(live) => live,
+            None => self.consume(&self.subnet.events("*"), last + 1).await?,
+        };
+        let next = tokio::select! {
+            biased;
+            next = live.next() => next,
+            Err(error) = self.check_silence(last) => Err(error),
+        };
+        self.live = Some(live);
+        next
+    }
+
+    /// While nothing comes, finds out whether that is the fault of the watchers or of NATS.
+    async fn check_silence(&self, last: u64) -> Result<Infallible, Error> {
+        // What was stored before we connected may end with a state, which is not delivered.
+        let (last, start) = (last.max(self.stream.state.last_sequence), Instant::now());
+        sleep(QUIET_AFTER).await;
+        self.shared.borrow_mut().selector.set_nats_in_doubt(true);
+        loop {
+            let info = stream::describe(self.connection, &self.subnet).await?;
+            if info.state.last_sequence > last || info.created != self.stream.created {
+                sleep(DELIVERY_TIMEOUT).await;
+                return Err(Error::jetstream(READ)("our consumer has stopped"));
+            }
+            self.shared.borrow_mut().take_description(&info);
+            let is_early = start.elapsed() < TIMEOUT || !stream::can_store(&info);
+            sleep(if is_early {
+                CHECK_EVERY
+            } else {
+                LATER_CHECK_EVERY
+            })
+            .await;
         }
     }
 
@@ -155,17 +214,27 @@ impl Session<'_> {
 
     /// A watcher's state as of `seq`, from its messages at the places `first` to `last`.
     async fn load(
-        &self,
+        &mut self,
         name: &str,
         first: u64,
         last: u64,
         seq: u64,
     ) -> Result<Option<WatcherState>, Error> {
-        let mut messages = (self.consume(self.subnet.all_of(name), first.clamp(1, last))).await?;
+        let (subjects, first) = (self.subnet.all_of(name), first.clamp(1, last));
+        let mut consumer = match self.consume(&subjects, first).await {
+            // Readers that each kept one and waited for a second would wait for ever.
+            Err(Error::TooManyConsumers(_)) => {
+                (self.live, self.deleted_at) = (None, Instant::now() + DELETED_AFTER);
+                self.consume(&subjects, first).await?
+            }
+            outcome => outcome?,
+        };
         let (state, events) = (self.subnet.state(name), self.subnet.events(name));
         let mut loader = Loader::default();
-        while let Ok(next) = timeout(REQUEST_TIMEOUT, messages.next()).await {
-            let (place, message) = next?;
+        loop {
+            let next = timeout(self.connection.timeout(), consumer.next()).await;
+            let Delivery { place, message, .. } =
+                next.map_err(|_| Error::jetstream("deliver a watcher's state")("timed out"))??;
             if place >= last {
                 break;
             } else if *message.subject == *state {
@@ -203,49 +272,9 @@ impl Session<'_> {
         None
     }
 
-    /// The messages on some subjects, from a place on. The server keeps nothing of it on disk.
-    async fn consume(
-        &self,
-        filter_subject: String,
-        start_sequence: u64,
-    ) -> Result<Messages, Error> {
-        let config = push::Config {
-            deliver_subject: self.connection.client.new_inbox(),
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence },
-            filter_subject,
-            ack_policy: AckPolicy::None,
-            flow_control: true,
-            idle_heartbeat: TIMEOUT,
-            inactive_threshold: ABANDONED_AFTER,
-            memory_storage: true,
-            num_replicas: 1,
-            ..push::Config::default()
-        };
-        let consumer = self.stream.create_consumer(config).await;
-        let messages = consumer.map_err(Error::jetstream(READ))?.messages().await;
-        Ok(Messages {
-            inner: messages.map_err(Error::jetstream(READ))?,
-            count: 0,
-        })
-    }
-}
-
-struct Messages {
-    inner: push::Messages,
-    count: u64,
-}
-
-impl Messages {
-    /// The next message and its place in the stream. It fails rather than skip one.
-    async fn next(&mut self) -> Result<(u64, async_nats::Message), Error> {
-        let next = self.inner.next().await;
-        let next = next.ok_or_else(|| Error::jetstream(READ)("the subscription has ended"))?;
-        let next = next.map_err(Error::jetstream(READ))?;
-        let info = next.info().map_err(Error::jetstream(READ))?;
-        self.count += 1;
-        if info.consumer_sequence != self.count {
-            return Err(Error::jetstream(READ)("one was dropped on the way"));
-        }
-        Ok((info.stream_sequence, next.message))
+    /// Creates a consumer, once those that we have dropped no longer count.
+    async fn consume(&self, subjects: &str, first: u64) -> Result<Consumer<'a>, Error> {
+        sleep_until(self.deleted_at).await;
+        Consumer::create(self.connection, &self.stream, subjects, first).await
     }
 }

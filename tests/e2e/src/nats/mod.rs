@@ -1,6 +1,7 @@
 //! Debian's nats-server on loopback, and `ibwatch` on either side of it.
 
 mod client;
+mod cluster;
 mod server;
 
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use std::process::Command;
 use ibwatch_lab::{Machine, Process, artifacts};
 
 pub use self::client::Client;
+pub use self::cluster::Cluster;
 pub use self::server::Server;
 use crate::daemon::Home;
 use crate::without_rdma;

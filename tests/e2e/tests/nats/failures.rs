@@ -6,7 +6,7 @@ use ibwatch_e2e::nats::{Client, Daemon, Server};
 use ibwatch_e2e::reader;
 use ibwatch_lab::{Lab, Process, Signal, Topology, Value, eventually};
 
-use crate::{guids, run};
+use crate::{guids, run, stored_events};
 
 /// OpenSM takes too long over a larger fabric on a busy machine. The benchmark has one.
 const STORM: usize = 200;
@@ -76,20 +76,6 @@ impl Cluster {
     fn assert_no_gap(&self) {
         assert_eq!(self.reader.events_named("gap"), [Value::Null; 0]);
     }
-
-    /// The events in the stream, as any client finds them. None is missing or there twice.
-    fn stored_events(&self) -> Vec<Value> {
-        let mut ends = std::collections::HashMap::new();
-        let mut events = Vec::new();
-        for (subject, batch) in Client::connect(&self.server).stored("lab") {
-            if subject.starts_with("ibwatch.v1.lab.events.") {
-                let end = ends.insert(subject, batch["seq"].clone());
-                assert!(end.is_none_or(|end| end == batch["after"]), "{batch}");
-                events.extend_from_slice(batch["events"].as_array().unwrap());
-            }
-        }
-        events
-    }
 }
 
 #[test]
@@ -117,7 +103,7 @@ fn the_server_is_killed_in_a_storm_and_nothing_is_lost() {
     );
     assert_eq!(cluster.reader.events_named("lost"), [Value::Null; 0]);
     eventually("the stream has each watcher's every death", || {
-        let events = cluster.stored_events();
+        let events = stored_events(&cluster.server);
         let deaths = events.iter().filter(|event| event["event"] == "port_down");
         deaths.count() == 2 * (STORM + 1)
     });
@@ -165,7 +151,7 @@ fn both_watchers_are_killed_and_the_reader_reports_a_gap_and_no_deaths() {
         cluster.reader.events_named("synced").len() == 2
     });
     assert_eq!(guids(&cluster.reader, "port_down").len(), 1);
-    cluster.stored_events();
+    stored_events(&cluster.server);
 }
 
 #[test]
@@ -200,7 +186,7 @@ fn a_death_and_a_return_while_nats_is_down_are_reported_afterwards() {
         guids(&cluster.reader, "link_changed"),
         guids(&local, "link_changed")
     );
-    cluster.stored_events();
+    stored_events(&cluster.server);
 }
 
 #[test]

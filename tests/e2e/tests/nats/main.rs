@@ -4,10 +4,11 @@ mod access;
 mod failures;
 mod missing;
 mod reading;
+mod servers;
 
-use ibwatch_e2e::nats::Daemon;
+use ibwatch_e2e::nats::{Client, Daemon, Server};
 use ibwatch_e2e::{column, without_rdma};
-use ibwatch_lab::Process;
+use ibwatch_lab::{Process, Value};
 
 /// Runs `ibwatch` to its end, and checks its exit status.
 #[track_caller]
@@ -25,4 +26,18 @@ fn guids(process: &Process, event: &str) -> Vec<String> {
     let mut guids = column(&process.events_named(event), "guid");
     guids.sort();
     guids
+}
+
+/// The events in the stream, as any client finds them. None is missing or there twice.
+fn stored_events(server: &Server) -> Vec<Value> {
+    let mut ends = std::collections::HashMap::new();
+    let mut events = Vec::new();
+    for (subject, batch) in Client::connect(server).stored("lab") {
+        if subject.starts_with("ibwatch.v1.lab.events.") {
+            let end = ends.insert(subject, batch["seq"].clone());
+            assert!(end.is_none_or(|end| end == batch["after"]), "{batch}");
+            events.extend_from_slice(batch["events"].as_array().unwrap());
+        }
+    }
+    events
 }

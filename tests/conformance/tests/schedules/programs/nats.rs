@@ -200,10 +200,6 @@ impl Uplink for ServerLink {
         instant(self.now.get())
     }
 
-    fn watcher(&self) -> &str {
-        &self.watcher
-    }
-
     /// So small that a state has several parts.
     fn room(&self) -> usize {
         1024
@@ -222,7 +218,7 @@ impl Uplink for ServerLink {
         Ok((server.purged + 1..=server.messages.len()).contains(&(place as usize)))
     }
 
-    fn store(&self, subject: Subject, _: Option<String>, payload: Vec<u8>) -> Result<u64, Closed> {
+    fn store(&self, subject: Subject, payload: Vec<u8>) -> Result<u64, Closed> {
         self.wire.carry()?;
         let messages = &mut self.server.borrow_mut().messages;
         messages.push(Message {
