@@ -10,6 +10,7 @@ mod lint;
 mod setup;
 mod shell;
 mod simulate;
+mod soak;
 mod test;
 
 use std::env;
@@ -58,6 +59,11 @@ const TASKS: &[Task] = &[
         name: "conform",
         about: "Read 100,000 fault schedules through every relay, or those of SEED or FIRST..END",
         run: simulate::conform,
+    },
+    Task {
+        name: "soak",
+        about: "Run daemons and readers through random faults, for twenty minutes or MINUTES [SEED]",
+        run: soak::run,
     },
     Task {
         name: "fuzz",

@@ -32,7 +32,8 @@ fn slow_tests() -> Result<()> {
     shell::run(&mut cargo_test(&["--tests", "--", "--ignored"]))
 }
 
-fn cargo_test(arguments: &[&str]) -> Command {
+/// `cargo test` on the workspace, whose executables must have been built.
+pub(crate) fn cargo_test(arguments: &[&str]) -> Command {
     let mut command = cargo(&["test", "--workspace", "--no-fail-fast"]);
     command.args(arguments).env("IBWATCH_ALL_BUILT", "1");
     command
