@@ -83,6 +83,8 @@ pub struct Selector {
     nats: NatsHealth,
     /// Until when a new reader waits for its first watcher before it reports a gap.
     first_watcher_by: Duration,
+    /// When we last found that messages had expired unread.
+    expired_at: Option<Duration>,
     /// By port GUID.
     names: HashMap<Guid, Text>,
 }
@@ -102,6 +104,7 @@ impl Selector {
             received: 0,
             nats: NatsHealth::default(),
             first_watcher_by: TIMEOUT,
+            expired_at: None,
             names: names
                 .map(|(guid, name)| (*guid, name.as_str().into()))
                 .collect(),
@@ -122,6 +125,11 @@ impl Selector {
     /// It no longer is.
     pub fn handle_disconnected(&mut self) {
         (self.nats.connected_at, self.nats.is_lost) = (None, true);
+    }
+
+    /// Messages that we had not read may be gone from the stream.
+    pub fn handle_expired(&mut self, now: Duration) {
+        self.expired_at = Some(now);
     }
 
     /// Says whether NATS may be unable to take or deliver messages. The next one ends the doubt.
@@ -371,7 +379,9 @@ impl Selector {
                 let others = self.watchers.iter().filter(|(name, _)| **name != old.name);
                 let last = &self.watchers[&old.name];
                 let hidden = others.map(|(_, other)| other.undone_changes(last, old.pulses));
-                self.report_lost(hidden.max().unwrap_or(0));
+                // Only the old watcher's next batches could have shown how many events expired.
+                let has_expired = self.expired_at.is_some_and(|at| at >= old.pulses[0]);
+                self.report_lost(hidden.fold(has_expired.into(), u64::max));
             }
         }
         let watcher = &self.watchers[&name];

@@ -208,6 +208,18 @@ fn a_death_and_return_between_two_watchers_is_counted_as_lost() {
     assert_eq!(cluster.new_events(), ["lost"]);
 }
 
+#[test]
+fn expired_messages_are_lost_at_a_switch_unless_the_old_watcher_has_outlived_them() {
+    for (outlives_by, expected) in [(Duration::ZERO, &["lost"][..]), (4 * SECOND, &[])] {
+        let mut cluster = settled();
+        cluster.selector.handle_expired(5 * SECOND);
+        cluster.run(outlives_by);
+        cluster.set(0, Health::Dead);
+        cluster.run(2 * TIMEOUT);
+        assert_eq!(cluster.new_events(), expected);
+    }
+}
+
 fn followed(cluster: &Cluster) -> Option<String> {
     Some(cluster.selector.followed()?.0.into())
 }

@@ -129,6 +129,13 @@ impl<'a> Session<'a> {
                 time,
                 message,
             } = self.next(bookmark.place).await?;
+            // What lies in between is a state, unless it has expired.
+            if place > bookmark.place + 1 {
+                let info = stream::describe(self.connection, &self.subnet).await?;
+                if info.state.first_sequence > bookmark.place + 1 {
+                    self.select(Selector::handle_expired);
+                }
+            }
             (bookmark.place, bookmark.time) = (place, time);
             self.shared.borrow_mut().bookmark = Some(bookmark);
             let Some((name, batch)) = self.parse::<Batch>(&message) else {
@@ -164,6 +171,12 @@ impl<'a> Session<'a> {
                 return Err(Error::jetstream(READ)("the server is behind"));
             }
             bookmark = end;
+        }
+        if shared
+            .bookmark
+            .is_some_and(|old| bookmark.place < old.place)
+        {
+            shared.selector.handle_expired(shared.now);
         }
         Ok(*shared.bookmark.insert(bookmark))
     }

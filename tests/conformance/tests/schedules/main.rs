@@ -63,7 +63,7 @@ fn every_schedule_keeps_every_property_on_every_path() {
 #[test]
 fn so_do_the_later_schedules_that_have_found_a_fault() {
     for seed in [
-        112, 1647, 3864, 3890, 4397, 5069, 5265, 5417, 5439, 5931, 6662,
+        112, 1647, 3864, 3890, 4397, 5069, 5265, 5417, 5439, 5675, 5931, 6662,
     ] {
         check(seed..seed + 1);
     }

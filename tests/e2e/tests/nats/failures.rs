@@ -207,6 +207,20 @@ fn a_server_that_has_lost_its_store_is_filled_again() {
 }
 
 #[test]
+fn a_stream_that_is_lost_together_with_the_followed_watcher_is_not_lost_in_silence() {
+    let mut cluster = Cluster::start(Topology::small());
+    cluster.reader.signal(Signal::STOP);
+    cluster.first.process.kill();
+    cluster.server.process.kill();
+    cluster.server.wipe();
+    cluster.server.restart();
+    cluster.reader.signal(Signal::CONT);
+    cluster
+        .reader
+        .expect(|line| line["event"] == "lost" || line["event"] == "gap");
+}
+
+#[test]
 fn a_reader_that_was_suspended_reports_no_gap() {
     let mut cluster = Cluster::start(Topology::small());
     cluster.reader.signal(Signal::STOP);

@@ -276,6 +276,13 @@ impl NatsClient {
             Some((stream, place)) if stream == server.stream => place,
             Some(_) => 0,
         };
+        let is_new_stream = self
+            .bookmark
+            .is_some_and(|(stream, _)| stream != server.stream);
+        if is_new_stream || place < server.purged {
+            self.selector.handle_expired(uptime);
+        }
+        let place = place.max(server.purged);
         self.bookmark = Some((server.stream, place));
         let (_, newest) = *self.connection.get_or_insert_with(|| {
             self.selector.handle_connected(uptime);
