@@ -76,14 +76,8 @@ impl Review {
         } else if behind.is_none() && history.has_holes(query)? {
             note("events of this period may be missing; `ibwatch log --event gap` shows when");
         }
-        for target in query
-            .targets
-            .iter()
-            .filter(|target| target.guid().is_none())
-        {
-            if history.guids(std::slice::from_ref(target))?.is_empty() {
-                Failure::cannot_tell(format!("no port in the journal matches '{target}'")).warn();
-            }
+        for target in history.unmatched(&query.targets)? {
+            Failure::cannot_tell(format!("no port in the journal matches '{target}'")).warn();
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use ibwatch_client::{Event, Target};
+use ibwatch_client::Event;
 use ibwatch_daemon::{History, Query};
 use ibwatch_lite::args::{TargetArgs, event_name};
 use ibwatch_lite::describe::{describe, print_event};
@@ -70,14 +70,8 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             printer.local(oldest)
         ));
     }
-    for target in query
-        .targets
-        .iter()
-        .filter(|target| matches!(target, Target::Name(_) | Target::Lid(_)))
-    {
-        if history.guids(std::slice::from_ref(target))?.is_empty() {
-            Failure::cannot_tell(format!("no port in the journal matches '{target}'")).warn();
-        }
+    for target in history.unmatched(&query.targets)? {
+        Failure::cannot_tell(format!("no port in the journal matches '{target}'")).warn();
     }
     if let Some(since) = since {
         history

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use ibwatch_client::{Event, Guid, Kind, Target};
+use ibwatch_client::{Event, Guid, Kind, Matches, Node, State, Target, TargetSet};
 
 use super::backend::Backend;
 use super::protocol::{Filter, GuidText};
@@ -52,17 +52,21 @@ impl Query {
     }
 
     /// The index knows only GUIDs, and a port may have had a LID or a name only for a while.
-    fn admits(&self, event: &Event) -> bool {
-        let is_named = |target: &Target| match (event.kind.peer(), event.kind.mgid()) {
-            (Some(peer), _) => {
-                target.matches(peer) || target.guid().is_some() && !event.extra.is_empty()
-            }
-            (_, Some(mgid)) => *target == Target::Group(mgid),
+    fn admits(&self) -> impl Fn(&Event) -> bool {
+        let listed = TargetSet::new(&self.targets);
+        let has_guids = self.targets.iter().any(|target| target.guid().is_some());
+        let is_named = move |event: &Event| match (event.kind.peer(), event.kind.mgid()) {
+            _ if listed.is_empty() => true,
+            (Some(peer), _) => listed.has_port(peer) || has_guids && !event.extra.is_empty(),
+            (_, Some(mgid)) => listed.has_group(mgid),
             _ => true,
         };
-        BLIND.contains(&event.kind.name())
-            || self.wants(event) && (self.targets.is_empty() || self.targets.iter().any(is_named))
+        move |event| BLIND.contains(&event.kind.name()) || self.wants(event) && is_named(event)
     }
+}
+
+fn needs_aliases(target: &Target) -> bool {
+    matches!(target, Target::Name(_) | Target::Lid(_))
 }
 
 /// A read-only journal, whether or not its daemon is running.
@@ -109,7 +113,7 @@ impl History {
         if !query.targets.is_empty() || !query.kinds.is_empty() {
             kinds.extend(BLIND.map(String::from));
         }
-        let guids = self.guids(&query.targets)?;
+        let (guids, admits) = (self.guids(&query.targets)?, query.admits());
         let filter = Filter {
             after,
             through,
@@ -118,31 +122,42 @@ impl History {
             guids: guids.into_iter().map(GuidText).collect(),
             kinds,
         };
-        self.backend
-            .scan(filter, |event| match query.admits(&event) {
-                true => take(event).map(|()| true),
-                false => Ok(true),
-            })?;
+        self.backend.scan(filter, |event| match admits(&event) {
+            true => take(event).map(|()| true),
+            false => Ok(true),
+        })?;
         Ok(through)
     }
 
     /// Every port that one of `targets` names, or has named.
     pub fn guids(&self, targets: &[Target]) -> Result<BTreeSet<Guid>> {
-        let (mut guids, mut others) = (BTreeSet::new(), Vec::new());
+        let mut guids = BTreeSet::new();
         for target in targets {
-            match (target, target.guid()) {
-                (Target::Group(mgid), _) => _ = guids.insert(subject_of(*mgid)),
-                (_, Some(guid)) => _ = guids.insert(guid),
-                (_, None) => others.push(target),
+            match target {
+                Target::Group(mgid) => _ = guids.insert(subject_of(*mgid)),
+                _ => guids.extend(target.guid()),
             }
         }
-        if !others.is_empty() {
-            let aliases = self.backend.aliases()?;
-            let aliases = aliases.iter().map(Alias::to_peer);
-            let named = aliases.filter(|peer| others.iter().any(|target| target.matches(peer)));
-            guids.extend(named.map(|peer| peer.guid));
-        }
+        let named = self.aliases_of(targets)?;
+        guids.extend(named.nodes().iter().map(|node| node.peer.guid));
         Ok(guids)
+    }
+
+    /// The names and LIDs among `targets` that no port in the journal has had.
+    pub fn unmatched<'a>(&self, targets: &'a [Target]) -> Result<Vec<&'a Target>> {
+        let named = self.aliases_of(targets)?;
+        let is_unmatched =
+            |target: &&Target| needs_aliases(target) && named.positions(target).is_empty();
+        Ok(targets.iter().filter(is_unmatched).collect())
+    }
+
+    fn aliases_of(&self, targets: &[Target]) -> Result<Matches> {
+        let aliases = match targets.iter().any(needs_aliases) {
+            true => self.backend.aliases()?,
+            false => Vec::new(),
+        };
+        let as_node = |alias: &Alias| Node::new(alias.to_peer(), State::Unknown);
+        Ok(Matches::new(targets, &mut aliases.iter().map(as_node)))
     }
 
     /// The gaps that opened before `time` and were still open then.
