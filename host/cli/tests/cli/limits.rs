@@ -70,6 +70,7 @@ fn a_huge_configuration_is_refused_before_it_is_parsed() {
             format!("a = [{}]", "{a.a=1},".repeat(50_000)),
             "too many keys",
         ),
+        (format!("fabric.traps = [{}]", traps.repeat(7)), "4 MiB"),
         ((0..1001).map(hook).collect(), "too many hooks"),
         ("\n".repeat(1_000_001), "1000000 lines"),
     ] {

@@ -9,6 +9,8 @@ use crate::failure::{Failure, Result};
 
 /// The size limit of a list or settings file: room to name the largest subnet in UTF-16.
 const MAX_BYTES: usize = 16 << 20;
+/// That of a file which is parsed as a whole: room for 150,000 GUIDs.
+const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 /// Each line takes time, however short it is.
 const MAX_LINES: usize = 1_000_000;
 /// How many lines of one file get a warning of their own.
@@ -47,25 +49,25 @@ pub(crate) fn unreadable(name: &str, error: &io::Error) -> Failure {
 }
 
 /// A file's name for messages, and its bytes.
-fn read_bytes(path: &Path) -> Result<(String, Vec<u8>)> {
+fn read_bytes(path: &Path, max_bytes: usize) -> Result<(String, Vec<u8>)> {
     let Input { name, size, reader } = Input::open(path)?;
     let too_large = || {
         Failure::bad_input(format!(
             "{name} is larger than the limit of {} MiB",
-            MAX_BYTES >> 20
+            max_bytes >> 20
         ))
         .hint("check that this is the file that you meant")
     };
-    if size > Some(MAX_BYTES as u64) {
+    if size > Some(max_bytes as u64) {
         return Err(too_large());
     }
 
     let mut bytes = Vec::new();
     reader
-        .take(MAX_BYTES as u64 + 1)
+        .take(max_bytes as u64 + 1)
         .read_to_end(&mut bytes)
         .map_err(|error| unreadable(&name, &error))?;
-    if bytes.len() > MAX_BYTES {
+    if bytes.len() > max_bytes {
         return Err(too_large());
     }
     let count = |end| bytes.iter().filter(|&&byte| byte == end).count();
@@ -79,7 +81,7 @@ fn read_bytes(path: &Path) -> Result<(String, Vec<u8>)> {
 
 /// A file's name for messages, and its text, whatever its encoding and line endings were.
 pub fn read_text(path: &Path) -> Result<(String, String)> {
-    let (name, bytes) = read_bytes(path)?;
+    let (name, bytes) = read_bytes(path, MAX_DOCUMENT_BYTES)?;
     let mut text = String::new();
     for (number, line) in Lines::new(&bytes[..], MAX_BYTES).verbatim() {
         text += &line.map_err(|error| Failure::from(error).at_line(&name, number))?;
@@ -91,7 +93,7 @@ pub fn read_text(path: &Path) -> Result<(String, String)> {
 /// Passes each line that is neither blank nor a comment to `take`, and stops at the first
 /// error, to which it adds the file's name and the line's number.
 pub(super) fn for_each_line(path: &Path, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
-    let (name, bytes) = read_bytes(path)?;
+    let (name, bytes) = read_bytes(path, MAX_BYTES)?;
     let lines = Lines::new(&bytes[..], MAX_BYTES);
     for (number, line) in lines {
         let taken = line.map_err(Failure::from).and_then(|line| take(&line));
@@ -107,7 +109,7 @@ pub(super) fn for_each_line_or_warn(
     hint: &str,
     take: &mut dyn FnMut(&str) -> Result<(), &'static str>,
 ) -> Result<()> {
-    let (name, bytes) = read_bytes(path)?;
+    let (name, bytes) = read_bytes(path, MAX_BYTES)?;
     let mut warnings = 0;
     for (number, line) in Lines::new(&bytes[..], MAX_BYTES).verbatim() {
         let line = line.map_err(|error| Failure::from(error).at_line(&name, number))?;

@@ -98,7 +98,8 @@ impl TargetList {
             !quoted && !in_range && matches!(c, ',' | '\t' | '\r' | '\n')
         };
         let is_identifier = |word: &str| !matches!(word.parse(), Ok(Target::Name(_)) | Err(_));
-        for item in list.split(separates).map(|item| unquoted(item.trim())) {
+        let items = list.split(separates).filter(|item| !item.is_empty());
+        for item in items.map(|item| unquoted(item.trim())) {
             // Blanks belong to a description, but they do separate identifiers.
             let mut words = item.split_whitespace();
             let has_blanks = item.is_empty() || item.contains(char::is_whitespace);
