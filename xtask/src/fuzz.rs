@@ -1,4 +1,4 @@
-//! Coverage-guided fuzzing of sa-core, with libFuzzer on stable Rust.
+//! Coverage-guided fuzzing of sa-core and of the input parsers, with libFuzzer on stable Rust.
 
 use std::fs;
 use std::path::Path;
@@ -14,11 +14,21 @@ const MANIFEST: &str = "--manifest-path=sa-core/fuzz/Cargo.toml";
 const TARGET_DIR: &str = "target/fuzz";
 
 /// Each fuzzer, and the longest input worth giving it.
-const FUZZERS: &[(&str, u32)] = &[
+const CORE: &[(&str, u32)] = &[
     ("wire", 2100),
     ("rmpp", 512),
     ("client", 512),
     ("frames", 1200),
+];
+
+/// Those of the program `input`, in `tests/fuzz`.
+const INPUT: &[(&str, u32)] = &[
+    ("host-list", 600),
+    ("targets", 600),
+    ("name-map", 600),
+    ("ibdiag", 200),
+    ("times", 80),
+    ("requests", 600),
 ];
 
 /// The instrumentation that libFuzzer needs. The core has no `unsafe`, so it needs no sanitizer.
@@ -28,35 +38,45 @@ const RUSTFLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module \
     -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares";
 
-const USAGE: &str = "usage: cargo xtask fuzz [wire|rmpp|client|frames]... [SECONDS]";
-
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
+    let all = [CORE, INPUT].concat();
     let (mut chosen, mut seconds) = (Vec::new(), 600);
     for argument in arguments {
         match (
-            FUZZERS.iter().find(|(name, _)| name == argument),
+            all.iter().find(|(name, _)| name == argument),
             argument.parse(),
         ) {
             (Some(fuzzer), _) => chosen.push(*fuzzer),
             (None, Ok(number @ 1..)) => seconds = number,
-            (None, _) => bail!("`{argument}` is neither a fuzzer nor a number of seconds\n{USAGE}"),
+            (None, _) => bail!(
+                "`{argument}` is neither a fuzzer nor a number of seconds\n\
+                 usage: cargo xtask fuzz [{}]... [SECONDS]",
+                Vec::from_iter(all.iter().map(|(name, _)| *name)).join("|")
+            ),
         }
     }
-    fuzz(if chosen.is_empty() { FUZZERS } else { &chosen }, seconds)
+    fuzz(if chosen.is_empty() { &all } else { &chosen }, seconds)
 }
 
 /// Enough to show that every fuzzer builds and runs, and to catch a shallow bug.
 pub(crate) fn smoke_test() -> Result<()> {
-    fuzz(FUZZERS, 15)
+    fuzz(CORE, 15)?;
+    fuzz(INPUT, 2)
 }
 
 pub(crate) fn lint() -> Result<()> {
-    shell::run(&mut cargo(&["fmt", MANIFEST, "--check"]))?;
+    shell::run(&mut cargo(&[
+        "fmt",
+        MANIFEST,
+        "-p=sa-core-fuzz",
+        "-p=ibwatch-fuzz",
+        "--check",
+    ]))?;
     shell::run(in_workspace("clippy").args(["--no-default-features", "--", "--deny=warnings"]))
 }
 
 fn in_workspace(verb: &str) -> Command {
-    cargo(&[verb, MANIFEST, "--target-dir", TARGET_DIR])
+    cargo(&[verb, MANIFEST, "--workspace", "--target-dir", TARGET_DIR])
 }
 
 fn fuzz(fuzzers: &[(&str, u32)], seconds: u32) -> Result<()> {
@@ -73,7 +93,9 @@ fn fuzz(fuzzers: &[(&str, u32)], seconds: u32) -> Result<()> {
     let work = shell::root().join(TARGET_DIR);
     let programs = work.join(host.trim()).join("release");
     for &(name, max_len) in fuzzers {
-        run_one(&programs.join(name), &work, name, max_len, seconds)?;
+        let is_input = INPUT.contains(&(name, max_len));
+        let program = programs.join(if is_input { "input" } else { name });
+        run_one(&program, &work, name, max_len, seconds)?;
     }
     Ok(())
 }
@@ -96,7 +118,12 @@ fn run_one(program: &Path, work: &Path, name: &str, max_len: u32, seconds: u32) 
         .arg(format!("-max_len={max_len}"))
         .arg(format!("-artifact_prefix={}/{name}-", findings.display()))
         .arg(&corpus)
+        .env("FUZZER", name)
         .env("FUZZ_CORPUS", &corpus);
+    if matches!(name, "name-map" | "ibdiag") {
+        // These parsers warn of most inputs. libFuzzer keeps its own copy of standard error.
+        fuzzer.arg("-close_fd_mask=2");
+    }
     eprintln!("Fuzzing {name} for {seconds} s");
     let output = fuzzer
         .output()
@@ -104,7 +131,7 @@ fn run_one(program: &Path, work: &Path, name: &str, max_len: u32, seconds: u32) 
     let log = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),
-        "{log}\nthe {name} fuzzer found a fault; the input is in {}, and `{} FILE` repeats it",
+        "{log}\nthe {name} fuzzer found a fault; the input is in {}, and `FUZZER={name} {} FILE` repeats it",
         findings.display(),
         program.display()
     );

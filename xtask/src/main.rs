@@ -67,7 +67,7 @@ const TASKS: &[Task] = &[
     },
     Task {
         name: "fuzz",
-        about: "Fuzz the core: each fuzzer or those named, for ten minutes or SECONDS",
+        about: "Fuzz the core and the parsers: each fuzzer or those named, for ten minutes or SECONDS",
         run: fuzz::run,
     },
     Task {
