@@ -2,6 +2,8 @@
 
 mod arm_linux;
 mod budget;
+mod conda;
+pub(crate) mod glibc;
 mod rust;
 
 use std::env;
@@ -11,7 +13,9 @@ use std::process::Command;
 use anyhow::{Result, bail};
 
 pub(crate) use arm_linux::ArmLinux;
+pub(crate) use glibc::OldGlibc;
 
+use crate::setup;
 use crate::shell::{self, cargo};
 
 const IMAGE: &[&str] = &["--package=ibwatch-dpu-bare-metal", "--features=image"];
@@ -27,6 +31,16 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         [flag] if flag == "--test" => test(),
         _ => bail!("usage: cargo xtask cross [--test]"),
     }
+}
+
+/// Runs a Cargo command for this machine, with the glibc and the flags of the packages.
+pub(crate) fn portable(arguments: &[String]) -> Result<()> {
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    if arguments.first().is_none_or(|word| word.starts_with('-')) {
+        bail!("usage: cargo xtask portable build|install [CARGO'S OPTIONS]");
+    }
+    setup::install(setup::BUILD)?;
+    shell::run(&mut OldGlibc::native()?.cargo(&[], &arguments))
 }
 
 fn build() -> Result<()> {

@@ -1,10 +1,11 @@
-//! The packages: .deb files and tarballs, in `target/dist`.
+//! The packages: .deb files, RPMs and tarballs, in `target/dist`.
 
 mod build;
 mod contents;
 mod deb;
 mod depends;
 mod notices;
+mod rpm;
 mod size;
 mod tree;
 
@@ -57,12 +58,15 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         profile,
         out,
     } = parse(arguments)?;
-    setup::install(setup::BUILD)?;
+    setup::install(&[setup::BUILD, &["rpm"]].concat())?;
     fs::create_dir_all(&out).with_context(|| format!("cannot make {}", out.display()))?;
     let time = source_time()?;
     for arch in arches {
         let build = Build::make(arch, profile)?;
         for package in deb::PACKAGES {
+            println!("{}", package.pack(&build, time, &out)?.display());
+        }
+        for package in rpm::PACKAGES {
             println!("{}", package.pack(&build, time, &out)?.display());
         }
         for (name, parts) in TARBALLS {
@@ -101,6 +105,11 @@ fn parse(arguments: &[String]) -> Result<Options> {
         options.arches.push(Arch::Aarch64);
     }
     Ok(options)
+}
+
+/// dpkg and rpm both mark a pre-release with a tilde.
+fn package_version() -> String {
+    VERSION.replace('-', "~")
 }
 
 /// The date of every packed file, in Unix time: packing the same build twice gives the same bytes.

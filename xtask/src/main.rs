@@ -77,8 +77,13 @@ const TASKS: &[Task] = &[
     },
     Task {
         name: "dist",
-        about: "Build the .deb files and tarballs; --help lists the options",
+        about: "Build the .deb files, RPMs and tarballs; --help lists the options",
         run: dist::run,
+    },
+    Task {
+        name: "portable",
+        about: "Run `cargo build` or `cargo install` against glibc 2.28, as for the packages",
+        run: cross::portable,
     },
     Task {
         name: "setup",

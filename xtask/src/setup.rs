@@ -23,6 +23,7 @@ pub(crate) const TEST: &[&str] = &[
     "libibumad-dev",
     "openssl",
     "python3",
+    "rpm",
     "tshark",
     "valgrind",
 ];

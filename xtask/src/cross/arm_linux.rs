@@ -1,4 +1,4 @@
-//! Building for aarch64 Linux, against the Arm build of rdma-core.
+//! Building for aarch64 Linux, against the Arm builds of rdma-core and of the old glibc.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{cargo_for, rust, toolchain_dir};
+use super::{OldGlibc, rust, toolchain_dir};
 use crate::{setup, shell};
 
 const TOOLS: &[&str] = &[
@@ -42,6 +42,7 @@ pub(super) const C_LIBRARY: &str = "/usr/aarch64-linux-gnu";
 pub(crate) struct ArmLinux {
     /// The folder that serves as `/` of an Arm machine with rdma-core.
     root: PathBuf,
+    glibc: OldGlibc,
     rust_flags: Vec<String>,
 }
 
@@ -57,7 +58,7 @@ impl ArmLinux {
             unpack_libraries(&root)?;
         }
         let rust_flags = rust::ARM_LINUX.install()?;
-        Ok(Self { root, rust_flags })
+        Ok(Self { root, glibc: OldGlibc::prepare("aarch64")?, rust_flags })
     }
 
     /// Cargo with `--target` and its environment set. `arguments` begins with the subcommand.
@@ -71,7 +72,7 @@ impl ArmLinux {
             format!("-L{path}"),
             format!("-Clink-arg=-Wl,-rpath-link,{path}"),
         ]);
-        let mut cargo = cargo_for(Self::TARGET, &flags, arguments);
+        let mut cargo = self.glibc.cargo(&flags, arguments);
         cargo
             .env(LINKER.0, LINKER.1)
             .env(

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::arm_linux::LINKER;
-use super::{cargo_for, toolchain_dir};
+use super::{cargo_for, conda, toolchain_dir};
 use crate::shell::{self, cargo, output};
 
 /// Set this variable to compile from source even where rustup works.
@@ -122,30 +122,14 @@ fn source(version: &str, folder: &Path) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let own = Path::new(&rustc(&["--print=sysroot"])?).join(LIBRARY);
     let prefix = folder.join("source");
-    let fetched = prefix.join(LIBRARY);
-    if let Some(found) = [&own, &fetched].into_iter().find(|path| path.exists()) {
-        return Ok(found.clone());
+    if own.exists() {
+        return Ok(own);
     }
-    ensure!(
-        output(Command::new("micromamba").arg("--version")).is_ok(),
-        "this toolchain has no standard library for Arm, rustup cannot add one, and micromamba, \
-         which could fetch its source, is not installed\n\
-         hint: make `rustup target add` work, or install micromamba or the rust-src of Rust {version}"
+    let need = format!(
+        "`rustup target add` fails, so the standard library must be built from the rust-src of Rust {version}"
     );
-    shell::run(
-        Command::new("micromamba")
-            .args([
-                "create",
-                "--yes",
-                "--quiet",
-                "--no-deps",
-                "--channel=conda-forge",
-            ])
-            .arg("--prefix")
-            .arg(&prefix)
-            .arg(format!("rust-src={version}")),
-    )?;
-    Ok(fetched)
+    conda::unpack(&prefix, &[format!("rust-src={version}")], &need)?;
+    Ok(prefix.join(LIBRARY))
 }
 
 fn rustc(arguments: &[&str]) -> Result<String> {

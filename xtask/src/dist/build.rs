@@ -6,10 +6,9 @@ use std::process::Command;
 
 use anyhow::{Result, bail};
 
-use crate::cross::{self, ArmLinux};
+use crate::cross::{ArmLinux, OldGlibc};
 use crate::shell;
 
-/// Built one by one, so that none is given the features that another asks of a dependency.
 const CRATES: &[&str] = &["ibwatch", "ibwatch-lite", "ibwatch-capi", "ibwatch-dpu"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,27 +54,31 @@ pub(super) struct Build {
 
 impl Build {
     pub(super) fn make(arch: Arch, profile: Profile) -> Result<Self> {
-        let (flag, folder) = match profile {
-            Profile::Release => ("--profile=release", "release"),
-            Profile::Dev => ("--profile=dev", "debug"),
+        // For a release each crate is built alone, so that it is not given the features that another
+        // asks of a dependency. To test the packaging, one build of all is enough, and much quicker.
+        let (flag, folder, at_once) = match profile {
+            Profile::Release => ("--profile=release", "release", 1),
+            Profile::Dev => ("--profile=dev", "debug", CRATES.len()),
         };
-        let (cross, folder) = match arch {
-            _ if arch.is_native() => (None, cross::target_dir().join(folder)),
-            Arch::Aarch64 => (Some(ArmLinux::prepare()?), ArmLinux::output(folder)),
+        let cross = match arch {
+            _ if arch.is_native() => None,
+            Arch::Aarch64 => Some(ArmLinux::prepare()?),
             Arch::X86_64 => bail!("the x86_64 packages can be built only on x86_64"),
         };
-        for name in CRATES {
-            let arguments = ["build", "--locked", flag, "--package", name];
+        let glibc = OldGlibc::prepare(arch.name())?;
+        for names in CRATES.chunks(at_once) {
+            let mut arguments = vec!["build", "--locked", flag];
+            arguments.extend(names.iter().flat_map(|name| ["--package", name]));
             shell::run(&mut match &cross {
                 Some(arm) => arm.cargo(&arguments),
-                None => shell::cargo(&arguments),
+                None => glibc.cargo(&[], &arguments),
             })?;
         }
         Ok(Self {
             arch,
             profile,
             cross,
-            folder,
+            folder: glibc.output(folder),
         })
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::build::{Build, Profile};
 use super::tree::{DATA, PROGRAM, Tree};
-use super::{VERSION, notices, size};
+use super::{VERSION, depends, notices, size};
 use crate::shell::{self, output};
 
 pub(super) const PACKAGING: &str = "host/cli/packaging";
@@ -52,6 +52,8 @@ impl Part {
 pub(super) enum Layout {
     /// The tree stands for `/`.
     Debian,
+    /// Likewise, with the folders of RHEL.
+    Rpm,
     /// The tree stands for `/usr/local`, or any other prefix.
     Tarball,
 }
@@ -65,24 +67,15 @@ pub(super) fn stage(
     tree: &Tree,
 ) -> Result<()> {
     let (prefix, lib) = match layout {
-        Layout::Debian => (
-            Tree {
-                root: tree.root.join("usr"),
-            },
-            format!("lib/{}-linux-gnu", build.arch.name()),
-        ),
-        Layout::Tarball => (
-            Tree {
-                root: tree.root.clone(),
-            },
-            "lib".into(),
-        ),
+        Layout::Debian => (tree.root.join("usr"), format!("lib/{}-linux-gnu", build.arch.name())),
+        Layout::Rpm => (tree.root.join("usr"), "lib64".into()),
+        Layout::Tarball => (tree.root.clone(), "lib".into()),
     };
     let stage = Stage {
         build,
         layout,
         tree,
-        prefix,
+        prefix: Tree { root: prefix },
         lib,
     };
     for part in parts {
@@ -154,7 +147,7 @@ impl Stage<'_> {
     fn completions(&self, program: &str) -> Result<()> {
         let for_zsh = match self.layout {
             Layout::Debian => "vendor-completions",
-            Layout::Tarball => "site-functions",
+            Layout::Rpm | Layout::Tarball => "site-functions",
         };
         for (shell, name) in [
             (
@@ -184,7 +177,9 @@ impl Stage<'_> {
 
     fn library(&self) -> Result<()> {
         let file = format!("{SONAME}.{VERSION}");
-        self.binary(&format!("{}/{file}", self.lib), DATA, "libibwatch.so")?;
+        // rpmbuild looks for provided and needed libraries only in executable files.
+        let mode = if self.layout == Layout::Rpm { PROGRAM } else { DATA };
+        self.binary(&format!("{}/{file}", self.lib), mode, "libibwatch.so")?;
         self.prefix.link(&format!("{}/{SONAME}", self.lib), &file)
     }
 
@@ -193,7 +188,7 @@ impl Stage<'_> {
         self.copy("include/ibwatch.h", DATA, "host/capi/include/ibwatch.h")?;
         self.prefix.link(&format!("{lib}/libibwatch.so"), SONAME)?;
         let prefix = match self.layout {
-            Layout::Debian => "/usr",
+            Layout::Debian | Layout::Rpm => "/usr",
             Layout::Tarball => "${pcfiledir}/../..",
         };
         let description = source("host/capi/ibwatch.pc.in")?
@@ -224,7 +219,9 @@ impl Stage<'_> {
 
     fn binary(&self, name: &str, mode: u32, built: &str) -> Result<()> {
         let path = self.prefix.copy(name, mode, &self.build.file(built))?;
-        output(self.build.binutil("strip", &path).arg("--strip-unneeded")).map(drop)
+        output(self.build.binutil("strip", &path).arg("--strip-unneeded"))?;
+        let headers = output(self.build.binutil("objdump", &path).arg("--private-headers"))?;
+        depends::check_glibc(&headers).with_context(|| format!("{built} cannot be shipped"))
     }
 
     fn unit(&self, folder: &str, name: &str) -> Result<()> {
@@ -243,7 +240,7 @@ impl Stage<'_> {
 
     /// A file under `/etc`. Tarballs have none, since unpacking would overwrite the operator's.
     fn configuration(&self, name: &str, from: &str) -> Result<()> {
-        if self.layout == Layout::Debian {
+        if self.layout != Layout::Tarball {
             self.tree
                 .write(&format!("etc/{name}"), DATA, source(from)?)?;
         }

@@ -5,12 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::build::{Build, Profile};
 use super::contents::{self, Layout, PACKAGING, Part, source};
 use super::tree::{DATA, PROGRAM, Tree};
-use super::{VERSION, depends};
+use super::{depends, package_version};
 use crate::shell::output;
 
 pub(super) struct Package {
@@ -64,7 +64,7 @@ impl Package {
         self.scripts(&tree)?;
 
         let (name, arch) = (self.name, build.arch.debian_name());
-        let archive = out.join(format!("{name}_{}_{arch}.deb", version()));
+        let archive = out.join(format!("{name}_{}_{arch}.deb", package_version()));
         // Ubuntu's default, zstd, is more than an older dpkg can read.
         let compression = match build.profile {
             Profile::Release => ["-Zxz", "-z6"],
@@ -90,17 +90,21 @@ impl Package {
                 libraries.extend(depends::packages(&headers)?);
             }
         }
-        let own = source(&format!("{PACKAGING}/debian/{}.control", self.name))?
+        let own = self.own_control()?
             .replace("${shlibs:Depends}", &Vec::from_iter(libraries).join(", "))
-            .replace("${binary:Version}", &version());
+            .replace("${binary:Version}", &package_version());
         Ok(format!(
             "Package: {}\nSource: ibwatch\nVersion: {}\nArchitecture: {}\n\
              Maintainer: The ibwatch authors <ibwatch@example.invalid>\n\
              Installed-Size: {kib}\nPriority: optional\n{own}",
             self.name,
-            version(),
+            package_version(),
             build.arch.debian_name(),
         ))
+    }
+
+    fn own_control(&self) -> Result<String> {
+        source(&format!("{PACKAGING}/debian/{}.control", self.name))
     }
 
     fn scripts(&self, tree: &Tree) -> Result<()> {
@@ -114,7 +118,7 @@ impl Package {
             }
             Part::Library => {
                 tree.write("DEBIAN/triggers", DATA, "activate-noawait ldconfig\n")?;
-                let shlibs = format!("libibwatch 1 {} (>= {})\n", self.name, version());
+                let shlibs = format!("libibwatch 1 {} (>= {})\n", self.name, package_version());
                 tree.write("DEBIAN/shlibs", DATA, shlibs)?;
             }
             Part::Lite | Part::Headers => {}
@@ -123,7 +127,17 @@ impl Package {
     }
 }
 
-/// Debian marks a pre-release with a tilde.
-fn version() -> String {
-    VERSION.replace('-', "~")
+/// The summary and the description in the control file of the package that holds `part`.
+pub(super) fn description(part: Part) -> Result<(String, String)> {
+    let package = PACKAGES.iter().find(|package| package.part == part);
+    let control = package.context("no package holds that part")?.own_control()?;
+    let (summary, text) = control
+        .split_once("Description: ")
+        .and_then(|(_, field)| field.split_once('\n'))
+        .context("a control file must end with its description")?;
+    let lines = text.lines().map(|line| match line.trim() {
+        "." => "\n".into(),
+        line => format!("{line}\n"),
+    });
+    Ok((summary.into(), lines.collect()))
 }

@@ -6,21 +6,22 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::cross;
-use crate::shell::{self, cargo};
+use crate::cross::OldGlibc;
+use crate::shell;
 
 /// For `ibwatch-lite`, built for release and stripped.
 const MAX_BYTES: u64 = 3_500_000;
 
-/// Builds `ibwatch-lite` for this machine, and checks its size.
+/// Builds `ibwatch-lite` for this machine as it is shipped, and checks its size.
 pub(crate) fn check_lite_size() -> Result<()> {
-    shell::run(&mut cargo(&[
+    let glibc = OldGlibc::native()?;
+    shell::run(&mut glibc.cargo(&[], &[
         "build",
         "--locked",
         "--release",
         "--package=ibwatch-lite",
     ]))?;
-    let built = cross::target_dir().join("release/ibwatch-lite");
+    let built = glibc.output("release").join("ibwatch-lite");
     let stripped = built.with_extension("stripped");
     shell::run(
         Command::new("strip")

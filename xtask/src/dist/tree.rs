@@ -1,6 +1,6 @@
 //! A folder in which a package's files are gathered, with modes that do not depend on the umask.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, FileType, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -42,19 +42,23 @@ impl Tree {
 
     /// The names of the regular files, sorted.
     pub(super) fn files(&self) -> Result<Vec<String>> {
-        let (mut files, mut folders) = (Vec::new(), vec![self.root.clone()]);
+        let files = self.entries()?.into_iter().filter(|(_, kind)| kind.is_file());
+        Ok(files.map(|(name, _)| name).collect())
+    }
+
+    /// Every file, link and folder, sorted by name.
+    pub(super) fn entries(&self) -> Result<Vec<(String, FileType)>> {
+        let (mut entries, mut folders) = (Vec::new(), vec![self.root.clone()]);
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder)? {
                 let entry = entry?;
-                if entry.file_type()?.is_dir() {
-                    folders.push(entry.path());
-                } else if entry.file_type()?.is_file() {
-                    files.push(entry.path().strip_prefix(&self.root)?.display().to_string());
-                }
+                let (path, kind) = (entry.path(), entry.file_type()?);
+                entries.push((path.strip_prefix(&self.root)?.display().to_string(), kind));
+                folders.extend(kind.is_dir().then_some(path));
             }
         }
-        files.sort();
-        Ok(files)
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(entries)
     }
 
     fn place(&self, name: &str) -> Result<PathBuf> {

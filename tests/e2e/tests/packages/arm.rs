@@ -6,20 +6,15 @@ use std::process::Command;
 
 use ibwatch_lab::artifacts;
 
-use crate::{C_OUTPUT, C_PROGRAM, VERSION, deb, dist, succeed, untar};
+use crate::el8::Runtime;
+use crate::{C_OUTPUT, C_PROGRAM, DEBS, VERSION, deb, dist, rpm, succeed, untar};
 
 #[test]
 #[ignore = "slow: it builds for aarch64"]
 fn the_aarch64_packages_hold_aarch64_code_that_runs() {
     let folder = dist("aarch64");
     let [debs, tarballs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    for package in [
-        "ibwatch",
-        "ibwatch-lite",
-        "libibwatch1",
-        "libibwatch-dev",
-        "ibwatch-dpu",
-    ] {
+    for package in DEBS {
         let file = deb(&folder, package, "arm64");
         let dpkg_deb = |action| {
             let mut command = Command::new("dpkg-deb");
@@ -34,6 +29,25 @@ fn the_aarch64_packages_hold_aarch64_code_that_runs() {
     }
     check_runs(&debs.path().join("usr"), "lib/aarch64-linux-gnu");
     check_runs(tarballs.path(), "lib");
+
+    let rpms = rpm::unpack(&folder, "aarch64");
+    let usr = rpms.path().join("usr");
+    write_empty_verbs(&usr);
+    Runtime::new("aarch64", &[]).check_runs(&usr);
+}
+
+/// Debian's libibverbs does not load on glibc 2.28, and a simulated fabric never calls it.
+/// This one has the symbols that the programs in `usr` import, and each is a trap.
+fn write_empty_verbs(usr: &Path) {
+    const SCRIPT: &str = r#"
+        aarch64-linux-gnu-objdump -T bin/* lib64/libibwatch.so | tr -d '()' |
+            awk '/IBVERBS_/ { print $(NF-1), $NF }' | sort -u >imports
+        awk '{ print "void", $2, "(void) { __builtin_trap(); }" }' imports >verbs.c
+        awk '{ of[$1] = of[$1] $2 ";" } END { for (v in of) print v, "{", of[v], "};" }' imports >verbs.map
+        aarch64-linux-gnu-gcc -shared -nostdlib verbs.c -o lib64/libibverbs.so.1 \
+            -Wl,--version-script=verbs.map,-soname=libibverbs.so.1
+    "#;
+    succeed(Command::new("sh").current_dir(usr).args(["-ec", SCRIPT]));
 }
 
 /// qemu-aarch64 and the cross linker both refuse the code of any other architecture.

@@ -1,7 +1,7 @@
 //! This machine's .deb files, each installed in a clean root.
 
 use crate::root::Root;
-use crate::{C_OUTPUT, C_PROGRAM, VERSION};
+use crate::{C_OUTPUT, C_PROGRAM, DEBS, VERSION, assert_demo};
 
 const NOTHING: [&str; 0] = [];
 
@@ -29,10 +29,7 @@ fn ibwatch_runs_once_installed_and_purging_keeps_its_journal() {
     // libibverbs finds no device without its providers.
     root.sh("test -f /etc/libibverbs.d/mlx5.driver");
 
-    let demo = root.sh("ibwatch demo --json");
-    for event in ["subscribed", "port_down", "port_up", "gap", "synced"] {
-        assert!(demo.contains(&format!(r#""event":"{event}""#)), "{demo}");
-    }
+    assert_demo(&root.sh("ibwatch demo --json"));
     assert!(root.sh(USE_THE_DAEMON).contains("gpu002 mlx5_0"));
     let journal = root.sh("md5sum /var/lib/ibwatch/*");
 
@@ -101,4 +98,34 @@ fn the_thin_command_installs_alone_or_beside_ibwatch() {
     assert!(root.sh(NODES).contains("gpu002 mlx5_0"));
     root.sh("dpkg --purge ibwatch-lite");
     assert_eq!(root.sh("find /etc /usr -name '*ibwatch*'"), "");
+}
+
+/// Installs empty packages of the names in `$stack`, with the version in `$version`.
+const INSTALL_STAND_INS: &str = r#"
+    for name in $stack; do
+        mkdir -p /tmp/$name/DEBIAN
+        printf 'Package: %s\nVersion: %s\nArchitecture: all\nMaintainer: Nobody\nDescription: Stand-in\n' \
+            $name $version >/tmp/$name/DEBIAN/control
+        dpkg-deb --build /tmp/$name /tmp/$name.stand-in
+        dpkg --install /tmp/$name.stand-in
+    done
+"#;
+
+#[test]
+#[ignore = "slow: it builds the packages, and installs them with debootstrap"]
+fn they_install_beside_nvidias_libibverbs_old_or_new() {
+    let root = Root::offline("nvidia");
+    let install = |stack: &str, version: &str| {
+        root.sh(&format!("stack='{stack}' version={version}{INSTALL_STAND_INS}"));
+    };
+    // A minimal root may lack adduser, which the package does not run if its user exists.
+    root.sh("useradd --system ibwatch");
+    install("adduser", "4");
+    install("libibverbs1 libmlx5-1", "41mlnx1-1");
+    // With no network, it fails if anything of Debian's own stack is needed.
+    let files = root.put_debs(&DEBS);
+    root.sh(&format!("dpkg --install {files}"));
+
+    install("libibverbs1 ibverbs-providers", "59mlnx44-1");
+    root.sh("dpkg --remove libmlx5-1; apt-get check");
 }

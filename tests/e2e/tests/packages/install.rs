@@ -3,10 +3,11 @@
 use std::env;
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use ibwatch_lab::{Process, artifacts};
 
-use crate::succeed;
+use crate::{NATIVE, succeed, xtask};
 
 /// Commits the working tree to a repository of its own, so that what is tested is what is here.
 fn commit_working_tree(repository: &Path) {
@@ -29,9 +30,11 @@ fn cargo_install_gives_an_executable_whose_demo_runs_anywhere() {
     let repository = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ibwatch.git");
     commit_working_tree(&repository);
     let [root, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    // With the tests' own profile and target folder, the dependencies are built already.
+    // With the flags of the packages, the dependencies are built already. Cargo moves the
+    // executable out of their folder, so the packages must be finished first.
+    LazyLock::force(&NATIVE);
     succeed(
-        Command::new(env!("CARGO"))
+        xtask(&["portable"])
             .args(["install", "--locked", "--debug", "ibwatch", "--git"])
             .arg(format!("file://{}", repository.display()))
             .arg("--root")

@@ -1,13 +1,15 @@
 //! What is released, as its users get it.
 //!
-//! The packages are made with the dev profile, whose builds the other suites share. To test
-//! finished ones, name their folder in `IBWATCH_DIST`.
+//! The packages are made with the dev profile. To test finished ones, name their folder in
+//! `IBWATCH_DIST`. No test here may write the executables of `target/debug`, which others run.
 
 mod arm;
 mod crates;
 mod debian;
+mod el8;
 mod install;
 mod root;
+mod rpm;
 mod tarball;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +24,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const C_PROGRAM: &str = include_str!("synced.c");
 const C_OUTPUT: &str = "synced\n";
 
+const DEBS: [&str; 5] = ["ibwatch", "ibwatch-lite", "libibwatch1", "libibwatch-dev", "ibwatch-dpu"];
+
 /// The folder of this machine's packages.
 static NATIVE: LazyLock<PathBuf> = LazyLock::new(|| dist(env::consts::ARCH));
 
@@ -30,10 +34,22 @@ fn dist(arch: &str) -> PathBuf {
         return artifacts::workspace().join(folder);
     }
     let out = fresh_path(&format!("dist-{arch}"));
-    let mut xtask = Command::new(artifacts::executable("xtask", "xtask"));
-    xtask.args(["dist", "--profile=dev", "--arch", arch, "--out"]);
-    succeed(xtask.arg(&out));
+    succeed(xtask(&["dist", "--profile=dev", "--arch", arch, "--out"]).arg(&out));
     out
+}
+
+fn xtask(arguments: &[&str]) -> Command {
+    let mut xtask = Command::new(artifacts::executable("xtask", "xtask"));
+    xtask.args(arguments);
+    xtask
+}
+
+/// Checks the output of `ibwatch demo --json`.
+#[track_caller]
+fn assert_demo(output: &str) {
+    for event in ["subscribed", "port_down", "port_up", "gap", "synced"] {
+        assert!(output.contains(&format!(r#""event":"{event}""#)), "{output}");
+    }
 }
 
 /// A path under [`scratch`], cleared of what an earlier run left there.

@@ -16,7 +16,6 @@ const PREPARE: &str = r#"
     chmod +x /usr/sbin/policy-rc.d /usr/bin/systemctl
     mkdir -p /run/systemd/system
     echo force-unsafe-io >/etc/dpkg/dpkg.cfg.d/scratch
-    apt-get update
 "#;
 
 /// Made once, and kept under `target/`. Tests change only copies of it.
@@ -59,20 +58,40 @@ pub(crate) struct Root(PathBuf);
 impl Root {
     /// A clean one, with none of our packages and none that they need.
     pub(crate) fn new(name: &str) -> Self {
-        let root = Self::empty(name);
-        succeed(as_root("cp").arg("--archive").args([&*BASE, &root.0]));
+        let root = Self::offline(name);
         // apt must find the mirror in the way that this machine does.
         let mut copy = as_root("cp");
         succeed(
             copy.args(["/etc/resolv.conf", "/etc/hosts"])
                 .arg(root.0.join("etc")),
         );
-        root.online(PREPARE);
+        root.online("apt-get update");
         root
+    }
+
+    /// Likewise, but its apt knows no mirror's packages.
+    pub(crate) fn offline(name: &str) -> Self {
+        let root = Self::empty(name);
+        succeed(as_root("cp").arg("--archive").args([&*BASE, &root.0]));
+        root.sh(PREPARE);
+        root
+    }
+
+    /// This machine's `rpm`, set to work on the root. It runs the packages' scripts inside.
+    pub(crate) fn rpm(&self, action: &str) -> Command {
+        let mut rpm = isolated();
+        rpm.args(["--net", "env", "LC_ALL=C", "rpm", "--dbpath=/var/lib/rpm", "--root"]);
+        rpm.arg(&self.0).arg(action);
+        rpm
     }
 
     /// Installs these packages of ours, and from the mirror only what they depend on.
     pub(crate) fn install(&self, packages: &[&str]) {
+        self.apt_install(&self.put_debs(packages));
+    }
+
+    /// Copies these packages of ours inside, and returns their paths there.
+    pub(crate) fn put_debs(&self, packages: &[&str]) -> String {
         let arch = self.sh("dpkg --print-architecture");
         let mut files = String::new();
         for package in packages {
@@ -80,7 +99,7 @@ impl Root {
             self.put(&file, &deb(&NATIVE, package, arch.trim()));
             files += &format!(" {file}");
         }
-        self.apt_install(&files);
+        files
     }
 
     pub(crate) fn apt_install(&self, packages: &str) {
