@@ -47,7 +47,7 @@ impl Daemon {
         Ok(Self {
             pipeline: Pipeline::open(&settings.state_dir, logger.clone())?,
             server: Server::bind(&settings.socket)?,
-            endpoint: metrics::Endpoint::bind(settings.metrics)?,
+            endpoint: metrics::Endpoint::bind(settings.metrics, &logger)?,
             #[cfg(feature = "nats")]
             publishing: None,
             settings,

@@ -1,11 +1,11 @@
 //! The daemon's configuration: strict TOML, in which every key may be left out.
 
+mod address;
 mod limits;
 mod values;
 
 use std::collections::HashSet;
 use std::env;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use ibwatch_client::NamePattern;
@@ -17,6 +17,7 @@ use rustix::fs::{Access, access};
 use serde::Deserialize;
 use toml::Spanned;
 
+pub(crate) use address::ListenAddress;
 use values::{
     Age, Bounded, EventName, Group, HookName, Interval, Mode, Parsed, Period, Size, Span, Targets,
     Traps,
@@ -34,6 +35,9 @@ pub(crate) struct Config {
     /// Where to publish.
     pub(crate) nats_url: Option<NatsUrl>,
     pub(crate) nats: NatsArgs,
+    /// The first group, host name or program that it names and that this host does not have.
+    /// The settings are then incomplete.
+    pub(crate) absent: Option<Failure>,
 }
 
 #[derive(Default, Deserialize)]
@@ -80,7 +84,7 @@ struct Journal {
 #[serde(default, deny_unknown_fields)]
 struct Socket {
     path: Option<PathBuf>,
-    group: Option<Group>,
+    group: Option<Spanned<Group>>,
     mode: Option<Mode>,
     max_clients: Option<Bounded<1, 16_384>>,
 }
@@ -88,7 +92,7 @@ struct Socket {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Metrics {
-    listen: Option<values::Address>,
+    listen: Option<Spanned<values::Address>>,
     per_port: Option<bool>,
 }
 
@@ -133,21 +137,30 @@ struct HookTable {
 type ParseError = (usize, String);
 
 impl Config {
-    /// Reads `path`, or else the system's file if there is one.
+    /// `path`, or else the system's file if there is one. A link counts even if it leads nowhere.
+    pub(crate) fn locate(path: Option<&Path>) -> Option<&Path> {
+        let system = Path::new(DEFAULT_PATH);
+        let is_missing = !system.is_symlink() && matches!(system.try_exists(), Ok(false));
+        path.or((!is_missing).then_some(system))
+    }
+
+    /// Reads the file that [`locate`](Self::locate) gives.
     pub(crate) fn load(path: Option<&Path>) -> Result<Self> {
-        let system =
-            Some(Path::new(DEFAULT_PATH)).filter(|path| !matches!(path.try_exists(), Ok(false)));
-        let Some(path) = path.or(system) else {
+        let Some(path) = Self::locate(path) else {
             return Ok(Self::default());
         };
         let (name, text) = read_text(path)?;
-        Self::parse(&text, path).map_err(|(at, message)| {
+        let failure = |(at, message): ParseError| {
             let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
             Failure::bad_input(message).at_line(&name, line as u64)
-        })
+        };
+        let mut absent = Vec::new();
+        let mut config = Self::parse(&text, path, &mut absent).map_err(failure)?;
+        config.absent = absent.into_iter().next().map(failure);
+        Ok(config)
     }
 
-    fn parse(text: &str, path: &Path) -> Result<Self, ParseError> {
+    fn parse(text: &str, path: &Path, absent: &mut Vec<ParseError>) -> Result<Self, ParseError> {
         limits::check(text)?;
         let file: File = toml::from_str(text).map_err(|error| {
             let message = error
@@ -173,7 +186,7 @@ impl Config {
             file.journal.max_size.map(|size| size.0),
         );
         set(&mut settings.socket.path, beside(file.socket.path));
-        settings.socket.group = file.socket.group.map(|group| group.0);
+        settings.socket.group = look_up(file.socket.group, Group::resolve, absent);
         set(
             &mut settings.socket.mode,
             file.socket.mode.map(|mode| mode.0),
@@ -182,7 +195,8 @@ impl Config {
             &mut settings.socket.max_clients,
             file.socket.max_clients.map(|max| max.0),
         );
-        settings.metrics.listen = file.metrics.listen.map(SocketAddr::from);
+        settings.metrics.listen =
+            look_up(file.metrics.listen, |address| address.0.resolve(), absent);
         set(&mut settings.metrics.per_port, file.metrics.per_port);
         let flaps = settings.causes.get_or_insert_default();
         set(
@@ -199,7 +213,7 @@ impl Config {
                     format!("two hooks are named '{name}'"),
                 ));
             }
-            settings.hooks.push(table.into_hook(folder)?);
+            settings.hooks.push(table.into_hook(folder, absent)?);
         }
         let fabric = Fabric {
             smkey_file: beside(file.fabric.smkey_file),
@@ -211,6 +225,7 @@ impl Config {
             path,
             settings,
             fabric,
+            absent: None,
             nats_url: file.nats.url.map(|url| url.0),
             nats: NatsArgs {
                 subnet: file.nats.subnet,
@@ -239,11 +254,21 @@ impl File {
 }
 
 impl HookTable {
-    fn into_hook(self, folder: &Path) -> Result<Hook, ParseError> {
+    fn into_hook(self, folder: &Path, absent: &mut Vec<ParseError>) -> Result<Hook, ParseError> {
         let at = self.command.span().start;
         let values::Command(program, arguments) = self.command.into_inner();
-        let program = find_program(&program, folder)
-            .ok_or_else(|| (at, format!("there is no executable file '{program}'")))?;
+        let places = places_of(&program, folder);
+        let program = match places.iter().find_map(|path| executable(path)) {
+            Some(found) => found,
+            None => {
+                let error = (at, format!("there is no executable file '{program}'"));
+                if places.iter().any(|path| path.exists()) {
+                    return Err(error);
+                }
+                absent.push(error);
+                program.into()
+            }
+        };
         let mut hook = Hook::new(self.name.into_inner().0, program);
         if let Some(events) = self.events {
             if events.get_ref().is_empty() {
@@ -280,16 +305,31 @@ impl HookTable {
     }
 }
 
-/// Looks for a bare name in `PATH`, and for a relative path in `folder`. A missing program must be
-/// an error at start-up, not when the hook first runs.
-fn find_program(program: &str, folder: &Path) -> Option<PathBuf> {
-    let folders = match program.contains('/') {
-        true => vec![folder.into()],
-        false => env::split_paths(&env::var_os("PATH")?).collect(),
-    };
-    let mut paths = folders.iter().map(|folder| folder.join(program));
-    let found = paths.find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())?;
-    std::path::absolute(found).ok()
+/// A bare name is looked for in `PATH`, and a relative path in `folder`. A missing program must be
+/// noticed at start-up, not when the hook first runs.
+fn places_of(program: &str, folder: &Path) -> Vec<PathBuf> {
+    if program.contains('/') {
+        return vec![folder.join(program)];
+    }
+    let search = env::var_os("PATH");
+    let folders = search.iter().flat_map(env::split_paths);
+    folders.map(|folder| folder.join(program)).collect()
+}
+
+fn executable(path: &Path) -> Option<PathBuf> {
+    let is_executable = path.is_file() && access(path, Access::EXEC_OK).is_ok();
+    std::path::absolute(path).ok().filter(|_| is_executable)
+}
+
+/// Resolves a name that this host may not know yet. If it does not, that is added to `absent`.
+fn look_up<T, U>(
+    name: Option<Spanned<T>>,
+    resolve: impl FnOnce(&T) -> Result<U, String>,
+    absent: &mut Vec<ParseError>,
+) -> Option<U> {
+    let name = name?;
+    let note = |message| absent.push((name.span().start, message));
+    resolve(name.get_ref()).map_err(note).ok()
 }
 
 fn set<T>(setting: &mut T, value: Option<T>) {

@@ -1,19 +1,18 @@
 //! The values of the configuration. Each is checked as it is read, so that an error has its line.
 
 use std::fmt::Display;
-use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use ibwatch_client::Topic;
-use ibwatch_lite::args::{
-    FabricKind, duration, event_name, interval, listen_address, period, topic,
-};
+use ibwatch_lite::args::{FabricKind, duration, event_name, interval, period, topic};
 use ibwatch_lite::files::TargetList;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
+
+use super::ListenAddress;
 
 /// Declares types that are made from a string, or from a number as it would be typed.
 macro_rules! textual {
@@ -36,17 +35,22 @@ textual! {
     Period(Duration) = period;
     Age(Duration) = age;
     Interval(Duration) = interval;
-    Address(SocketAddr) = listen_address;
+    Address(ListenAddress) = str::parse;
     Kind(FabricKind) = |text| FabricKind::from_str(text, true).or(Err("it is ib or opa"));
     Size(u64) = size;
-    Group(u32) = group;
+    /// A name or a number.
+    Group(String) = group;
     HookName(String) = hook_name;
     EventName(String) = hook_event;
 }
 
-impl From<Address> for SocketAddr {
-    fn from(address: Address) -> Self {
-        address.0
+impl Group {
+    pub(super) fn resolve(&self) -> Result<u32, String> {
+        let named = nix::unistd::Group::from_name(&self.0).ok().flatten();
+        named
+            .map(|group| group.gid.as_raw())
+            .or(self.0.parse().ok())
+            .ok_or_else(|| format!("this host has no such group as '{}'", self.0))
     }
 }
 
@@ -197,12 +201,12 @@ fn size(text: &str) -> Result<u64, &'static str> {
         .ok_or("a size is written like 500MB or 2GiB, and is at least 1MB")
 }
 
-fn group(text: &str) -> Result<u32, &'static str> {
-    let named = nix::unistd::Group::from_name(text).ok().flatten();
-    named
-        .map(|group| group.gid.as_raw())
-        .or(text.parse().ok())
-        .ok_or("this host has no such group")
+fn group(text: &str) -> Result<String, &'static str> {
+    let is_forbidden = |letter: char| letter == ':' || letter.is_control();
+    match text.is_empty() || text.starts_with('-') || text.contains(is_forbidden) {
+        true => Err("a group is a name or a number"),
+        false => Ok(text.into()),
+    }
 }
 
 fn hook_name(text: &str) -> Result<String, &'static str> {

@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::listener::listen;
 use super::series::render;
 use crate::error::{Error, Result};
+use crate::logger::Logger;
 use crate::settings::Metrics;
 use crate::shared::Shared;
 
@@ -28,9 +30,9 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(crate) fn bind(settings: Metrics) -> Result<Option<Self>> {
+    pub(crate) fn bind(settings: Metrics, logger: &Logger) -> Result<Option<Self>> {
         let bind = |address| {
-            let listener = TcpListener::bind(address)?;
+            let listener = listen(address, logger)?;
             listener.set_nonblocking(true)?;
             io::Result::Ok(Self {
                 address: listener.local_addr()?,

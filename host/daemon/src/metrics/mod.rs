@@ -2,6 +2,7 @@
 
 mod fabric;
 mod http;
+mod listener;
 mod page;
 mod series;
 

@@ -1,5 +1,6 @@
 //! `ibwatch daemon` as operators and programs use it.
 
+mod boot;
 mod caps;
 mod chained;
 mod configuration;

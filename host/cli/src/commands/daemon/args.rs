@@ -2,20 +2,17 @@
 
 use std::fs::{self, DirBuilder};
 use std::mem::take;
-use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use ibwatch_client::{Interest, Target};
 use ibwatch_daemon::Settings;
-use ibwatch_lite::args::{
-    FabricArgs, NatsUrl, ProbeArgs, Remote, TrapArgs, listen_address, period,
-};
+use ibwatch_lite::args::{FabricArgs, NatsUrl, ProbeArgs, Remote, TrapArgs, period};
 use ibwatch_lite::failure::{Failure, Result};
 use ibwatch_lite::files::parse_targets;
 
-use crate::config::Config;
+use crate::config::{Config, ListenAddress};
 use crate::nats::{self, Publishing};
 
 #[derive(Debug, clap::Args)]
@@ -33,8 +30,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// Serve Prometheus's metrics on this address, such as 127.0.0.1:9765
-    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
-    metrics_listen: Option<SocketAddr>,
+    #[arg(long, value_name = "ADDR")]
+    pub(super) metrics_listen: Option<ListenAddress>,
     /// Publish the subnet that --subnet names to these NATS servers, such as nats://admin1:4222
     #[arg(long = "nats", value_name = "URL", conflicts_with = "all_ports")]
     nats_url: Option<NatsUrl>,
@@ -102,7 +99,6 @@ impl Args {
         }
 
         let (settings, system) = (&mut config.settings, Settings::default());
-        settings.metrics.listen = self.metrics_listen.or(settings.metrics.listen);
         if let Some(dir) = self.state_dir.take() {
             settings.state_dir = dir;
         } else if fabric.sim.is_some() && settings.state_dir == system.state_dir {
@@ -121,6 +117,22 @@ impl Args {
             );
         }
         Ok(())
+    }
+
+    /// The files that are read at start-up, once the configuration is merged.
+    pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let (fabric, nats) = (&self.fabric, &self.fabric.nats);
+        [
+            &fabric.smkey_file,
+            &fabric.node_name_map,
+            &fabric.ibdiag_conf,
+            &nats.nats_creds,
+            &nats.nats_ca,
+            &nats.nats_cert,
+            &nats.nats_key,
+        ]
+        .into_iter()
+        .flatten()
     }
 
     /// Where to publish, if anywhere. The NATS options are then not the source's.
