@@ -1,5 +1,6 @@
 //! The guest's whole file system: an initramfs.
 
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,14 +23,30 @@ const MODULES: [&str; 8] = [
 /// Builds the image in `folder`, and returns its path.
 pub(crate) fn build(kernel: &Unpacked, folder: &Path) -> PathBuf {
     let tools = unpack(&["busybox-static", "iproute2", "util-linux"]);
+    let systemd = unpack(&["systemd", "libsystemd-shared"]);
+    let libraries = [tools.root(), systemd.root()]
+        .into_iter()
+        .flat_map(|root| ["lib", "usr/lib"].map(|lib| root.join(lib).join("x86_64-linux-gnu")));
+    let libraries = libraries.chain([systemd.library("systemd")]);
     let image = Image {
         root: folder.join("root"),
-        tools: &tools,
+        library_path: env::join_paths(libraries).expect("the target folder's path has no colon"),
     };
 
     image.copy(&tools.program("busybox"), "bin/busybox");
-    for name in ["ip", "rdma", "setpriv", "prlimit"] {
+    for name in ["ip", "rdma", "setpriv", "prlimit", "unshare", "nsenter"] {
         image.copy_with_libraries(&tools.program(name), &format!("bin/{name}"));
+    }
+    image.copy_with_libraries(&systemd.program("systemctl"), "bin/systemctl");
+    let places = ["lib", "usr/lib"].map(|lib| systemd.root().join(lib).join("systemd/systemd"));
+    let manager = places.iter().find(|path| path.exists());
+    image.copy_with_libraries(
+        manager.expect("the package holds systemd"),
+        "lib/systemd/systemd",
+    );
+    // Since version 255, systemd starts services through this.
+    if let Some(executor) = find(systemd.root(), "systemd-executor") {
+        image.copy_with_libraries(&executor, "usr/lib/systemd/systemd-executor");
     }
     image.copy_with_libraries(&artifacts::ibwatch(), "bin/ibwatch");
     image.copy_with_libraries(
@@ -95,12 +112,13 @@ PATH=/bin /bin/tests --test-threads=1 --color=never{arguments}
     )
 }
 
-struct Image<'a> {
+struct Image {
     root: PathBuf,
-    tools: &'a Unpacked,
+    /// Where the unpacked programs' own libraries are.
+    library_path: OsString,
 }
 
-impl Image<'_> {
+impl Image {
     fn place(&self, path: &str) -> PathBuf {
         let path = self.root.join(path.trim_start_matches('/'));
         fs::create_dir_all(path.parent().expect("a file is in a folder"))
@@ -122,10 +140,11 @@ impl Image<'_> {
 
     fn copy_with_libraries(&self, from: &Path, to: &str) {
         self.copy(from, to);
-        let folders =
-            ["lib", "usr/lib"].map(|lib| self.tools.root().join(lib).join("x86_64-linux-gnu"));
-        let search = env::join_paths(folders).expect("the target folder's path has no colon");
-        let listing = succeed(Command::new("ldd").arg(from).env("LD_LIBRARY_PATH", search));
+        let listing = succeed(
+            Command::new("ldd")
+                .arg(from)
+                .env("LD_LIBRARY_PATH", &self.library_path),
+        );
         assert!(
             !listing.contains("not found"),
             "{} lacks a library:\n{listing}",

@@ -15,8 +15,8 @@ use crate::test_name;
 /// A word on the kernel's command line, by which a test knows that it runs in the guest.
 const MARKER: &str = "ibwatch.guest";
 
-/// Runs `body` as root in the guest, where `ibwatch`, `ip`, `rdma`, `setpriv` and `prlimit` are
-/// on the path. It never runs on the machine itself.
+/// Runs `body` as root in the guest, where `ibwatch`, `ip`, `rdma`, `systemctl` and some of
+/// util-linux are on the path. It never runs on the machine itself.
 pub fn in_guest(body: impl FnOnce()) {
     let kernel_line = fs::read_to_string("/proc/cmdline").unwrap_or_default();
     if kernel_line.split_whitespace().any(|word| word == MARKER) {

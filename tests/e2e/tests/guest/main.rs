@@ -4,5 +4,6 @@ mod device;
 mod executable;
 mod link;
 mod sa;
+mod systemd;
 #[allow(unsafe_code)]
 mod umad;
