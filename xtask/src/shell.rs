@@ -18,9 +18,9 @@ pub(crate) fn root() -> &'static Path {
 pub(crate) fn cargo(arguments: &[&str]) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(root()).args(arguments);
-    // These describe xtask itself. Build scripts that watch them would run again.
+    // These describe xtask, or the test that runs it. Build scripts that watch them would run again.
     for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
             .iter()
             .any(|prefix| name.to_string_lossy().starts_with(prefix))
         {

@@ -58,7 +58,11 @@ impl ArmLinux {
             unpack_libraries(&root)?;
         }
         let rust_flags = rust::ARM_LINUX.install()?;
-        Ok(Self { root, glibc: OldGlibc::prepare("aarch64")?, rust_flags })
+        Ok(Self {
+            root,
+            glibc: OldGlibc::prepare("aarch64")?,
+            rust_flags,
+        })
     }
 
     /// Cargo with `--target` and its environment set. `arguments` begins with the subcommand.

@@ -67,7 +67,10 @@ pub(super) fn stage(
     tree: &Tree,
 ) -> Result<()> {
     let (prefix, lib) = match layout {
-        Layout::Debian => (tree.root.join("usr"), format!("lib/{}-linux-gnu", build.arch.name())),
+        Layout::Debian => (
+            tree.root.join("usr"),
+            format!("lib/{}-linux-gnu", build.arch.name()),
+        ),
         Layout::Rpm => (tree.root.join("usr"), "lib64".into()),
         Layout::Tarball => (tree.root.clone(), "lib".into()),
     };
@@ -178,7 +181,11 @@ impl Stage<'_> {
     fn library(&self) -> Result<()> {
         let file = format!("{SONAME}.{VERSION}");
         // rpmbuild looks for provided and needed libraries only in executable files.
-        let mode = if self.layout == Layout::Rpm { PROGRAM } else { DATA };
+        let mode = if self.layout == Layout::Rpm {
+            PROGRAM
+        } else {
+            DATA
+        };
         self.binary(&format!("{}/{file}", self.lib), mode, "libibwatch.so")?;
         self.prefix.link(&format!("{}/{SONAME}", self.lib), &file)
     }
@@ -220,7 +227,11 @@ impl Stage<'_> {
     fn binary(&self, name: &str, mode: u32, built: &str) -> Result<()> {
         let path = self.prefix.copy(name, mode, &self.build.file(built))?;
         output(self.build.binutil("strip", &path).arg("--strip-unneeded"))?;
-        let headers = output(self.build.binutil("objdump", &path).arg("--private-headers"))?;
+        let headers = output(
+            self.build
+                .binutil("objdump", &path)
+                .arg("--private-headers"),
+        )?;
         depends::check_glibc(&headers).with_context(|| format!("{built} cannot be shipped"))
     }
 

@@ -90,7 +90,8 @@ impl Package {
                 libraries.extend(depends::packages(&headers)?);
             }
         }
-        let own = self.own_control()?
+        let own = self
+            .own_control()?
             .replace("${shlibs:Depends}", &Vec::from_iter(libraries).join(", "))
             .replace("${binary:Version}", &package_version());
         Ok(format!(
@@ -130,7 +131,9 @@ impl Package {
 /// The summary and the description in the control file of the package that holds `part`.
 pub(super) fn description(part: Part) -> Result<(String, String)> {
     let package = PACKAGES.iter().find(|package| package.part == part);
-    let control = package.context("no package holds that part")?.own_control()?;
+    let control = package
+        .context("no package holds that part")?
+        .own_control()?;
     let (summary, text) = control
         .split_once("Description: ")
         .and_then(|(_, field)| field.split_once('\n'))

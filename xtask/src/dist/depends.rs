@@ -63,11 +63,16 @@ fn newest_glibc(headers: &str) -> Result<&str> {
 }
 
 fn glibc_versions(headers: &str) -> impl Iterator<Item = &str> {
-    headers.split_whitespace().filter_map(|word| word.strip_prefix("GLIBC_"))
+    headers
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix("GLIBC_"))
 }
 
 fn numbers(version: &str) -> Option<Vec<u32>> {
-    version.split('.').map(|number| number.parse().ok()).collect()
+    version
+        .split('.')
+        .map(|number| number.parse().ok())
+        .collect()
 }
 
 #[cfg(test)]
@@ -81,7 +86,11 @@ mod tests {
     fn the_newest_symbol_sets_the_version_and_verbs_brings_its_providers() {
         assert_eq!(
             packages(HEADERS).unwrap(),
-            ["libibverbs1", "ibverbs-providers | libmlx5-1", "libc6 (>= 2.34)"]
+            [
+                "libibverbs1",
+                "ibverbs-providers | libmlx5-1",
+                "libc6 (>= 2.34)"
+            ]
         );
     }
 

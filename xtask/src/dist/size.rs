@@ -15,12 +15,10 @@ const MAX_BYTES: u64 = 3_500_000;
 /// Builds `ibwatch-lite` for this machine as it is shipped, and checks its size.
 pub(crate) fn check_lite_size() -> Result<()> {
     let glibc = OldGlibc::native()?;
-    shell::run(&mut glibc.cargo(&[], &[
-        "build",
-        "--locked",
-        "--release",
-        "--package=ibwatch-lite",
-    ]))?;
+    shell::run(&mut glibc.cargo(
+        &[],
+        &["build", "--locked", "--release", "--package=ibwatch-lite"],
+    ))?;
     let built = glibc.output("release").join("ibwatch-lite");
     let stripped = built.with_extension("stripped");
     shell::run(

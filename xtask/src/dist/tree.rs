@@ -42,7 +42,10 @@ impl Tree {
 
     /// The names of the regular files, sorted.
     pub(super) fn files(&self) -> Result<Vec<String>> {
-        let files = self.entries()?.into_iter().filter(|(_, kind)| kind.is_file());
+        let files = self
+            .entries()?
+            .into_iter()
+            .filter(|(_, kind)| kind.is_file());
         Ok(files.map(|(name, _)| name).collect())
     }
 

@@ -116,7 +116,9 @@ const INSTALL_STAND_INS: &str = r#"
 fn they_install_beside_nvidias_libibverbs_old_or_new() {
     let root = Root::offline("nvidia");
     let install = |stack: &str, version: &str| {
-        root.sh(&format!("stack='{stack}' version={version}{INSTALL_STAND_INS}"));
+        root.sh(&format!(
+            "stack='{stack}' version={version}{INSTALL_STAND_INS}"
+        ));
     };
     // A minimal root may lack adduser, which the package does not run if its user exists.
     root.sh("useradd --system ibwatch");

@@ -27,6 +27,11 @@ fn commit_working_tree(repository: &Path) {
 #[test]
 #[ignore = "slow: it builds the executable again"]
 fn cargo_install_gives_an_executable_whose_demo_runs_anywhere() {
+    let others_executable = || {
+        let about = artifacts::target_dir().join("debug/ibwatch").metadata();
+        about.and_then(|about| about.modified()).ok()
+    };
+    let before = others_executable();
     let repository = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ibwatch.git");
     commit_working_tree(&repository);
     let [root, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
@@ -42,6 +47,7 @@ fn cargo_install_gives_an_executable_whose_demo_runs_anywhere() {
             .arg("--target-dir")
             .arg(artifacts::target_dir()),
     );
+    assert_eq!(others_executable(), before);
 
     let mut demo = Command::new(root.path().join("bin/ibwatch"));
     demo.args(["demo", "--json"]).env_clear();

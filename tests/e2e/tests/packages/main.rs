@@ -24,7 +24,13 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const C_PROGRAM: &str = include_str!("synced.c");
 const C_OUTPUT: &str = "synced\n";
 
-const DEBS: [&str; 5] = ["ibwatch", "ibwatch-lite", "libibwatch1", "libibwatch-dev", "ibwatch-dpu"];
+const DEBS: [&str; 5] = [
+    "ibwatch",
+    "ibwatch-lite",
+    "libibwatch1",
+    "libibwatch-dev",
+    "ibwatch-dpu",
+];
 
 /// The folder of this machine's packages.
 static NATIVE: LazyLock<PathBuf> = LazyLock::new(|| dist(env::consts::ARCH));
@@ -48,7 +54,10 @@ fn xtask(arguments: &[&str]) -> Command {
 #[track_caller]
 fn assert_demo(output: &str) {
     for event in ["subscribed", "port_down", "port_up", "gap", "synced"] {
-        assert!(output.contains(&format!(r#""event":"{event}""#)), "{output}");
+        assert!(
+            output.contains(&format!(r#""event":"{event}""#)),
+            "{output}"
+        );
     }
 }
 

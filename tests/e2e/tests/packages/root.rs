@@ -80,7 +80,14 @@ impl Root {
     /// This machine's `rpm`, set to work on the root. It runs the packages' scripts inside.
     pub(crate) fn rpm(&self, action: &str) -> Command {
         let mut rpm = isolated();
-        rpm.args(["--net", "env", "LC_ALL=C", "rpm", "--dbpath=/var/lib/rpm", "--root"]);
+        rpm.args([
+            "--net",
+            "env",
+            "LC_ALL=C",
+            "rpm",
+            "--dbpath=/var/lib/rpm",
+            "--root",
+        ]);
         rpm.arg(&self.0).arg(action);
         rpm
     }

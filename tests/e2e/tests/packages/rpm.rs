@@ -36,7 +36,10 @@ fn query(file: &Path, question: &str) -> String {
 
 fn extract(file: &Path, into: &Path) {
     let mut sh = Command::new("bash");
-    sh.args(["-c", r#"set -o pipefail; rpm2archive -n - <"$0" | tar -xC "$1""#]);
+    sh.args([
+        "-c",
+        r#"set -o pipefail; rpm2archive -n - <"$0" | tar -xC "$1""#,
+    ]);
     succeed(sh.args([file, into]));
 }
 
@@ -61,7 +64,13 @@ pub(crate) fn unpack(folder: &Path, arch: &str) -> TempDir {
 }
 
 /// Makes an RPM with no files, which provides what these libraries do, and `more`.
-fn stand_in(folder: &Path, name: &str, version: &str, libraries: &[PathBuf], more: &str) -> PathBuf {
+fn stand_in(
+    folder: &Path,
+    name: &str,
+    version: &str,
+    libraries: &[PathBuf],
+    more: &str,
+) -> PathBuf {
     let mut elfdeps = Command::new("/usr/lib/rpm/elfdeps");
     let provided = succeed(elfdeps.arg("--provides").args(libraries)).replace('\n', " ");
     let spec = format!(
@@ -81,9 +90,17 @@ fn stand_in(folder: &Path, name: &str, version: &str, libraries: &[PathBuf], mor
 fn root_like_rhel(name: &str) -> Root {
     let (root, folder) = (Root::offline(name), tempfile::tempdir().unwrap());
     let [glibc, others] = NATIVE_RUNTIME.libraries();
-    let mut base = ["ld", "libc", "libdl", "libm", "libpthread", "librt", "libutil"]
-        .map(|name| glibc.join(format!("{name}-2.28.so")))
-        .to_vec();
+    let mut base = [
+        "ld",
+        "libc",
+        "libdl",
+        "libm",
+        "libpthread",
+        "librt",
+        "libutil",
+    ]
+    .map(|name| glibc.join(format!("{name}-2.28.so")))
+    .to_vec();
     base.push(others.join("libgcc_s.so.1"));
     let tools = "rtld(GNU_HASH) /bin/sh /sbin/ldconfig /usr/bin/pkg-config shadow-utils";
     let verbs = [others.join("libibverbs.so.1")];
@@ -108,7 +125,8 @@ fn each_rpm_holds_what_its_deb_holds() {
 
         let [in_rpm, in_deb] = [from_rpm, from_deb].map(|root| {
             // Only the pkg-config file names its own folder.
-            let script = "find . -type f ! -name '*.pc' -exec md5sum {} + -o ! -type d -printf '%p %l\n'";
+            let script =
+                "find . -type f ! -name '*.pc' -exec md5sum {} + -o ! -type d -printf '%p %l\n'";
             let listing = succeed(Command::new("sh").current_dir(&root).args(["-c", script]))
                 .replace(&format!("/lib/{ARCH}-linux-gnu/"), "/lib64/")
                 .replace("/zsh/vendor-completions/", "/zsh/site-functions/")
@@ -155,7 +173,10 @@ fn they_install_beside_nvidias_libibverbs_and_erasing_keeps_the_journal() {
     requests.sort();
     assert_eq!(
         requests,
-        ["systemctl stop ibwatch-dpu.service", "systemctl stop ibwatch.service"]
+        [
+            "systemctl stop ibwatch-dpu.service",
+            "systemctl stop ibwatch.service"
+        ]
     );
     assert_eq!(
         root.sh("find /etc /usr -name '*ibwatch*'"),
