@@ -65,9 +65,8 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         let build = Build::make(arch, profile)?;
         for package in deb::PACKAGES {
             println!("{}", package.pack(&build, time, &out)?.display());
-        }
-        for package in rpm::PACKAGES {
-            println!("{}", package.pack(&build, time, &out)?.display());
+            let rpm = rpm::Package::like(package);
+            println!("{}", rpm.pack(&build, time, &out)?.display());
         }
         for (name, parts) in TARBALLS {
             println!("{}", tarball(name, parts, &build, time, &out)?.display());

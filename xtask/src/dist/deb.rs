@@ -14,8 +14,8 @@ use super::{depends, package_version};
 use crate::shell::output;
 
 pub(super) struct Package {
-    name: &'static str,
-    part: Part,
+    pub(super) name: &'static str,
+    pub(super) part: Part,
 }
 
 /// Each has a control file of its name in `debian/`, to which packing adds what it finds out.
@@ -104,6 +104,20 @@ impl Package {
         ))
     }
 
+    /// The summary and the description in its control file.
+    pub(super) fn description(&self) -> Result<(String, String)> {
+        let control = self.own_control()?;
+        let (summary, text) = control
+            .split_once("Description: ")
+            .and_then(|(_, field)| field.split_once('\n'))
+            .context("a control file must end with its description")?;
+        let lines = text.lines().map(|line| match line.trim() {
+            "." => "\n".into(),
+            line => format!("{line}\n"),
+        });
+        Ok((summary.into(), lines.collect()))
+    }
+
     fn own_control(&self) -> Result<String> {
         source(&format!("{PACKAGING}/debian/{}.control", self.name))
     }
@@ -126,21 +140,4 @@ impl Package {
         }
         Ok(())
     }
-}
-
-/// The summary and the description in the control file of the package that holds `part`.
-pub(super) fn description(part: Part) -> Result<(String, String)> {
-    let package = PACKAGES.iter().find(|package| package.part == part);
-    let control = package
-        .context("no package holds that part")?
-        .own_control()?;
-    let (summary, text) = control
-        .split_once("Description: ")
-        .and_then(|(_, field)| field.split_once('\n'))
-        .context("a control file must end with its description")?;
-    let lines = text.lines().map(|line| match line.trim() {
-        "." => "\n".into(),
-        line => format!("{line}\n"),
-    });
-    Ok((summary.into(), lines.collect()))
 }

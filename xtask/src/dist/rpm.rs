@@ -33,38 +33,25 @@ const MACROS: &[&str] = &[
 
 pub(super) struct Package {
     name: &'static str,
-    part: Part,
+    deb: &'static deb::Package,
 }
 
-pub(super) const PACKAGES: &[Package] = &[
-    Package {
-        name: "ibwatch",
-        part: Part::Program,
-    },
-    Package {
-        name: "ibwatch-lite",
-        part: Part::Lite,
-    },
-    Package {
-        name: "libibwatch",
-        part: Part::Library,
-    },
-    Package {
-        name: "libibwatch-devel",
-        part: Part::Headers,
-    },
-    Package {
-        name: "ibwatch-dpu",
-        part: Part::Agent,
-    },
-];
-
 impl Package {
+    /// The RPM that has the contents and the description of `deb`.
+    pub(super) fn like(deb: &'static deb::Package) -> Self {
+        let name = match deb.part {
+            Part::Library => "libibwatch",
+            Part::Headers => "libibwatch-devel",
+            Part::Program | Part::Lite | Part::Agent => deb.name,
+        };
+        Self { name, deb }
+    }
+
     /// Makes the .rpm in `out`, and returns its path.
     pub(super) fn pack(&self, build: &Build, time: u64, out: &Path) -> Result<PathBuf> {
         let work = Tree::empty(build.work().join(format!("{}-rpm", self.name)))?;
         let tree = Tree::empty(work.root.join("files"))?;
-        contents::stage(self.name, &[self.part], build, Layout::Rpm, &tree)?;
+        contents::stage(self.name, &[self.deb.part], build, Layout::Rpm, &tree)?;
         let spec = work.write("package.spec", DATA, self.spec(&tree)?)?;
 
         let arch = build.arch.name();
@@ -95,7 +82,7 @@ impl Package {
 
     fn spec(&self, tree: &Tree) -> Result<String> {
         let fragment = |name| source(&format!("{PACKAGING}/rpm/{name}.spec"));
-        let (relations, scripts) = match self.part {
+        let (relations, scripts) = match self.deb.part {
             Part::Program => (
                 "Requires(pre): shadow-utils\nSuggests: python3\n",
                 fragment("user")? + &fragment("service")?,
@@ -112,7 +99,7 @@ impl Package {
             ),
             Part::Lite => ("", String::new()),
         };
-        let (summary, description) = deb::description(self.part)?;
+        let (summary, description) = self.deb.description()?;
         Ok(format!(
             "Name: {}\nVersion: {}\nRelease: {RELEASE}\nSummary: {summary}\nLicense: {}\n\
              {relations}%description\n{description}\n{scripts}%files\n{}",
