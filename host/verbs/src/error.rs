@@ -130,7 +130,9 @@ impl Error {
             }
             ErrorKind::NoCapNetRaw => {
                 "run as root, or grant the capability: `setcap cap_net_raw+ep` on the executable, \
-                 or `AmbientCapabilities=CAP_NET_RAW` in a systemd unit"
+                 or `AmbientCapabilities=CAP_NET_RAW` in a systemd unit. It must be held on the \
+                 host, so root in a rootless container is not enough. On a kernel that has the \
+                 switch, `rdma system set privileged-qkey on` lifts the need for every user"
             }
             ErrorKind::Memlock => MEMLOCK_HINT,
             ErrorKind::DeviceRemoved => "it can be used again once its driver has brought it back",

@@ -12,7 +12,7 @@ use rdma_sys as sys;
 use rustix::io::Errno;
 use sa_core::id::{Gid, Pkey};
 
-use super::{Owned, Zeroed, check, check_event, last_errno, set_nonblocking};
+use super::{Owned, Zeroed, check, check_event, fork, last_errno, set_nonblocking};
 use crate::async_events::{AsyncEvent, Element, number};
 
 /// A snapshot of the RDMA devices, from `ibv_get_device_list`.
@@ -62,6 +62,7 @@ impl Device<'_> {
     }
 
     pub(crate) fn open(self) -> Result<Context, Errno> {
+        fork::protect_queues();
         // SAFETY: the list keeps the device alive, and the new context is ours alone.
         let raw = unsafe { Owned::new(sys::ibv_open_device(*self.0), sys::ibv_close_device) }?;
         let uverbs = PathBuf::from(text(&self.fields().dev_path));

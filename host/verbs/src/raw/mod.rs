@@ -6,6 +6,7 @@
 mod completion;
 mod device;
 mod endpoint;
+mod fork;
 mod memory;
 mod queue_pair;
 mod receiver;

@@ -4,6 +4,7 @@ mod devices;
 mod doctor;
 mod early_warning;
 mod events;
+mod forking;
 mod gaps;
 mod leaving;
 mod local_ports;

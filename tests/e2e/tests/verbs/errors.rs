@@ -105,7 +105,13 @@ fn a_missing_cap_net_raw_is_found_at_once_even_on_a_port_that_is_down() {
         rig.machine.configure(|config| config.unprivileged = true);
         rig.change_port(|port| (port.held_down, port.pkeys) = (true, vec![0; 4]));
         let message = "mlx5_0 port 1: using the management Q_Key needs CAP_NET_RAW";
-        assert_permanent(&rig.open_error(), message, "setcap cap_net_raw+ep");
+        for remedy in [
+            "setcap cap_net_raw+ep",
+            "rootless container",
+            "privileged-qkey on",
+        ] {
+            assert_permanent(&rig.open_error(), message, remedy);
+        }
     });
 }
 

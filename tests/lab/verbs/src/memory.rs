@@ -2,8 +2,10 @@
 
 use std::ffi::c_int;
 
+use ibwatch_lab_wire::counters::Counter;
+
 use crate::abi::{self, Handle, Lent, Plain, Sge};
-use crate::state::{State, errno, invalid, log_refusal, object, refuse, unknown};
+use crate::state::{COUNTERS, State, errno, invalid, log_refusal, object, refuse, unknown};
 
 const ACCESS_LOCAL_WRITE: u32 = 1;
 
@@ -153,5 +155,16 @@ extern "C" fn ibv_destroy_ah(ah: Handle) -> c_int {
             .remove(&ah)
             .map(drop)
             .ok_or_else(|| unknown("address handle"))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_fork_init() -> c_int {
+    errno(|state| {
+        COUNTERS.add(Counter::ForkInits);
+        if !(state.cqs.is_empty() && state.mrs.is_empty()) {
+            return Err(invalid("ibv_fork_init comes after a queue or a region"));
+        }
+        state.config.fork_init_error.map_or(Ok(()), Err)
     })
 }

@@ -43,6 +43,8 @@ pub struct Config {
     pub devices: Vec<Device>,
     /// The errno of listing devices; a kernel without RDMA gives `ENOSYS`.
     pub list_error: Option<i32>,
+    /// The errno of `ibv_fork_init`; a process that has registered memory gets `EINVAL`.
+    pub fork_init_error: Option<i32>,
     /// Refuses Q_Keys with the top bit set, as for a process without `CAP_NET_RAW`.
     pub unprivileged: bool,
     /// The bytes that a process may have registered at once.

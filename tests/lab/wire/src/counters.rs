@@ -28,9 +28,11 @@ pub enum Counter {
     Lost,
     /// QPs created.
     Qps,
+    /// Calls of `ibv_fork_init`.
+    ForkInits,
 }
 
-const COUNTERS: usize = Counter::Qps as usize + 1;
+const COUNTERS: usize = Counter::ForkInits as usize + 1;
 const FILE_SIZE: usize = COUNTERS * size_of::<u64>();
 
 /// The counting side of a counter file.
@@ -87,6 +89,8 @@ pub struct Counts {
     pub lost: u64,
     /// QPs created.
     pub qps: u64,
+    /// Calls of `ibv_fork_init`.
+    pub fork_inits: u64,
 }
 
 impl Counts {
@@ -102,6 +106,7 @@ impl Counts {
             overrun: get(Counter::Overrun),
             lost: get(Counter::Lost),
             qps: get(Counter::Qps),
+            fork_inits: get(Counter::ForkInits),
         }
     }
 
