@@ -10,6 +10,7 @@ mod error;
 mod journal;
 #[cfg_attr(not(feature = "nats"), path = "no_nats.rs")]
 mod nats;
+mod report;
 mod review;
 mod time;
 
@@ -21,6 +22,7 @@ use ibwatch_lite::program::Program;
 const IBWATCH: Program = Program {
     name: "ibwatch",
     nats: Some(nats::opener),
+    report: Some(report::create),
 };
 
 fn main() -> ExitCode {

@@ -53,19 +53,21 @@ pub fn main<S: Subcommand>(program: Program, run_service: fn(S) -> Result<Exit>)
 fn definition<S: Subcommand>() -> clap::Command {
     match Program::running().nats {
         Some(_) => Cli::<S>::command(),
-        None => hide_nats(Cli::<S>::command()),
+        None => hide_absent_options(Cli::<S>::command()),
     }
 }
 
-/// Takes NATS out of the help. Its options are still parsed, so that the error can name `ibwatch`.
-fn hide_nats(command: clap::Command) -> clap::Command {
+/// Takes NATS and `--report` out of the help. They are still parsed, so that the error can name
+/// `ibwatch`.
+fn hide_absent_options(command: clap::Command) -> clap::Command {
     let hide = |option: Arg| match option.get_help_heading() {
         Some("NATS") => option.hide(true),
+        _ if option.get_id() == "report" => option.hide(true),
         _ if option.get_id() == "from" => option
             .help("Take events from elsewhere, with no RDMA device: unix:PATH or dpu:HOST:PORT"),
         _ => option,
     };
-    command.mut_args(hide).mut_subcommands(hide_nats)
+    command.mut_args(hide).mut_subcommands(hide_absent_options)
 }
 
 /// The command that the process was started with. Help and usage errors end the process here.

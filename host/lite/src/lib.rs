@@ -4,7 +4,8 @@
 
 #[doc(hidden)]
 pub mod args;
-mod capture;
+#[doc(hidden)]
+pub mod capture;
 mod cause_text;
 #[doc(hidden)]
 pub mod cli;

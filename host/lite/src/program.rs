@@ -1,8 +1,9 @@
 //! Which of the two executables is running.
 
+use std::path::Path;
 use std::sync::OnceLock;
 
-use ibwatch_client::{Error, Options, Watcher};
+use ibwatch_client::{Error, Options, Packet, Text, Watcher};
 
 use crate::args::{NatsArgs, NatsUrl};
 use crate::failure::{Failure, Result};
@@ -13,6 +14,22 @@ pub type Opener = Box<dyn FnOnce(Options) -> Result<Watcher, Error>>;
 /// Checks the options of `--from nats://`.
 pub type NatsOpener = fn(&NatsArgs, &NatsUrl) -> Result<Opener>;
 
+/// Creates the file of `doctor --report`.
+pub type ReportCreator = fn(&Path) -> Result<ReportWriter>;
+
+/// Fills that file.
+pub type ReportWriter = Box<dyn FnOnce(Evidence) -> Result<()>>;
+
+/// What `doctor` has found.
+#[derive(Debug)]
+pub struct Evidence {
+    /// The checks, as they are printed.
+    pub findings: String,
+    pub devices: Vec<Text>,
+    pub packets: Vec<Packet>,
+    pub simulated: bool,
+}
+
 /// The commands that only `ibwatch` has.
 pub const SERVICE_COMMANDS: [&str; 5] = ["daemon", "log", "incidents", "flaps", "forget"];
 
@@ -22,6 +39,7 @@ pub struct Program {
     /// The name in help, hints, completions and manual pages.
     pub name: &'static str,
     pub nats: Option<NatsOpener>,
+    pub report: Option<ReportCreator>,
 }
 
 static RUNNING: OnceLock<Program> = OnceLock::new();
@@ -30,6 +48,7 @@ impl Program {
     pub const LITE: Self = Self {
         name: "ibwatch-lite",
         nats: None,
+        report: None,
     };
 
     /// Makes this the running program. Only the first call counts.

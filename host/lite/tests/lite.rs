@@ -82,6 +82,7 @@ fn what_it_lacks_is_refused_with_the_ibwatch_command_that_has_it() {
         ("--since 2h log", "`ibwatch log`"),
         ("help incidents", "`ibwatch incidents`"),
         ("flaps", "`ibwatch flaps`"),
+        ("doctor --sim quiet --report r", "`ibwatch doctor --report"),
         ("forget gpu001", "`ibwatch forget`"),
         (
             "--from nats://me:secret@127.0.0.1:1",

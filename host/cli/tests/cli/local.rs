@@ -67,7 +67,8 @@ fn doctor_passes_a_healthy_fabric() {
         let checks = ask(&format!("doctor --json --sim quiet --fabric {fabric}"), 0).events();
         assert_eq!(
             column(&checks, "check").join(" "),
-            "device permission buffers link sm partition sa subscription roster stranded"
+            "device permission buffers link sm partition sa key trust subscription quota roster \
+             stranded cables names adapters switches"
         );
         assert!(checks.iter().all(|check| text(&check["result"]) == "ok"));
     });
@@ -90,7 +91,10 @@ fn doctor_names_the_check_that_fails() {
         let doctor = run(&format!("doctor --json {options}"), 1);
         assert_eq!(column(&failures(&doctor), "check"), [check]);
     }
+    let on_omni_path = ask("doctor --sim limited --fabric opa", 1).stdout();
+    assert!(on_omni_path.contains("the default on Omni-Path"));
     let lines = ask("doctor --sim limited", 1).stdout();
+    assert!(!lines.contains("Omni-Path"));
     assert!(
         lines.contains("nearly blind")
             && lines.contains("hint: ")

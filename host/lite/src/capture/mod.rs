@@ -5,4 +5,5 @@ mod read;
 mod write;
 
 pub(crate) use read::{Packet, Reader, is_capture};
-pub(crate) use write::Recorder;
+pub use write::encode;
+pub(crate) use write::{BACKLOG, Recorder};

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fs::File;
-use std::io::BufWriter;
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
@@ -16,7 +16,7 @@ use super::erf;
 use crate::failure::{Failure, Result};
 
 /// How many datagrams may wait for the disk. The watcher drops and counts any more.
-const BACKLOG: usize = 65_536;
+pub(crate) const BACKLOG: usize = 65_536;
 
 type Writer = PcapWriter<BufWriter<File>>;
 
@@ -52,30 +52,52 @@ impl Recorder {
     }
 }
 
-fn begin(path: &Path) -> Result<Writer, Box<dyn Error>> {
-    let header = PcapHeader {
+/// A whole capture file, in memory.
+pub fn encode(packets: Vec<Packet>) -> io::Result<Vec<u8>> {
+    let encode = || {
+        let mut writer = PcapWriter::with_header(Vec::new(), header())?;
+        for packet in packets {
+            write_packet(&mut writer, packet)?;
+        }
+        Ok::<_, Box<dyn Error>>(writer.into_inner())
+    };
+    encode().map_err(|error| io::Error::other(error.to_string()))
+}
+
+fn header() -> PcapHeader {
+    PcapHeader {
         datalink: DataLink::ERF,
         ..PcapHeader::default()
-    };
-    let mut writer = PcapWriter::with_header(BufWriter::new(File::create(path)?), header)?;
+    }
+}
+
+fn begin(path: &Path) -> Result<Writer, Box<dyn Error>> {
+    let mut writer = PcapWriter::with_header(BufWriter::new(File::create(path)?), header())?;
     writer.flush()?;
     Ok(writer)
 }
 
 fn record(mut writer: Writer, packets: &Receiver<Packet>) -> Result<(), Box<dyn Error>> {
     while let Ok(first) = packets.recv() {
-        for mut packet in [first].into_iter().chain(packets.try_iter()) {
-            sa_core::wire::redact(&mut packet.mad);
-            let time = packet.time.duration_since(UNIX_EPOCH).unwrap_or_default();
-            let (from, to) = if packet.sent {
-                (&packet.local, &packet.remote)
-            } else {
-                (&packet.remote, &packet.local)
-            };
-            let record = erf::wrap(time, from, to, packet.pkey, &packet.mad);
-            writer.write_packet(&PcapPacket::new(time, record.len() as u32, record)?)?;
+        for packet in [first].into_iter().chain(packets.try_iter()) {
+            write_packet(&mut writer, packet)?;
         }
         writer.flush()?;
     }
     Ok(())
+}
+
+fn write_packet(
+    writer: &mut PcapWriter<impl Write>,
+    mut packet: Packet,
+) -> Result<usize, Box<dyn Error>> {
+    sa_core::wire::redact(&mut packet.mad);
+    let time = packet.time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let (from, to) = if packet.sent {
+        (&packet.local, &packet.remote)
+    } else {
+        (&packet.remote, &packet.local)
+    };
+    let record = erf::wrap(time, from, to, packet.pkey, &packet.mad);
+    Ok(writer.write_packet(&PcapPacket::new(time, record.len() as u32, record)?)?)
 }

@@ -2,6 +2,7 @@
 
 mod devices;
 mod doctor;
+mod doctor_report;
 mod early_warning;
 mod events;
 mod forking;

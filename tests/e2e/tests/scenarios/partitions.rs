@@ -1,27 +1,18 @@
 //! The SA hides a live port that shares no partition with us, just as it hides a dead one.
 
 use ibwatch_e2e::watch;
-use ibwatch_lab::{Lab, Value};
+use ibwatch_lab::Value;
 
 use crate::support::*;
 
 const ALL_FULL: &str = "Default=0x7fff : ALL=full;";
 const ALL_LIMITED: &str = "Default=0x7fff : ALL=limited, SELF=full;";
 
-/// A line of `partitions.conf` that makes these hosts full members.
-fn partition(lab: &Lab, pkey: u16, hosts: &[&str]) -> String {
-    let members: Vec<_> = hosts
-        .iter()
-        .map(|host| format!("{}=full", lab.guid_text(host)))
-        .collect();
-    format!("\np{pkey}={pkey:#x} : {};", members.join(", "))
-}
-
 #[test]
 fn a_peer_moved_out_of_a_limited_members_partition_is_unknown_not_down() {
     let (lab, machine) = small_lab();
     let share_with =
-        |hosts| lab.set_partitions(&(ALL_LIMITED.to_owned() + &partition(&lab, 0x12, hosts)));
+        |hosts| lab.set_partitions(&(ALL_LIMITED.to_owned() + &partition_of(&lab, 0x12, hosts)));
     share_with(&["host1", "host5", "host9"]);
     let mut watch = watch(&machine, "--reconcile 1s");
 
@@ -50,8 +41,8 @@ fn being_made_a_limited_member_gives_no_false_death() {
 #[test]
 fn reachability_differs_by_partition() {
     let (lab, machine) = small_lab();
-    let blue = partition(&lab, 0x12, &["host1", "host5"]);
-    let red = partition(&lab, 0x13, &["host1", "host9"]);
+    let blue = partition_of(&lab, 0x12, &["host1", "host5"]);
+    let red = partition_of(&lab, 0x13, &["host1", "host9"]);
     lab.set_partitions(&[ALL_FULL, &blue, &red].concat());
     for (question, status) in [
         ("host5 --pkey 0x8012", 0),

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use ibwatch_e2e::ibwatch;
 pub(crate) use ibwatch_e2e::text;
-use ibwatch_lab::{Device, Lab, Machine, Port, Process, Topology, Value, Wire};
+use ibwatch_lab::{
+    Device, Lab, Machine, Options, OverQuota, Port, Process, Quirks, TIMEOUT, Topology, Value,
+    Wire, poll_until,
+};
 
 /// The traps to which `watch` subscribes by default.
 pub(crate) const STANDARD_TRAPS: [u16; 7] = [64, 65, 66, 67, 128, 144, 145];
@@ -21,6 +24,50 @@ pub(crate) fn small_lab() -> (Lab, Machine) {
     let lab = Lab::start(Topology::small());
     let machine = lab.machine("host1");
     (lab, machine)
+}
+
+/// The small lab, with more lines for `opensm.conf`.
+pub(crate) fn lab_with(opensm_conf: &str) -> Lab {
+    let options = Options {
+        opensm_conf: opensm_conf.into(),
+        ..Options::default()
+    };
+    Lab::start_with(Topology::small(), options)
+}
+
+/// Like [`small_lab`], with limits of NVIDIA's subnet manager.
+pub(crate) fn restricted_lab(
+    enhanced_trust_model: bool,
+    subscription_quota: Option<(usize, OverQuota)>,
+) -> (Lab, Machine) {
+    let options = Options {
+        quirks: Quirks {
+            enhanced_trust_model,
+            subscription_quota,
+        },
+        ..Options::default()
+    };
+    let lab = Lab::start_with(Topology::small(), options);
+    let machine = lab.machine("host1");
+    (lab, machine)
+}
+
+/// A line of `partitions.conf` that makes these hosts full members.
+pub(crate) fn partition_of(lab: &Lab, pkey: u16, hosts: &[&str]) -> String {
+    let members: Vec<_> = hosts
+        .iter()
+        .map(|host| format!("{}=full", lab.guid_text(host)))
+        .collect();
+    format!("\np{pkey}={pkey:#x} : {};", members.join(", "))
+}
+
+/// Partitions in which the only hosts that are full members are the SM's, `host1` and a tenant's.
+pub(crate) fn limited_hosts(lab: &Lab, tenant: &[&str]) -> String {
+    format!(
+        "Default=0x7fff : ALL=limited, ALL_SWITCHES=full, SELF=full, {}=full;{}",
+        lab.guid_text("host1"),
+        partition_of(lab, 0x12, tenant)
+    )
 }
 
 /// A machine with this one port.
@@ -60,6 +107,30 @@ pub(crate) fn changes(watch: &Process) -> Vec<String> {
         _ => None,
     };
     watch.events().iter().filter_map(describe).collect()
+}
+
+/// Waits until these, in sorted order, are all the ports and cables that have been reported down.
+/// A cable is written `host5-leaf1`.
+#[track_caller]
+pub(crate) fn expect_failures(watch: &Process, ports: &[&str], cables: &[&str]) {
+    let reported = |kind, fields: &[&str]| {
+        let describe = |event: &Value| {
+            let node = |field: &&str| event[field].as_str().unwrap_or("?").split(' ').next();
+            let mut nodes: Vec<_> = fields.iter().filter_map(node).collect();
+            nodes.sort_unstable();
+            nodes.join("-")
+        };
+        let mut all: Vec<_> = watch.events_named(kind).iter().map(describe).collect();
+        all.sort_unstable();
+        all
+    };
+    let ports_down = || reported("port_down", &["name"]);
+    let cables_down = || reported("cable_down", &["switch_name", "peer_name"]);
+    let _ = poll_until(TIMEOUT, || {
+        ports_down().len() >= ports.len() && cables_down().len() >= cables.len()
+    });
+    assert_eq!(ports_down(), ports);
+    assert_eq!(cables_down(), cables);
 }
 
 /// Waits for an event that has this value in this field.
