@@ -189,8 +189,10 @@ impl Access {
             CONTROLS if check.doubts_key => Some(Finding::WrongKey),
             CONTROLS => {
                 let since = check.since;
-                self.is_restricted |= transactions.started(Owner::Access, suspect).is_some();
-                (self.check, self.retest_at) = (None, now + RETEST_INTERVAL);
+                if transactions.started(Owner::Access, suspect).is_some() {
+                    (self.is_restricted, self.retest_at) = (true, now + RETEST_INTERVAL);
+                }
+                self.check = None;
                 transactions.cancel_all(Owner::Access);
                 Some(Finding::Ignored(since))
             }

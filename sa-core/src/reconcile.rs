@@ -276,7 +276,7 @@ impl Reconciler {
                     mark,
                 );
             }
-            Some(false) if roster.defer_path_denial(guid) => {
+            Some(false) if roster.defer_path_denial(now, CONFIRMATION_PAUSE, guid) => {
                 self.confirm_at = Some(now + CONFIRMATION_PAUSE);
             }
             Some(false) => roster.handle_absence(now, mark, guid),

@@ -144,11 +144,11 @@ impl Fabric {
         }
     }
 
-    /// Reads the key file again while the SA does not give us everything. A file that cannot be
+    /// Reads the key file again while the SA ignores the key or restricts us. A file that cannot be
     /// read may be half written, so the key stays.
     fn reload_key(&mut self) {
         let (now, client) = (self.now(), self.agent.client());
-        if self.read_key_at > now || (client.is_synced() && !client.is_restricted()) {
+        if self.read_key_at > now || !(client.is_key_wrong() || client.is_restricted()) {
             return;
         }
         self.read_key_at = now + SCAN_INTERVAL;

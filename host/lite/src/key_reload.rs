@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use ibwatch_client::Watcher;
+use ibwatch_client::{DiagnosticKind, LocalPort, Watcher};
+use sa_core::event::Stall;
 use sa_core::id::SmKey;
 
 use crate::failure::note;
@@ -19,9 +20,8 @@ const INTERVAL: Duration = Duration::from_secs(2);
 pub(crate) fn start(path: PathBuf, mut key: SmKey, watcher: Arc<Watcher>) -> io::Result<()> {
     let reload = move || {
         while let Ok(status) = watcher.status() {
-            let works = status.synced && !status.ports.iter().any(|port| port.restricted);
             // A file that cannot be read may be half written.
-            if !works
+            if status.ports.iter().any(needs_another_key)
                 && let Ok(new) = read_key(&path)
                 && std::mem::replace(&mut key, new) != new
             {
@@ -35,4 +35,9 @@ pub(crate) fn start(path: PathBuf, mut key: SmKey, watcher: Arc<Watcher>) -> io:
         .name("ibwatch-key".into())
         .spawn(reload)?;
     Ok(())
+}
+
+fn needs_another_key(port: &LocalPort) -> bool {
+    let stall = port.stall.as_ref().map(|stall| stall.kind);
+    port.restricted || stall == Some(DiagnosticKind::Stalled(Stall::WrongKey))
 }

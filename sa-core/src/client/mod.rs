@@ -442,6 +442,11 @@ impl<M: Memory> Client<M> {
         self.access.is_restricted()
     }
 
+    /// Whether the SA is known to ignore our key.
+    pub fn is_key_wrong(&self) -> bool {
+        self.access.is_key_wrong()
+    }
+
     /// The subscriptions on our port, if they have been counted since the last gap.
     pub fn census(&self) -> Option<Census> {
         self.audit.census()

@@ -116,7 +116,10 @@ impl<M: Memory> Client<M> {
     }
 
     fn handle_ignored_subscription(&mut self, set: &Transaction) {
-        let status = set.status.unwrap_or(Status::UNANSWERED);
+        let status = match set.status {
+            Some(Status::NO_RESOURCES) => Status::NO_RESOURCES,
+            _ => Status::UNANSWERED,
+        };
         self.handle_subscription_answer(set, status);
     }
 

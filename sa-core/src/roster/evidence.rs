@@ -256,7 +256,8 @@ impl<T: Table<Slot>> Roster<T> {
     pub(crate) fn handle_absence(&mut self, now: Instant, mark: Mark, guid: Guid) {
         let Some(key) = self.kept(guid) else { return };
         let slot = &self.slots[key];
-        if self.is_restricted && slot.node_type == NodeType::SWITCH {
+        let never_had_path = slot.flags.contains(Flags::REPORTED) && slot.lid().is_none();
+        if self.is_restricted && (slot.node_type == NodeType::SWITCH || never_had_path) {
             // Some routing engines give no path to a live switch.
             if slot.state != Some(State::Down) {
                 self.handle_refusal(mark, guid);
@@ -306,7 +307,9 @@ impl<T: Table<Slot>> Roster<T> {
     pub(crate) fn discard_absent(&mut self) {
         while self.slots.pop(Queue::Absent).is_some() {}
         for key in self.slots.keys() {
-            self.slots[key].flags.remove(Flags::ABSENT);
+            self.slots[key]
+                .flags
+                .remove(Flags::ABSENT | Flags::UNCONFIRMED);
         }
     }
 

@@ -79,7 +79,7 @@ impl<T: Table<Slot>> Roster<T> {
         let before = core::mem::replace(&mut self.manager, manager);
         // Our switch may have been moved with our link up. A list of ports is too few to show
         // that, and a failover would then hide their deaths.
-        if self.keeps_all && before.is_some() && before != manager {
+        if self.keeps_all && !self.is_restricted && before.is_some() && before != manager {
             self.suspect_move();
         }
         if self.location == Location::Suspected {

@@ -1,11 +1,14 @@
 //! Which ports the SA is asked for one by one, and by which request.
 
+use core::time::Duration;
+
 use super::slots::{Flags, Queue};
 use super::{Roster, Slot};
 use crate::event::State;
 use crate::id::{Guid, Lid};
 use crate::limits::MAX_LOOKUPS;
 use crate::memory::Table;
+use crate::time::Instant;
 use crate::wire::request::{PathEnd, Request};
 
 impl<T: Table<Slot>> Roster<T> {
@@ -19,16 +22,19 @@ impl<T: Table<Slot>> Roster<T> {
         }
     }
 
-    /// Takes a denial. Says whether it must be confirmed by a second one, since it is of a path
-    /// alone and would make a port down that is known to have been up.
-    pub(crate) fn defer_path_denial(&mut self, guid: Guid) -> bool {
+    /// Takes a denial. Says whether it must be confirmed by another that comes `pause` after the
+    /// first, since it is of a path alone.
+    pub(crate) fn defer_path_denial(&mut self, now: Instant, pause: Duration, guid: Guid) -> bool {
         let Some(key) = self.kept(guid).filter(|_| self.is_restricted) else {
             return false;
         };
         let slot = &mut self.slots[key];
-        let is_first = slot.state == Some(State::Up) && !slot.flags.contains(Flags::UNCONFIRMED);
-        slot.flags.set(Flags::UNCONFIRMED, is_first);
-        is_first
+        if !slot.flags.contains(Flags::UNCONFIRMED) {
+            slot.touched_at = now;
+        }
+        let is_deferred = slot.state != Some(State::Down) && now < slot.touched_at + pause;
+        slot.flags.set(Flags::UNCONFIRMED, is_deferred);
+        is_deferred
     }
 
     /// Rechecks the ports whose denials were deferred.
@@ -40,7 +46,8 @@ impl<T: Table<Slot>> Roster<T> {
         }
     }
 
-    /// Rechecks the next few listed ports that may be aliases.
+    /// Rechecks the next few listed ports that may be aliases, or of any kind if the SA is
+    /// restricted, since nothing then shows that a Report was lost.
     pub(crate) fn recheck_aliases(&mut self) {
         if self.listed == 0 {
             return;
@@ -48,7 +55,10 @@ impl<T: Table<Slot>> Roster<T> {
         let keys = self.slots.keys().enumerate();
         let mut left = MAX_LOOKUPS;
         for (at, key) in keys.clone().cycle().skip(self.poll_cursor).take(keys.len()) {
-            if left > 0 && self.slots[key].needs_polling() {
+            let slot = &self.slots[key];
+            let is_polled =
+                slot.needs_polling() || (self.is_restricted && slot.flags.contains(Flags::LISTED));
+            if left > 0 && is_polled {
                 self.recheck(key);
                 (left, self.poll_cursor) = (left - 1, at + 1);
             }

@@ -53,7 +53,7 @@ pub fn coverage<M: Memory>(
     let is_out_of_sight = |(seat, client): (&Seat, &_)| {
         let port = AsRef::<Client<M>>::as_ref(client).local_port();
         let was_here = |watcher: &Client<M>| {
-            let manager = watcher.manager().map(|manager| manager.guid);
+            let manager = watcher.manager_guid();
             watcher.roster().sighting(port.gid.guid()) == Sighting::Here
                 || (manager.is_some() && manager == seat.last_manager())
         };

@@ -26,10 +26,10 @@ pub(super) enum Verification {
 }
 
 impl Verification {
-    pub(super) fn doubts(self, status: Status) -> bool {
+    pub(super) fn doubts(self, status: Status, was_accepted: bool) -> bool {
         match self {
             Self::None => false,
-            Self::Refused => status != Status::OK,
+            Self::Refused => was_accepted && status != Status::OK,
             Self::All => true,
         }
     }

@@ -34,6 +34,7 @@ struct Entry {
     send_at: Option<Instant>,
     /// Whether the SA may hold it, so that shutdown must cancel it.
     may_be_held: bool,
+    has_been_accepted: bool,
     /// Until when a Set of ours may still be on its way.
     set_may_arrive_until: Instant,
     refusals: u32,
@@ -50,6 +51,7 @@ impl Entry {
             in_flight: None,
             send_at: Some(now),
             may_be_held: false,
+            has_been_accepted: false,
             set_may_arrive_until: Instant::ZERO,
             refusals: 0,
             refusal_is_pending: false,
@@ -193,7 +195,7 @@ impl Subscriptions {
         if let Request::Unsubscribe(_) = transaction.request {
             if transaction.started < entry.set_may_arrive_until {
                 entry.send_at = Some(entry.set_may_arrive_until);
-            } else if self.verification.doubts(status) {
+            } else if self.verification.doubts(status, entry.has_been_accepted) {
                 entry.is_unverified = true;
             } else {
                 // An error means that the SA holds no such subscription.
@@ -212,6 +214,7 @@ impl Subscriptions {
             .replace(status)
             .map(|before| before == Status::OK);
         if status == Status::OK {
+            entry.has_been_accepted = true;
             (entry.may_be_held, entry.refusals, entry.refusal_is_pending) = (true, 0, false);
             return (was_accepted == Some(false)).then(|| {
                 self.retry_refused(now);

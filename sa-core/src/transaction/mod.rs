@@ -110,6 +110,9 @@ struct Entry {
     due: Instant,
     /// How often the delay between its tries has doubled.
     backoffs: u8,
+    /// Whether the SA has said "try again" to its latest try, and to that or the one before.
+    is_deferred: bool,
+    was_deferred: bool,
     /// Whether it has been reported as overdue.
     overdue: bool,
     /// A table that has begun, and when it began.
@@ -205,6 +208,8 @@ impl Transactions {
             tid: self.next_tid,
             due: now,
             backoffs: 0,
+            is_deferred: false,
+            was_deferred: false,
             overdue: false,
             table: None,
         };
@@ -285,6 +290,7 @@ impl Transactions {
             MAX_BACKOFF,
         );
         entry.due = now + self.jitter.about(delay);
+        entry.was_deferred = core::mem::take(&mut entry.is_deferred);
         entry.backoffs = entry.backoffs.saturating_add(1);
         self.requests += 1;
         self.retries += u64::from(*tries > 0);
@@ -316,6 +322,9 @@ impl Transactions {
         let transaction = entry.transaction;
         if header.status().is_transient() && entry.table.is_none() {
             entry.transaction.status = Some(header.status());
+            // A lack of resources may be a quota, and so last.
+            entry.is_deferred = header.status() != Status::NO_RESOURCES;
+            entry.was_deferred = entry.is_deferred;
             return (
                 Outcome::Deferred(entry.transaction),
                 self.reply_to_stray(header),

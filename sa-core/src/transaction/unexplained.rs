@@ -2,7 +2,6 @@
 
 use super::{Entry, Transaction, Transactions};
 use crate::time::Instant;
-use crate::wire::Status;
 use crate::wire::request::Request;
 
 impl Transactions {
@@ -23,7 +22,8 @@ impl Transactions {
     /// Sends the subscriptions among them again, from the shortest backoff.
     pub(crate) fn resend_unexplained(&mut self, now: Instant) {
         for entry in &mut self.entries {
-            if entry.is_unexplained() && matches!(entry.transaction.request, Request::Subscribe(_))
+            if entry.transaction.needs_explanation
+                && matches!(entry.transaction.request, Request::Subscribe(_))
             {
                 (entry.due, entry.backoffs) = (now, 0);
             }
@@ -50,8 +50,6 @@ impl Transactions {
 impl Entry {
     /// An SA that says that it is busy or not running has explained itself.
     fn is_unexplained(&self) -> bool {
-        self.transaction.needs_explanation
-            && self.table.is_none()
-            && matches!(self.transaction.status, None | Some(Status::NO_RESOURCES))
+        self.transaction.needs_explanation && self.table.is_none() && !self.was_deferred
     }
 }

@@ -252,3 +252,22 @@ fn a_listed_alias_is_judged_by_its_path_whatever_is_reported() {
     rig.apply(Action::RemoveAlias(host, ALIAS));
     assert_eq!(rig.after(0.1), [format!("down {ALIAS} (asked)")]);
 }
+
+#[test]
+fn a_quota_and_a_new_key_are_found_after_the_kernel_has_answered_for_a_stopped_sm() {
+    let restarted = |change: fn(&Rig)| {
+        let mut rig = Rig::new(Dialect::InfiniBand, |config| config.reregister = false);
+        let mut config = sa_core::Config::default();
+        config.sm_key = SmKey::new(1);
+        rig.add(0, config, Tables::default(), &Filter::EVERYTHING);
+        let mut rig = rig.settled();
+        rig.apply(Action::RestartSm(seconds(20.0)));
+        change(&rig);
+        rig.wait(40.0);
+        rig
+    };
+    let rig = restarted(|rig| rig.configure(|settings| settings.max_subscriptions = Some(4)));
+    assert!(rig.client.is_synced());
+    let mut rig = restarted(|rig| rig.apply(Action::SetKey(2)));
+    assert_eq!(rig.stalls().last(), Some(&Stall::WrongKey));
+}

@@ -58,7 +58,7 @@ fn listed_ports_are_judged_by_their_paths_though_every_report_is_lost() {
     rig.wait(1.0);
     let mut rig = rig.listing(&[live, dead], &[]);
     let dead_at_start = format!("down {dead} (asked)");
-    assert_eq!(rig.after(3.0), ["subscribed", &dead_at_start, "synced"]);
+    assert_eq!(rig.after(4.0), ["subscribed", &dead_at_start, "synced"]);
     assert_eq!(rig.state(live), Some(State::Up));
 
     rig.tap.lose_received(is_report);
@@ -178,4 +178,81 @@ fn heavy_loss_is_not_taken_for_a_restriction() {
             assert!(!rig.client.is_restricted(), "seed {seed}");
         });
     }
+}
+
+#[test]
+fn a_listed_port_is_not_down_on_the_first_denial() {
+    let rig = restricting();
+    let host = rig.guid("gpu003");
+    rig.set_partitions("gpu003", &[]);
+    let mut rig = rig.listing(&[host], &[]);
+    while !rig.client.is_restricted() {
+        rig.wait(0.1);
+    }
+    rig.wait(0.5);
+    rig.set_partitions("gpu003", &[0xffff]);
+    assert_eq!(rig.after(10.0), ["subscribed", "synced"]);
+    assert_eq!(rig.state(host), Some(State::Up));
+}
+
+#[test]
+fn a_reported_port_that_never_had_a_path_is_unknown() {
+    let mut rig = restricting().watching(&Filter::EVERYTHING).settled();
+    // As a switch is to which the routing engine gives no path.
+    let (host, pathless) = (rig.guid("gpu003"), Guid(0xaaaa));
+    rig.configure(|settings| (settings.enhanced_trust, settings.reports_aliases) = (true, true));
+    rig.apply(Action::AddAlias(host, pathless));
+    rig.configure(|settings| settings.enhanced_trust = true);
+    rig.apply(Action::RemoveAlias(host, pathless));
+    let expected = [
+        format!("up {pathless}"),
+        format!("unknown {pathless} (Refused)"),
+    ];
+    assert_eq!(rig.after(400.0), expected);
+}
+
+#[test]
+fn a_named_port_that_is_listed_is_polled_too() {
+    let rig = Rig::new(Dialect::InfiniBand, |_| {});
+    let host = rig.guid("gpu003");
+    let mut rig = rig.listing(&[host], &[]).settled();
+    rig.configure(|settings| settings.enhanced_trust = true);
+    assert_eq!(rig.after(15.0), CONTINUITY);
+    rig.tap.lose_received(is_report);
+    rig.kill("gpu003");
+    assert_eq!(rig.after(7.0), ["down gpu003 (asked)"]);
+}
+
+#[test]
+fn a_death_during_a_failover_is_not_taken_for_a_move_to_another_subnet() {
+    let mut rig = restricting().watching(&Filter::EVERYTHING).settled();
+    let host = rig.guid("gpu003");
+    for action in [Action::Kill(host), Action::Revive(host)] {
+        rig.apply(action);
+        rig.after(2.0);
+    }
+    rig.apply(Action::FailOver(seconds(8.0)));
+    rig.kill("gpu003");
+    let death = format!("down {host} (asked)");
+    assert_eq!(rig.after(30.0), ["gap", "subscribed", &death, "synced"]);
+}
+
+#[test]
+fn with_a_quota_too_the_key_still_works_at_once_and_leaving_is_clean() {
+    let with_quota = || {
+        let rig = restricting();
+        rig.configure(|settings| {
+            (settings.enhanced_trust, settings.max_subscriptions) = (true, Some(4))
+        });
+        rig.watching(&Filter::EVERYTHING).settled()
+    };
+    let mut rig = with_quota();
+    rig.call(|client, now| client.set_key(now, SmKey::new(1)));
+    rig.wait(10.0);
+    assert!(rig.client.is_synced() && !rig.client.is_restricted());
+
+    let mut rig = with_quota();
+    rig.call(|client, now| client.shut_down(now));
+    rig.wait(2.0);
+    assert!(rig.held().is_empty() && !rig.client.holds_subscriptions());
 }
