@@ -4,7 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use ibwatch_lab::{Process, Topology, artifacts, succeed};
+use ibwatch_lab::{Process, Topology, Value, artifacts, succeed};
+use serde_json::json;
 
 use crate::site::{Site, expect_incident};
 
@@ -19,6 +20,10 @@ fn run_hook(
     nodes: &[(&str, &str)],
     options: &[&str],
 ) -> String {
+    run_hook_on(site, &client.events_named(kind), nodes, options)
+}
+
+fn run_hook_on(site: &Site, events: &[Value], nodes: &[(&str, &str)], options: &[&str]) -> String {
     let file = |name| site.lab.folder().join(name);
     let node = |(name, reason): &(&str, &str)| match *reason {
         "" => format!("NodeName={name} Arch=x86_64 State=IDLE ThreadsPerCore=1\n"),
@@ -26,10 +31,7 @@ fn run_hook(
             "NodeName={name} Arch=x86_64 State=IDLE+DRAIN Reason={reason} [root@2026-01-01T00:00:00] Comment=(null)\n"
         ),
     };
-    let events = client
-        .events_named(kind)
-        .into_iter()
-        .map(|event| format!("{event}\n"));
+    let events = events.iter().map(|event| format!("{event}\n"));
     fs::write(file("slurm-events"), events.collect::<String>()).unwrap();
     fs::write(
         file("slurm-nodes"),
@@ -122,6 +124,35 @@ fn forgetting_a_replaced_adapter_resumes_its_node() {
         ),
         format!("update NodeName={host} State=RESUME\n")
     );
+}
+
+#[test]
+fn without_host_names_it_takes_a_forgotten_ports_host_from_its_own_names() {
+    let mut fabric = Topology::fat_tree(8);
+    fabric.describe("host2", "Alpha1.example.org HCA-1");
+    fabric.describe("host3", "localhost HCA-1");
+    let site = Site::on(fabric);
+    let _running = site.daemon("");
+    let nodes = [("alpha1", OURS), ("localhost", OURS)];
+    let resume = "update NodeName=alpha1 State=RESUME\n";
+    // As an older daemon gives it, for a port that `nodes` no longer lists.
+    for (mut event, updates) in [
+        (json!({"name": "alpha1 HCA-2"}), resume),
+        (json!({"name": "ALPHA1.example.org HCA-2"}), resume),
+        (
+            json!({"name": "rack 7", "description": "alpha1 HCA-2"}),
+            resume,
+        ),
+        (json!({"name": "localhost HCA-2"}), ""),
+        (json!({"name": "alpha10 HCA-2"}), ""),
+        (json!({"name": "alpha1 HCA-2", "host_names": ["beta1"]}), ""),
+        (json!({}), ""),
+    ] {
+        (event["event"], event["guid"]) = ("port_forgotten".into(), "0x00000000000000ff".into());
+        let events = [event];
+        let found = run_hook_on(&site, &events, &nodes, &["--apply"]);
+        assert_eq!(found, updates, "{events:?}");
+    }
 }
 
 #[test]
