@@ -92,6 +92,15 @@ groups:
         annotations:
           summary: "ibwatch on {{ $labels.instance }} does not answer"
 
+      - alert: IbwatchStuck
+        expr: ibwatch_stuck == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A part of ibwatch on {{ $labels.instance }} is stuck: {{ $labels.part }}"
+          description: "Look at its disks, and at what reads its log."
+
       - alert: IbwatchJournalFailing
         expr: ibwatch_journal_writable == 0
         for: 1m

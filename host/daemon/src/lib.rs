@@ -36,6 +36,9 @@ mod state_dir;
 mod store;
 mod survey;
 mod sync;
+mod watchdog;
+mod worker;
+mod writer;
 
 pub use error::Error;
 pub use feed::{Feed, FeedReader, Step};
@@ -45,7 +48,7 @@ pub use logger::LogMessage;
 #[cfg(feature = "nats")]
 pub use nats::Publishing;
 pub use service::{Daemon, forget};
-pub use settings::{Breaker, Hook, Metrics, Retention, Settings, Socket};
+pub use settings::{Breaker, Hook, Metrics, Retention, Retry, Settings, Socket};
 #[doc(hidden)]
 pub use {
     saved::{SavedState, SourceState},

@@ -1,6 +1,6 @@
 //! The writer's side of the daemon: number each event, store it, and then publish it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -9,18 +9,20 @@ use ibwatch_insight::{Flaps, Threshold};
 
 use crate::error::{Error, Result};
 use crate::feed::Feed;
-use crate::journal::{Entry, Journal, Line};
+use crate::journal::{Line, note};
 use crate::logger::Logger;
 use crate::sequencer::{Now, Sequencer};
 use crate::settings::Retention;
 use crate::snapshot::{Published, Snapshot};
-use crate::store::{Batch, Store};
+use crate::store::Store;
+use crate::writer::{Writer, Written};
 
 /// Only the pump and `forget` use it. Readers use its feed and its published snapshot.
 #[derive(Debug)]
 pub(crate) struct Pipeline {
     sequencer: Sequencer,
-    store: Store,
+    writer: Writer,
+    pub(crate) journal_path: PathBuf,
     pub(crate) feed: Arc<Feed>,
     pub(crate) published: Arc<Published>,
 }
@@ -32,12 +34,12 @@ fn now() -> Now {
     }
 }
 
-fn line(entry: &Entry, is_stored: bool) -> Line {
+fn line(event: &Event, json: &str, is_stored: bool) -> Line {
     Line {
-        seq: entry.event.seq,
-        json: match entry.json.strip_suffix('}').filter(|_| !is_stored) {
+        seq: event.seq,
+        json: match json.strip_suffix('}').filter(|_| !is_stored) {
             Some(fields) => format!(r#"{fields},"stored":false}}"#).into(),
-            None => entry.json.as_str().into(),
+            None => json.into(),
         },
     }
 }
@@ -48,7 +50,8 @@ impl Pipeline {
         let (mut store, saved, unstored) = Store::open(dir, logger)?;
         let last_stored = store.journal().last_seq()?;
         let feed = Feed::new(dir.into(), last_stored, store.cursors().clone());
-        feed.publish(unstored.iter().map(|entry| line(entry, false)));
+        let unstored = unstored.iter();
+        feed.publish(unstored.map(|entry| line(&entry.event, &entry.json, false)));
         let snapshot = Snapshot {
             seq: feed.head(),
             roster: saved.roster.share(),
@@ -64,12 +67,14 @@ impl Pipeline {
             feed: Arc::new(feed),
             published: Arc::new(Published::new(snapshot)),
             sequencer,
-            store,
+            journal_path: store.journal().path().into(),
+            writer: Writer::start(store, dir)?,
         })
     }
 
-    pub(crate) fn journal(&self) -> &Journal {
-        self.store.journal()
+    pub(crate) fn journal_id(&self) -> Result<String> {
+        let id = self.writer.store().journal().note(note::ID)?;
+        Ok(id.unwrap_or_default())
     }
 
     pub(crate) fn fill_options(&self, options: &mut Options) {
@@ -81,7 +86,7 @@ impl Pipeline {
     }
 
     pub(crate) fn set_socket(&mut self, socket: &Path) {
-        self.store.set_socket(socket);
+        self.writer.store().set_socket(socket);
     }
 
     /// Refuses a source that would mix simulated and real events in one journal.
@@ -92,7 +97,7 @@ impl Pipeline {
         }
         if self.sequencer.simulated() == Some(!status.simulated) {
             return Err(Error::OtherFabric {
-                path: self.journal().path().into(),
+                path: self.journal_path.clone(),
                 simulated: !status.simulated,
             });
         }
@@ -147,14 +152,16 @@ impl Pipeline {
         self.sequencer.observe_status(&status);
         self.published
             .update(|snapshot| snapshot.status = Arc::new(status));
-        *self.store.cursors() = self.feed.cursors();
-        self.store.mark_alive(now());
-        self.flush();
+        let cursors = self.feed.cursors();
+        self.flush_with(false, move |store| {
+            *store.cursors() = cursors;
+            store.mark_alive(now());
+        });
     }
 
     /// Runs one step of retention. Returns whether another is due.
     pub(crate) fn expire(&mut self, limits: Retention) -> bool {
-        self.store.expire(limits, now())
+        self.writer.expire(limits, now())
     }
 
     /// Publishes the gap that begins now, and ends the feed.
@@ -166,28 +173,49 @@ impl Pipeline {
 
     /// Saves what is left. Returns whether the journal has everything.
     pub(crate) fn close(&mut self) -> bool {
-        *self.store.cursors() = self.feed.cursors();
-        self.store.make_all_due(now());
-        let is_stored = self.flush();
-        self.store.close(self.sequencer.last_seq());
+        let (cursors, now) = (self.feed.cursors(), now());
+        let is_stored = self.flush_with(true, move |store| {
+            *store.cursors() = cursors;
+            store.make_all_due(now);
+        });
+        self.writer.store().close(self.sequencer.last_seq());
         is_stored
     }
 
-    /// Stores the new events, and then publishes them. Returns whether the journal took them.
-    fn flush(&mut self) -> bool {
-        let Batch { entries, is_stored } = self.store.save(&mut self.sequencer, now());
+    /// Makes the journal refuse writes, as on a full disk, or take them again.
+    #[cfg(test)]
+    pub(crate) fn refuse_writes(&mut self, refuse: bool) {
+        let mut store = self.writer.store();
+        store.journal().refuse_writes(refuse);
+        store.make_all_due(now());
+    }
+
+    /// Stores the new events, and then publishes them.
+    fn flush(&mut self) {
+        self.flush_with(false, |_| {});
+    }
+
+    /// The same, with the arguments of [`Writer::save`]. Returns whether the journal took them.
+    fn flush_with(
+        &mut self,
+        must_wait: bool,
+        prepare: impl FnOnce(&mut Store) + Send + 'static,
+    ) -> bool {
+        let (writer, sequencer) = (&mut self.writer, &mut self.sequencer);
+        let Written { events, is_stored } = writer.save(sequencer, now(), must_wait, prepare);
         // The feed grows under the snapshot's lock, so a reader finds both at the same event.
         self.published.update(|snapshot| {
             let counts = Arc::make_mut(&mut snapshot.counts);
-            counts.journal_failing = !is_stored;
-            counts.not_stored += if is_stored { 0 } else { entries.len() as u64 };
-            counts.hole = self.store.hole();
-            if !entries.is_empty() {
-                let lines = entries.iter().map(|entry| line(entry, is_stored));
+            (counts.journal_failing, counts.not_stored) = (!is_stored, writer.refused);
+            (counts.hole, counts.journal_hung_since) = (writer.hole(), writer.hung_since());
+            if !events.is_empty() {
+                let lines = events
+                    .iter()
+                    .map(|(event, json)| line(event, json, is_stored));
                 self.feed.publish(lines);
             }
-            for entry in &entries {
-                snapshot.apply(&entry.event);
+            for (event, _) in &events {
+                snapshot.apply(event);
             }
         });
         is_stored

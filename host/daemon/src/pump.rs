@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use ibwatch_client::{Event, Kind, Message, Roster, SyncState, Watcher};
-use sd_notify::NotifyState;
 
 use crate::error::Result;
 use crate::settings::Retention;
@@ -13,11 +12,6 @@ use crate::sync::lock;
 const TICK: Duration = Duration::from_secs(1);
 /// The most events in one transaction. A step of retention deletes as many.
 const MAX_BATCH: usize = 1024;
-
-/// Notifies systemd, if that started us. A notification that fails shows in systemd's own log.
-pub(crate) fn notify(state: NotifyState<'_>) {
-    let _ = sd_notify::notify(&[state]);
-}
 
 /// A time at which the source answered. It confirms the snapshot once all that the watcher had
 /// queued by then is published, so that a pump with a backlog does not count as up to date.
@@ -132,9 +126,8 @@ impl<'a> Pump<'a> {
     }
 
     fn tick(&mut self) {
-        // The source's own thread answers this, so the watchdog is fed only while that one runs.
+        // The source's own thread answers this, so the snapshot is confirmed only while that one runs.
         if let Ok(status) = self.shared.watcher.status() {
-            notify(NotifyState::Watchdog);
             self.checkpoint.get_or_insert(Checkpoint {
                 time: Instant::now(),
                 queued: Watcher::QUEUE_CAPACITY,
@@ -142,7 +135,6 @@ impl<'a> Pump<'a> {
             lock(&self.shared.pipeline).tick(status);
             let summary = self.shared.published.read(|now| summarize(&now.roster));
             if summary != self.summary {
-                notify(NotifyState::Status(&summary));
                 self.shared.logger.note(&summary);
                 self.summary = summary;
             }
@@ -159,7 +151,7 @@ fn changes_status(event: &Event) -> bool {
 }
 
 /// The sync state of each watching port, for the log and for `systemctl status`.
-fn summarize(roster: &Roster) -> String {
+pub(crate) fn summarize(roster: &Roster) -> String {
     let parts = roster.active_views().map(|(origin, view)| {
         if let SyncState::Gap(gap) = view.sync_state()
             && let Kind::Gap { cause, .. } = &gap.kind

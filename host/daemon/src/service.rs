@@ -1,5 +1,6 @@
 //! Starting and stopping the daemon's threads.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
@@ -15,11 +16,12 @@ use crate::history::History;
 use crate::journal::{Journal, note};
 use crate::logger::{LogMessage, Logger};
 use crate::pipeline::Pipeline;
-use crate::pump::{Pump, notify};
+use crate::pump::Pump;
 use crate::server::Server;
-use crate::settings::Settings;
+use crate::settings::{Retry, Settings};
 use crate::shared::Shared;
 use crate::sync::lock;
+use crate::watchdog::{self, notify};
 use crate::{hooks, metrics};
 
 /// How long the source has to say whether it is simulated before a simulated journal is written to.
@@ -29,6 +31,7 @@ const SOURCE_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Daemon {
     settings: Settings,
+    retries: BTreeMap<String, Retry>,
     pipeline: Pipeline,
     server: Server,
     endpoint: Option<metrics::Endpoint>,
@@ -39,6 +42,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// Does all that can fail for a reason on this host, before the fabric is touched.
+    /// `log` is called on a thread of its own. While it blocks, messages are queued and then dropped.
     pub fn open(
         settings: Settings,
         log: impl Fn(LogMessage) + Send + Sync + 'static,
@@ -50,9 +54,15 @@ impl Daemon {
             endpoint: metrics::Endpoint::bind(settings.metrics, &logger)?,
             #[cfg(feature = "nats")]
             publishing: None,
+            retries: BTreeMap::new(),
             settings,
             logger,
         })
+    }
+
+    /// Makes it try the failed runs of hooks again. The keys are the names of the hooks.
+    pub fn retry_hooks(self, retries: BTreeMap<String, Retry>) -> Self {
+        Self { retries, ..self }
     }
 
     /// Makes it publish its events and state while it runs, if `to` says where.
@@ -75,6 +85,7 @@ impl Daemon {
     pub fn run(self, watcher: Arc<Watcher>, mut interest: Interest) -> Result<()> {
         let Self {
             settings,
+            retries,
             mut pipeline,
             server,
             endpoint,
@@ -97,11 +108,11 @@ impl Daemon {
             interest = interest.with_cables();
         }
         let shared = Arc::new(Shared {
-            journal_id: pipeline.journal().note(note::ID)?.unwrap_or_default(),
+            journal_id: pipeline.journal_id()?,
             state_dir: settings.state_dir.clone(),
             feed: pipeline.feed.clone(),
             published: pipeline.published.clone(),
-            hooks: hooks::register(&settings.hooks, &pipeline.feed),
+            hooks: hooks::register(&settings.hooks, &pipeline.feed, &settings.state_dir),
             stopped: eventfd(0, EventfdFlags::CLOEXEC).map_err(Error::trying("start"))?,
             pipeline: Mutex::new(pipeline),
             clients: AtomicUsize::new(0),
@@ -130,8 +141,10 @@ impl Daemon {
                 spawn(scope, "nats", move || publishing.run(shared, after))?;
             }
             for (hook, stats) in settings.hooks.iter().zip(&shared.hooks) {
-                let run = move || hooks::run(hook, stats, &shared.feed, &shared.published, logger);
-                spawn(scope, "hook", run)?;
+                let retry = retries.get(&hook.name).copied().unwrap_or_default();
+                let task = hooks::HookTask::open(hook, retry, stats, shared.hook_context());
+                let task = task.map_err(Error::trying("start a hook"))?;
+                spawn(scope, "hook", move || task.run())?;
             }
             logger.note(format_args!(
                 "listening on {}, with the journal in {}",
@@ -140,9 +153,11 @@ impl Daemon {
             ));
             // Ready before it is synced, because a host must finish booting while its link is down.
             notify(NotifyState::Ready);
+            watchdog::start(shared).map_err(Error::trying("start a thread"))?;
             Pump::new(shared, settings.retention, is_source_checked).run()
         });
         lock(&shared.pipeline).close();
+        shared.logger.flush();
         outcome
     }
 }
@@ -187,7 +202,7 @@ pub fn forget(state_dir: &Path, targets: &[Target]) -> Result<Vec<Peer>> {
     let ports = pipeline.forget(targets);
     match pipeline.close() {
         true => ports,
-        false => Err(Error::on("write", pipeline.journal().path())(
+        false => Err(Error::on("write", &pipeline.journal_path)(
             std::io::Error::other("the disk is full or failing"),
         )),
     }

@@ -147,3 +147,34 @@ pub struct Breaker {
     /// The period within which the deaths are counted.
     pub window: Duration,
 }
+
+/// How a hook's failed runs are tried again. The default is not at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Retry {
+    /// How many more runs an event may get after its first.
+    pub count: u32,
+    /// The wait after the first failure. It doubles with each further one.
+    pub delay: Duration,
+}
+
+impl Retry {
+    /// The wait stops doubling here.
+    pub const MAX_DELAY: Duration = Duration::from_secs(300);
+
+    /// The wait after this many failures in a row.
+    pub(crate) fn delay_after(self, failures: u32) -> Duration {
+        let factor = 2u32.saturating_pow(failures.saturating_sub(1));
+        let doubled = self.delay.saturating_mul(factor);
+        doubled.min(Self::MAX_DELAY).max(self.delay)
+    }
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            count: 0,
+            delay: Duration::from_secs(1),
+        }
+    }
+}

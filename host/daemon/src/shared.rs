@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use ibwatch_client::Watcher;
 
 use crate::feed::Feed;
-use crate::hooks::HookStats;
+use crate::hooks::{Context, HookStats};
 use crate::logger::Logger;
 use crate::pipeline::Pipeline;
 use crate::snapshot::Published;
@@ -30,4 +30,15 @@ pub(crate) struct Shared {
     pub(crate) publishing: Option<AtomicBool>,
     /// Readable once the daemon is stopping.
     pub(crate) stopped: OwnedFd,
+}
+
+impl Shared {
+    pub(crate) fn hook_context(&self) -> Context<'_> {
+        Context {
+            state_dir: &self.state_dir,
+            feed: &self.feed,
+            published: &self.published,
+            logger: &self.logger,
+        }
+    }
 }

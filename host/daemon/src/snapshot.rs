@@ -37,6 +37,8 @@ pub(crate) struct Counts {
     pub(crate) blind: BTreeMap<Origin, Duration>,
     pub(crate) not_stored: u64,
     pub(crate) journal_failing: bool,
+    /// Since when the disk has not answered, if events are being published without it.
+    pub(crate) journal_hung_since: Option<Instant>,
     /// The events that the journal has refused, until it is written again.
     pub(crate) hole: Option<Hole>,
 }

@@ -4,12 +4,12 @@ mod address;
 mod limits;
 mod values;
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
 use ibwatch_client::NamePattern;
-use ibwatch_daemon::{Hook, Settings};
+use ibwatch_daemon::{Hook, Retry, Settings};
 use ibwatch_lite::args::{NatsArgs, NatsUrl, Remote};
 use ibwatch_lite::failure::{Failure, Result};
 use ibwatch_lite::files::{TargetList, read_text};
@@ -31,6 +31,8 @@ pub(crate) struct Config {
     /// The file, if there was one.
     pub(crate) path: Option<PathBuf>,
     pub(crate) settings: Settings,
+    /// By the name of the hook.
+    pub(crate) retries: BTreeMap<String, Retry>,
     pub(crate) fabric: Fabric,
     /// Where to publish.
     pub(crate) nats_url: Option<NatsUrl>,
@@ -125,6 +127,8 @@ struct HookTable {
     hold: Option<Span>,
     batch: Option<Span>,
     timeout: Option<Period>,
+    retries: Option<Bounded<0, 1_000_000>>,
+    retry_delay: Option<Period>,
     concurrency: Option<Bounded<1, 64>>,
     #[serde(default)]
     dry_run: bool,
@@ -204,10 +208,10 @@ impl Config {
             file.flaps.threshold.map(|count| count.0 as u32),
         );
         set(&mut flaps.window, file.flaps.window.map(|window| window.0));
-        let mut names = HashSet::new();
+        let mut retries = BTreeMap::new();
         for table in file.hook {
             let name = &table.name.get_ref().0;
-            if !names.insert(name.clone()) {
+            if retries.insert(name.clone(), table.retry()).is_some() {
                 return Err((
                     table.name.span().start,
                     format!("two hooks are named '{name}'"),
@@ -224,6 +228,7 @@ impl Config {
         Ok(Self {
             path,
             settings,
+            retries,
             fabric,
             absent: None,
             nats_url: file.nats.url.map(|url| url.0),
@@ -254,6 +259,14 @@ impl File {
 }
 
 impl HookTable {
+    fn retry(&self) -> Retry {
+        let mut retry = Retry::default();
+        let (count, delay) = (self.retries.as_ref(), self.retry_delay.as_ref());
+        set(&mut retry.count, count.map(|count| count.0 as u32));
+        set(&mut retry.delay, delay.map(|delay| delay.0));
+        retry
+    }
+
     fn into_hook(self, folder: &Path, absent: &mut Vec<ParseError>) -> Result<Hook, ParseError> {
         let at = self.command.span().start;
         let values::Command(program, arguments) = self.command.into_inner();

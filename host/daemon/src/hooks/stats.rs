@@ -1,6 +1,10 @@
 //! The counters of one hook.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::sync::lock;
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug)]
@@ -12,7 +16,7 @@ pub(crate) enum Outcome {
 }
 
 /// What the metrics show of one hook.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct HookStats {
     pub(crate) name: String,
     /// By [`Outcome`].
@@ -21,9 +25,31 @@ pub(crate) struct HookStats {
     pub(crate) tripped: AtomicBool,
     /// The feed's head when this daemon started.
     pub(super) start_seq: u64,
+    progress_at: Mutex<Instant>,
 }
 
 impl HookStats {
+    pub(super) fn new(name: &str, start_seq: u64) -> Self {
+        Self {
+            name: name.into(),
+            runs: Default::default(),
+            dropped: AtomicU64::new(0),
+            tripped: AtomicBool::new(false),
+            start_seq,
+            progress_at: Mutex::new(Instant::now()),
+        }
+    }
+
+    /// How long its thread has been blocked, or a run has outlived its kill. A working hook gives
+    /// about a second at most.
+    pub(crate) fn blocked_for(&self) -> Duration {
+        lock(&self.progress_at).elapsed()
+    }
+
+    pub(super) fn mark_progress(&self, at: Instant) {
+        *lock(&self.progress_at) = at;
+    }
+
     /// How many runs had each outcome.
     pub(crate) fn runs(&self) -> impl Iterator<Item = (&str, u64)> {
         let counts = self.runs.iter().map(|count| count.load(Relaxed));

@@ -9,7 +9,7 @@ use super::fabric;
 use super::page::Page;
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
-use crate::survey;
+use crate::{survey, watchdog};
 
 pub(super) fn render(shared: &Shared, per_port: bool) -> String {
     let snapshot = shared.published.get();
@@ -81,6 +81,7 @@ pub(super) fn render(shared: &Shared, per_port: bool) -> String {
     )
     .sample(&[], status.malformed);
     hooks(&mut page, shared);
+    health(&mut page, shared, is_alive);
     page.text
 }
 
@@ -211,6 +212,21 @@ fn traffic(page: &mut Page, status: &Status) {
         "Events dropped or merged because a queue was full.",
         |stats| stats.lost,
     );
+}
+
+fn health(page: &mut Page, shared: &Shared, is_alive: bool) {
+    page.family(
+        "stuck",
+        "Whether a part of the daemon has made no progress for 10 s.",
+    );
+    for (part, is_stuck) in watchdog::parts(shared, is_alive) {
+        page.sample(&[("part", &part)], u8::from(is_stuck));
+    }
+    page.family(
+        "log_lines_dropped_total",
+        "Lines that were dropped because the log was not read fast enough.",
+    )
+    .sample(&[], shared.logger.dropped());
 }
 
 fn hooks(page: &mut Page, shared: &Shared) {

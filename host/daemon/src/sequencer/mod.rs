@@ -258,6 +258,29 @@ impl Sequencer {
         self.state.roster.unsaved()
     }
 
+    /// A copy from which another thread can store `events` and the state that they lead to. It
+    /// shares the ports and cables, and takes over the list of what is unsaved.
+    pub(crate) fn split(&mut self, events: Vec<Event>) -> Self {
+        let mut copy = Self::new(SavedState {
+            roster: self.state.roster.share(),
+            source: self.state.source.clone(),
+            ..self.state
+        });
+        *copy.unsaved() = std::mem::take(self.unsaved());
+        copy.output = events;
+        copy
+    }
+
+    /// Takes back what a [copy](Self::split) has left unsaved, and any number that it has used.
+    pub(crate) fn rejoin(&mut self, mut left: Unsaved, last_seq: u64) {
+        let unsaved = self.unsaved();
+        unsaved.ports.append(&mut left.ports);
+        unsaved.views |= left.views;
+        unsaved.cables |= left.cables;
+        unsaved.incidents |= left.incidents;
+        self.state.last_seq = self.state.last_seq.max(last_seq);
+    }
+
     /// An event about the daemon itself, with the next number. The number counts as used only
     /// after [`use_next_seq`](Self::use_next_seq). `None` if there is no view to be its origin.
     pub(crate) fn draft(&self, kind: Kind, now: Now) -> Option<Event> {

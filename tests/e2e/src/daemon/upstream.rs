@@ -30,6 +30,13 @@ impl Upstream {
 
     /// The same, with `ibwatch` as [`Home::daemon`] takes it.
     pub fn start_with(home: &Home, ibwatch: Command, ports: u32) -> (Self, Daemon) {
+        Self::start_command(home, home.daemon(ibwatch, "--from unix:upstream"), &[ports])
+    }
+
+    /// The same, with a command from [`Home::daemon`] that has `--from unix:upstream`, and the
+    /// number of ports on each subnet. Their devices are `up0`, `up1` and so on.
+    pub fn start_command(home: &Home, command: Command, subnets: &[u32]) -> (Self, Daemon) {
+        let subnets = subnets.to_vec();
         let _ = std::fs::remove_file(home.path("upstream"));
         let listener = UnixListener::bind(home.path("upstream")).expect("cannot listen");
         let script = thread::spawn(move || {
@@ -45,20 +52,25 @@ impl Upstream {
                 time: now(),
                 device: "up0".into(),
             };
-            upstream.emit([r#""event":"subscribed","sm_lid":1,"traps":[65535]"#]);
             let row = |n| {
                 format!(
                     r#""event":"port_state",{},"type":"ca","state":"up""#,
                     port(n)
                 )
             };
-            upstream.emit((1..=ports).map(row));
-            upstream.emit([r#""event":"synced","ports":0,"changes":0,"blind_seconds":0.0"#]);
+            let mut numbers = 1..;
+            for (subnet, ports) in subnets.into_iter().enumerate() {
+                upstream.device = format!("up{subnet}");
+                upstream.emit([r#""event":"subscribed","sm_lid":1,"traps":[65535]"#]);
+                upstream.emit(numbers.by_ref().take(ports as usize).map(row));
+                upstream.emit([r#""event":"synced","ports":0,"changes":0,"blind_seconds":0.0"#]);
+            }
+            upstream.device = "up0".into();
             upstream.send(r#"{"reply":"live","seq":0}"#);
             upstream.keep_alive();
             upstream
         });
-        let daemon = Daemon::synced(home.daemon(ibwatch, "--from unix:upstream"));
+        let daemon = Daemon::synced(command);
         (script.join().expect("the script failed"), daemon)
     }
 

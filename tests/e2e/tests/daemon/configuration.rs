@@ -56,6 +56,8 @@ fn a_mistake_is_named_with_its_line() {
         (format!("{hook}\nevents = ['portdown']"), 4, "port_down"),
         (format!("{hook}\ntargets = ['0xZZ']"), 4, "bad target"),
         (format!("{hook}\nconcurrency = 0"), 4, "from 1 to 64"),
+        (format!("{hook}\nretries = -1"), 4, "from 0 to 1000000"),
+        (format!("{hook}\nretry_delay = 0"), 4, "at least 1s"),
         (format!("{hook}\n{hook}"), 5, "two hooks are named 'a'"),
     ] {
         let toml: String = toml;
@@ -116,7 +118,7 @@ fn the_sample_shows_the_defaults_however_it_is_saved() {
 fn check_shows_what_it_understood() {
     let home = Home::configured(
         "[fabric]\nca = 'mlx5_1'\ntraps = '64, 65'\nheartbeat = '2s'\nprobe_targets = ['gpu[1-3]']\n\
-         [[hook]]\nname = 'a'\ncommand = 'true'\nevents = ['gap']\nbreaker_percent = 0",
+         [[hook]]\nname = 'a'\ncommand = 'true'\nevents = ['gap']\nbreaker_percent = 0\nretries = 3",
     );
     let shown = home.run(CHECK, 0).stdout();
     for words in [
@@ -125,6 +127,7 @@ fn check_shows_what_it_understood() {
         "trap 64, trap 65\n",
         "a heartbeat every 2s, for 3 targets\n",
         "on gap\n",
+        "tried again 3 times, first after 1s\n",
         "more than 100 ports die within 1m\n",
     ] {
         assert!(shown.contains(words), "{words:?} is not in {shown}");

@@ -4,6 +4,7 @@ mod boot;
 mod caps;
 mod chained;
 mod configuration;
+mod convergence;
 mod fallback;
 mod history;
 mod hooks;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ibwatch_client::Target;
-use ibwatch_daemon::{Hook, Settings};
+use ibwatch_daemon::{Hook, Retry, Settings};
 use ibwatch_lite::args::Remote;
 use ibwatch_lite::describe::{counted, joined};
 use ibwatch_lite::failure::{Exit, Result};
@@ -24,7 +24,10 @@ pub(super) fn show(args: &Args, config: &Config, publishing: Option<String>) -> 
         count => format!("flapping: {count} times within {}", span(flaps.window)),
     }));
     lines.extend(publishing.map(|publishing| format!("nats: {publishing}")));
-    lines.extend(config.settings.hooks.iter().flat_map(hook));
+    for table in &config.settings.hooks {
+        lines.extend(hook(table));
+        lines.extend(config.retries.get(&table.name).and_then(retries));
+    }
 
     let mut out = Output::new();
     lines.iter().try_for_each(|line| out.line(line))?;
@@ -129,6 +132,11 @@ fn hook(hook: &Hook) -> [String; 2] {
             span(hook.timeout)
         ),
     ]
+}
+
+fn retries(retry: &Retry) -> Option<String> {
+    let (times, delay) = (counted(retry.count, "time"), span(retry.delay));
+    (retry.count > 0).then(|| format!("  a failed run is tried again {times}, first after {delay}"))
 }
 
 fn ports(targets: &[Target]) -> String {

@@ -45,7 +45,7 @@ pub(super) fn run(mut args: Args) -> Result<Exit> {
             Failure::cannot_tell(message).hint(remedy).warn()
         }
     })?;
-    let daemon = nats::publish(daemon, publishing);
+    let daemon = nats::publish(daemon.retry_hooks(config.retries), publishing);
     daemon.restore(&mut plan.options)?;
     let session = plan.open(&shutdown)?;
     drop(waiter);

@@ -22,7 +22,7 @@ fn hook() -> Hook {
 impl<'a> Fixture<'a> {
     fn new(hook: &'a Hook) -> Self {
         let mut fixture = Self {
-            gate: Gate::new(hook, 0),
+            gate: Gate::new(hook, 0, Restored::New(Vec::new())),
             now: Instant::now(),
             seq: 0,
         };
@@ -64,7 +64,8 @@ impl<'a> Fixture<'a> {
     fn after(&mut self, seconds: u64) -> Vec<String> {
         self.now += Duration::from_secs(seconds);
         let due = self.gate.poll(self.now, 1000);
-        due.iter().map(|line| line.json.to_string()).collect()
+        let wanted = due.iter().filter(|passed| passed.is_wanted);
+        wanted.map(|passed| passed.line.json.to_string()).collect()
     }
 }
 
@@ -171,17 +172,31 @@ fn nothing_fires_on_the_way_into_or_out_of_unknown() {
 }
 
 #[test]
+fn a_port_that_returns_with_another_lid_is_given_to_the_hook_that_got_its_death() {
+    let mut hook = hook();
+    hook.targets = vec!["lid:1".parse().unwrap()];
+    let mut fixture = Fixture::new(&hook);
+    (1..=2).for_each(|n| fixture.port("port_down", n));
+    assert_eq!(fixture.after(10), ["port_down 1"]);
+    for n in 1..=2 {
+        let (gid, guid) = (format!("fe80::{n}"), format!("0x{n}"));
+        fixture.send(json!({"event": "port_up", "source": "report", "gid": gid, "guid": guid, "lid": 10 + n}));
+    }
+    assert_eq!(fixture.after(10), ["port_up 11"]);
+}
+
+#[test]
 fn the_breaker_counts_the_whole_fabric_and_closes_once_it_has_recovered() {
     let mut hook = hook();
     hook.targets = vec!["lid:1".parse().unwrap(), "lid:2".parse().unwrap()];
     let mut fixture = Fixture::new(&hook);
     (1..=100).for_each(|n| fixture.port("port_down", n));
     assert_eq!(fixture.after(1), NOTHING);
-    assert!(!fixture.gate.is_tripped());
+    assert!(!fixture.gate.breaker.is_tripped());
     fixture.port("port_down", 101);
     assert_eq!(fixture.after(10), NOTHING);
     assert_eq!(fixture.after(1000), NOTHING);
-    assert!(fixture.gate.is_tripped());
+    assert!(fixture.gate.breaker.is_tripped());
 
     (2..=101).for_each(|n| fixture.port("port_up", n));
     assert_eq!(fixture.after(0), NOTHING);
@@ -206,7 +221,10 @@ fn deaths_far_apart_do_not_trip_the_breaker_but_a_share_of_the_fabric_does() {
 #[test]
 fn ever_new_guids_fill_no_table_beyond_its_cap() {
     let hook = hook();
-    let (mut gate, now) = (Gate::new(&hook, 0), Instant::now());
+    let (mut gate, now) = (
+        Gate::new(&hook, 0, Restored::New(Vec::new())),
+        Instant::now(),
+    );
     let origin = Origin {
         device: "d".into(),
         port: 1,
@@ -227,10 +245,9 @@ fn ever_new_guids_fill_no_table_beyond_its_cap() {
     let sizes = [
         gate.held.len(),
         gate.held_at.len(),
-        gate.deaths.len(),
-        gate.recent_deaths(),
+        gate.breaker.recent_deaths(),
     ];
-    assert_eq!(sizes, [MAX_TRACKED; 4]);
+    assert_eq!(sizes, [MAX_TRACKED; 3]);
     assert!(gate.settled.len() <= 2 * MAX_TRACKED);
     assert_eq!(gate.dropped, total - MAX_TRACKED as u64);
 }
