@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// The least time between two pulses of one watcher, and the usual one.
 pub const PULSE_EVERY: Duration = Duration::from_secs(1);
+/// A server queues a message whole for each reader, so ours stay well below its limit.
+pub(crate) const USUAL_SIZE: usize = 128 << 10;
 
 /// A message on `events`: a stretch of one watcher's journal, which may be empty.
 #[derive(Clone, Debug, Serialize, Deserialize)]

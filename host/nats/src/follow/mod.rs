@@ -119,7 +119,10 @@ impl Selector {
 
     /// The stream is being delivered.
     pub fn handle_connected(&mut self, now: Duration) {
-        (self.nats.connected_at, self.nats.is_lost) = (Some(now), false);
+        self.nats.connected_at = Some(now);
+        if std::mem::take(&mut self.nats.is_lost) {
+            self.nats.returned_at = Some(now);
+        }
     }
 
     /// It no longer is.
@@ -261,11 +264,13 @@ impl Selector {
         Diagnostic::new(DiagnosticKind::Nats, message, remedy)
     }
 
-    /// Whether NATS delivers nothing, or not the state of a watcher that says that it is synced.
+    /// Whether NATS has been delivering nothing, or not the state of a watcher that is synced.
     fn is_nats_at_fault(&self, now: Duration) -> bool {
         let lacks_state =
             |one: &Watcher| one.is_alive(now) && one.pulse.synced && one.state.is_none();
-        !self.nats.delivers() || self.watchers.values().any(lacks_state)
+        !self.nats.delivers()
+            || self.nats.has_just_returned(now)
+            || self.watchers.values().any(lacks_state)
     }
 
     /// Makes sure that `name` is kept track of, unless there are too many that are alive.

@@ -133,6 +133,17 @@ fn no_election_is_awaited_once_nats_works_or_no_server_answers() {
 }
 
 #[test]
+fn a_server_that_returns_too_late_for_the_watchers_is_blamed() {
+    let mut cluster = settled();
+    (0..2).for_each(|watcher| cluster.set(watcher, Health::Lagging));
+    cluster.selector.handle_disconnected();
+    cluster.run(3 * SECOND + 5 * STEP);
+    cluster.selector.handle_connected(8 * SECOND + 5 * STEP);
+    cluster.run(2 * SECOND);
+    assert_eq!(cluster.new_events(), ["gap nats_lost"]);
+}
+
+#[test]
 fn a_storm_that_holds_up_the_pulses_is_no_gap() {
     let mut cluster = settled();
     // About four leave in each step, so these take twice the timeout.

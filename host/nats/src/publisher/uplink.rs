@@ -9,10 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::DaemonSnapshot;
-use crate::message::{Batch, Part, Pulse, runs};
-
-/// A server queues a message whole for each reader, so ours stay well below its limit.
-const USUAL_SIZE: usize = 128 << 10;
+use crate::message::{Batch, Part, Pulse, USUAL_SIZE, runs};
 
 /// One of a watcher's subjects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

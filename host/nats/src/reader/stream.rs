@@ -2,10 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use async_nats::jetstream::stream::{Info, PeerInfo};
+use async_nats::jetstream::stream::{DiscardPolicy, Info, PeerInfo};
 use futures_util::TryStreamExt;
 
 use crate::connection::Connection;
+use crate::message::USUAL_SIZE;
 use crate::{Error, Subnet};
 
 /// A replica answers its leader each second, so one that has not for this long is taken for lost.
@@ -57,7 +58,15 @@ pub(super) async fn describe(connection: &Connection, subnet: &Subnet) -> Result
 /// Whether a watcher that is alive would have been able to store a message.
 pub(super) fn can_store(info: &Info) -> bool {
     let replicas = info.cluster.as_ref().map_or(&[][..], |one| &one.replicas);
-    has_stable_majority(replicas)
+    has_stable_majority(replicas) && !info.config.sealed && !is_full(info)
+}
+
+/// Whether the stream has reached a limit, and refuses new messages rather than delete old ones.
+fn is_full(Info { config, state, .. }: &Info) -> bool {
+    let exceeds = |amount, limit| u64::try_from(limit).is_ok_and(|limit| amount > limit);
+    config.discard == DiscardPolicy::New
+        && (exceeds(state.messages + 1, config.max_messages)
+            || exceeds(state.bytes + USUAL_SIZE as u64, config.max_bytes))
 }
 
 /// `replicas` are those besides the leader, which goes on answering for a while without them.

@@ -128,6 +128,19 @@ fn a_sole_server_that_hangs_is_blamed_and_not_the_watchers() {
     reader.expect_event("synced");
 }
 
+#[test]
+fn a_full_stream_that_refuses_messages_is_blamed_and_not_the_watchers() {
+    let server = Server::start("");
+    let _watcher = simulated(&format!("--nats {} --subnet one", server.url()));
+    let mut reader = reader(&server.url());
+    let mut config = stream_info(&server)["config"].take();
+    (config["discard"], config["max_msgs"]) = ("new".into(), 1.into());
+    let subject = "$JS.API.STREAM.UPDATE.ibwatch-one";
+    let answer = Client::connect(&server).request(subject, config.to_string().as_bytes());
+    assert_eq!(answer["error"], Value::Null);
+    assert_eq!(reader.expect_event("gap")["cause"], "nats_lost");
+}
+
 fn create_stream(server: &Server, subnet: &str, max_consumers: i32) {
     let (name, subjects) = (
         format!("ibwatch-{subnet}"),
