@@ -1,6 +1,7 @@
 //! A daemon in a folder of its own, its clients, and a scripted source of events for it.
 
 mod connection;
+pub mod disk;
 mod upstream;
 
 use std::collections::BTreeMap;

@@ -3,11 +3,11 @@
 
 use std::fs;
 
+use ibwatch_e2e::daemon::disk::{limited_to, set_limit};
 use ibwatch_e2e::daemon::{Daemon, Home, Upstream};
 use ibwatch_e2e::{text, without_rdma};
 use ibwatch_lab::eventually;
 
-use crate::journal_faults::{limited_to, set_limit};
 use crate::{column, fired};
 
 const SYNCED: &str = r#""event":"synced","ports":0,"changes":0,"blind_seconds":0.0"#;

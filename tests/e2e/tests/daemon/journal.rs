@@ -2,12 +2,12 @@
 
 use std::fs;
 
+use ibwatch_e2e::daemon::disk::{NO_ROOM, limited_to, set_limit};
 use ibwatch_e2e::daemon::{Home, Upstream};
 use ibwatch_e2e::without_rdma;
 use ibwatch_lab::{Process, eventually};
 use serde_json::json;
 
-use crate::journal_faults::{NO_ROOM, limited_to, set_limit};
 use crate::{column, seq};
 
 const JOURNAL: &str = "state/journal.db";

@@ -4,31 +4,13 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use ibwatch_e2e::daemon::{Daemon, Home, Upstream};
+use ibwatch_e2e::daemon::disk::{FULL, NO_ROOM, limited_to, set_limit};
+use ibwatch_e2e::daemon::{Home, Upstream};
 use ibwatch_lab::{Process, Value, artifacts, eventually};
-use rustix::process::{Pid, Resource, Rlimit, geteuid, prlimit};
+use rustix::process::geteuid;
 use tempfile::TempDir;
 
 use crate::{column, seq};
-
-/// A limit on file sizes that leaves only the lock file writable.
-pub(crate) const NO_ROOM: u64 = 64;
-/// One that also leaves the start of the spill file writable, as a full disk does.
-pub(crate) const FULL: u64 = 4000;
-
-/// `ibwatch`, with writes beyond `limit` bytes of a file refused. That needs no privilege.
-pub(crate) fn limited_to(limit: Option<u64>) -> Command {
-    let limit = limit.map_or("unlimited".into(), |limit| limit.to_string());
-    let mut shell = Command::new("sh");
-    let script = format!(r#"trap '' XFSZ; exec prlimit --fsize={limit}: "$0" "$@""#);
-    shell.args(["-c", &script]).arg(artifacts::ibwatch());
-    shell
-}
-
-pub(crate) fn set_limit(daemon: &Daemon, current: Option<u64>) {
-    let (pid, maximum) = (Pid::from_raw(daemon.process.id() as i32), None);
-    prlimit(pid, Resource::Fsize, Rlimit { current, maximum }).unwrap();
-}
 
 /// Each incident's id and state.
 fn incidents(home: &Home, arguments: &str) -> Vec<String> {

@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::Path;
 
+use ibwatch_e2e::daemon::disk::{FULL, limited_to, set_limit};
 use ibwatch_e2e::daemon::{Daemon, Home, Upstream};
 use ibwatch_e2e::without_rdma;
 use ibwatch_lab::{Process, eventually};
 use rusqlite::{Connection, OpenFlags};
 
 use crate::column;
-use crate::journal_faults::{FULL, limited_to, set_limit};
 
 const JOURNAL: &str = "state/journal.db";
 const DAY_US: i64 = 24 * 3600 * 1_000_000;

@@ -19,12 +19,13 @@ enum Fault {
     DaemonTerminated,
     DaemonStopped(usize),
     DiskFull(usize),
+    HookFails(usize),
     WatcherUnlinked(usize),
     NatsKilled,
     NatsStopped,
 }
 
-const FAULTS: [Fault; 12] = [
+const FAULTS: [Fault; 14] = [
     Fault::SmKilled,
     Fault::SmStopped,
     Fault::DaemonKilled,
@@ -33,6 +34,8 @@ const FAULTS: [Fault; 12] = [
     Fault::DaemonStopped(1),
     Fault::DiskFull(0),
     Fault::DiskFull(1),
+    Fault::HookFails(0),
+    Fault::HookFails(1),
     Fault::WatcherUnlinked(0),
     Fault::WatcherUnlinked(1),
     Fault::NatsKilled,
@@ -45,6 +48,7 @@ enum Part {
     Sm,
     Daemon(usize),
     Disk(usize),
+    Hook(usize),
     Link(usize),
     Nats,
 }
@@ -56,6 +60,7 @@ impl Fault {
             Self::DaemonKilled | Self::DaemonTerminated => Part::Daemon(0),
             Self::DaemonStopped(watcher) => Part::Daemon(watcher),
             Self::DiskFull(watcher) => Part::Disk(watcher),
+            Self::HookFails(watcher) => Part::Hook(watcher),
             Self::WatcherUnlinked(watcher) => Part::Link(watcher),
             Self::NatsKilled | Self::NatsStopped => Part::Nats,
         }
@@ -162,6 +167,7 @@ impl Schedule {
             Fault::DaemonTerminated => assert!(watchers[0].daemon.process.terminate().success()),
             Fault::DaemonStopped(one) => watchers[one].daemon.process.signal(Signal::STOP),
             Fault::DiskFull(one) => watchers[one].set_disk_full(true),
+            Fault::HookFails(one) => watchers[one].set_hook_failing(true),
             Fault::WatcherUnlinked(one) => {
                 site.fabric.set_pulled(&site.lab, WATCHERS[one], 1, true)
             }
@@ -182,6 +188,7 @@ impl Schedule {
             Fault::DaemonKilled | Fault::DaemonTerminated => watchers[0].restart(),
             Fault::DaemonStopped(one) => watchers[one].daemon.process.signal(Signal::CONT),
             Fault::DiskFull(one) => watchers[one].set_disk_full(false),
+            Fault::HookFails(one) => watchers[one].set_hook_failing(false),
             Fault::WatcherUnlinked(one) => {
                 site.fabric.set_pulled(&site.lab, WATCHERS[one], 1, false)
             }
