@@ -48,7 +48,8 @@ impl Watcher {
 pub fn forget(path: &Path, targets: &[Target]) -> Result<Vec<Peer>, Error> {
     let mut connection = Connection::open(path)?;
     let mut forgotten = Vec::new();
-    for targets in targets.chunks(MAX_TARGETS) {
+    // So many fit a request even if each is the longest name, and JSON escapes all of it.
+    for targets in targets.chunks(MAX_REQUEST_BYTES / (2 * Target::MAX_NAME + 8)) {
         let targets = targets.iter().map(Target::to_string).collect();
         match connection.ask(&Request::Forget { targets }, SILENCE)? {
             Reply::Forgotten { ports } => forgotten.extend(ports),

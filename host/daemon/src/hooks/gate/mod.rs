@@ -7,7 +7,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Instant;
 
-use ibwatch_client::{Event, Guid, Kind, Origin, Peer, State, Target};
+use ibwatch_client::{Event, Guid, Kind, Origin, Peer, State, TargetSet};
 
 use super::MAX_TRACKED;
 use super::breaker::CircuitBreaker;
@@ -45,6 +45,7 @@ pub(super) struct Change {
 #[derive(Debug)]
 pub(super) struct Gate<'a> {
     hook: &'a Hook,
+    targets: TargetSet,
     pub(super) settled: States,
     /// For a hook without saved states, until the first comparison: the ports that were down.
     old_deaths: Option<Vec<Guid>>,
@@ -76,6 +77,7 @@ impl<'a> Gate<'a> {
         };
         Self {
             hook,
+            targets: TargetSet::new(&hook.targets),
             settled,
             old_deaths,
             has_lost_some,
@@ -139,10 +141,9 @@ impl<'a> Gate<'a> {
             }
             _ => {}
         }
-        let targets = &self.hook.targets;
         let is_listed = match (event.kind.peer(), event.kind.mgid()) {
             (Some(peer), _) => self.lists(peer),
-            (_, Some(mgid)) => targets.is_empty() || targets.contains(&Target::Group(mgid)),
+            (_, Some(mgid)) => self.targets.is_empty() || self.targets.has_group(mgid),
             _ => true,
         };
         if is_listed && self.wants(event.kind.name()) {
@@ -349,8 +350,7 @@ impl<'a> Gate<'a> {
     }
 
     fn lists(&self, peer: &Peer) -> bool {
-        let targets = &self.hook.targets;
-        targets.is_empty() || targets.iter().any(|target| target.matches(peer))
+        self.targets.is_empty() || self.targets.has_port(peer)
     }
 }
 
