@@ -119,7 +119,8 @@ fn a_nats_cluster_that_stays_silent_is_blamed_after_30_seconds() {
 
 #[test]
 fn no_election_is_awaited_once_nats_works_or_no_server_answers() {
-    let changes: [(fn(&mut Selector, bool), _); 2] = [
+    type Setter = fn(&mut Selector, bool);
+    let changes: [(Setter, _); 2] = [
         (Selector::set_nats_in_doubt, "gap watchers_lost"),
         (Selector::set_can_fail_over, "gap nats_lost"),
     ];

@@ -124,7 +124,8 @@ fn a_subscription_that_is_lost_without_a_sign_is_back_within_fifteen_seconds() {
 
 #[test]
 fn the_key_or_a_change_of_policy_brings_the_tables() {
-    let ways: [(fn(&mut Rig), f64); 2] = [
+    type Lift = fn(&mut Rig);
+    let ways: [(Lift, f64); 2] = [
         (
             |rig| rig.call(|client, now| client.set_key(now, SmKey::new(1))),
             3.0,

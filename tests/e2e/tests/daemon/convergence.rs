@@ -39,7 +39,7 @@ fn expect_last(home: &Home, port: u32, kind: &str) {
 
 #[test]
 fn a_port_that_returns_during_the_run_for_its_death_is_given_by_the_next_daemon() {
-    let ends: [fn(Daemon); 2] = [Daemon::stop, |mut daemon| _ = daemon.process.kill()];
+    let ends: [fn(Daemon); 2] = [Daemon::stop, |mut daemon| daemon.process.kill()];
     for end in ends {
         let home = Home::configured(&hook(WAIT, "hold = '1s'"));
         let (mut upstream, daemon) = Upstream::start(&home, 2);

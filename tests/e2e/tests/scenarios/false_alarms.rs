@@ -73,7 +73,7 @@ fn cables_are_found_on_switches_whose_lids_the_lmc_masks() {
     let machine = lab.machine("host1");
     let mut watch = watch(&machine, "--probe");
     let leaves = ["leaf1", "leaf2", "leaf3"];
-    assert!(leaves.iter().any(|leaf| lab.lid(leaf) % 4 != 0));
+    assert!(leaves.iter().any(|leaf| !lab.lid(leaf).is_multiple_of(4)));
 
     let hosts = ["host13", "host5", "host9"];
     hosts.iter().for_each(|host| lab.unlink(host));
