@@ -98,9 +98,11 @@ impl Status {
     }
 
     /// What best explains why the watcher is not synced.
-    pub fn into_stall(mut self) -> Option<Diagnostic> {
-        self.ports.sort_by_key(|port| port.role != Role::Watching);
-        let stalled = self.ports.iter_mut().find_map(|port| port.stall.take());
+    pub fn into_stall(self) -> Option<Diagnostic> {
+        let watchers = self.ports.iter().filter(|port| port.role == Role::Watching);
+        let stalled = watchers
+            .chain(&self.ports)
+            .find_map(|port| port.stall.clone());
         stalled.or_else(|| {
             let all_skipped = self.ports.into_iter().map(|port| match port.role {
                 Role::Skipped(reason) => Some(reason),

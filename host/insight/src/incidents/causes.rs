@@ -154,10 +154,10 @@ impl<'a> Causes<'a> {
             let died_at = self.last_death([*at].into_iter());
             is_earlier(died_at, latest) != Some(false) && cut_nothing_off(at)
         });
-        let mut rest: Vec<_> = (0..survey.ports.len())
+        let (mut rest, without_incident): (Vec<_>, Vec<_>) = (0..survey.ports.len())
             .filter(|at| self.is_dead_switch(*at) && !beside_unknown_switch.contains(at))
-            .collect();
-        rest.sort_by_key(|&at| !open.contains_key(&subject(at)));
+            .partition(|&at| open.contains_key(&subject(at)));
+        rest.extend(without_incident);
 
         for roots in [roots]
             .into_iter()

@@ -48,10 +48,11 @@ impl RestoredState {
         if !demand.all_ports || client.ports().next().is_some() {
             return;
         }
-        let mut nodes = self.take_roster(client.local_port().gid.guid(), origin, events);
+        let nodes = self.take_roster(client.local_port().gid.guid(), origin, events);
         // A dead port's LID may have gone to a live one, which must keep it.
-        nodes.sort_by_key(|node| node.state == State::Up);
-        for node in &nodes {
+        let (live, others): (Vec<_>, Vec<_>) =
+            nodes.iter().partition(|node| node.state == State::Up);
+        for node in others.into_iter().chain(live) {
             client.restore(core_port(node), node.state.into());
             let name = node.peer.name.clone().map(|name| (node.peer.guid, name));
             events.converter.saved_names.extend(name);
