@@ -31,6 +31,10 @@ fn after_random_faults_everything_agrees_with_the_fabric_and_memory_is_flat() {
     let mut site = Site::start();
     agreement::expect_ports(&mut site);
 
+    if minutes > 1 {
+        usage::fill_caches(&mut site);
+    }
+
     let (mut schedule, mut usage) = (Schedule::new(seed), Usage::default());
     let (start, length) = (Instant::now(), Duration::from_secs(60 * minutes));
     while start.elapsed() < length {

@@ -3,12 +3,30 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use ibwatch_lab::{Notice, Pace};
+
+use crate::fabric::WATCHERS;
 use crate::site::Site;
 
-/// Room for the caches that fill up to their caps: recent events, and the journal's pages.
-const MORE_KIB: u64 = 3 << 10;
+/// More events than the daemon keeps in memory.
+const WARM_UP_EVENTS: u128 = 18_000;
+/// Room for what the allocator keeps, and for the caches in a run too short to have filled them.
+const MORE_KIB: u64 = 3 << 9;
 /// Room for a connection that is being replaced, and a hook's pipes.
 const MORE_DESCRIPTORS: u64 = 8;
+
+/// Fills the daemon's recent events and the journal's page cache, which would otherwise grow for
+/// an hour before they reach their caps.
+pub(crate) fn fill_caches(site: &mut Site) {
+    let qpn = site.lab.machine(WATCHERS[1]).last_qpn();
+    for first in (0..WARM_UP_EVENTS).step_by(500) {
+        let groups = (first..first + 500).map(|group| Notice::about(66, 0xff12 << 112 | group));
+        site.lab.inject(WATCHERS[1], qpn, groups, Pace::BackToBack);
+        for _ in 0..500 {
+            site.watchers[1].client.expect_event("group_created");
+        }
+    }
+}
 
 /// A sample for each step, by program: its private memory in KiB, and its open descriptors.
 #[derive(Default)]
