@@ -17,11 +17,17 @@ use ibwatch_lite::program::{Evidence, ReportWriter};
 const BLOCK: usize = 512;
 const CONTENTS: &str = "It holds the names, GUIDs, LIDs and cabling of the fabric, but no key.";
 
-/// Creates the file before the checks are run, so that a bad path is reported at once.
+/// Creates the file before the checks are run, so that a bad path is reported at once. An earlier
+/// report stays until there is a new one.
 pub(crate) fn create(path: &Path) -> Result<ReportWriter> {
     let name = path.display().to_string();
     let failure = |name: &str, error| Failure::bad_input(format!("cannot write {name}: {error}"));
-    let mut archive = File::create(path).map_err(|error| failure(&name, error))?;
+    let opened = File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path);
+    let mut archive = opened.map_err(|error| failure(&name, error))?;
     Ok(Box::new(move |evidence| {
         write(&mut archive, evidence).map_err(|error| failure(&name, error))?;
         note(format_args!("wrote {name}. {CONTENTS}"));
@@ -31,6 +37,9 @@ pub(crate) fn create(path: &Path) -> Result<ReportWriter> {
 
 /// The command line is left out, since it may hold a key.
 fn write(archive: &mut File, evidence: Evidence) -> io::Result<()> {
+    if archive.metadata()?.is_file() {
+        archive.set_len(0)?;
+    }
     let fabric = match evidence.simulated {
         true => ", on a simulated fabric",
         false => "",

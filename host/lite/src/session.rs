@@ -17,7 +17,7 @@ use crate::output::Output;
 use crate::program::{Opener, Program, command_line, needs_ibwatch};
 use crate::shutdown::{self, Shutdown};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The fabric options, with their files read and the defaults filled in.
 pub struct Plan {

@@ -18,7 +18,7 @@ use crate::shared::Shared;
 
 const MAX_CONNECTIONS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 8192;
-/// For a whole exchange, so that a slow peer cannot hold a connection for ever.
+/// For reading a request, and again for writing its answer, so that a slow peer cannot hold a connection for ever.
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// The listening socket. It displays as its address.
@@ -92,19 +92,19 @@ fn hang_up(stream: &TcpStream) {
 }
 
 fn answer(mut stream: &TcpStream, render: impl FnOnce() -> String) -> io::Result<()> {
-    let start = Instant::now();
-    let left = || {
+    let left = |start: Instant| {
         DEADLINE
             .checked_sub(start.elapsed())
             .ok_or(ErrorKind::TimedOut)
     };
+    let start = Instant::now();
     let (mut head, mut len) = ([0; MAX_REQUEST_BYTES], 0);
     let is_complete = |head: &[u8]| {
         head.windows(3)
             .any(|end| end == b"\n\r\n" || end[1..] == *b"\n\n")
     };
     while len < head.len() && !is_complete(&head[..len]) {
-        stream.set_read_timeout(Some(left()?))?;
+        stream.set_read_timeout(Some(left(start)?))?;
         match stream.read(&mut head[len..])? {
             0 => return Ok(()),
             more => len += more,
@@ -125,9 +125,9 @@ fn answer(mut stream: &TcpStream, render: impl FnOnce() -> String) -> io::Result
         body.len(),
         if method == Some("HEAD") { "" } else { &body },
     );
-    let mut rest = response.as_bytes();
+    let (start, mut rest) = (Instant::now(), response.as_bytes());
     while !rest.is_empty() {
-        stream.set_write_timeout(Some(left()?))?;
+        stream.set_write_timeout(Some(left(start)?))?;
         rest = &rest[stream.write(rest)?..];
     }
     Ok(())

@@ -127,7 +127,7 @@ impl Range {
 }
 
 /// The text before, in and after the first brackets, if they are meant to hold numbers.
-/// A description may have others: `switch [2]`, `leaf[old]`, `rack[2b]`.
+/// A description may have others: `switch [2]`, `leaf[old]`, `rack[2b]`, `leaf[1/2]`.
 fn first_brackets(text: &str) -> Result<Option<(&str, &str, &str)>, Mistake> {
     let Some(at) = text.find([' ', '[', ']']) else {
         return Ok(None);
@@ -136,12 +136,13 @@ fn first_brackets(text: &str) -> Result<Option<(&str, &str, &str)>, Mistake> {
     let is_word = |text: &str| {
         text.contains(char::is_alphabetic) && !text.contains(|c: char| !c.is_alphanumeric())
     };
+    let has_other_punctuation =
+        |text: &str| text.contains(|c: char| c.is_ascii_punctuation() && !",-.;[".contains(c));
     let begins_with_number = !rest.trim_start().starts_with(char::is_alphabetic);
     match (text.as_bytes()[at], rest.split_once(']')) {
-        (b']', _) => Err(Mistake::Syntax),
-        (b'[', Some((inside, after))) if begins_with_number && !is_word(inside) => {
-            Ok(Some((before, inside, after)))
-        }
+        (b']', _) if !before.ends_with(char::is_alphabetic) => Err(Mistake::Syntax),
+        (b'[', Some((inside, _))) if is_word(inside) || has_other_punctuation(inside) => Ok(None),
+        (b'[', Some((inside, after))) if begins_with_number => Ok(Some((before, inside, after))),
         (b'[', None) if begins_with_number => Err(Mistake::Syntax),
         _ => Ok(None),
     }
@@ -168,7 +169,15 @@ mod tests {
 
     #[test]
     fn other_brackets_belong_to_a_description() {
-        for name in ["gpu1", "switch [2]", "leaf[old]", "sw[rack 1]", "rack[2b]"] {
+        for name in [
+            "gpu1",
+            "switch [2]",
+            "leaf[old]",
+            "sw[rack 1]",
+            "rack[2b]",
+            "leaf[1/2]",
+            "a]b",
+        ] {
             assert!(HostList::parse(name).unwrap().is_none(), "{name}");
         }
     }

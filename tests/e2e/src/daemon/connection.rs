@@ -47,8 +47,11 @@ impl Connection {
     /// Every line up to and including the first whose `reply` or `event` is `name`.
     #[track_caller]
     pub fn read_until(&mut self, name: &str) -> Vec<Value> {
-        let mut lines = Vec::new();
+        let (mut lines, start) = (Vec::new(), std::time::Instant::now());
         while let Some(line) = self.read() {
+            // A daemon that has nothing to say still sends `alive`.
+            let is_late = line["reply"] == "alive" && start.elapsed() > TIMEOUT;
+            assert!(!is_late, "no `{name}` came");
             let is_last = line["reply"] == name || line["event"] == name;
             lines.push(line);
             if is_last {

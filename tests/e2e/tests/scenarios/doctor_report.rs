@@ -80,7 +80,14 @@ fn it_is_written_on_a_host_with_no_device() {
 fn a_path_that_cannot_be_written_is_refused_before_any_check() {
     let machine = machine_with(unconnected_port());
     let folder = machine.folder().display();
+    let key = machine.folder().join("key");
+    std::fs::write(&key, "1").unwrap();
     for (options, cause) in [
+        (
+            format!("--report {folder}/./key --smkey-file {folder}/key"),
+            "the same file",
+        ),
+        (format!("--report {folder}/key --sim nosuch"), "nosuch"),
         (format!("--report {folder}/absent/r.tar"), "cannot write"),
         (
             format!("--report {folder}/r --pcap {folder}/r"),
@@ -90,5 +97,6 @@ fn a_path_that_cannot_be_written_is_refused_before_any_check() {
         let doctor = run(&machine, &format!("doctor {options}"), 2);
         assert!(doctor.stderr().contains(cause), "{}", doctor.stderr());
     }
+    assert_eq!(std::fs::read_to_string(key).unwrap(), "1");
     assert_eq!(machine.counts().qps, 0);
 }

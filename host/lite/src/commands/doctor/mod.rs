@@ -16,7 +16,7 @@ use crate::args::{FabricArgs, TrapArgs};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::Output;
 use crate::program::{Evidence, Program, ReportWriter, needs_ibwatch};
-use crate::session::Plan;
+use crate::session::{DEFAULT_TIMEOUT, Plan};
 use crate::shutdown::{Purpose, Shutdown};
 
 #[derive(Debug, clap::Args)]
@@ -35,13 +35,15 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     args.fabric.require_local_ports("doctor")?;
-    if args.report.is_some() && args.report == args.fabric.pcap {
-        return Err(Failure::bad_input("--report and --pcap name the same file"));
-    }
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let interest = Interest::traps(args.traps.load()?);
-    let plan = Plan::new(&args.fabric)?;
     let report = args.report.as_deref().map(create_report).transpose()?;
+    refuse_shared_file(&args)?;
+    let mut plan = Plan::new(&args.fabric)?;
+    if args.fabric.timeout.is_none() {
+        // The timeout in ibdiag.conf is for one datagram, and finding a cause takes longer.
+        plan.timeout = plan.timeout.max(DEFAULT_TIMEOUT);
+    }
     let (checks, packets) = match Observer::open(plan, &shutdown, report.is_some()) {
         Ok(mut observer) => (
             local::of_watcher(&observer.observe(interest)?),
@@ -82,4 +84,21 @@ fn create_report(path: &Path) -> Result<ReportWriter> {
         Some(create) => create(path),
         None => Err(needs_ibwatch("--report", "doctor --report FILE")),
     }
+}
+
+/// Refuses a report, which exists by now, that would overwrite the capture or the key.
+fn refuse_shared_file(args: &Args) -> Result<()> {
+    let real = |path: &Option<PathBuf>| path.as_ref()?.canonicalize().ok();
+    let report = real(&args.report);
+    for (option, path) in [
+        ("--pcap", &args.fabric.pcap),
+        ("--smkey-file", &args.fabric.smkey_file),
+    ] {
+        if report.is_some() && report == real(path) {
+            return Err(Failure::bad_input(format!(
+                "--report and {option} name the same file"
+            )));
+        }
+    }
+    Ok(())
 }
