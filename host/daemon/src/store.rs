@@ -30,6 +30,7 @@ const EXPIRE_ALIASES_EVERY: Duration = Duration::from_secs(3600);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// After a slow attempt, such as an upgrade of the schema, the wait is this many times as long.
 const RETRY_FACTOR: u32 = 10;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 /// The cables are written as one note, so a change waits this long for the rest of its burst.
 const CABLES_DELAY: Duration = Duration::from_secs(1);
 /// The most unsaved ports that are listed during an outage. Beyond it, all ports are rewritten.
@@ -271,7 +272,7 @@ impl Store {
         if let Err(error) = prepared.and_then(|()| self.journal.commit(&commit)) {
             *sequencer.unsaved() = unsaved;
             entries.truncate(own_events);
-            let wait = RETRY_AFTER.max(started.elapsed() * RETRY_FACTOR);
+            let wait = (started.elapsed() * RETRY_FACTOR).clamp(RETRY_AFTER, MAX_RETRY_AFTER);
             self.record_failure(&error, now.instant + wait);
             return false;
         }

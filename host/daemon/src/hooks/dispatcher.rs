@@ -40,7 +40,7 @@ pub(crate) struct Dispatcher<'a> {
     pub(super) context: Context<'a>,
     gate: Gate<'a>,
     queue: Queue<'a>,
-    /// `None` for a hook that gets no change of a port.
+    /// `None` for a hook that gets no change of a port, and for a dry run.
     pub(super) saver: Option<Saver>,
     /// The last event that was taken.
     pub(super) position: u64,
@@ -60,7 +60,8 @@ impl<'a> Dispatcher<'a> {
     ) -> io::Result<Self> {
         let is_change = |kind: &String| kind == "port_up" || kind == "port_down";
         let path = state_file::path_of(context.state_dir, &hook.name);
-        let opened = hook.events.iter().any(is_change);
+        // A dry run gives the program nothing, so the file must still say what that last got.
+        let opened = !hook.dry_run && hook.events.iter().any(is_change);
         let opened = opened.then(|| Saver::open(path, context.logger));
         let (saver, restored) = opened.transpose()?.unzip();
         let restored = restored.flatten().unwrap_or_else(|| {

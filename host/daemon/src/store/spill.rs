@@ -5,12 +5,12 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use ibwatch_client::Event;
-use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
-use rustix::process::{Resource, getrlimit};
+use rustix::fs::{FallocateFlags, OFlags, fallocate, fstatvfs};
+use rustix::process::{Resource, geteuid, getrlimit};
 
 use crate::journal::Entry;
 
@@ -46,8 +46,15 @@ impl Spill {
     pub(super) fn reset(&mut self) {
         let mut options = File::options();
         options.read(true).write(true).create(true).mode(0o640);
+        options.custom_flags(OFlags::NOFOLLOW.bits().cast_signed());
         (self.file, self.end) = (options.open(&self.path).ok(), Some(0));
         let Some(file) = &self.file else { return };
+        // Root's `ibwatch forget` may have made it, and the daemon must be able to open it.
+        if geteuid().is_root()
+            && let Some(Ok(folder)) = self.path.parent().map(Path::metadata)
+        {
+            let _ = fchown(file, Some(folder.uid()), Some(folder.gid()));
+        }
         let length = || file.metadata().map_or(0, |about| about.len());
         let free = fstatvfs(file).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
         let allowed = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);

@@ -148,3 +148,24 @@ fn a_queued_change_waits_for_its_own_subnet_while_another_is_synced() {
     upstream.emit([SYNCED]);
     expect_last(&home, 2, "port_down");
 }
+
+#[test]
+fn a_return_during_a_dry_run_is_given_once_that_has_ended() {
+    let home = Home::configured(&hook("true", "hold = 0"));
+    let configure = |keys| fs::write(home.path("ibwatch.toml"), hook("true", keys)).unwrap();
+    let (mut upstream, daemon) = Upstream::start(&home, 2);
+    upstream.change("port_down", [1]);
+    expect_last(&home, 1, "port_down");
+    daemon.stop();
+
+    // A new source has every port up.
+    configure("hold = 0\ndry_run = true");
+    let (_upstream, mut daemon) = Upstream::start(&home, 2);
+    daemon.process.expect_stderr("port_up");
+    daemon.stop();
+    assert_eq!(got(&home, 1), ["port_down"]);
+
+    configure("hold = 0");
+    let _running = Upstream::start(&home, 2);
+    expect_last(&home, 1, "port_up");
+}

@@ -100,7 +100,8 @@ impl<'a> Gate<'a> {
             Kind::PortUp(change) | Kind::PortDown(change) => {
                 let up = matches!(event.kind, Kind::PortUp(_));
                 self.check_later(change.peer.guid);
-                return self.change(now, origin, &change.peer, up, line);
+                let is_old = line.seq <= self.start_seq;
+                return self.change(now, origin, &change.peer, (up, is_old), line);
             }
             Kind::PortUnknown { peer, .. } => {
                 // Its return from being unknown is then no `port_up`.
@@ -256,8 +257,19 @@ impl<'a> Gate<'a> {
         self.settled.get_or_set(peer.guid, default)
     }
 
-    fn change(&mut self, now: Instant, origin: &Origin, peer: &Peer, up: bool, line: Line) {
+    /// `is_old` says whether the change was replayed or found in the roster, and so is not new.
+    fn change(
+        &mut self,
+        now: Instant,
+        origin: &Origin,
+        peer: &Peer,
+        (up, is_old): (bool, bool),
+        line: Line,
+    ) {
         let guid = peer.guid;
+        // Deaths whose runs failed one by one have passed the breaker, and are no burst now.
+        let is_repeat =
+            is_old && !self.has_lost_some && self.settled.get(guid) == Some(Settled::Unsure);
         // With no hold time, a change stands even if the next one is in the same batch.
         if self.hook.hold.is_zero()
             && self.may_fire(origin)
@@ -276,7 +288,7 @@ impl<'a> Gate<'a> {
         let is_news = !self.state_or(peer, default).is(up);
         if up {
             self.breaker.discount(guid);
-        } else if is_news || !is_replayed {
+        } else if !is_repeat && (is_news || !is_replayed) {
             self.breaker.count_death(now, guid);
         }
         if is_news {

@@ -79,6 +79,6 @@ impl Gate<'_> {
         (event.seq, event.simulated) = (snapshot.seq, snapshot.simulated == Some(true));
         let json = serde_json::to_string(&event).expect("an event has only text for keys");
         let (seq, json) = (event.seq, json.into());
-        self.change(now, origin, &node.peer, up, Line { seq, json });
+        self.change(now, origin, &node.peer, (up, true), Line { seq, json });
     }
 }

@@ -251,3 +251,21 @@ fn ever_new_guids_fill_no_table_beyond_its_cap() {
     assert!(gate.settled.len() <= 2 * MAX_TRACKED);
     assert_eq!(gate.dropped, total - MAX_TRACKED as u64);
 }
+
+#[test]
+fn deaths_whose_runs_failed_do_not_trip_the_breaker_after_a_restart() {
+    let hook = hook();
+    // If the file has lost states, an unsure port may never have passed the breaker.
+    for (has_lost_some, given) in [(false, 150), (true, 0)] {
+        let states = (1..=150).map(|n| (Guid(n), Settled::Unsure)).collect();
+        let saved = Restored::Saved {
+            states,
+            has_lost_some,
+        };
+        let mut fixture = Fixture::new(&hook);
+        fixture.gate = Gate::new(&hook, 151, saved);
+        (1..=150).for_each(|n| fixture.port("port_down", n));
+        fixture.synced(1);
+        assert_eq!(fixture.after(10).len(), given);
+    }
+}
