@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::feed::{self, FeedReader};
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
+use crate::watchdog;
 
 /// Where a daemon publishes.
 #[derive(Clone, Debug)]
@@ -74,6 +75,7 @@ impl Journal for NatsJournal<'_> {
         snapshot.full_member = state.is_some_and(|state| state.partitions.sees_everything());
         snapshot.simulated = now.simulated == Some(true);
         snapshot.trouble = now.stall().map(|stall| stall.to_string());
+        snapshot.stuck = watchdog::stuck_labels(self.shared);
         (snapshot.seq, snapshot.roster, snapshot.has_incidents) = (now.seq, now.roster, true);
         Some(snapshot)
     }

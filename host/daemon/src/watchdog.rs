@@ -6,13 +6,15 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
+use ibwatch_client::Text;
 use sd_notify::NotifyState;
 
 use crate::pump::summarize;
 use crate::shared::Shared;
 use crate::snapshot::{HUNG_AFTER, Snapshot};
 
-const PERIOD: Duration = Duration::from_secs(1);
+/// How often the parts are checked.
+pub(crate) const PERIOD: Duration = Duration::from_secs(1);
 
 /// Notifies systemd, if that started us. A notification that fails shows in systemd's own log.
 pub(crate) fn notify(state: NotifyState<'_>) {
@@ -69,6 +71,14 @@ pub(crate) fn parts(shared: &Shared, is_alive: bool) -> impl Iterator<Item = (Pa
     [(Part::Events, !is_alive), journal, log]
         .into_iter()
         .chain(hooks)
+}
+
+/// The labels of the stuck parts, for the clients of a daemon whose events still flow.
+pub(crate) fn stuck_labels(shared: &Shared) -> Vec<Text> {
+    let stuck = parts(shared, true).filter(|(_, is_stuck)| *is_stuck);
+    stuck
+        .map(|(part, _)| part.to_string().as_str().into())
+        .collect()
 }
 
 /// Starts its thread, which runs until the daemon is gone.

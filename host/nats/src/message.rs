@@ -48,6 +48,9 @@ pub struct Pulse {
     /// Why it is not synced, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trouble: Option<Text>,
+    /// Its parts that are stuck, although its events are current.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stuck: Vec<Text>,
 }
 
 /// A message on `state`: some of the ports, cables and open incidents as they stood at `seq`.

@@ -80,6 +80,19 @@ impl Diagnostic {
         .at(origin.device.clone(), Some(origin.port))
     }
 
+    /// Says that these parts of a relay are stuck, if there are any.
+    #[doc(hidden)]
+    pub fn stuck(kind: DiagnosticKind, relay: &str, parts: &[Text]) -> Option<Self> {
+        let parts: Vec<_> = parts.iter().map(Text::as_str).collect();
+        (!parts.is_empty()).then(|| {
+            Self::new(
+                kind,
+                format!("stuck in {relay}: {}", parts.join(", ")),
+                "its events are still current; `systemctl status ibwatch` on its host says more",
+            )
+        })
+    }
+
     /// The same, said of a device or one of its ports.
     #[must_use]
     pub fn at(self, device: Text, port: Option<u8>) -> Self {

@@ -1,7 +1,7 @@
 //! The answer to `watch`: past events, then the state, then every change.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ibwatch_client::socket::{ALIVE_EVERY, Refusal, Reply, Trouble};
 
@@ -9,6 +9,7 @@ use super::output::{Output, Refused, hung};
 use crate::feed::{FeedReader, Step};
 use crate::shared::Shared;
 use crate::snapshot::{HUNG_AFTER, Snapshot, state_section};
+use crate::watchdog;
 
 /// The oldest snapshot that is sent as the state. A working pump confirms it every second.
 const MAX_STATE_AGE: Duration = Duration::from_secs(2);
@@ -81,7 +82,16 @@ impl Stream<'_, '_> {
     fn send_changes(&mut self, mut reader: FeedReader<'_>) -> io::Result<bool> {
         let published = &self.shared.published;
         let mut timeout = published.read(time_until_hung);
+        let (mut stuck, mut check_at) = (Vec::new(), Instant::now());
         loop {
+            if Instant::now() >= check_at {
+                check_at = Instant::now() + watchdog::PERIOD;
+                let parts = watchdog::stuck_labels(self.shared);
+                if parts != stuck {
+                    self.out.send(&Reply::stuck(parts.clone()))?;
+                    stuck = parts;
+                }
+            }
             self.out.flush()?;
             let step = reader.next(timeout.min(ALIVE_EVERY));
             let checked = published.read(|now| self.check(now).map(|()| time_until_hung(now)));

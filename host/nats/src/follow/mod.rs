@@ -200,6 +200,11 @@ impl Selector {
             watcher.passed_before.rotate_left(1);
             watcher.passed_before[PULSES_TO_CATCH_UP - 1] = self.passed;
             watcher.last_seen = is_live.then_some(now).or(watcher.last_seen);
+            if is_live && pulse.stuck != watcher.stuck {
+                let warning = Diagnostic::stuck(DiagnosticKind::Nats, name, &pulse.stuck);
+                self.updates.extend(warning.map(Update::Diagnostic));
+                watcher.stuck.clone_from(&pulse.stuck);
+            }
             watcher.pulse = pulse;
             let is_due = is_live && watcher.state.is_none() && now >= watcher.load_at;
             if let Some(place) = watcher.pulse.state_at.filter(|_| is_due) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use ibwatch_client::{Event, Guid, Kind, Roster, State};
+use ibwatch_client::{Event, Guid, Kind, Roster, State, Text};
 
 use super::{PULSES_TO_CATCH_UP, TIMEOUT, WatcherState};
 use crate::message::Pulse;
@@ -18,6 +18,8 @@ type Subject = (Guid, Option<u8>);
 pub(super) struct Watcher {
     pub(super) state: Option<WatcherState>,
     pub(super) pulse: Pulse,
+    /// Its stuck parts, as last warned of.
+    pub(super) stuck: Vec<Text>,
     /// When it was last seen alive, not counting what was stored before we connected.
     pub(super) last_seen: Option<Duration>,
     /// How many events had been passed on when each of its last pulses came, oldest first.

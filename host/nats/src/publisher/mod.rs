@@ -219,6 +219,7 @@ impl<J: Journal> Publisher<J> {
             answers: self.is_answering.load(Relaxed),
             simulated: snapshot.simulated,
             trouble: snapshot.trouble.as_deref().map(Into::into),
+            stuck: std::mem::take(&mut snapshot.stuck),
             ..Pulse::default()
         };
         // The daemon publishes a snapshot just after its events, so this one may be behind.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use ibwatch_client::{Event, Kind, Node, Origin, Roster};
+use ibwatch_client::{Event, Kind, Node, Origin, Roster, Text};
 
 /// A daemon's state as of one event.
 #[derive(Debug, Default)]
@@ -21,6 +21,8 @@ pub struct DaemonSnapshot {
     pub simulated: bool,
     /// Why it is not synced, if it knows.
     pub trouble: Option<String>,
+    /// Its parts that are stuck, although its events are current.
+    pub stuck: Vec<Text>,
 }
 
 /// A daemon's state without cables and incidents. [`DaemonSnapshot`] replaces it.
@@ -74,6 +76,7 @@ impl From<Outlook> for DaemonSnapshot {
             full_member: outlook.full_member,
             simulated: outlook.simulated,
             trouble: outlook.trouble,
+            stuck: Vec::new(),
         }
     }
 }

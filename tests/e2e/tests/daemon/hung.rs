@@ -8,6 +8,7 @@ use ibwatch_e2e::daemon::{Daemon, Home, Upstream};
 use ibwatch_e2e::nats::Server;
 use ibwatch_e2e::{reader, without_rdma};
 use ibwatch_lab::{TIMEOUT, Value, artifacts, eventually, succeed};
+use serde_json::json;
 
 use crate::{RECORDER, column, fired};
 
@@ -93,6 +94,7 @@ fn while_the_disk_hangs_events_are_served_marked_and_afterwards_they_are_stored(
     let home = Home::configured(&format!("{RECORDER}hold = 0\n{nats}"));
     let (mut upstream, daemon, systemd) = start_under_systemd(&home, on_hanging_disk(&home));
     let mut clients = [home.watch(""), reader(&server.url())];
+    let mut connected = home.connect().live();
     fs::write(home.path("hang"), "").unwrap();
     for port in 1..=2 {
         upstream.change("port_down", [port]);
@@ -107,11 +109,16 @@ fn while_the_disk_hangs_events_are_served_marked_and_afterwards_they_are_stored(
     read_until(&systemd, "STATUS=stuck: journal");
     read_until(&systemd, "WATCHDOG=1");
     assert_eq!(daemon.metric(r#"stuck{part="journal"}"#), Some(1.0));
+    for client in &mut clients {
+        client.expect_stderr(": journal");
+    }
+    assert_eq!(connected.expect("stuck")["parts"], json!(["journal"]));
 
     fs::remove_file(home.path("hang")).unwrap();
     eventually("the journal is written again", || {
         daemon.metric("journal_writable") == Some(1.0)
     });
+    assert_eq!(connected.expect("stuck")["parts"], json!([]));
     let deaths = home.log("--event port_down,not_stored");
     assert_eq!(column(&deaths, "guid"), [1, 2].map(Upstream::guid));
 }

@@ -192,6 +192,10 @@ impl Decoder {
                 self.handle_trouble(trouble, out);
             }
             Reply::Alive { trouble, .. } => self.handle_trouble(trouble, out),
+            Reply::Stuck { parts } => {
+                let warning = Diagnostic::stuck(DiagnosticKind::Daemon, "the daemon", &parts);
+                out.extend(warning.map(Update::Diagnostic));
+            }
             _ => {}
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::text::string_enum;
-use crate::{Peer, Reachability};
+use crate::{Peer, Reachability, Text};
 
 /// The version of the protocol, which every request names in `v`.
 pub const VERSION: u32 = 1;
@@ -112,6 +112,12 @@ pub enum Reply {
         #[serde(skip_serializing_if = "Option::is_none")]
         trouble: Option<Trouble>,
     },
+    /// The daemon's stuck parts have changed. Its events are still current.
+    #[non_exhaustive]
+    Stuck {
+        /// Those that are stuck now, such as `journal`, `log` or `hook:NAME`.
+        parts: Vec<Text>,
+    },
     /// Answers [`Request::Reachable`].
     Reachable {
         /// One for each target.
@@ -127,6 +133,14 @@ pub enum Reply {
     /// One that a newer daemon wrote, which is to be ignored.
     #[serde(other)]
     Other,
+}
+
+impl Reply {
+    /// A [`Stuck`](Self::Stuck), for a daemon to send.
+    #[doc(hidden)]
+    pub fn stuck(parts: Vec<Text>) -> Self {
+        Self::Stuck { parts }
+    }
 }
 
 /// What keeps a daemon from seeing its fabric.
