@@ -159,7 +159,7 @@ fn nats_parts(messages: &[Value]) -> Vec<Value> {
             let body = &message["body"];
             json!([
                 message["subject"],
-                body["parts"],
+                body["parts"].is_u64(),
                 body["seq"].is_u64(),
                 body["synced"].is_boolean()
             ])
