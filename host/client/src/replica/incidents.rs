@@ -103,8 +103,16 @@ impl Replica {
         let ours = self.roster.share();
         let ours: BTreeMap<_, _> = ours.incidents().map(|open| (open.id, open)).collect();
         self.incidents.unconfirmed = ours.keys().map(|id| (*id, 0)).collect();
+        let last_id = self.incidents.last_id;
         let theirs = self.incoming.iter().flat_map(Roster::incidents);
         for mut incident in theirs.cloned().collect::<Vec<_>>() {
+            // A daemon that could not store the end of an incident has it open after a restart.
+            let was_closed = !self.incidents.has_own_ids
+                && incident.id <= last_id
+                && !ours.contains_key(&incident.id);
+            if was_closed && self.has_recovered(&incident) {
+                continue;
+            }
             self.incidents.renumber(&mut incident);
             let known = ours.get(&incident.id);
             if known.is_some_and(|known| known.guids == incident.guids) {

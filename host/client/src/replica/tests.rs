@@ -314,6 +314,28 @@ fn an_incident_keeps_its_id_across_watchers_and_closes_when_its_host_is_back() {
 }
 
 #[test]
+fn a_closed_incident_is_not_opened_again_by_a_daemon_that_lost_its_end() {
+    let mut reader = Reader::new(Interest::everything());
+    // The journal stays the same, and so do the ids.
+    let connect = |reader: &mut Reader, open: &[Event]| {
+        let mut snapshot = Snapshot::new(Roster::for_relay());
+        let events = [&view(1, &[(1, Up)], synced()), open].concat();
+        events.iter().for_each(|event| snapshot.roster.apply(event));
+        snapshot.has_incidents = true;
+        reader.apply(Update::Snapshot(snapshot.into()))
+    };
+    assert_eq!(connect(&mut reader, &[]), "synced");
+    assert_eq!(reader.apply(Update::Event(incident(1, 1))), "open #1");
+    let mut closed = incident(1, 1);
+    if let Kind::Incident(incident) = &mut closed.kind {
+        incident.state = IncidentState::Closed;
+    }
+    assert_eq!(reader.apply(Update::Event(closed)), "closed #1");
+    reader.lose_link();
+    assert_eq!(connect(&mut reader, &[incident(1, 1)]), "synced");
+}
+
+#[test]
 fn an_incident_stays_open_under_a_watcher_that_never_knew_its_host() {
     let mut reader = Reader::synced(&[(1, Down)]);
     reader.apply(Update::Event(incident(1, 1)));
