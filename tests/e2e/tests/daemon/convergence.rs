@@ -160,8 +160,11 @@ fn a_return_during_a_dry_run_is_given_once_that_has_ended() {
 
     // A new source has every port up.
     configure("hold = 0\ndry_run = true");
-    let (_upstream, mut daemon) = Upstream::start(&home, 2);
-    daemon.process.expect_stderr("port_up");
+    let (_upstream, daemon) = Upstream::start(&home, 2);
+    // The line may come before the one that the start has waited for.
+    eventually("the dry run is logged", || {
+        daemon.process.stderr().contains("port_up")
+    });
     daemon.stop();
     assert_eq!(got(&home, 1), ["port_down"]);
 
