@@ -8,6 +8,12 @@ use crate::state_dir::Hole;
 /// How many sequence numbers are searched before the index of times is consulted again. A clock
 /// that was wrong leaves a few events of a period far from the others.
 const FIRST_STRIDE: u64 = 4096;
+/// A period with at most this many events is read run by run, however they are scattered.
+const SMALL_PERIOD: usize = 16_384;
+/// Events at most this far apart belong to one run.
+const MAX_RUN_GAP: u64 = 64;
+/// Each run takes one query for each port and kind of the filter.
+const MAX_RUN_QUERIES: usize = 100_000;
 
 /// `hole` gives the journal's hole, from the number of its last event.
 pub(super) fn summary(
@@ -46,6 +52,14 @@ pub(super) fn scan<E: From<Error>>(
     mut take: impl FnMut(Line) -> Result<bool, E>,
 ) -> Result<(), E> {
     let (mut rest, mut stride) = (page_of(filter), FIRST_STRIDE);
+    if let Some(runs) = runs_of(journal, filter)? {
+        for page in runs {
+            if !scan_page(journal, filter, page, &mut take)? {
+                break;
+            }
+        }
+        return Ok(());
+    }
     while let Some(first) = journal.first_of(rest)? {
         let page = Page {
             after: first - 1,
@@ -58,6 +72,28 @@ pub(super) fn scan<E: From<Error>>(
         (rest.after, stride) = (page.through, stride.saturating_mul(4));
     }
     Ok(())
+}
+
+/// The stretches of the journal that hold the filter's period, if they are few and short.
+fn runs_of(journal: &Journal, filter: &Filter) -> Result<Option<Vec<Page>>> {
+    let whole = page_of(filter);
+    // The index of times cannot narrow a search that is short already, as those of `--follow` are.
+    if filter.since_us.is_none() || whole.through.saturating_sub(whole.after) <= FIRST_STRIDE {
+        return Ok(None);
+    }
+    let Some(numbers) = journal.numbers_by_time(whole, SMALL_PERIOD)? else {
+        return Ok(None);
+    };
+    let runs = numbers.chunk_by(|a, b| b - a <= MAX_RUN_GAP);
+    let runs: Vec<_> = runs
+        .map(|run| Page {
+            after: run[0] - 1,
+            through: run[run.len() - 1],
+            ..whole
+        })
+        .collect();
+    let queries = runs.len() * (filter.guids.len() + filter.kinds.len());
+    Ok((queries <= MAX_RUN_QUERIES).then_some(runs))
 }
 
 /// Returns whether `take` wants more.

@@ -123,6 +123,20 @@ impl Journal {
         Ok(first.filter(|seq| *seq <= page.through))
     }
 
+    /// The sequence numbers of `page` in order, by the index of times. `None` if there are more
+    /// than `limit`.
+    pub(crate) fn numbers_by_time(&self, page: Page, limit: usize) -> Result<Option<Vec<u64>>> {
+        let sql = format!(
+            "SELECT seq FROM events INDEXED BY events_by_time
+             WHERE +seq > ? AND +seq <= ? AND time BETWEEN ? AND ? LIMIT {}",
+            limit + 1
+        );
+        let number = |row: &Row<'_>| Ok(row.get::<_, i64>(0)? as u64);
+        let mut numbers = self.rows(&sql, page.parameters(), number)?;
+        numbers.sort_unstable();
+        Ok((numbers.len() <= limit).then_some(numbers))
+    }
+
     /// The sequence numbers in `page`, in order, of the events about these ports or of these kinds.
     pub(crate) fn look_up(
         &self,

@@ -1,4 +1,4 @@
-//! Queries of the last hour, in a journal that has a million events of the last 80 days.
+//! Queries of the last hour, in a journal that has a million events of the last 82 days.
 
 use std::process::Command;
 use std::time::Duration;
@@ -13,8 +13,8 @@ use crate::row::Row;
 const PORTS: u32 = 2500;
 /// The first port is the switch of every cable.
 const SWITCH: u32 = 1;
-const PAST_ROUNDS: u32 = 200;
-/// How many times a round repeats its 100 events.
+const PAST_ROUNDS: u32 = 204;
+/// How many times a round repeats its 98 events.
 const PAST_SIZE: u32 = 50;
 const RECENT_SIZE: u32 = 5;
 
@@ -71,7 +71,8 @@ impl Script {
         self.upstream.time = time.trim().into();
     }
 
-    /// Each 100 events are 30 deaths and their returns, 10 incidents, 18 bounces and a gap.
+    /// Each 98 events are 30 deaths and their returns, 10 incidents and 18 bounces. A gap follows.
+    /// The daemon dates its `synced` by its own clock, so the last hour has one from every round.
     fn round(&mut self, size: u32) {
         let ports = |count| (SWITCH + 1..).take((count * size) as usize);
         let ids = ports(10).map(|port| (self.last_id + port - SWITCH, port));
@@ -84,14 +85,12 @@ impl Script {
         upstream.incidents("closed", ids.iter().copied());
         // On ports that have not died, so that each counts as a flap.
         upstream.emit(ports(18).map(|port| bounce(port + 30 * size)));
-        for _ in 0..size {
-            upstream.emit([
-                r#""event":"gap","cause":"sa_silent""#,
-                r#""event":"synced","ports":0,"changes":0,"blind_seconds":0.0"#,
-            ]);
-            let mut lines = std::iter::from_fn(|| self.client.text());
-            assert!(lines.any(|line| line.contains(r#""event":"synced""#)));
-        }
+        upstream.emit([
+            r#""event":"gap","cause":"sa_silent""#,
+            r#""event":"synced","ports":0,"changes":0,"blind_seconds":0.0"#,
+        ]);
+        let mut lines = std::iter::from_fn(|| self.client.text());
+        assert!(lines.any(|line| line.contains(r#""event":"synced""#)));
     }
 }
 

@@ -148,3 +148,35 @@ fn a_daemon_without_the_request_is_named_as_too_old() {
     assert!(error.remedy().unwrap().contains("--state-dir"));
     daemon.join().unwrap();
 }
+
+#[test]
+fn the_few_events_of_a_period_are_found_however_they_are_scattered() {
+    let home = Home::default();
+    let (mut upstream, _daemon) = Upstream::start(&home, 4);
+    let mut client = home.connect().live();
+    for port in 1..=4 {
+        upstream.time = "2020-01-01T00:00:00Z".into();
+        upstream.emit([r#""event":"filler""#; 1500]);
+        upstream.time = "2100-01-01T00:00:00Z".into();
+        upstream.change("port_down", [port]);
+        client.expect("port_down");
+    }
+    let all = [1, 2, 3, 4].map(Upstream::guid);
+    for source in ["--state-dir state", "--from unix:socket"] {
+        for (filter, guids) in [
+            ("", &all[..]),
+            ("--event port_down", &all),
+            ("node3", &all[2..3]),
+        ] {
+            let log = home.run(
+                &format!("log --json --since 2099-01-01 {filter} {source}"),
+                0,
+            );
+            assert_eq!(
+                crate::column(&log.events(), "guid"),
+                guids,
+                "{filter} {source}"
+            );
+        }
+    }
+}
