@@ -43,6 +43,7 @@ use std::time::{Duration, Instant};
 pub use ibwatch_lab_wire::config::{Config, Device, Loss, Port, PortState, Wire, event};
 pub use ibwatch_lab_wire::counters::Counts;
 pub use ibwatch_lab_wire::datagram::{Datagram, Grh};
+pub use ibwatch_lab_wire::ibsim::uninterrupted;
 pub use ibwatch_lab_wire::mad;
 pub use ibwatch_lab_wire::quirks::{OverQuota, Quirks};
 pub use rustix::process::Signal;

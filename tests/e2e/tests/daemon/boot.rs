@@ -176,7 +176,7 @@ fn under_systemd_it_waits_for_its_configuration_and_lets_the_boot_continue() {
     let expect = |wanted: &str| {
         let mut buffer = [0; 256];
         eventually(wanted, || {
-            let len = systemd.recv(&mut buffer).unwrap();
+            let len = ibwatch_lab::uninterrupted(|| systemd.recv(&mut buffer)).unwrap();
             buffer[..len].starts_with(wanted.as_bytes())
         });
     };

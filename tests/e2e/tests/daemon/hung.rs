@@ -43,7 +43,7 @@ fn read_until(systemd: &UnixDatagram, wanted: &str) -> Vec<String> {
     while !messages.last().is_some_and(|last| last.starts_with(wanted)) {
         assert!(messages.len() < 120, "no {wanted} in {messages:?}");
         let mut buffer = [0; 1024];
-        let length = systemd.recv(&mut buffer).unwrap();
+        let length = ibwatch_lab::uninterrupted(|| systemd.recv(&mut buffer)).unwrap();
         messages.push(String::from_utf8_lossy(buffer[..length].trim_ascii()).into());
     }
     messages

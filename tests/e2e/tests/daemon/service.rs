@@ -22,8 +22,7 @@ fn systemd_gets_ready_watchdog_and_stopping_notifications() {
     let mut daemon = Daemon::listening(command);
     let expect = |wanted: &str| {
         let mut buffer = [0; 256];
-        while systemd
-            .recv(&mut buffer)
+        while ibwatch_lab::uninterrupted(|| systemd.recv(&mut buffer))
             .map(|len| &buffer[..len])
             .unwrap()
             .trim_ascii()

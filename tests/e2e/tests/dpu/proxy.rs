@@ -77,7 +77,7 @@ fn forward(mut reader: &TcpStream, agent: SocketAddr, state: &Mutex<State>) -> i
         to_agent.shutdown(Shutdown::Both)
     });
     let mut buffer = [0; 4096];
-    while let len @ 1.. = agent.read(&mut buffer)? {
+    while let len @ 1.. = ibwatch_lab::uninterrupted(|| agent.read(&mut buffer))? {
         let mut state = state.lock().unwrap();
         match state.faults.pop() {
             Some((after, fault)) if after >= len => state.faults.push((after - len, fault)),

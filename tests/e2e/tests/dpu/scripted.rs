@@ -77,7 +77,7 @@ fn serve(mut socket: TcpStream, script: &Weak<Mutex<Script>>) -> io::Result<()> 
     socket.set_read_timeout(Some(Duration::from_millis(10)))?;
     let (mut session, mut input) = (Session::default(), [0; 64]);
     loop {
-        match socket.read(&mut input) {
+        match ibwatch_lab::uninterrupted(|| socket.read(&mut input)) {
             Ok(0) => return Ok(()),
             Ok(len) => session
                 .handle_input(&input[..len])

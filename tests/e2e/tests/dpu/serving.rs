@@ -35,7 +35,8 @@ fn garbage_and_silent_connections_do_not_disturb_a_reader() {
     for garbage in [&b"GET / HTTP/1.1\r\n\r\n\0"[..], &[0xff; 2000], &[0; 2000]] {
         let mut socket = connect(&agent);
         socket.write_all(garbage).unwrap();
-        let answer = socket.read(&mut [0; 16]).map_err(|error| error.kind());
+        let answer =
+            ibwatch_lab::uninterrupted(|| socket.read(&mut [0; 16])).map_err(|error| error.kind());
         assert!(
             matches!(answer, Ok(0) | Err(ErrorKind::ConnectionReset)),
             "{answer:?}"
