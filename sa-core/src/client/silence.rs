@@ -131,9 +131,9 @@ impl<M: Memory> Client<M> {
         self.audit.reset();
         self.topology.reset();
         self.reconciler.need(self.now);
-        self.continuity.repeat_synced();
-        if self.access.is_restricted() && self.is_synced() {
+        if self.is_synced() {
             // The SM has been restarted or reconfigured, so it may have lost our subscriptions.
+            // The gap also makes every relay's readers take the new `synced`.
             self.open_gap(self.now, GapCause::SaSilent);
         }
     }

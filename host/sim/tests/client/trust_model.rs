@@ -8,7 +8,7 @@ use sa_core::id::{Guid, SmKey};
 use sa_core::memory::Tables;
 use sa_core::wire::{Attribute, Dialect, Method};
 
-use crate::rig::{CONTINUITY, NOTHING, Rig, seconds};
+use crate::rig::{CONTINUITY, NOTHING, Rig, seconds, summarise};
 use crate::tap::{about, is_report};
 
 fn restricting() -> Rig {
@@ -128,17 +128,22 @@ fn the_key_or_a_change_of_policy_brings_the_tables() {
     let ways: [(Lift, f64); 2] = [
         (
             |rig| rig.call(|client, now| client.set_key(now, SmKey::new(1))),
-            3.0,
+            5.0,
         ),
-        (|rig| rig.configure(|_| {}), 300.0),
+        (|rig| rig.configure(|_| {}), 303.0),
     ];
     let ports = Rig::synced(Dialect::InfiniBand).client.ports().count();
     for (lift, within) in ways {
         let mut rig = restricting().watching(&Filter::EVERYTHING).settled();
         lift(&mut rig);
         rig.wait(within);
-        let last = rig.take().pop().unwrap();
-        assert!(matches!(last.kind, EventKind::Synced { .. }) && !last.is_restricted);
+        let events = rig.take();
+        let summary: Vec<_> = events.iter().filter_map(summarise).collect();
+        assert!(
+            summary.ends_with(&CONTINUITY.map(String::from)),
+            "{summary:?}"
+        );
+        assert!(!events.last().unwrap().is_restricted);
         assert_eq!(rig.client.ports().count(), ports);
     }
 }
