@@ -59,6 +59,7 @@ pub mod id;
 pub mod limits;
 pub mod memory;
 pub mod port;
+pub mod rate;
 pub mod subnet;
 // Public only for `ibwatch decode` and the fuzzers.
 #[doc(hidden)]

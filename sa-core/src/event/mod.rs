@@ -7,11 +7,12 @@ mod watcher;
 
 use core::time::Duration;
 
-pub use cable::{Cable, ClearedCause, End};
+pub use cable::{Cable, ClearedCause, End, ErrorCounter, ErrorCounts, ErrorReading, Evidence};
 pub use trap::{Capabilities, KeyViolation, LinkFault, LocalChanges};
 pub use watcher::{GapCause, LocalChange, Stall};
 
 use crate::id::{Description, Gid, Guid, Lid, Pkey};
+use crate::rate::Rate;
 use crate::traps::{Topic, Traps};
 use crate::wire::{Attribute, Method, NodeType, Notice, Status};
 
@@ -31,6 +32,9 @@ pub struct Event {
     /// For [`Synced`](EventKind::Synced): whether the SA withholds its tables. The roster then has
     /// only the ports that were listed, remembered or reported, and the cables are not checked.
     pub is_restricted: bool,
+    /// For [`PortSuspect`](EventKind::PortSuspect) and [`CableSuspect`](EventKind::CableSuspect):
+    /// what the suspicion rests on.
+    pub evidence: Option<Evidence>,
 }
 
 impl From<EventKind> for Event {
@@ -45,6 +49,7 @@ impl Event {
             kind,
             notice,
             is_restricted: false,
+            evidence: None,
         }
     }
 }
@@ -210,6 +215,22 @@ pub enum EventKind {
         /// How many events were dropped or merged, or ports left out of the roster.
         count: u64,
     },
+    /// The rate of a cable that is up: after its row, after each return, and when it changes.
+    CableRate {
+        /// The cable.
+        cable: Cable,
+        /// What it runs at.
+        active: Rate,
+        /// The best that both ends enable.
+        enabled: Option<Rate>,
+    },
+    /// The error counters of one end of a cable have changed, or are not zero when first read.
+    CableCounters(ErrorReading),
+    /// A cable between two switches seems to have lost its link. This is no death: within
+    /// [`SUSPICION_TIME`](crate::limits::SUSPICION_TIME) the SA confirms it, or it is cleared.
+    CableSuspect(Cable),
+    /// A cable is no longer suspected.
+    CableCleared(Cable, ClearedCause),
 }
 
 /// A port, with all that is known or remembered of it.

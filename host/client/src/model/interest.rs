@@ -48,6 +48,8 @@ pub struct Interest {
     listed: Option<Arc<Listed>>,
     srp_targets: bool,
     cables: bool,
+    rates: bool,
+    counters: Option<Duration>,
     early_warning: bool,
     heartbeat: Option<Duration>,
     /// Whether every port is wanted even though no trap needs the roster.
@@ -102,6 +104,8 @@ impl Interest {
             listed: None,
             srp_targets: false,
             cables: false,
+            rates: false,
+            counters: None,
             early_warning: false,
             heartbeat: None,
             roster: false,
@@ -163,6 +167,20 @@ impl Interest {
     /// interest's cables. It needs the SA's whole tables of ports and of links.
     pub fn with_cables(mut self) -> Self {
         self.cables = true;
+        self
+    }
+
+    /// Like [`with_cables`](Self::with_cables), and has the watcher learn each cable's width and
+    /// speed too, from the SA's PortInfoRecords. `synced` then waits for those.
+    pub fn with_rates(mut self) -> Self {
+        (self.cables, self.rates) = (true, true);
+        self
+    }
+
+    /// Has the error counters at both ends of every cable read this often. Of several intervals
+    /// the shortest holds. It belongs on a subnet's few watchers, not on every host.
+    pub fn with_counters(mut self, interval: Duration) -> Self {
+        (self.cables, self.counters) = (true, Some(interval));
         self
     }
 
@@ -228,7 +246,16 @@ impl Interest {
             Kind::CableUp(cable) | Kind::CableDown(cable) | Kind::CableBounced { cable, .. } => {
                 self.covers_fabric() || (self.cables && self.has_cable(cable))
             }
-            Kind::Incident(_) | Kind::Flapping { .. } => self.covers_fabric(),
+            Kind::CableSuspect { cable, .. } | Kind::CableCleared { cable, .. } => {
+                self.covers_fabric() || (self.early_warning && self.has_cable(cable))
+            }
+            Kind::CableDegraded(_) | Kind::CableRestored(_) | Kind::CableErrors(_) => {
+                let is_wanted = self.cables || self.has_link_traps();
+                is_wanted && kind.cable().is_some_and(|cable| self.has_cable(cable))
+            }
+            Kind::Muted(_) | Kind::Unmuted(_) | Kind::Incident(_) | Kind::Flapping { .. } => {
+                self.covers_fabric()
+            }
             Kind::Other { .. } => self.listed.is_none(),
             _ => kind.trap().is_some_and(wants),
         }
@@ -307,6 +334,8 @@ impl Interest {
         }
         demand.srp_targets |= self.srp_targets;
         demand.cables |= cables;
+        demand.rates |= self.rates;
+        demand.counters = demand.counters.into_iter().chain(self.counters).min();
         demand.all_ports |= cables;
         demand.early_warning |= self.early_warning;
         demand.heartbeat = demand.heartbeat.into_iter().chain(self.heartbeat).min();

@@ -3,10 +3,13 @@
 use std::fmt::Write;
 use std::time::{Duration, SystemTime};
 
+use sa_core::event::{ErrorCounter, ErrorCounts};
 use sa_core::id::{Gid, Guid, Lid, Pkey};
+use sa_core::rate::{Rate, Speed, Width};
 use sa_core::wire::Status;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
 
 /// A value with a JSON form.
 pub(crate) trait Field: Sized {
@@ -83,6 +86,34 @@ fields! {
     Duration => f64, |span| span.as_millis() as f64 / 1e3, seconds;
     SystemTime => String, write_time, read_time;
     Vec<u8> => String, |bytes| write_bytes(bytes), |text| read_bytes(&text);
+    Width => String, Width::to_string, |text| text.parse().map_err(message);
+    Speed => String, Speed::to_string, |text| Ok(text.parse().unwrap_or(Speed::Newer));
+    Rate => String, Rate::to_string, |text| read_rate(&text);
+    ErrorCounts => Map<String, Value>, write_counts, |counts| Ok(read_counts(&counts));
+}
+
+fn read_rate(text: &str) -> Result<Rate, String> {
+    let (width, speed) = text.split_at(text.find('x').map_or(0, |at| at + 1));
+    let width = width.parse().map_err(message)?;
+    Ok(Rate::new(width, speed.parse().unwrap_or(Speed::Newer)))
+}
+
+fn write_counts(counts: &ErrorCounts) -> Map<String, Value> {
+    let mut fields = Map::new();
+    for (counter, count) in counts.nonzero() {
+        fields.insert(counter.name().into(), count.into());
+    }
+    fields
+}
+
+/// A counter that this version does not know is left out.
+fn read_counts(fields: &Map<String, Value>) -> ErrorCounts {
+    let mut counts = ErrorCounts::default();
+    for &counter in ErrorCounter::ALL {
+        let count = fields.get(counter.name()).and_then(Value::as_u64);
+        counts[counter] = count.unwrap_or(0);
+    }
+    counts
 }
 
 fn message(error: impl ToString) -> String {

@@ -43,7 +43,9 @@ impl Replica {
                     None => self.emit_row(event),
                 }
             }
-            Kind::CableState { cable, state } => self.compare_cable(&origin, cable, state, false),
+            Kind::CableState { cable, state, .. } => {
+                self.compare_cable(&origin, cable, state, false)
+            }
             _ => {}
         }
     }

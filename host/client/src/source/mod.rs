@@ -155,6 +155,10 @@ pub struct Demand {
     pub groups: BTreeSet<Gid>,
     /// Whether the cables are wanted. If they are, so is every port.
     pub cables: bool,
+    /// Whether the width and speed of the cables are wanted.
+    pub rates: bool,
+    /// How often the error counters of the cables are to be read.
+    pub counters: Option<Duration>,
     /// Whether a switch's end ports are to be asked when it reports a change.
     pub early_warning: bool,
     /// How often the listed ports are to be asked.

@@ -278,6 +278,7 @@ impl Sequencer {
         unsaved.views |= left.views;
         unsaved.cables |= left.cables;
         unsaved.incidents |= left.incidents;
+        unsaved.findings |= left.findings;
         self.state.last_seq = self.state.last_seq.max(last_seq);
     }
 

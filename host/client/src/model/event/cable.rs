@@ -96,16 +96,34 @@ pub struct Suspect {
     /// The switch's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub switch_name: Option<Text>,
+    /// What the suspicion rests on. An older watcher does not say, and nor does `port_cleared`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
 }
 
 impl Suspect {
-    pub(super) fn boxed(port: &core::Port, switch: &core::End) -> Box<Self> {
+    pub(super) fn boxed(
+        port: &core::Port,
+        switch: &core::End,
+        evidence: Option<Evidence>,
+    ) -> Box<Self> {
         Box::new(Self {
             peer: port.into(),
             switch_guid: switch.guid,
             switch_port: switch.port,
             switch_name: None,
+            evidence,
         })
+    }
+}
+
+string_enum! {
+    /// What an early warning rests on.
+    Evidence {
+        /// A switch has counted a loss of link in its LinkDownedCounter.
+        Counter = "counter",
+        /// A port ignores probes while its neighbours answer.
+        Silence = "silence",
     }
 }
 

@@ -5,8 +5,8 @@ use sa_core::traps::Topic;
 use sa_core::wire::Notice;
 
 use super::{
-    ClearedCause, GapCause, GroupChange, KeyViolation, Kind, LinkFault, LocalChange, PortChange,
-    Suspect, UnknownCause,
+    ClearedCause, Evidence, GapCause, GroupChange, KeyViolation, Kind, LinkFault, LocalChange,
+    PortChange, Rates, Suspect, UnknownCause,
 };
 use crate::{Node, Peer, State, Text};
 
@@ -64,19 +64,34 @@ impl Kind {
             },
             EventKind::Lost { count } => Self::Lost { count: *count },
             EventKind::PortSuspect { port, switch } => {
-                Self::PortSuspect(Suspect::boxed(port, switch))
+                Self::PortSuspect(Suspect::boxed(port, switch, event.evidence.map(evidence)))
             }
             EventKind::PortCleared {
                 port,
                 switch,
                 cause,
             } => Self::PortCleared {
-                suspect: Suspect::boxed(port, switch),
+                suspect: Suspect::boxed(port, switch, None),
                 cause: cleared_cause(*cause),
             },
             EventKind::CableRow(cable, is_up) => Self::CableState {
                 cable: cable.into(),
                 state: if *is_up { State::Up } else { State::Down },
+                rates: Rates::default(),
+            },
+            EventKind::CableRate {
+                cable,
+                active,
+                enabled,
+            } => Self::cable_row(cable.into(), State::Up, Rates::new(*active, *enabled)),
+            EventKind::CableCounters(reading) => Self::CableCounters(Box::new(reading.into())),
+            EventKind::CableSuspect(cable) => Self::CableSuspect {
+                cable: cable.into(),
+                evidence: event.evidence.map(evidence),
+            },
+            EventKind::CableCleared(cable, cause) => Self::CableCleared {
+                cable: cable.into(),
+                cause: cleared_cause(*cause),
             },
             EventKind::CableUp(cable) => Self::CableUp(cable.into()),
             EventKind::CableDown(cable) => Self::CableDown(cable.into()),
@@ -188,6 +203,14 @@ fn cleared_cause(cause: core::ClearedCause) -> ClearedCause {
         core::ClearedCause::Expired => ClearedCause::Expired,
         core::ClearedCause::Gap => ClearedCause::Gap,
         _ => ClearedCause::Other(other()),
+    }
+}
+
+fn evidence(evidence: core::Evidence) -> Evidence {
+    match evidence {
+        core::Evidence::Counter => Evidence::Counter,
+        core::Evidence::Silence => Evidence::Silence,
+        _ => Evidence::Other(other()),
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use sa_core::id::{Gid, Guid, Lid, Pkey};
+use sa_core::id::{Guid, Lid, Pkey};
 use sa_core::wire::Status;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cable, ClearedCause, GapCause, GroupChange, Incident, KeyViolation, LinkFault, LocalChange,
-    PortChange, Suspect, UnknownCause,
+    Cable, CableCounters, CableErrors, ClearedCause, Evidence, GapCause, GroupChange, Incident,
+    KeyViolation, LinkFault, LocalChange, Mute, PortChange, Problem, RateChange, Rates, Suspect,
+    UnknownCause,
 };
 use crate::{Node, Origin, Peer, State, Text, json};
 
@@ -213,6 +214,9 @@ pub enum Kind {
         cable: Cable,
         /// Whether the subnet manager finds it.
         state: State,
+        /// Its rates, as far as this row gives them.
+        #[serde(flatten)]
+        rates: Rates,
     },
     /// The subnet manager has found a cable, anew or again.
     CableUp(Cable),
@@ -269,6 +273,49 @@ pub enum Kind {
         #[serde(with = "json")]
         since: SystemTime,
     },
+    /// A cable runs below the rate that it should have.
+    CableDegraded(Box<RateChange>),
+    /// A cable that was degraded has its rate again.
+    CableRestored(Box<RateChange>),
+    /// A cable's errors rise faster than their threshold.
+    CableErrors(Box<CableErrors>),
+    /// A reading of a cable's error counters. It is no finding, and only updates a
+    /// [`Roster`](crate::Roster).
+    CableCounters(Box<CableCounters>),
+    /// A cable between two switches seems to have lost its link. This is no death: within 30 s
+    /// `CableDown` or `CableCleared` follows.
+    #[non_exhaustive]
+    CableSuspect {
+        /// The cable.
+        #[serde(flatten)]
+        cable: Cable,
+        /// What the suspicion rests on.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        evidence: Option<Evidence>,
+    },
+    /// A cable is no longer suspected.
+    #[non_exhaustive]
+    CableCleared {
+        /// The cable.
+        #[serde(flatten)]
+        cable: Cable,
+        /// Why not.
+        cause: ClearedCause,
+    },
+    /// A row of the list of problems. It only updates a [`Roster`](crate::Roster).
+    #[non_exhaustive]
+    ProblemState {
+        /// The problem.
+        #[serde(flatten)]
+        problem: Box<Problem>,
+        /// Whether it still holds.
+        #[serde(rename = "open")]
+        is_open: bool,
+    },
+    /// An operator has muted a target.
+    Muted(Mute),
+    /// A mute has expired, or an operator has ended it.
+    Unmuted(Mute),
     /// A kind that a newer version wrote. Its fields are in [`Event::extra`](super::Event::extra),
     /// so it has JSON only as part of its event.
     #[serde(skip)]
@@ -331,174 +378,13 @@ names! {
     Handover = "handover",
     Retired = "retired",
     NotStored = "not_stored",
-}
-
-impl Kind {
-    /// A [`Gap`](Self::Gap), for a source or a daemon to emit.
-    pub fn gap(cause: GapCause) -> Self {
-        Self::Gap { cause }
-    }
-
-    /// A [`Synced`](Self::Synced), for a source to emit.
-    pub fn synced(ports: u32, changes: u32, blind: Duration) -> Self {
-        Self::Synced {
-            ports,
-            changes,
-            blind,
-            restricted: false,
-        }
-    }
-
-    /// A [`Synced`](Self::Synced) that counts nothing, as a snapshot has.
-    #[doc(hidden)]
-    pub fn synced_state(restricted: bool) -> Self {
-        Self::Synced {
-            ports: 0,
-            changes: 0,
-            blind: Duration::ZERO,
-            restricted,
-        }
-    }
-
-    /// Whether this is a [`Synced`](Self::Synced) with an SA that withholds its tables.
-    pub fn is_restricted(&self) -> bool {
-        matches!(
-            self,
-            Self::Synced {
-                restricted: true,
-                ..
-            }
-        )
-    }
-
-    /// A [`PortUnknown`](Self::PortUnknown), for a source to emit.
-    pub fn port_unknown(peer: Peer, cause: UnknownCause) -> Self {
-        Self::PortUnknown { peer, cause }
-    }
-
-    /// A [`Lost`](Self::Lost), for a source to emit.
-    pub fn lost(count: u64) -> Self {
-        Self::Lost { count }
-    }
-
-    /// A [`Retired`](Self::Retired), for a daemon to emit.
-    pub fn retired() -> Self {
-        Self::Retired {}
-    }
-
-    /// A [`NotStored`](Self::NotStored), for a daemon to emit.
-    pub fn not_stored(count: u64, since: SystemTime) -> Self {
-        Self::NotStored { count, since }
-    }
-
-    /// A [`CableState`](Self::CableState), for a source to emit.
-    pub fn cable_state(cable: Cable, state: State) -> Self {
-        Self::CableState { cable, state }
-    }
-
-    /// A [`Flapping`](Self::Flapping).
-    pub fn flapping(cable: Cable, count: u32, at_least: bool, window: Duration) -> Self {
-        Self::Flapping {
-            cable,
-            count,
-            at_least,
-            window,
-        }
-    }
-
-    /// Whether it is about the watcher itself, and so comes whatever is registered.
-    pub(crate) fn is_about_watcher(&self) -> bool {
-        matches!(
-            self,
-            Self::Subscribed { .. }
-                | Self::SubscriptionRefused { .. }
-                | Self::LocalPort { .. }
-                | Self::Gap { .. }
-                | Self::Synced { .. }
-                | Self::Lost { .. }
-        )
-    }
-
-    /// The cable that a cable event is about.
-    pub fn cable(&self) -> Option<&Cable> {
-        match self {
-            Self::CableUp(cable)
-            | Self::CableDown(cable)
-            | Self::CableState { cable, .. }
-            | Self::CableBounced { cable, .. }
-            | Self::Flapping { cable, .. } => Some(cable),
-            _ => None,
-        }
-    }
-
-    /// Gives switches and the ends of cables the names that the core leaves out.
-    pub(crate) fn name_ends(&mut self, name_of: impl Fn(Guid) -> Option<Text>) {
-        let fill = |name: &mut Option<Text>, guid| *name = name.take().or_else(|| name_of(guid));
-        match self {
-            Self::CableUp(cable) | Self::CableDown(cable) | Self::CableBounced { cable, .. } => {
-                fill(&mut cable.switch_name, cable.switch_guid);
-                fill(&mut cable.peer_name, cable.peer_guid);
-            }
-            Self::PortSuspect(suspect) | Self::PortCleared { suspect, .. } => {
-                fill(&mut suspect.switch_name, suspect.switch_guid);
-            }
-            _ => {}
-        }
-    }
-
-    /// The port that a port event is about.
-    pub fn peer(&self) -> Option<&Peer> {
-        match self {
-            Self::PortUp(PortChange { peer, .. })
-            | Self::PortDown(PortChange { peer, .. })
-            | Self::PortUnknown { peer, .. }
-            | Self::PortState(Node { peer, .. })
-            | Self::PortForgotten(peer)
-            | Self::SrpTarget { peer, .. } => Some(peer),
-            Self::PortSuspect(suspect) | Self::PortCleared { suspect, .. } => Some(&suspect.peer),
-            _ => None,
-        }
-    }
-
-    /// Puts `name` in place of the name of the port or switch that this is about.
-    pub fn rename(&mut self, name: Text) {
-        match self {
-            Self::PortUp(PortChange { peer, .. })
-            | Self::PortDown(PortChange { peer, .. })
-            | Self::PortUnknown { peer, .. }
-            | Self::PortState(Node { peer, .. })
-            | Self::SrpTarget { peer, .. } => peer.rename(name),
-            Self::PortSuspect(suspect) | Self::PortCleared { suspect, .. } => {
-                suspect.peer.rename(name);
-            }
-            Self::LinkChanged { name: old, .. } => *old = Some(name),
-            _ => {}
-        }
-    }
-
-    /// The group that a group event is about.
-    pub fn mgid(&self) -> Option<Gid> {
-        match self {
-            Self::GroupCreated(change) | Self::GroupDeleted(change) => Some(change.mgid),
-            _ => None,
-        }
-    }
-
-    /// The number of the generic trap that brought it.
-    pub fn trap(&self) -> Option<u16> {
-        match self {
-            Self::PortUp(PortChange { trap, .. })
-            | Self::PortDown(PortChange { trap, .. })
-            | Self::GroupCreated(GroupChange { trap, .. })
-            | Self::GroupDeleted(GroupChange { trap, .. })
-            | Self::Notice { trap, .. } => *trap,
-            Self::LinkChanged { trap, .. }
-            | Self::LinkError { trap, .. }
-            | Self::CapabilitiesChanged { trap, .. }
-            | Self::SystemImageChanged { trap, .. }
-            | Self::BadMkey { trap, .. } => Some(*trap),
-            Self::BadPkey(violation) | Self::BadQkey(violation) => Some(violation.trap),
-            _ => None,
-        }
-    }
+    CableDegraded = "cable_degraded",
+    CableRestored = "cable_restored",
+    CableErrors = "cable_errors",
+    CableCounters = "cable_counters",
+    CableSuspect = "cable_suspect",
+    CableCleared = "cable_cleared",
+    ProblemState = "problem_state",
+    Muted = "muted",
+    Unmuted = "unmuted",
 }

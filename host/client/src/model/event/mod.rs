@@ -1,10 +1,15 @@
 //! The events that a watcher reports, and its JSON form.
 
 mod cable;
+mod construct;
 mod convert;
 mod detail;
+mod errors;
 mod incident;
 mod kind;
+mod problem;
+mod rate;
+mod subject;
 
 use std::fmt;
 use std::time::SystemTime;
@@ -14,14 +19,17 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-pub use cable::{Cable, ClearedCause, Suspect};
+pub use cable::{Cable, ClearedCause, Evidence, Suspect};
 pub use detail::{
     FoundBy, GapCause, GroupChange, KeyViolation, LinkFault, LocalChange, PortChange, UnknownCause,
 };
+pub use errors::{CableCounters, CableEnd, CableErrors, ErrorCounter, ErrorCounts};
 #[doc(hidden)]
 pub use incident::IncidentSubject;
 pub use incident::{Incident, IncidentKind, IncidentState};
 pub use kind::Kind;
+pub use problem::{Mute, Problem, ProblemKind};
+pub use rate::{Basis, Rate, RateChange, RateError, Rates, Speed, Width};
 
 use crate::{Bookmark, Text, json};
 
@@ -57,6 +65,9 @@ pub struct Event {
     /// What happened.
     #[serde(flatten, serialize_with = "write_kind")]
     pub kind: Kind,
+    /// Whether it is about a target that was muted at the time.
+    #[serde(skip_serializing_if = "json::is_false")]
+    pub muted: bool,
     /// Its `seq` in the stream of the daemon that passed it on, to [resume](crate::Options::after) from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal_seq: Option<u64>,
@@ -87,6 +98,7 @@ impl Event {
             origin,
             simulated: false,
             kind,
+            muted: false,
             journal_seq: None,
             extra: Map::new(),
             notice: None,
@@ -133,6 +145,8 @@ impl<'de> Deserialize<'de> for Event {
             port: u8,
             #[serde(default)]
             simulated: bool,
+            #[serde(default)]
+            muted: bool,
             journal_seq: Option<u64>,
             #[serde(flatten)]
             body: Map<String, Value>,
@@ -149,6 +163,7 @@ impl<'de> Deserialize<'de> for Event {
             seq: envelope.seq,
             time: envelope.time,
             simulated: envelope.simulated,
+            muted: envelope.muted,
             journal_seq: envelope.journal_seq,
             extra,
             ..Self::new(origin, kind)

@@ -1,6 +1,7 @@
 //! The roster: the one type on the host that applies events to ports, cables and incidents.
 
 mod cables;
+mod findings;
 mod ports;
 mod relay;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use sa_core::id::Guid;
 
+use self::findings::Findings;
 pub use self::unsaved::Unsaved;
 pub use self::view::{SyncState, View};
 use crate::event::{Cable, Incident, IncidentState};
@@ -29,6 +31,7 @@ pub struct Roster {
     /// By id. They belong to no view, because a host can have rails on several subnets.
     incidents: Arc<BTreeMap<u64, Incident>>,
     last_incident_id: u64,
+    findings: Findings,
     views_start_pending: bool,
     unsaved: Option<Unsaved>,
 }
@@ -44,6 +47,12 @@ impl Roster {
             Kind::Handover { from } => self.hand_over(from, &event.origin),
             Kind::Retired {} => self.retire(&event.origin),
             Kind::Incident(incident) => self.apply_incident(incident),
+            Kind::ProblemState { .. } | Kind::Muted(_) | Kind::Unmuted(_) => {
+                self.findings.apply(&event.kind);
+                if let Some(unsaved) = &mut self.unsaved {
+                    unsaved.findings = true;
+                }
+            }
             // It may be of a dormant view, which a snapshot leaves out.
             Kind::PortForgotten(_) if !self.views.contains_key(&event.origin) => {}
             Kind::PortUp(_)
@@ -54,6 +63,7 @@ impl Roster {
             | Kind::CableUp(_)
             | Kind::CableDown(_)
             | Kind::CableState { .. }
+            | Kind::CableCounters(_)
             | Kind::Subscribed { .. }
             | Kind::Gap { .. }
             | Kind::Synced { .. } => {

@@ -109,6 +109,7 @@ impl Roster {
         Self {
             views: self.views.clone(),
             incidents: self.incidents.clone(),
+            findings: self.findings.clone(),
             unsaved: None,
             ..*self
         }

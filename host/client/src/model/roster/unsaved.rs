@@ -19,6 +19,8 @@ pub struct Unsaved {
     pub cables: bool,
     /// Whether any incident has opened, spread or closed.
     pub incidents: bool,
+    /// Whether any problem or mute is new, changed or over.
+    pub findings: bool,
 }
 
 impl Unsaved {

@@ -1,5 +1,6 @@
 //! What one watching port sees of its subnet.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -7,7 +8,7 @@ use sa_core::id::Guid;
 
 use super::cables::Cables;
 use super::ports::Ports;
-use crate::event::Cable;
+use crate::event::{Cable, CableCounters, CableEnd, Rates};
 use crate::{Event, Kind, Node, Origin, State};
 
 /// Whether a [`View`] agrees with the SA.
@@ -32,6 +33,8 @@ pub enum SyncState {
 pub struct View {
     ports: Arc<Ports>,
     cables: Arc<Cables>,
+    /// The last reading of each end that has errors, by that end.
+    counters: Arc<BTreeMap<(Guid, u8), CableCounters>>,
     pub(super) sync: SyncState,
     subscribed: Option<Box<Event>>,
     pub(super) gap_since: Option<SystemTime>,
@@ -65,9 +68,14 @@ impl View {
 
     fn apply_other(&mut self, event: &Event) {
         match &event.kind {
-            Kind::CableUp(cable) => Arc::make_mut(&mut self.cables).set(cable, State::Up),
-            Kind::CableDown(cable) => Arc::make_mut(&mut self.cables).set(cable, State::Down),
-            Kind::CableState { cable, state } => Arc::make_mut(&mut self.cables).set(cable, *state),
+            Kind::CableUp(cable) => self.set_cable(cable, State::Up, Rates::default()),
+            Kind::CableDown(cable) => self.set_cable(cable, State::Down, Rates::default()),
+            Kind::CableState {
+                cable,
+                state,
+                rates,
+            } => self.set_cable(cable, *state, *rates),
+            Kind::CableCounters(reading) => self.set_counters(reading),
             Kind::PortForgotten(peer) => {
                 Arc::make_mut(&mut self.ports).remove(peer.guid);
                 Arc::make_mut(&mut self.cables).retain(|guid| guid != peer.guid);
@@ -84,6 +92,19 @@ impl View {
                 self.sync = SyncState::Synced(event.clone().into());
             }
             _ => {}
+        }
+    }
+
+    fn set_cable(&mut self, cable: &Cable, state: State, rates: Rates) {
+        Arc::make_mut(&mut self.cables).set(cable, state, rates);
+    }
+
+    fn set_counters(&mut self, reading: &CableCounters) {
+        let end = reading.cable.ends()[usize::from(reading.end == CableEnd::Peer)];
+        let counters = Arc::make_mut(&mut self.counters);
+        counters.remove(&end);
+        if !reading.totals.is_zero() && counters.len() < sa_core::limits::MAX_CABLE_ENDS {
+            counters.insert(end, reading.clone());
         }
     }
 
@@ -108,7 +129,7 @@ impl View {
     }
 
     pub(super) fn clear_cables(&mut self) {
-        self.cables = Arc::default();
+        (self.cables, self.counters) = Default::default();
     }
 
     /// Whether it agrees with the SA.
@@ -190,11 +211,27 @@ impl View {
 
     /// A cable's last known state.
     pub fn cable(&self, cable: &Cable) -> Option<State> {
-        self.cables.get(cable)
+        Some(self.cables.get(cable)?.0)
+    }
+
+    /// A cable's last known rates.
+    pub fn rates(&self, cable: &Cable) -> Option<Rates> {
+        Some(self.cables.get(cable)?.1)
+    }
+
+    /// The last reading of each end that has errors, on the cables that the view has.
+    pub fn counters(&self) -> impl Iterator<Item = &CableCounters> {
+        let readings = self.counters.values();
+        readings.filter(|reading| self.cable(&reading.cable).is_some())
+    }
+
+    /// Every cable as last known, with its rates, and without names.
+    pub fn cable_rows(&self) -> impl Iterator<Item = (Cable, State, Rates)> {
+        self.cables.iter()
     }
 
     /// Every cable as last known, without names.
     pub fn cables(&self) -> impl Iterator<Item = (Cable, State)> {
-        self.cables.iter()
+        self.cables.iter().map(|(cable, state, _)| (cable, state))
     }
 }
