@@ -4,6 +4,7 @@
 //! forwards it at once: `osm_trap_rcv.c`). We probe that switch's end ports, and suspect those that
 //! stay silent while their neighbours answer.
 
+mod bounces;
 mod counters;
 mod rerouting;
 mod round;
@@ -11,7 +12,8 @@ mod suspects;
 
 use core::time::Duration;
 
-use counters::Counters;
+use bounces::Bounces;
+use counters::{Asker, Get, Reader};
 use rerouting::Rerouting;
 use round::{Peer, Round, Verdict};
 use suspects::Suspects;
@@ -46,6 +48,8 @@ pub struct Probing {
     /// The shortest time that a port is given to answer each of three probes. It is never less than
     /// [`PROBE_FLOOR`].
     pub floor: Duration,
+    /// Read the error counters at both ends of every cable this often.
+    pub counters: Option<Duration>,
 }
 
 impl Default for Probing {
@@ -55,6 +59,7 @@ impl Default for Probing {
             heartbeat: None,
             only_listed: false,
             floor: PROBE_FLOOR,
+            counters: None,
         }
     }
 }
@@ -72,7 +77,8 @@ pub(crate) struct Prober {
     rounds: heapless::Vec<Round, 8>,
     rerouting: Rerouting,
     suspects: Suspects,
-    counters: Counters,
+    reader: Reader,
+    bounces: Bounces,
     heartbeat_at: Instant,
     /// The index of the next cable for the heartbeat in progress.
     heartbeat_cursor: Option<usize>,
@@ -100,7 +106,8 @@ impl Prober {
             rounds: heapless::Vec::new(),
             rerouting: Rerouting::default(),
             suspects: Suspects::default(),
-            counters: Counters::default(),
+            reader: Reader::new(),
+            bounces: Bounces::default(),
             heartbeat_at: Instant::ZERO,
             heartbeat_cursor: None,
             budget: Budget::new(PROBE_BURST, PROBES_PER_SECOND),
@@ -111,7 +118,9 @@ impl Prober {
     }
 
     pub(crate) fn is_on(&self) -> bool {
-        self.settings.early_warning || self.settings.heartbeat.is_some()
+        self.settings.early_warning
+            || self.settings.heartbeat.is_some()
+            || self.settings.counters.is_some()
     }
 
     pub(crate) fn configure(
@@ -124,7 +133,7 @@ impl Prober {
         if !self.is_on() {
             self.reset(context.roster, context.outbox);
         } else if is_enabling {
-            self.counters.request(None, &mut context.topology.cables);
+            self.bounces.request(None, &mut context.topology.cables);
         }
     }
 
@@ -132,7 +141,8 @@ impl Prober {
     pub(crate) fn reset(&mut self, roster: &Roster<impl Table<Slot>>, outbox: &mut Outbox) {
         self.rounds.clear();
         self.suspects.clear_all(roster, outbox);
-        (self.counters, self.heartbeat_cursor) = (Counters::default(), None);
+        self.reader.reset();
+        (self.bounces, self.heartbeat_cursor) = (Bounces::default(), None);
     }
 
     pub(crate) fn handle_trap(
@@ -154,7 +164,7 @@ impl Prober {
     ) {
         self.rerouting.handle_findings(now, findings);
         if self.settings.early_warning {
-            self.counters.request(findings.switch, &mut topology.cables);
+            self.bounces.request(findings.switch, &mut topology.cables);
         }
     }
 
@@ -168,6 +178,10 @@ impl Prober {
         mut context: ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
         let now = tick.now;
+        self.reader.fit_to(context.port.receives);
+        while let Some(get) = self.reader.take_overdue(tick) {
+            self.handle_reading(now, get, None, &mut context);
+        }
         self.advance_rounds(tick, &mut context);
         while !self.rounds.is_full()
             && let Some(switch) = self.rerouting.next_switch(now)
@@ -186,8 +200,11 @@ impl Prober {
         self.suspects.advance(tick, context.roster, context.outbox);
         // Omni-Path's counters have another layout, and only a management node may read them.
         if context.port.dialect == Dialect::InfiniBand {
-            self.counters
-                .advance(tick, &mut context.topology.cables, context.roster);
+            self.bounces.advance(
+                &mut self.reader,
+                &mut context.topology.cables,
+                context.roster,
+            );
         }
     }
 
@@ -304,10 +321,12 @@ impl Prober {
 
     /// When [`transmit`](Self::transmit) will next have something.
     pub(crate) fn transmit_at(&self) -> Option<Instant> {
-        let is_sending = self.rounds.iter().any(Round::is_sending)
-            || self.suspects.is_sending()
-            || self.counters.is_sending();
-        is_sending.then(|| self.budget.ready_at())
+        let is_sending = self.rounds.iter().any(Round::is_sending) || self.suspects.is_sending();
+        let at = match is_sending {
+            true => Instant::ZERO,
+            false => self.reader.transmit_at()?,
+        };
+        Some(at.max(self.budget.ready_at()))
     }
 
     pub(crate) fn transmit(
@@ -316,19 +335,21 @@ impl Prober {
         port: &PortState,
         buf: &mut MadBuf,
     ) -> Option<Address> {
-        self.transmit_at().filter(|_| self.budget.spend(now))?;
+        self.transmit_at()
+            .filter(|&at| at <= now && self.budget.spend(now))?;
         self.tid_low = self.tid_low.wrapping_add(1);
         let tid = u64::from(self.tid_high) << 32 | u64::from(self.tid_low);
         let alive = match self.rounds.iter_mut().find(|round| round.is_sending()) {
+            _ if self.reader.is_urgent() => None,
             Some(round) => Some(round.next_target(now, tid)),
             None => self.suspects.next_target(),
         };
         let ((guid, lid), probe) = match alive {
             Some(to) => (to, Probe::Alive),
-            None => self
-                .counters
-                .next_target(tid)
-                .map(|(to, switch_port)| (to, Probe::Counters(switch_port)))?,
+            None => {
+                let get = self.reader.transmit(now, tid)?;
+                ((get.node, get.lid), get.probe)
+            }
         };
         self.sent += 1;
         probe.encode(port.dialect, tid, buf);
@@ -340,8 +361,8 @@ impl Prober {
         &mut self,
         now: Instant,
         from: &Address,
-        response: Response,
-        context: ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
+        response: Response<'_>,
+        mut context: ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) -> bool {
         if response.tid >> 32 != self.tid_high.into() {
             return false;
@@ -352,12 +373,30 @@ impl Prober {
             .iter_mut()
             .for_each(|round| round.handle_answer(now, response.tid, is_from));
         self.suspects.handle_answer(is_from);
-        self.counters.handle_answer(
-            response.tid,
-            response.link_downed,
-            &mut context.topology.cables,
-            context.outbox,
-        );
+        if let Some(get) = self.reader.take_answered(response.tid) {
+            self.handle_reading(now, get, Some(response), &mut context);
+        }
         true
+    }
+
+    /// Gives the end of a Get to its asker. `answer` is `None` after a timeout.
+    fn handle_reading(
+        &mut self,
+        _now: Instant,
+        get: Get,
+        answer: Option<Response<'_>>,
+        context: &mut ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
+    ) {
+        let cables = &mut context.topology.cables;
+        match get.asker {
+            Asker::Bounces => {
+                let value = answer.and_then(|answer| answer.link_downed());
+                if let Some((cable, value)) = get.cable(cables).zip(value) {
+                    bounces::count(cable, value, cables, context.outbox);
+                }
+            }
+            Asker::Scans => {}
+            Asker::Errors => {}
+        }
     }
 }

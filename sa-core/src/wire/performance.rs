@@ -11,6 +11,8 @@ use super::{Attribute, Dialect, Header, MadBuf, Method, Status, layouts, view};
 pub const CLASS: u8 = 0x04;
 /// The attribute that holds a port's error counters, on InfiniBand.
 pub const PORT_COUNTERS: Attribute = Attribute(0x0012);
+/// The attribute that holds a port's 64-bit counters, on InfiniBand.
+pub const PORT_COUNTERS_EXTENDED: Attribute = Attribute(0x001d);
 
 layouts! {
     /// The start of PortCounters, with the padding that precedes it after a [`Header`].
@@ -28,15 +30,26 @@ layouts! {
 pub(crate) enum Probe {
     /// Get(ClassPortInfo), the cheapest request. A response with any status shows a live port.
     Alive,
-    /// Get(PortCounters) for the switch port with this number.
+    /// Get(PortCounters) for the port with this number; 0xFF is the sum over a switch.
     Counters(u8),
+    /// Get(PortCountersExtended), likewise.
+    Extended(u8),
 }
 
 impl Probe {
+    /// The number of the port that is asked about.
+    pub(crate) fn port(self) -> Option<u8> {
+        match self {
+            Self::Alive => None,
+            Self::Counters(port) | Self::Extended(port) => Some(port),
+        }
+    }
+
     pub(crate) fn encode(self, dialect: Dialect, tid: u64, buf: &mut MadBuf) {
         let (attribute, port_select) = match self {
             Self::Alive => (Attribute::CLASS_PORT_INFO, 0),
             Self::Counters(port) => (PORT_COUNTERS, port),
+            Self::Extended(port) => (PORT_COUNTERS_EXTENDED, port),
         };
         let mut header = Header::new(dialect, Method::GET, attribute, tid);
         header.class = CLASS;
@@ -54,24 +67,33 @@ impl Probe {
 
 /// A port's response to a [`Probe`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Response {
+pub(crate) struct Response<'a> {
     pub(crate) tid: u64,
-    pub(crate) link_downed: Option<u8>,
+    attribute: Attribute,
+    status: Status,
+    /// What follows the [`Header`].
+    body: &'a [u8],
 }
 
-impl Response {
-    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+impl<'a> Response<'a> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
         let header: &Header = view("a MAD header", bytes).ok()?;
-        if (header.class, header.method()) != (CLASS, Method::GET_RESP) {
-            return None;
-        }
-        let counters = view::<PortCounters>("PortCounters", &bytes[size_of::<Header>()..]).ok();
-        let has_counters = (header.attribute(), header.status()) == (PORT_COUNTERS, Status::OK);
-        Some(Self {
+        ((header.class, header.method()) == (CLASS, Method::GET_RESP)).then(|| Self {
             tid: header.tid.get(),
-            link_downed: counters
-                .filter(|_| has_counters)
-                .map(|counters| counters.link_downed),
+            attribute: header.attribute(),
+            status: header.status(),
+            body: &bytes[size_of::<Header>()..],
         })
+    }
+
+    /// What follows the [`Header`], unless the node refused or gave another attribute. The
+    /// attribute itself starts after 8 bytes of padding.
+    pub(crate) fn body(&self, attribute: Attribute) -> Option<&'a [u8]> {
+        ((self.attribute, self.status) == (attribute, Status::OK)).then_some(self.body)
+    }
+
+    pub(crate) fn link_downed(&self) -> Option<u8> {
+        let counters = view::<PortCounters>("PortCounters", self.body(PORT_COUNTERS)?);
+        Some(counters.ok()?.link_downed)
     }
 }

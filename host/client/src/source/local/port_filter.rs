@@ -67,6 +67,7 @@ impl PortFilter {
         let mut probing = Probing::default();
         probing.early_warning = demand.early_warning;
         probing.heartbeat = demand.heartbeat;
+        probing.counters = demand.counters;
         probing.only_listed = !demand.probes_all;
         client.set_probing(now, probing);
         true
