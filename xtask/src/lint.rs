@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{cross, fuzz, setup};
+use crate::{cross, fuzz, python, setup};
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     shell::no_arguments(arguments)?;
@@ -18,5 +18,6 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
     ]))?;
     fuzz::lint()?;
     cross::lint()?;
+    python::lint()?;
     shell::run(cargo(&["doc", "--workspace", "--no-deps"]).env("RUSTDOCFLAGS", "--deny=warnings"))
 }

@@ -7,6 +7,7 @@ mod demo;
 mod dist;
 mod fuzz;
 mod lint;
+mod python;
 mod setup;
 mod shell;
 mod simulate;
@@ -37,7 +38,7 @@ const TASKS: &[Task] = &[
     },
     Task {
         name: "lint",
-        about: "Check formatting, clippy and the documentation",
+        about: "Check formatting, clippy, the documentation and the Python",
         run: lint::run,
     },
     Task {
