@@ -41,6 +41,11 @@ impl Port {
         Some(Rail { host, device })
     }
 
+    /// Whether it is down, and another adapter now uses its switch port.
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced
+    }
+
     /// Its label in messages. A name that is not unique is shown with the GUID.
     pub fn label(&self) -> String {
         let name = self.name.as_deref().map_or("", str::trim);

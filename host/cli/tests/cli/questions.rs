@@ -137,6 +137,20 @@ fn wait_that_runs_out_says_no_only_if_it_knows() {
 }
 
 #[test]
+fn wait_for_any_ends_at_the_first_port_and_names_it() {
+    let mut nothing = start("wait gpu[002-004] --any --down --for 3s --sim quiet");
+    let mut blind = start("wait gpu[002-004] --any --down --for 3500ms --sim standby -C sim0");
+    let up = run("wait gpu999,gpu002 --any --up --sim quiet", 0);
+    assert_eq!(up.stdout(), "gpu002: up\n");
+    let rail = run("wait gpu[002-006],gpu999 --any --down --sim failover", 0);
+    assert_eq!(rail.stdout(), "gpu006 mlx5_1: down\n");
+    assert_eq!(
+        (nothing.wait().code(), blind.wait().code()),
+        (Some(1), Some(3))
+    );
+}
+
+#[test]
 fn losing_our_own_link_is_not_the_death_of_a_peer() {
     let waited = run("wait gpu002 --down --for 3500ms --sim standby -C sim0", 3);
     assert_eq!(waited.stdout(), "gpu002: unknown\n");

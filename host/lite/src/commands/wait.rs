@@ -1,8 +1,9 @@
-//! `ibwatch wait`: blocks until every target is up, or down.
+//! `ibwatch wait`: blocks until every target, or any port of one, is up or down.
 
 use std::time::{Duration, Instant};
 
-use ibwatch_client::{Interest, Kind, Message, Node, Roster, State, Target};
+use ibwatch_client::{Interest, Kind, Matches, Message, Node, Roster, State, Target};
+use ibwatch_insight::Survey;
 
 use super::answers::print_states;
 use crate::args::{FabricArgs, TargetArgs, duration};
@@ -26,6 +27,9 @@ pub(crate) struct Args {
     /// Until each target is down. A host is down when all of its ports are
     #[arg(long)]
     down: bool,
+    /// End as soon as any port of any target is in that state, and print those that are
+    #[arg(long)]
+    any: bool,
     /// Give up after this long, such as 30s or 10m
     #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
     limit: Option<Duration>,
@@ -39,12 +43,30 @@ pub(crate) struct Args {
 pub(super) fn run(args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Answer)?;
     let wanted = if args.up { State::Up } else { State::Down };
-    let targets = args.targets.load_ports()?;
+    let mut targets = args.targets.load_ports()?;
     let interest = Interest::targets(&targets)?;
     let session = Session::open(&args.fabric, &shutdown)?;
     session.register(interest)?;
     let first_answer = args.fabric.timeout.map(|_| session.timeout);
-    let states = await_states(&session, &targets, wanted, args.limit, first_answer)?;
+    let mut found = Vec::new();
+    let mut is_done = |states: &[State]| match args.any {
+        true => {
+            found = any_in_state(&session, &targets, states, wanted);
+            !found.is_empty()
+        }
+        false => states.iter().all(|&state| state == wanted),
+    };
+    let mut states = await_states(
+        &session,
+        &targets,
+        wanted,
+        &mut is_done,
+        args.limit,
+        first_answer,
+    )?;
+    if !found.is_empty() {
+        (states, targets) = (vec![wanted; found.len()], found);
+    }
 
     if wanted == State::Down {
         warn_of_unseen(&session, &targets);
@@ -57,12 +79,46 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     }
 }
 
-/// The targets' states once all are `wanted`, or when `limit` has passed, or when the SA has
+/// Those of `targets` that are `wanted`, and the dead ports of those that are not wholly down.
+fn any_in_state(
+    session: &Session,
+    targets: &[Target],
+    states: &[State],
+    wanted: State,
+) -> Vec<Target> {
+    let (mut found, mut others) = (Vec::new(), Vec::new());
+    for (target, &state) in targets.iter().zip(states) {
+        if state == wanted {
+            found.push(target.clone());
+        } else if wanted == State::Down && matches!(target, Target::Name(_)) {
+            others.push(target.clone());
+        }
+    }
+    // While messages are queued this reads nothing, and the caller looks again after them.
+    session.with_roster(|roster| {
+        let mut down = roster.nodes().filter(|node| node.state == State::Down);
+        let down = Matches::new(&others, &mut down);
+        if down.nodes().is_empty() {
+            return;
+        }
+        let survey = Survey::of(roster);
+        for node in down.nodes() {
+            let (guid, name) = (node.peer.guid, node.peer.name.clone());
+            if survey.port(guid).is_some_and(|port| !port.is_replaced()) {
+                found.push(name.map_or(Target::Guid(guid), Target::Name));
+            }
+        }
+    });
+    found
+}
+
+/// The targets' states once `is_done` accepts them, or when `limit` has passed, or when the SA has
 /// not answered at all within `first_answer`.
 fn await_states(
     session: &Session,
     targets: &[Target],
     wanted: State,
+    is_done: &mut dyn FnMut(&[State]) -> bool,
     limit: Option<Duration>,
     mut first_answer: Option<Duration>,
 ) -> Result<Vec<State>> {
@@ -104,7 +160,7 @@ fn await_states(
         if is_stale || ran_out || has_changed() {
             let states = session.states(targets);
             is_stale = false;
-            if ran_out || states.iter().all(|&state| state == wanted) {
+            if is_done(&states) || ran_out {
                 return Ok(states);
             }
             unknown.clear();
