@@ -72,6 +72,8 @@ pub use model::status::{LocalPort, Role, Status};
 pub use model::target::{Target, TargetError};
 #[doc(hidden)]
 pub use model::target_index::{Matches, TargetSet};
+#[doc(hidden)]
+pub use model::target_list::TargetList;
 pub use model::text::Text;
 pub use options::{Options, Packet, Subscriber};
 pub use source::dpu::{Bookmark, DpuAddress, DpuAddressError};

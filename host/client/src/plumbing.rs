@@ -13,6 +13,7 @@
 //! | NATS | `ibwatch_nats::plumbing` | there too |
 
 pub use crate::hub::{Audience, Stream};
+pub use crate::model::target_list::unquoted;
 pub use crate::source::convert::Converter;
 pub use crate::source::dpu::decoder::{Decoder as DpuDecoder, PROFILE as DPU};
 pub use crate::source::relay::{

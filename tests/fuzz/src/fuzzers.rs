@@ -11,8 +11,8 @@ use jiff::ZonedDateTime;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::args::duration;
-use crate::failure::{Exit, Result};
-use crate::files::{Defaults, TargetList, read_names};
+use crate::failure::{Exit, Failure, Result};
+use crate::files::{Defaults, TargetList, read_names, read_targets};
 use crate::time::parse_time;
 
 pub(crate) struct Fuzzer {
@@ -89,7 +89,7 @@ fn host_list(input: &[u8]) {
 fn targets(input: &[u8]) {
     let mut list = TargetList::default();
     accepted(list.add_argument(&String::from_utf8_lossy(input)));
-    accepted(as_file(input, |path| list.add_file(path)));
+    accepted(as_file(input, |path| read_targets(path, &mut list)));
     check_expansion(&list);
 }
 
@@ -149,7 +149,8 @@ fn requests(input: &[u8]) {
 }
 
 /// A refusal must be one of bad input, in a message of bounded length.
-fn accepted<T>(result: Result<T>) -> Option<T> {
+fn accepted<T>(result: Result<T, impl Into<Failure>>) -> Option<T> {
+    let result = result.map_err(Into::into);
     if let Err(failure) = &result {
         assert!(failure.exit == Exit::BadInput && failure.message.len() < 1500);
     }

@@ -252,7 +252,7 @@ impl File {
                 return Err((at, format!("too many hooks: the limit is {earlier}")));
             }
             targets += hook.targets.0.count();
-            TargetList::check_count(targets).map_err(|failure| (at, failure.message))?;
+            TargetList::check_count(targets).map_err(|error| (at, error.to_string()))?;
         }
         Ok(())
     }
@@ -297,7 +297,7 @@ impl HookTable {
             .targets
             .0
             .expand()
-            .map_err(|failure| (at, failure.message))?;
+            .map_err(|error| (at, error.to_string()))?;
         set(&mut hook.hold, self.hold.map(|span| span.0));
         set(&mut hook.batch, self.batch.map(|span| span.0));
         set(&mut hook.timeout, self.timeout.map(|span| span.0));

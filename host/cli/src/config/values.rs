@@ -126,8 +126,7 @@ impl<'de> Deserialize<'de> for Targets {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut targets = TargetList::default();
         for text in Vec::<String>::deserialize(from)? {
-            let added = targets.add(text.trim());
-            added.map_err(|failure| D::Error::custom(failure.message))?;
+            targets.add(text.trim()).map_err(D::Error::custom)?;
         }
         Ok(Self(targets))
     }

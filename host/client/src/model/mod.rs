@@ -3,6 +3,7 @@
 
 pub(crate) mod diagnostic;
 pub mod event;
+mod host_list;
 pub(crate) mod interest;
 pub(crate) mod json;
 pub(crate) mod name;
@@ -11,4 +12,5 @@ pub(crate) mod roster;
 pub(crate) mod status;
 pub(crate) mod target;
 pub(crate) mod target_index;
+pub(crate) mod target_list;
 pub(crate) mod text;

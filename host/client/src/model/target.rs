@@ -6,8 +6,9 @@ use std::str::FromStr;
 use sa_core::Destination;
 use sa_core::id::{Gid, GidError, Guid, Lid, ParseError};
 
+use crate::model::host_list::Mistake;
 use crate::model::name::{fold, names_of, strip_prefix};
-use crate::{Error, Name, Peer, Text};
+use crate::{Error, Name, Peer, TargetList, Text};
 
 /// A port, some ports, or a multicast group.
 ///
@@ -37,14 +38,29 @@ pub enum Target {
 
 /// Why some text is no [`Target`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("bad target '{text}': {cause}")]
 pub struct TargetError {
     text: Text,
     cause: Cause,
 }
 
+impl TargetError {
+    pub(super) fn new(text: &str, cause: Cause) -> Self {
+        let text = Text::from_bytes(&text.as_bytes()[..text.len().min(Target::MAX_NAME)]);
+        Self { text, cause }
+    }
+}
+
+impl fmt::Display for TargetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.cause {
+            Cause::TooMany => self.cause.fmt(f),
+            _ => write!(f, "bad target '{}': {}", self.text, self.cause),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-enum Cause {
+pub(super) enum Cause {
     #[error("it is empty")]
     Empty,
     #[error("a name has at most {} bytes", Target::MAX_NAME)]
@@ -55,11 +71,30 @@ enum Cause {
     Malformed(#[from] ParseError),
     #[error(transparent)]
     Impossible(#[from] GidError),
+    #[error(transparent)]
+    HostList(#[from] Mistake),
+    #[error("too many targets: there are more than {}", TargetList::MAX)]
+    TooMany,
 }
 
 impl Target {
     /// The longest name, in bytes.
     pub const MAX_NAME: usize = 255;
+
+    /// Reads a list as the commands do: targets and Slurm's host lists, separated by commas or
+    /// line breaks. It must hold from 1 to 200,000 targets, and a host list at most 16,384.
+    ///
+    /// ```
+    /// let targets = ibwatch_client::Target::parse_list("gpu[009-010],lid:9")?;
+    /// let shown: Vec<_> = targets.iter().map(ToString::to_string).collect();
+    /// assert_eq!(shown, ["gpu009", "gpu010", "lid:9"]);
+    /// # Ok::<(), ibwatch_client::TargetError>(())
+    /// ```
+    pub fn parse_list(list: &str) -> Result<Vec<Self>, TargetError> {
+        let mut targets = TargetList::default();
+        targets.add_argument(list)?;
+        targets.expand()
+    }
 
     /// The GUID of the one port that this names, if it says so itself.
     pub fn guid(&self) -> Option<Guid> {
@@ -137,10 +172,7 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, TargetError> {
         let text = text.trim();
-        parse(text).map_err(|cause| TargetError {
-            text: Text::from_bytes(&text.as_bytes()[..text.len().min(Self::MAX_NAME)]),
-            cause,
-        })
+        parse(text).map_err(|cause| TargetError::new(text, cause))
     }
 }
 

@@ -7,7 +7,7 @@ use ibwatch_client::{Target, Topic, Traps};
 
 use super::values::topic;
 use crate::failure::{Failure, Result};
-use crate::files::TargetList;
+use crate::files::{TargetList, read_targets};
 
 #[derive(Debug, clap::Args)]
 pub struct TargetArgs {
@@ -27,7 +27,7 @@ impl TargetArgs {
             list.add_argument(argument)?;
         }
         for path in &self.targets_file {
-            list.add_file(path)?;
+            read_targets(path, &mut list)?;
         }
         let mut targets = list.expand()?;
         let mut seen = HashSet::new();

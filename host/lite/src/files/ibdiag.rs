@@ -4,9 +4,10 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
+use ibwatch_client::plumbing::unquoted;
 use sa_core::id::SmKey;
 
-use super::input::{for_each_line_or_warn, unquoted, without_comment};
+use super::input::{for_each_line_or_warn, without_comment};
 use super::integer::leading_integer;
 use super::system::system_file;
 use crate::failure::Result;

@@ -144,12 +144,3 @@ pub(crate) fn without_comment(text: &str) -> &str {
     let comment = text.match_indices('#').map(|(at, _)| at).find(begins_word);
     text[..comment.unwrap_or(text.len())].trim()
 }
-
-/// `text` without its surrounding quotes, if it has any.
-pub(super) fn unquoted(text: &str) -> &str {
-    let inside = |(open, close)| text.strip_prefix(open)?.strip_suffix(close);
-    [('"', '"'), ('\'', '\''), ('“', '”')]
-        .into_iter()
-        .find_map(inside)
-        .unwrap_or(text)
-}

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use ibwatch_client::plumbing::unquoted;
 use sa_core::id::SmKey;
 
-use super::input::{for_each_line, unquoted, without_comment};
+use super::input::{for_each_line, without_comment};
 use crate::failure::{Failure, Result};
 
 pub(crate) fn read_key(path: &Path) -> Result<SmKey> {

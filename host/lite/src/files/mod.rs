@@ -1,6 +1,5 @@
 //! The files that users write.
 
-mod host_list;
 mod ibdiag;
 mod input;
 mod integer;
@@ -11,9 +10,11 @@ mod system;
 mod targets;
 
 pub(crate) use ibdiag::Defaults;
+pub use ibwatch_client::TargetList;
 pub use input::read_text;
 pub(crate) use input::{Input, unreadable, without_comment};
 pub(crate) use key::read_key;
 pub(crate) use lines::Lines;
 pub(crate) use name_map::{read_names, read_system_names};
-pub use targets::{TargetList, parse_targets};
+pub use targets::parse_targets;
+pub(crate) use targets::read_targets;

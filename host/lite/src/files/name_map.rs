@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use ibwatch_client::plumbing::unquoted;
 use ibwatch_client::{Guid, Target};
 
-use super::input::{for_each_line_or_warn, unquoted, without_comment};
+use super::input::{for_each_line_or_warn, without_comment};
 use super::integer::leading_integer;
 use super::system::system_file;
 use crate::failure::Result;

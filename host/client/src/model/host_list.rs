@@ -1,8 +1,6 @@
 //! Host lists as Slurm and pdsh write them: `gpu[001-004,006]`.
 
-use ibwatch_client::{Interest, Target};
-
-use crate::failure::{Failure, Result};
+use crate::{Interest, Target, TargetError};
 
 /// A host list that is within the limits, so that expanding it is cheap.
 #[derive(Debug)]
@@ -21,8 +19,8 @@ struct Range {
     width: usize,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Mistake {
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Mistake {
     #[error("a range is written like [001-004,006]")]
     Syntax,
     #[error("too many names: at most {} can be listed", Interest::MAX_PORTS)]
@@ -35,9 +33,8 @@ enum Mistake {
 
 impl HostList {
     /// `None` if `pattern` has no numbers in brackets, and so stands for itself.
-    pub(crate) fn parse(pattern: &str) -> Result<Option<Self>> {
-        Self::read(pattern)
-            .map_err(|mistake| Failure::bad_input(format!("bad target '{pattern}': {mistake}")))
+    pub(crate) fn parse(pattern: &str) -> Result<Option<Self>, TargetError> {
+        Self::read(pattern).map_err(|mistake| TargetError::new(pattern, mistake.into()))
     }
 
     fn read(mut rest: &str) -> Result<Option<Self>, Mistake> {
@@ -216,7 +213,7 @@ mod tests {
             (&format!("g[1-16000]{}", "[1]".repeat(2000)), "at most 255"),
             (&format!("{}[9-10]", "n".repeat(254)), "at most 255"),
         ] {
-            let message = HostList::parse(pattern).unwrap_err().message;
+            let message = HostList::parse(pattern).unwrap_err().to_string();
             assert!(message.contains(cause) && message.len() < 1500, "{message}");
         }
     }
