@@ -49,6 +49,12 @@ pub struct Options {
     pub remembered: BTreeMap<Origin, Vec<Node>>,
     /// The cables between those ports, and whether each was up.
     pub remembered_cables: Vec<(crate::event::Cable, crate::State)>,
+    /// The rates of those cables, in the same order. It may be shorter.
+    #[doc(hidden)]
+    pub remembered_rates: Vec<crate::event::Rates>,
+    /// The problems and mutes that an earlier watcher had from its source.
+    #[doc(hidden)]
+    pub remembered_findings: Vec<crate::Kind>,
     /// The incidents that were open under an earlier watcher, and the highest id that it used.
     #[doc(hidden)]
     pub remembered_incidents: (Vec<crate::event::Incident>, u64),
@@ -76,7 +82,12 @@ impl Options {
             let ports = nodes.iter().map(|node| (node.clone(), node.state));
             saved.restore_view(origin, None, ports);
         }
-        saved.restore_cables(self.remembered_cables.iter().cloned());
+        let rates = |at: usize| self.remembered_rates.get(at).copied().unwrap_or_default();
+        let cables = self.remembered_cables.iter().cloned().enumerate();
+        saved.restore_cables(cables.map(|(at, (cable, state))| (cable, state, rates(at))));
+        if relay.is_some_and(|relay| relay.finds_incidents) {
+            saved.restore_findings(self.remembered_findings.iter().cloned());
+        }
         let (open, last_id) = &self.remembered_incidents;
         saved.restore_incidents(open.iter().cloned(), *last_id);
         Update::Begin { saved, relay }

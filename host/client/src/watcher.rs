@@ -145,6 +145,16 @@ impl Watcher {
         })
     }
 
+    /// Whether the source judges the fabric's health, so that [`Roster::problems`] has them all.
+    /// Local ports, a DPU agent and a daemon of release 0.1.0 do not, and the caller must.
+    ///
+    /// It is `None` until a daemon or NATS has sent its state, which is before the first `synced`.
+    /// It can change with each later state, as when NATS is served by another watcher.
+    #[doc(hidden)]
+    pub fn source_judges_health(&self) -> Option<bool> {
+        self.hub.with(|stream| stream.source_judges_health())
+    }
+
     /// Every port that the SA knows, and every registered one that is remembered.
     ///
     /// Unless all ports are registered already, this fetches the SA's table. It subscribes to nothing.

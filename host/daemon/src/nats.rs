@@ -75,6 +75,7 @@ impl Journal for NatsJournal<'_> {
         snapshot.full_member = state.is_some_and(|state| state.partitions.sees_everything());
         snapshot.simulated = now.simulated == Some(true);
         snapshot.trouble = now.stall().map(|stall| stall.to_string());
+        snapshot.judges_health = self.shared.judges_health();
         snapshot.stuck = watchdog::stuck_labels(self.shared);
         (snapshot.seq, snapshot.roster, snapshot.has_incidents) = (now.seq, now.roster, true);
         Some(snapshot)

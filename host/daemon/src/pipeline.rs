@@ -57,6 +57,7 @@ impl Pipeline {
             roster: saved.roster.share(),
             status: Arc::default(),
             simulated: saved.simulated,
+            has_insight: false,
             counts: Arc::default(),
             confirmed_at: Instant::now(),
         };
@@ -114,6 +115,7 @@ impl Pipeline {
         // Not every gap that `start` opens is an event.
         self.published.update(|snapshot| {
             snapshot.roster = self.sequencer.roster().share();
+            snapshot.has_insight = self.sequencer.has_insight();
             snapshot.confirmed_at = Instant::now();
         });
     }
@@ -150,6 +152,7 @@ impl Pipeline {
     /// Publishes the source's status, and saves the notes. It is due about once a second.
     pub(crate) fn tick(&mut self, status: Status) {
         self.sequencer.observe_status(&status);
+        self.sequencer.release_readings(now());
         self.published
             .update(|snapshot| snapshot.status = Arc::new(status));
         let cursors = self.feed.cursors();

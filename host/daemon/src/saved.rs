@@ -1,7 +1,9 @@
 //! What one daemon leaves for the next.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use ibwatch_client::event::Mute;
 use ibwatch_client::{Bookmark, Roster, Subscriber};
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SavedState {
-    /// The ports, cables and open incidents. Every view is dormant.
+    /// The ports, cables, open incidents, problems and mutes. Every view is dormant.
     pub roster: Roster,
     /// The highest sequence number that may have been used.
     pub last_seq: u64,
@@ -47,6 +49,8 @@ pub struct SourceState {
     /// How far a DPU agent's stream has been read.
     pub(crate) bookmark: Option<Bookmark>,
     pub(crate) upstream: UpstreamPosition,
+    /// The mutes that came from the source, and so end when the source no longer has them.
+    pub(crate) mutes: Arc<Vec<Mute>>,
 }
 
 /// How far another daemon's stream has been read.

@@ -33,6 +33,12 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// Whether readers get every problem: from our insight, or else from our source's.
+    pub(crate) fn judges_health(&self) -> bool {
+        self.published.read(|now| now.has_insight)
+            || self.watcher.source_judges_health() != Some(false)
+    }
+
     pub(crate) fn hook_context(&self) -> Context<'_> {
         Context {
             state_dir: &self.state_dir,

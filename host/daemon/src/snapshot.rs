@@ -24,6 +24,8 @@ pub(crate) struct Snapshot {
     pub(crate) status: Arc<Status>,
     /// `None` until the journal or the source says.
     pub(crate) simulated: Option<bool>,
+    /// Whether the daemon has an insight of its own.
+    pub(crate) has_insight: bool,
     pub(crate) counts: Arc<Counts>,
     /// The last time at which the source was responsive and all that it had queued is published.
     pub(crate) confirmed_at: Instant,
@@ -138,15 +140,18 @@ impl Published {
 }
 
 /// The events between the socket's replies `state` and `live`, each numbered `seq`.
-/// Only with `full` do they include cables and open incidents.
+/// Only with `full` do they include cables, counters, open incidents, mutes and problems.
 pub fn state_section(
     roster: &Roster,
     seq: u64,
     simulated: bool,
     full: bool,
 ) -> impl Iterator<Item = Event> {
-    let is_wanted = move |event: &Event| {
-        full || !matches!(event.kind, Kind::CableState { .. } | Kind::Incident(_))
+    let is_wanted = move |event: &Event| match event.kind {
+        Kind::PortState(_) | Kind::Gap { .. } | Kind::Subscribed { .. } | Kind::Synced { .. } => {
+            true
+        }
+        _ => full,
     };
     let events = roster.snapshot(simulated).filter(is_wanted);
     events.map(move |mut event| {

@@ -6,11 +6,11 @@ mod spill;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use ibwatch_client::{Event, Kind, Roster};
+use ibwatch_client::{Event, Guid, Kind, Origin, Roster};
 
 use crate::error::{Error, Result};
 use crate::journal::{Commit, Entry, Journal, LidIndex, Notes, PortRows};
@@ -31,7 +31,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// After a slow attempt, such as an upgrade of the schema, the wait is this many times as long.
 const RETRY_FACTOR: u32 = 10;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
-/// The cables are written as one note, so a change waits this long for the rest of its burst.
+/// A switch's cables are written as one row, so a change waits this long for the rest of its burst.
 const CABLES_DELAY: Duration = Duration::from_secs(1);
 /// The most unsaved ports that are listed during an outage. Beyond it, all ports are rewritten.
 const MAX_UNSAVED_PORTS: usize = 2 * Roster::MAX_PORTS;
@@ -56,6 +56,9 @@ pub(crate) struct Store {
     stored_notes: Notes,
     /// When to write the cables, if they have changed.
     cables_due: Option<Instant>,
+    /// Which have: those of these switches, or any.
+    unsaved_switches: BTreeSet<(Origin, Guid)>,
+    are_all_cables_unsaved: bool,
     alive_due: Instant,
     aliases_due: Instant,
     outage: Option<Outage>,
@@ -107,6 +110,8 @@ impl Store {
             stored_notes: notes.clone(),
             notes,
             cables_due: None,
+            unsaved_switches: BTreeSet::new(),
+            are_all_cables_unsaved: false,
             alive_due: now,
             aliases_due: now + EXPIRE_ALIASES_EVERY,
             outage,
@@ -223,7 +228,14 @@ impl Store {
             self.notes.alive_at = Some(newest.event.time.max(now.time));
             self.notes.clock = self.clock.micros(now.instant);
         }
-        if std::mem::take(&mut sequencer.unsaved().cables) {
+        let unsaved = sequencer.unsaved();
+        self.are_all_cables_unsaved |= std::mem::take(&mut unsaved.cables);
+        self.unsaved_switches.append(&mut unsaved.switches);
+        if self.unsaved_switches.len() > MAX_UNSAVED_PORTS {
+            self.are_all_cables_unsaved = true;
+            self.unsaved_switches.clear();
+        }
+        if self.are_all_cables_unsaved || !self.unsaved_switches.is_empty() {
             self.cables_due.get_or_insert(now.instant + CABLES_DELAY);
         }
         let ends_burst = |event: &Event| matches!(event.kind, Kind::Synced { .. });
@@ -263,7 +275,10 @@ impl Store {
                 false => PortRows::Only(&unsaved.ports),
             },
             views: unsaved.views || all,
-            cables: cables || all,
+            cables: (cables || all).then_some(match all || self.are_all_cables_unsaved {
+                true => PortRows::All,
+                false => PortRows::Only(&self.unsaved_switches),
+            }),
             incidents: unsaved.incidents || all,
             notes: &self.notes,
             stored_notes: &self.stored_notes,
@@ -282,7 +297,10 @@ impl Store {
             sequencer.use_next_seq();
         }
         self.stored_notes.clone_from(&self.notes);
-        self.cables_due = self.cables_due.filter(|_| !cables);
+        if cables {
+            (self.cables_due, self.are_all_cables_unsaved) = (None, false);
+            self.unsaved_switches.clear();
+        }
         if self.outage.take().is_some() {
             self.spill.reset();
             self.logger.note("the journal is being written again");

@@ -1,7 +1,7 @@
 //! The roster as the input of `ibwatch_insight`.
 
-use ibwatch_client::event::Cable;
-use ibwatch_client::{Node, Roster, State};
+use ibwatch_client::event::{Cable, Rates};
+use ibwatch_client::{Node, Origin, Roster, State};
 use ibwatch_insight::Survey;
 
 /// The fabric as it is known now: ports and cables of a view in a gap are unknown.
@@ -33,18 +33,29 @@ pub(crate) fn last_verdict(roster: &Roster, node: &Node) -> State {
     best.map_or(State::Unknown, |(_, view)| view.last_verdict(guid))
 }
 
-/// Every cable between known ports once, with its last known state. Of several views that have a
-/// cable, the first that is not in a gap counts.
+/// Every cable between known ports once, with its last known state.
 pub(crate) fn last_known_cables(roster: &Roster) -> impl Iterator<Item = (Cable, State)> {
+    last_known_cable_rows(roster).map(|(cable, state, _)| (cable, state))
+}
+
+/// The same, with their rates.
+pub(crate) fn last_known_cable_rows(
+    roster: &Roster,
+) -> impl Iterator<Item = (Cable, State, Rates)> {
     roster.views().flat_map(move |(origin, view)| {
-        view.cables().filter(move |(cable, _)| {
-            let holders = roster.views();
-            let holders = holders.filter(|(_, view)| view.cable(cable).is_some());
-            let best = holders.min_by_key(|(_, view)| view.is_in_gap());
+        view.cable_rows().filter(move |(cable, ..)| {
             let is_known = |(guid, _)| view.state(guid).is_some();
-            best.is_some_and(|(best, _)| best == origin) && cable.ends().into_iter().all(is_known)
+            counts_for(roster, origin, cable) && cable.ends().into_iter().all(is_known)
         })
     })
+}
+
+/// Of several views that have a cable, the first that is not in a gap counts.
+pub(crate) fn counts_for(roster: &Roster, origin: &Origin, cable: &Cable) -> bool {
+    let holders = roster.views();
+    let holders = holders.filter(|(_, view)| view.cable(cable).is_some());
+    let best = holders.min_by_key(|(_, view)| view.is_in_gap());
+    best.is_some_and(|(best, _)| best == origin)
 }
 
 /// What the journal keeps of `roster`: every view is dormant.
@@ -54,7 +65,8 @@ pub(crate) fn as_saved(roster: &Roster) -> Roster {
         let verdicts = view.states().map(|(guid, _)| view.last_verdict(guid));
         saved.restore_view(origin, view.gap_since(), view.ports().zip(verdicts));
     }
-    saved.restore_cables(last_known_cables(roster));
+    saved.restore_cables(last_known_cable_rows(roster));
+    saved.restore_findings(roster.findings());
     saved.restore_incidents(roster.incidents().cloned(), roster.last_incident_id());
     saved
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ibwatch_client::event::{Cable, Incident};
+use ibwatch_client::event::{Cable, CableCounters, Incident, Mute, Problem, Rates};
 use ibwatch_client::{Event, Kind, Node, Origin, Reachability, Roster, State, Text};
 use serde::{Deserialize, Serialize};
 
@@ -20,9 +20,22 @@ pub struct Batch<E = Event> {
     pub seq: u64,
     /// The events in between.
     pub events: Vec<E>,
+    /// Those of them that are rows of health, which readers of release 0.1.0 would show as events.
+    #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
+    pub rows: Vec<E>,
     /// Present about once a second.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pulse: Option<Pulse>,
+}
+
+impl Batch {
+    /// Moves the rows among the events, in the order of the journal.
+    pub(crate) fn merge_rows(&mut self) {
+        if !self.rows.is_empty() {
+            self.events.append(&mut self.rows);
+            self.events.sort_by_key(|event| event.seq);
+        }
+    }
 }
 
 /// Says that a watcher is alive, and has published all that it knew a moment ago.
@@ -42,6 +55,9 @@ pub struct Pulse {
     /// Whether it answers questions.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub answers: bool,
+    /// Whether it judges the fabric's health, and publishes every problem.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub health: bool,
     /// Whether the fabric is simulated.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub simulated: bool,
@@ -53,7 +69,7 @@ pub struct Pulse {
     pub stuck: Vec<Text>,
 }
 
-/// A message on `state`: some of the ports, cables and open incidents as they stood at `seq`.
+/// A message on `state`: some rows of a roster, as they stood at `seq`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {
     /// The last event that the state takes in.
@@ -84,6 +100,15 @@ pub struct Part {
     /// Some of its open incidents.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub incidents: Vec<Incident>,
+    /// Some of its last readings of error counters.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counters: Vec<CableCounters>,
+    /// Some of its open problems.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+    /// Some of its mutes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mutes: Vec<Mute>,
 }
 
 /// A cable in a [`Part`].
@@ -92,11 +117,13 @@ pub struct CableRow {
     #[serde(flatten)]
     cable: Cable,
     state: State,
+    #[serde(flatten)]
+    rates: Rates,
 }
 
 impl Part {
     /// Divides the view of `origin` into parts whose lists take at most `room` bytes each.
-    /// An incident that is larger is left out.
+    /// An incident that is larger is left out, and a problem has its lists cut short.
     pub fn divide(
         seq: u64,
         roster: &Roster,
@@ -104,17 +131,7 @@ impl Part {
         full: bool,
         room: usize,
     ) -> Vec<Self> {
-        fn size(item: &impl Serialize) -> usize {
-            serde_json::to_vec(item).map_or(0, |json| json.len())
-        }
         let view = roster.view(origin).cloned().unwrap_or_default();
-        let ports: Vec<_> = view.ports().collect();
-        let cables = view
-            .cables()
-            .map(|(cable, state)| CableRow { cable, state });
-        let cables: Vec<_> = cables.collect();
-        let incidents = roster.incidents().filter(|incident| size(incident) <= room);
-        let incidents: Vec<_> = incidents.cloned().collect();
         let empty = Self {
             seq,
             part: 1,
@@ -127,26 +144,25 @@ impl Part {
             ports: Vec::new(),
             cables: Vec::new(),
             incidents: Vec::new(),
+            counters: Vec::new(),
+            problems: Vec::new(),
+            mutes: Vec::new(),
         };
         let mut parts = Vec::new();
-        for ports in runs(&ports, room, size).into_iter().map(Vec::from) {
-            parts.push(Self {
-                ports,
-                ..empty.clone()
-            });
-        }
-        for cables in runs(&cables, room, size).into_iter().map(Vec::from) {
-            parts.push(Self {
-                cables,
-                ..empty.clone()
-            });
-        }
-        for incidents in runs(&incidents, room, size).into_iter().map(Vec::from) {
-            parts.push(Self {
-                incidents,
-                ..empty.clone()
-            });
-        }
+        let cables = view.cable_rows();
+        let cables = cables.map(|(cable, state, rates)| CableRow {
+            cable,
+            state,
+            rates,
+        });
+        let incidents = roster.incidents().filter(|incident| size(incident) <= room);
+        let problems = roster.problems().map(|problem| cut_to_fit(problem, room));
+        parts.extend(empty.filled(view.ports(), room, |part| &mut part.ports));
+        parts.extend(empty.filled(cables, room, |part| &mut part.cables));
+        parts.extend(empty.filled(view.counters().cloned(), room, |part| &mut part.counters));
+        parts.extend(empty.filled(incidents.cloned(), room, |part| &mut part.incidents));
+        parts.extend(empty.filled(problems, room, |part| &mut part.problems));
+        parts.extend(empty.filled(roster.mutes().cloned(), room, |part| &mut part.mutes));
         parts.resize(parts.len().max(1), empty);
         let count = parts.len();
         for (number, part) in (1..).zip(&mut parts) {
@@ -155,18 +171,53 @@ impl Part {
         parts
     }
 
+    /// Copies of this part, with `items` divided among their `list`.
+    fn filled<T: Clone + Serialize>(
+        &self,
+        items: impl Iterator<Item = T>,
+        room: usize,
+        list: fn(&mut Self) -> &mut Vec<T>,
+    ) -> Vec<Self> {
+        let items: Vec<_> = items.collect();
+        let fill = |run: &[T]| {
+            let mut part = self.clone();
+            list(&mut part).extend_from_slice(run);
+            part
+        };
+        runs(&items, room, size).into_iter().map(fill).collect()
+    }
+
     /// The events that put what it says into a roster.
     pub(crate) fn into_events(self) -> impl Iterator<Item = Event> {
         let ports = self.ports.into_iter().map(Kind::PortState);
         let cables = self.cables.into_iter();
-        let cables = cables.map(|row| Kind::cable_state(row.cable, row.state));
+        let cables = cables.map(|row| Kind::cable_row(row.cable, row.state, row.rates));
+        let counters = self.counters.into_iter().map(Box::new);
+        let problems = self.problems.into_iter();
+        let problems = problems.map(|problem| Kind::problem_state(problem, true));
+        let findings = self.mutes.into_iter().map(Kind::Muted).chain(problems);
         let incidents = self.incidents.into_iter().map(Box::new).map(Kind::Incident);
         let synced = self.synced.then(|| Kind::synced_state(self.restricted));
         let subscribed = self.subscribed.map(|event| event.kind);
         let kinds = subscribed.into_iter().chain(ports).chain(cables);
-        let kinds = kinds.chain(incidents).chain(synced);
+        let kinds = kinds.chain(counters.map(Kind::CableCounters));
+        let kinds = kinds.chain(incidents).chain(findings).chain(synced);
         kinds.map(move |kind| Event::new(self.origin.clone(), kind))
     }
+}
+
+fn size(item: &impl Serialize) -> usize {
+    serde_json::to_vec(item).map_or(0, |json| json.len())
+}
+
+/// `problem`, with as much of its lists as fits in `room`. Without it a fabric would seem sound.
+pub(crate) fn cut_to_fit(problem: &Problem, room: usize) -> Problem {
+    let mut problem = problem.clone();
+    while size(&problem) > room && problem.guids.len().max(problem.hosts.len()) > 1 {
+        problem.guids.truncate(problem.guids.len().div_ceil(2));
+        problem.hosts.truncate(problem.hosts.len().div_ceil(2));
+    }
+    problem
 }
 
 /// A reader's request: has the SA a path from the watcher to each of these ports?

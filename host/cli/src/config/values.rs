@@ -220,7 +220,7 @@ fn hook_event(text: &str) -> Result<String, String> {
         name if name == "port_unknown" => {
             Err("no hook fires on unknown, which is not a death".into())
         }
-        name if name == "port_state" || name == "cable_state" => {
+        name if ibwatch_client::Kind::ROWS.contains(&name.as_str()) => {
             Err("no hook fires on a row of the roster, which is not a change".into())
         }
         name => Ok(name),

@@ -151,7 +151,9 @@ impl Stream {
                 Audience::Relay => {
                     let roster = self.replica.roster();
                     // The source will not send again what it has sent to other registrations.
-                    if roster.active_views().any(|(_, view)| view.port_count() > 0) {
+                    if roster.active_views().any(|(_, view)| view.port_count() > 0)
+                        || self.applied > 0 && roster.findings().next().is_some()
+                    {
                         let state = roster.snapshot(self.replica.is_simulated());
                         state.for_each(|event| self.queue.push_event(event));
                     }
@@ -289,6 +291,11 @@ impl Stream {
     /// What the reader will know once it has taken the queued messages.
     pub fn roster(&self) -> &Roster {
         self.replica.roster()
+    }
+
+    /// As [`Watcher::source_judges_health`](crate::Watcher::source_judges_health).
+    pub fn source_judges_health(&self) -> Option<bool> {
+        self.replica.source_judges_health()
     }
 
     /// The state of `target`. It is unknown unless the registrations cover every port that it names.

@@ -1,7 +1,7 @@
 //! The one place that derives changes from a snapshot.
 
 use super::{Output, Replica};
-use crate::event::{Cable, PortChange, UnknownCause};
+use crate::event::{Cable, PortChange, Rates, UnknownCause};
 use crate::{Event, Kind, Node, Origin, State, View};
 
 impl Replica {
@@ -14,15 +14,39 @@ impl Replica {
         for node in theirs.ports() {
             self.compare_port(origin, node, has_baseline, UnknownCause::Unconfirmed);
         }
-        for (cable, state) in theirs.cables() {
-            self.compare_cable(origin, cable, state, has_cable_baseline);
+        for (cable, state, mut rates) in theirs.cable_rows() {
+            // A row without any rate would leave ours in place, which may be out of date.
+            let known = self.roster.view(origin).and_then(|view| view.rates(&cable));
+            rates.best = rates.best.or(known.unwrap_or_default().best);
+            self.compare_cable(origin, cable, (state, rates), has_cable_baseline);
         }
+        self.compare_counters(origin, theirs);
         let ours = self.roster.view(origin).cloned().unwrap_or_default();
         let keeps_cables = has_cables || self.relay_keeps_cables;
         self.missing.note(origin, &ours, theirs, keeps_cables);
         // A source that keeps no cables cannot say which have changed, nor be asked.
         for (cable, _) in ours.cables().filter(|_| !keeps_cables) {
-            self.compare_cable(origin, cable, State::Unknown, false);
+            self.compare_cable(origin, cable, (State::Unknown, Rates::default()), false);
+        }
+    }
+
+    /// A reading that the source lacks is withdrawn by one in which every counter is zero.
+    fn compare_counters(&mut self, origin: &Origin, theirs: &View) {
+        let ours = self.roster.view(origin).cloned().unwrap_or_default();
+        let gone = ours.counters();
+        let gone = gone.filter(|old| theirs.last_reading(old).is_none());
+        for reading in gone
+            .map(|old| old.zeroed())
+            .chain(theirs.counters().cloned())
+        {
+            self.emit_new_row(self.new_event(origin, Kind::CableCounters(reading.into())));
+        }
+    }
+
+    fn emit_new_row(&mut self, row: Event) {
+        let view = self.roster.view(&row.origin);
+        if view.is_none_or(|view| !view.has_row(&row.kind)) {
+            self.emit_row(row);
         }
     }
 
@@ -43,21 +67,25 @@ impl Replica {
                     None => self.emit_row(event),
                 }
             }
-            Kind::CableState { cable, state, .. } => {
-                self.compare_cable(&origin, cable, state, false)
-            }
-            _ => {}
+            Kind::CableState {
+                cable,
+                state,
+                rates,
+            } => self.compare_cable(&origin, cable, (state, rates), false),
+            _ => self.emit_row(event),
         }
     }
 
-    /// A reader that has no baseline takes the ports of a view in a gap as last known. It must
+    /// A reader that has no baseline takes the rows of a view in a gap as last known. It must
     /// know of them, or a host with a rail on that subnet would seem to have none there.
     pub(super) fn adopt_first_row(&mut self, event: Event) {
-        let Kind::PortState(node) = &event.kind else {
-            return;
+        let is_new = |view: &View| match &event.kind {
+            Kind::PortState(node) => view.state(node.peer.guid).is_none(),
+            Kind::CableState { cable, .. } => view.cable(cable).is_none(),
+            Kind::CableCounters(reading) => view.last_reading(reading).is_none(),
+            _ => false,
         };
-        let view = self.roster.view(&event.origin);
-        let is_new = view.is_none_or(|view| view.state(node.peer.guid).is_none());
+        let is_new = self.roster.view(&event.origin).is_none_or(is_new);
         if is_new && !self.progress(&event.origin).has_baseline {
             self.emit_row(event);
         }
@@ -104,18 +132,21 @@ impl Replica {
         &mut self,
         origin: &Origin,
         cable: Cable,
-        state: State,
+        (state, rates): (State, Rates),
         has_baseline: bool,
     ) {
         let known = self.roster.view(origin).and_then(|view| view.cable(&cable));
         let change = match (known, state) {
-            _ if known == Some(state) => return,
-            (Some(State::Down), State::Up) => Kind::CableUp(cable),
-            (None, State::Up) if has_baseline => Kind::CableUp(cable),
-            (Some(_), State::Down) => Kind::CableDown(cable),
-            _ => return self.emit_row(self.new_event(origin, Kind::cable_state(cable, state))),
+            _ if known == Some(state) => None,
+            (Some(State::Down), State::Up) => Some(Kind::CableUp(cable.clone())),
+            (None, State::Up) if has_baseline => Some(Kind::CableUp(cable.clone())),
+            (Some(_), State::Down) => Some(Kind::CableDown(cable.clone())),
+            _ => None,
         };
-        self.emit(self.new_event(origin, change));
+        if let Some(change) = change {
+            self.emit(self.new_event(origin, change));
+        }
+        self.emit_new_row(self.new_event(origin, Kind::cable_row(cable, state, rates)));
     }
 }
 

@@ -10,7 +10,7 @@ use sa_core::limits::MAX_LOOKUPS;
 
 use super::compare::port_change;
 use super::{Output, Replica};
-use crate::event::{Cable, UnknownCause};
+use crate::event::{Cable, Rates, UnknownCause};
 use crate::source::relay::{Questions, Replies};
 use crate::{Event, Kind, Node, Origin, Peer, Reachability, State, View};
 
@@ -351,7 +351,7 @@ impl Replica {
                 let key = (cable.clone(), origin.clone());
                 if let Some(stage) = self.missing.cables.get_mut(&key) {
                     *stage = Stage::Answered;
-                    self.compare_cable(origin, key.0, state, false);
+                    self.compare_cable(origin, key.0, (state, Rates::default()), false);
                 }
             }
         }

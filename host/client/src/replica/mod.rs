@@ -15,11 +15,13 @@
 //! | `compare` | Derives changes from a snapshot |
 //! | `missing` | Asks about what the source lacks |
 //! | `incidents` | Numbers relayed incidents, and closes those whose end we missed |
+//! | `findings` | Brings the problems and mutes into line with a snapshot's |
 //! | `lists` | Reports dead ports to a registration that newly lists them |
 //! | `subscription` | `subscribed`, and warnings of what the relay cannot give |
 //! | `sync` | `gap` and `synced` |
 
 mod compare;
+mod findings;
 mod incidents;
 mod lists;
 mod missing;
@@ -106,6 +108,8 @@ pub(crate) struct Replica {
     warnings: Vec<Diagnostic>,
     relay_warns_early: bool,
     relay_keeps_cables: bool,
+    /// `None` until the relay has sent a snapshot.
+    relay_judges_health: Option<bool>,
     is_settled_due: bool,
     envelope: Envelope,
     now: SystemTime,
@@ -127,6 +131,7 @@ impl Default for Replica {
             warnings: Vec::new(),
             relay_warns_early: false,
             relay_keeps_cables: false,
+            relay_judges_health: None,
             is_settled_due: false,
             envelope: Envelope::default(),
             now: SystemTime::UNIX_EPOCH,
@@ -225,6 +230,8 @@ impl Replica {
         self.incidents.handle_snapshot(&snapshot);
         (self.envelope, self.relay_warns_early) = (snapshot.envelope, snapshot.warns_early);
         self.relay_keeps_cables = snapshot.keeps_cables;
+        self.compare_findings(&snapshot.roster);
+        self.relay_judges_health = Some(snapshot.judges_health);
         let source = snapshot.roster;
         self.incoming = Some(source.share());
         for (origin, view) in source.views() {
@@ -259,10 +266,11 @@ impl Replica {
             Kind::Synced { .. } => self.handle_synced(event),
             Kind::Handover { from } => self.hand_over(&from.clone(), event),
             Kind::Retired {} => self.retire(event),
-            Kind::PortState(_) | Kind::CableState { .. } if !is_relayed => self.emit_row(event),
+            Kind::ProblemState { .. } => self.emit_row(event),
+            kind if kind.is_row() && !is_relayed => self.emit_row(event),
             _ if !is_relayed => self.emit(event),
             Kind::Subscribed { .. } => self.handle_subscribed(event),
-            Kind::PortState(_) | Kind::CableState { .. } => self.handle_relayed_row(event),
+            kind if kind.is_row() => self.handle_relayed_row(event),
             Kind::Incident(incident) => {
                 if self.incidents.renumber(incident) {
                     self.emit(event);

@@ -56,8 +56,8 @@ impl Replica {
             None => self.roster.make_pending(origin),
         }
         self.confirm_subscription(origin);
-        for node in theirs.ports() {
-            self.adopt_first_row(self.new_event(origin, Kind::PortState(node)));
+        for row in theirs.rows() {
+            self.adopt_first_row(self.new_event(origin, row));
         }
     }
 

@@ -1,5 +1,7 @@
 //! A reader of a scripted relay.
 
+mod health;
+
 use std::time::{Duration, SystemTime};
 
 use sa_core::id::{Gid, Guid, Lid};

@@ -186,9 +186,7 @@ impl Replica {
 
     fn repeat_rows(&mut self, origin: &Origin) {
         let view = self.roster.view(origin).cloned().unwrap_or_default();
-        let cables = view.cables();
-        let cables = cables.map(|(cable, state)| Kind::cable_state(cable, state));
-        for row in view.ports().map(Kind::PortState).chain(cables) {
+        for row in view.rows() {
             self.emit_row(self.new_event(origin, row));
         }
     }

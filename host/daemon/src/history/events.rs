@@ -28,7 +28,7 @@ pub struct Behind {
     pub events: Option<u64>,
 }
 
-/// Which events are wanted. The default is all except `port_state` and `cable_state`.
+/// Which events are wanted. The default is all except rows, such as `port_state`.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     /// The earliest time.
@@ -46,7 +46,7 @@ impl Query {
     /// periods in any case.
     pub fn wants(&self, event: &Event) -> bool {
         match event.kind.name() {
-            kind if self.kinds.is_empty() => !matches!(kind, "port_state" | "cable_state"),
+            _ if self.kinds.is_empty() => !event.kind.is_row(),
             kind => self.kinds.iter().any(|wanted| wanted == kind),
         }
     }

@@ -2,10 +2,14 @@
 
 use std::time::SystemTime;
 
+use ibwatch_client::Roster;
+
+use super::cables::save_cables;
 use super::columns::to_micros;
 use super::database::Journal;
 use super::notes::note;
 use super::read::Page;
+use super::roster::PortRows;
 use super::spans::{SpanBuilder, SpanKind};
 use crate::error::Result;
 
@@ -33,7 +37,10 @@ impl Journal {
             db.execute_batch(step).map_err(failed)?;
         }
         if from == 1 {
-            self.derive_spans()?;
+            let roster = self.roster()?;
+            self.derive_spans(&roster)?;
+            save_cables(&db, &roster, PortRows::All).map_err(failed)?;
+            note::CABLES.delete(&db).map_err(failed)?;
             // Either time may be from a clock that was ahead, which would make events look older.
             let now = to_micros(SystemTime::now());
             let origin = self.note(note::ALIVE)?.unwrap_or(0).min(now);
@@ -50,7 +57,7 @@ impl Journal {
         Ok(self.value::<u32>("PRAGMA user_version", [])? >= VERSION)
     }
 
-    fn derive_spans(&self) -> Result<()> {
+    fn derive_spans(&self, roster: &Roster) -> Result<()> {
         let kinds = [SpanKind::Incident, SpanKind::Gap, SpanKind::StuckCounter];
         let all = Page::between(0, u64::MAX);
         let mut builder = SpanBuilder::new(self);
@@ -61,6 +68,6 @@ impl Journal {
                 builder.add(&event)?;
             }
         }
-        builder.finish(&self.roster()?)
+        builder.finish(roster)
     }
 }

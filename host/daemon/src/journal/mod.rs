@@ -1,8 +1,10 @@
 //! The SQLite database of events and the roster.
 
+mod cables;
 mod columns;
 mod database;
 mod entry;
+mod findings;
 mod migration;
 mod notes;
 mod read;

@@ -21,7 +21,7 @@ pub(crate) mod note {
     use std::collections::BTreeMap;
     use std::marker::PhantomData;
 
-    use ibwatch_client::event::Incident;
+    use ibwatch_client::event::{Incident, Mute};
     use ibwatch_client::{Bookmark, Subscriber};
 
     use super::Note;
@@ -45,7 +45,9 @@ pub(crate) mod note {
     pub(crate) const SUBSCRIBERS: Note<Vec<Subscriber>> = named("subscribers");
     pub(crate) const BOOKMARK: Note<Bookmark> = named("bookmark");
     pub(crate) const UPSTREAM: Note<UpstreamPosition> = named("upstream");
-    /// One line for each cable.
+    /// The mutes that came from the daemon's source.
+    pub(crate) const SOURCE_MUTES: Note<Vec<Mute>> = named("source_mutes");
+    /// One line for each cable, in version 1.
     pub(crate) const CABLES: Note<String> = named("cables");
     /// The highest incident id, and the open incidents.
     pub(crate) const INCIDENTS: Note<(u64, Vec<Incident>)> = named("incidents");
@@ -66,10 +68,13 @@ impl<T: Serialize + PartialEq> Note<T> {
         match new {
             _ if new == old => Ok(()),
             Some(value) => self.save(db, value),
-            None => db
-                .execute("DELETE FROM notes WHERE name = ?", [self.0])
-                .map(drop),
+            None => self.delete(db),
         }
+    }
+
+    pub(super) fn delete(self, db: &Connection) -> rusqlite::Result<()> {
+        let deleted = db.execute("DELETE FROM notes WHERE name = ?", [self.0]);
+        deleted.map(drop)
     }
 }
 
@@ -95,6 +100,7 @@ impl Notes {
         let (old, new) = (&stored.source, &self.source);
         note::SUBSCRIBERS.update(db, Some(&old.subscribers), Some(&new.subscribers))?;
         note::BOOKMARK.update(db, old.bookmark.as_ref(), new.bookmark.as_ref())?;
+        note::SOURCE_MUTES.update(db, Some(&old.mutes), Some(&new.mutes))?;
         note::UPSTREAM.update(db, Some(&old.upstream), Some(&new.upstream))
     }
 }
@@ -117,6 +123,7 @@ impl Journal {
                 subscribers: self.note(note::SUBSCRIBERS)?.unwrap_or_default(),
                 bookmark: self.note(note::BOOKMARK)?,
                 upstream: self.note(note::UPSTREAM)?.unwrap_or_default(),
+                mutes: self.note(note::SOURCE_MUTES)?.unwrap_or_default().into(),
             },
         })
     }

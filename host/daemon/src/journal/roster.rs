@@ -1,9 +1,7 @@
-//! The roster in the journal: the tables of views and ports, and the notes of cables and incidents.
+//! The roster in the journal: the tables of views and ports, and the note of incidents.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
 
-use ibwatch_client::event::Cable;
 use ibwatch_client::{Guid, Node, Origin, Roster, State};
 use rusqlite::{Connection, Row};
 
@@ -11,9 +9,8 @@ use super::columns::{from_micros, to_micros};
 use super::database::Journal;
 use super::notes::note;
 use crate::error::Result;
-use crate::survey::last_known_cables;
 
-/// Which rows of the table of ports to write or delete.
+/// Which rows to write or delete, in the table of ports or in that of switches' cables.
 #[derive(Clone, Copy)]
 pub(crate) enum PortRows<'a> {
     All,
@@ -35,9 +32,8 @@ impl Journal {
         for (origin, gap_since) in BTreeMap::from_iter(views) {
             roster.restore_view(&origin, gap_since, self.ports_of(&origin)?);
         }
-        let cables = self.note(note::CABLES)?.unwrap_or_default();
-        // A line that cannot be parsed is skipped, and the SA reports its cable again.
-        roster.restore_cables(cables.lines().filter_map(parse_cable));
+        self.restore_cables(&mut roster)?;
+        self.restore_findings(&mut roster)?;
         let (last_id, open) = self.note(note::INCIDENTS)?.unwrap_or_default();
         roster.restore_incidents(open, last_id);
         Ok(roster)
@@ -137,26 +133,4 @@ pub(super) fn delete_unused_aliases(
 pub(super) fn save_incidents(db: &Connection, roster: &Roster) -> rusqlite::Result<()> {
     let open = roster.incidents().cloned().collect();
     note::INCIDENTS.save(db, &(roster.last_incident_id(), open))
-}
-
-/// One line for each cable: `GUID PORT GUID PORT up`. JSON would take ten times the memory.
-pub(super) fn save_cables(db: &Connection, roster: &Roster) -> rusqlite::Result<()> {
-    let mut text = String::new();
-    for (cable, state) in last_known_cables(roster) {
-        let [(a, a_port), (b, b_port)] = cable.ends();
-        let _ = writeln!(text, "{a} {a_port} {b} {b_port} {state}");
-    }
-    note::CABLES.save(db, &text)
-}
-
-fn parse_cable(line: &str) -> Option<(Cable, State)> {
-    let mut words = line.split(' ');
-    let mut end = || Some((words.next()?.parse().ok()?, words.next()?.parse().ok()?));
-    let cable = Cable::new(end()?, end()?);
-    let state = match words.next()? {
-        "up" => State::Up,
-        "down" => State::Down,
-        _ => State::Unknown,
-    };
-    Some((cable, state))
 }

@@ -16,3 +16,18 @@ CREATE TABLE spans (
 CREATE UNIQUE INDEX open_spans ON spans (kind, subject) WHERE closed IS NULL;
 CREATE INDEX closed_spans_by_time ON spans (kind, closed) WHERE closed IS NOT NULL;
 CREATE INDEX closed_spans_by_seq ON spans (seq) WHERE closed IS NOT NULL;
+
+-- The cables of each switch, in place of the note `cables`. Each has one line:
+-- `GUID PORT GUID PORT STATE RATE ENABLED_RATE BEST_RATE`, with `-` for a rate that is not known.
+CREATE TABLE cables (
+    switch INTEGER PRIMARY KEY,
+    lines  TEXT NOT NULL
+);
+
+-- The open problems and the mutes, each as the fields of its event.
+CREATE TABLE findings (
+    event TEXT NOT NULL, -- `problem_state` or `muted`
+    key   TEXT NOT NULL, -- The problem's key, or the mute's target
+    json  TEXT NOT NULL,
+    PRIMARY KEY (event, key)
+);

@@ -5,11 +5,13 @@ use std::time::SystemTime;
 use ibwatch_client::{Peer, Roster};
 use rusqlite::Connection;
 
+use super::cables::save_cables;
 use super::columns::{day_of, to_micros};
 use super::database::Journal;
 use super::entry::Entry;
+use super::findings::{save_all_findings, save_finding};
 use super::notes::Notes;
-use super::roster::{PortRows, save_cables, save_incidents, save_ports, save_views};
+use super::roster::{PortRows, save_incidents, save_ports, save_views};
 use super::spans;
 use crate::error::Result;
 
@@ -24,7 +26,7 @@ pub(crate) struct Commit<'a> {
     pub(crate) roster: &'a Roster,
     pub(crate) ports: PortRows<'a>,
     pub(crate) views: bool,
-    pub(crate) cables: bool,
+    pub(crate) cables: Option<PortRows<'a>>,
     pub(crate) incidents: bool,
     /// Only those that differ from `stored_notes` are written.
     pub(crate) notes: &'a Notes,
@@ -38,6 +40,10 @@ impl Journal {
             let db = self.db.unchecked_transaction()?;
             for entry in commit.late_entries.iter().chain(commit.entries) {
                 insert_event(&db, entry, commit.notes.clock)?;
+                save_finding(&db, commit.roster, &entry.event.kind)?;
+            }
+            if commit.follows_hole {
+                save_all_findings(&db, commit.roster)?;
             }
             // A full roster drops its oldest incident without an event.
             let may_have_dropped =
@@ -51,8 +57,8 @@ impl Journal {
                 save_views(&db, commit.roster)?;
             }
             save_ports(&db, commit.roster, commit.ports)?;
-            if commit.cables {
-                save_cables(&db, commit.roster)?;
+            if let Some(switches) = commit.cables {
+                save_cables(&db, commit.roster, switches)?;
             }
             if commit.incidents {
                 save_incidents(&db, commit.roster)?;

@@ -1,6 +1,8 @@
 //! Turns the source's events into the daemon's stream. No threads, no I/O and no clock.
 
 mod forget;
+mod readings;
+mod source_findings;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +15,7 @@ use ibwatch_client::{
 };
 use ibwatch_insight::{Flaps, Insight, Survey, Threshold};
 
+use self::readings::Readings;
 use crate::error::Result;
 use crate::saved::{SavedState, SourceState};
 use crate::survey;
@@ -37,6 +40,7 @@ pub struct Sequencer {
     insight: Option<Insight>,
     /// The views that a reader may lack, because [`Roster::snapshot`] has left them out.
     omitted_views: BTreeSet<Origin>,
+    readings: Readings,
     source_is_synced: bool,
     output: Vec<Event>,
 }
@@ -48,6 +52,7 @@ impl Sequencer {
             state: saved,
             insight: None,
             omitted_views: BTreeSet::new(),
+            readings: Readings::default(),
             source_is_synced: false,
             output: Vec::new(),
         }
@@ -67,7 +72,10 @@ impl Sequencer {
         let views = roster.views();
         let ports = views.map(|(origin, view)| (origin.clone(), view.ports().collect()));
         options.remembered.extend(ports);
-        options.remembered_cables = survey::last_known_cables(roster).collect();
+        let cables = survey::last_known_cable_rows(roster);
+        let cables = cables.map(|(cable, state, rates)| ((cable, state), rates));
+        (options.remembered_cables, options.remembered_rates) = cables.unzip();
+        options.remembered_findings = self.source_findings();
         let open = roster.incidents().cloned().collect();
         options.remembered_incidents = (open, roster.last_incident_id());
         options.stranded = source.subscribers.clone();
@@ -116,17 +124,17 @@ impl Sequencer {
         // This and `not_stored` describe another daemon's journal.
         event.extra.remove("stored");
 
+        if let Kind::CableCounters(_) = event.kind {
+            return self.admit_reading(event, now);
+        }
+        if !self.admits_finding(&event.kind) {
+            return;
+        }
         let view = self.state.roster.view(&event.origin);
         let is_dropped = match &event.kind {
             Kind::NotStored { .. } => true,
             Kind::Incident(_) => self.insight.is_some(),
-            Kind::PortState(row) => {
-                view.and_then(|view| view.port(row.peer.guid)).as_ref() == Some(row)
-            }
-            Kind::CableState { cable, state, .. } => {
-                view.and_then(|view| view.cable(cable)) == Some(*state)
-            }
-            _ => false,
+            kind => view.is_some_and(|view| view.has_row(kind)),
         };
         if is_dropped {
             return;
@@ -242,6 +250,10 @@ impl Sequencer {
         }
     }
 
+    pub(crate) fn has_insight(&self) -> bool {
+        self.insight.is_some()
+    }
+
     pub(crate) fn simulated(&self) -> Option<bool> {
         self.state.simulated
     }
@@ -275,10 +287,10 @@ impl Sequencer {
     pub(crate) fn rejoin(&mut self, mut left: Unsaved, last_seq: u64) {
         let unsaved = self.unsaved();
         unsaved.ports.append(&mut left.ports);
+        unsaved.switches.append(&mut left.switches);
         unsaved.views |= left.views;
         unsaved.cables |= left.cables;
         unsaved.incidents |= left.incidents;
-        unsaved.findings |= left.findings;
         self.state.last_seq = self.state.last_seq.max(last_seq);
     }
 
@@ -302,6 +314,8 @@ impl Sequencer {
         self.track_omitted_views(&event);
         match (&mut self.insight, &event.kind) {
             (Some(insight), Kind::PortForgotten(_)) => insight.reconsider(now.instant, &event),
+            // It has had each reading as it came.
+            (_, Kind::CableCounters(_)) => {}
             (Some(insight), _) => insight.observe(now.instant, &event),
             (None, _) => {}
         }
@@ -316,7 +330,7 @@ impl Sequencer {
                 omitted.insert(event.origin.clone());
             }
             Kind::Retired { .. } => _ = omitted.remove(&event.origin),
-            Kind::PortState(_) | Kind::CableState { .. } => return,
+            kind if kind.is_row() => return,
             _ => {}
         }
         let roster = &self.state.roster;
@@ -329,9 +343,7 @@ impl Sequencer {
     /// Repeats every row of a view, for the readers that connected while it was left out.
     fn emit_rows(&mut self, origin: &Origin, time: SystemTime, now: Now) {
         let view = self.state.roster.view(origin).cloned().unwrap_or_default();
-        let cables = view.cables();
-        let cables = cables.map(|(cable, state)| Kind::cable_state(cable, state));
-        for row in view.ports().map(Kind::PortState).chain(cables) {
+        for row in view.rows() {
             self.emit(self.event(origin.clone(), row, time), now);
         }
     }

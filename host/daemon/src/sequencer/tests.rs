@@ -1,3 +1,5 @@
+mod relayed;
+
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use ibwatch_client::{Event, Kind, Options, Roster, Status};

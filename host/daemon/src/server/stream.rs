@@ -3,10 +3,12 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use ibwatch_client::Kind;
 use ibwatch_client::socket::{ALIVE_EVERY, Refusal, Reply, Trouble};
 
 use super::output::{Output, Refused, hung};
 use crate::feed::{FeedReader, Step};
+use crate::journal::Line;
 use crate::shared::Shared;
 use crate::snapshot::{HUNG_AFTER, Snapshot, state_section};
 use crate::watchdog;
@@ -19,7 +21,7 @@ pub(super) struct Stream<'a, 'b> {
     pub(super) shared: &'a Shared,
     /// What `hello` said.
     pub(super) simulated: bool,
-    /// Whether the state includes cables and open incidents.
+    /// Whether the client wants more than ports in the state, and the rows of health.
     pub(super) full: bool,
 }
 
@@ -70,7 +72,8 @@ impl Stream<'_, '_> {
 
     fn send_state(&mut self, snapshot: Snapshot) -> io::Result<()> {
         let (seq, full) = (snapshot.seq, self.full);
-        self.out.send(&Reply::State { seq, full })?;
+        let health = full && self.shared.judges_health();
+        self.out.send(&Reply::State { seq, full, health })?;
         for event in state_section(&snapshot.roster, seq, self.simulated, full) {
             self.out.send(&event)?;
         }
@@ -83,6 +86,7 @@ impl Stream<'_, '_> {
         let published = &self.shared.published;
         let mut timeout = published.read(time_until_hung);
         let (mut stuck, mut check_at) = (Vec::new(), Instant::now());
+        let mut sent_at = Instant::now();
         loop {
             if Instant::now() >= check_at {
                 check_at = Instant::now() + watchdog::PERIOD;
@@ -93,7 +97,7 @@ impl Stream<'_, '_> {
                 }
             }
             self.out.flush()?;
-            let step = reader.next(timeout.min(ALIVE_EVERY));
+            let step = reader.next(timeout.min(ALIVE_EVERY.saturating_sub(sent_at.elapsed())));
             let checked = published.read(|now| self.check(now).map(|()| time_until_hung(now)));
             match checked {
                 Ok(left) => timeout = left,
@@ -101,20 +105,31 @@ impl Stream<'_, '_> {
             }
             self.send_step(&step)?;
             match step {
-                Step::Events(_) => {}
                 Step::Missed(_) => return Ok(true),
                 Step::End => return Ok(false),
-                Step::Idle => self.out.send(&Reply::Alive {
+                Step::Events(lines) if lines.iter().any(|line| self.wants(line)) => {}
+                // Rows that the client is not sent must not put off its keep-alive.
+                Step::Events(_) if sent_at.elapsed() < ALIVE_EVERY => continue,
+                Step::Events(_) | Step::Idle => self.out.send(&Reply::Alive {
                     seq: reader.position(),
                     trouble: published.read(trouble),
                 })?,
             }
+            sent_at = Instant::now();
         }
+    }
+
+    fn wants(&self, line: &Line) -> bool {
+        self.full || !Kind::is_health_row(&line.json)
     }
 
     fn send_step(&mut self, step: &Step) -> io::Result<()> {
         match step {
-            Step::Events(lines) => self.out.send_lines(lines),
+            Step::Events(lines) if self.full => self.out.send_lines(lines),
+            Step::Events(lines) => {
+                let wanted = lines.iter().filter(|line| self.wants(line));
+                self.out.send_lines(&wanted.cloned().collect::<Vec<_>>())
+            }
             Step::Missed(count) => self.out.send(&Reply::Missed {
                 count: Some(*count),
             }),

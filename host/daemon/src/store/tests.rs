@@ -1,5 +1,7 @@
 //! The store under faults, on a virtual clock.
 
+mod health;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 

@@ -10,6 +10,7 @@
 //! was passed on had happened. The third follows a whole second later, which is the time that a
 //! Report has to reach that watcher's journal.
 
+mod mutes;
 mod nats_health;
 mod state;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use ibwatch_client::plumbing::{Envelope, Profile, Snapshot};
 use ibwatch_client::source::Update;
 use ibwatch_client::{Diagnostic, DiagnosticKind, Event, Guid, Kind, Options, Origin, State, Text};
 
+use self::mutes::Mutes;
 use self::nats_health::NatsHealth;
 use self::state::follow_origin;
 pub use self::state::{Loader, WatcherState};
@@ -72,6 +74,11 @@ pub struct Selector {
     pub updates: Vec<Update>,
     watchers: BTreeMap<String, Watcher>,
     followed: Option<Followed>,
+    mutes: Mutes,
+    /// Whether the first snapshot is to have the mutes of every live watcher.
+    awaits_all_mutes: bool,
+    /// How many watchers have messages in the stream. Some may be dead.
+    watchers_in_stream: u64,
     envelope: Envelope,
     /// Whether the reader wants anything yet. Until then no watcher is followed.
     is_wanted: bool,
@@ -97,6 +104,9 @@ impl Selector {
             updates: Vec::new(),
             watchers: BTreeMap::new(),
             followed: None,
+            mutes: Mutes::default(),
+            awaits_all_mutes: false,
+            watchers_in_stream: 0,
             envelope: Envelope::default(),
             is_wanted: false,
             is_in_gap: false,
@@ -158,13 +168,14 @@ impl Selector {
         &mut self,
         now: Duration,
         name: &str,
-        batch: Batch,
+        mut batch: Batch,
         is_live: bool,
     ) -> Option<u64> {
         if is_live {
             (self.nats.message_at, self.nats.is_in_doubt) = (now, false);
         }
         self.admit(now, name)?;
+        batch.merge_rows();
         self.check_chain(name, &batch);
         // In a storm the pulses queue behind the events, which also show that it is alive. Only a
         // pulse revives a watcher, since its events may be an old backlog.
@@ -181,6 +192,9 @@ impl Selector {
                 event.kind,
                 Kind::Gap { .. } | Kind::Synced { .. } | Kind::Retired { .. }
             );
+            if let Kind::Muted(mute) | Kind::Unmuted(mute) = &event.kind {
+                self.handle_mute(name, mute, &event);
+            }
             self.pass_on(name, event);
             if changes_sync {
                 self.select(now);
@@ -221,6 +235,7 @@ impl Selector {
             watcher.load_at = if state.is_some() { now } else { now + TIMEOUT };
             watcher.state = state;
         }
+        self.handle_mutes_of(name);
         self.select(now);
     }
 
@@ -232,6 +247,7 @@ impl Selector {
             let alive = self.watchers.values_mut().filter(|one| one.is_alive(now));
             alive.for_each(|one| one.last_seen = Some(now));
         }
+        self.expire_mutes(now);
         self.select(now);
     }
 
@@ -320,7 +336,9 @@ impl Selector {
         };
         followed.seq = event.seq;
         match event.kind {
-            _ if !follow_origin(&mut followed.origin, &event) => {}
+            // Those of all watchers are merged.
+            Kind::Muted(_) | Kind::Unmuted(_) => {}
+            _ if !follow_origin(&mut followed.origin, &event) && !event.kind.is_finding() => {}
             // Another watcher may make a gap unnecessary, which `select` decides.
             Kind::Gap { .. } | Kind::Synced { .. } | Kind::Retired { .. } => {}
             // These are true of the watcher's host, and not of ours.
@@ -328,15 +346,16 @@ impl Selector {
             _ => {
                 rename(&self.names, &mut event);
                 event.extra.extend(self.envelope.extra.clone());
+                // Readings come all the time, and must not keep another watcher from catching up.
+                self.passed += u64::from(!matches!(event.kind, Kind::CableCounters(_)));
                 self.updates.push(Update::Event(event));
-                self.passed += 1;
             }
         }
     }
 
     /// Stays with the followed watcher, takes another, waits for one to catch up, or opens a gap.
     fn select(&mut self, now: Duration) {
-        if !self.is_wanted {
+        if !self.is_wanted || self.may_lack_mutes(now) {
             return;
         }
         // A simulation that is published under a real subnet's name must not be followed.
@@ -402,6 +421,7 @@ impl Selector {
             .insert("watcher".into(), name.as_str().into());
         let mut snapshot = Snapshot::new(ibwatch_client::Roster::for_relay());
         let rows = state.roster.snapshot(watcher.pulse.simulated);
+        let rows = rows.filter(|row| !matches!(row.kind, Kind::Muted(_)));
         for mut event in rows.filter(|row| !self.is_old_death(watcher, row)) {
             rename(&self.names, &mut event);
             event.simulated = watcher.pulse.simulated;
@@ -414,6 +434,8 @@ impl Selector {
         }
         (snapshot.has_incidents, snapshot.is_other_journal) =
             (state.has_incidents, is_other_journal);
+        snapshot.roster.restore_findings(self.mutes.rows());
+        snapshot.judges_health = watcher.pulse.health;
         snapshot.envelope = self.envelope.clone();
         self.updates.push(Update::Snapshot(snapshot.into()));
         let (origin, seq) = (state.origin.clone(), state.seq);

@@ -22,7 +22,7 @@ impl WatcherState {
     pub(super) fn apply(&mut self, event: &Event) {
         if event.seq > self.seq {
             self.seq = event.seq;
-            if follow_origin(&mut self.origin, event) {
+            if follow_origin(&mut self.origin, event) || event.kind.is_finding() {
                 self.roster.apply(event);
             }
         }
@@ -84,7 +84,9 @@ impl Loader {
             && self.parts.0 == self.parts.1
             && batch.after <= state.seq
         {
-            batch.events.iter().for_each(|event| state.apply(event));
+            let mut events: Vec<_> = batch.events.iter().chain(&batch.rows).collect();
+            events.sort_by_key(|event| event.seq);
+            events.into_iter().for_each(|event| state.apply(event));
             state.seq = state.seq.max(batch.seq);
         }
     }

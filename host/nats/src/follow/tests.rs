@@ -1,5 +1,6 @@
 //! Readers of a model cluster, whose watchers lag, die and go blind.
 
+mod findings;
 mod model;
 
 use std::collections::HashMap;

@@ -217,6 +217,7 @@ impl<J: Journal> Publisher<J> {
         let mut pulse = Pulse {
             full_member: snapshot.full_member,
             answers: self.is_answering.load(Relaxed),
+            health: snapshot.judges_health,
             simulated: snapshot.simulated,
             trouble: snapshot.trouble.as_deref().map(Into::into),
             stuck: std::mem::take(&mut snapshot.stuck),

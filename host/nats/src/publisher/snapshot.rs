@@ -15,6 +15,8 @@ pub struct DaemonSnapshot {
     pub roster: Roster,
     /// Whether the roster has the open incidents.
     pub has_incidents: bool,
+    /// Whether the roster has every problem.
+    pub judges_health: bool,
     /// Whether the SA hides no port from it.
     pub full_member: bool,
     /// Whether the fabric is a simulated one.
@@ -73,6 +75,7 @@ impl From<Outlook> for DaemonSnapshot {
             seq: outlook.seq,
             roster,
             has_incidents: false,
+            judges_health: false,
             full_member: outlook.full_member,
             simulated: outlook.simulated,
             trouble: outlook.trouble,

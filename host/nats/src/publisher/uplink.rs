@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ibwatch_client::Origin;
+use ibwatch_client::{Event, Kind, Origin};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::DaemonSnapshot;
-use crate::message::{Batch, Part, Pulse, USUAL_SIZE, runs};
+use crate::message::{Batch, Part, Pulse, USUAL_SIZE, cut_to_fit, runs};
 
 /// One of a watcher's subjects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,14 +53,22 @@ pub trait Uplink {
         position: &mut u64,
         events: &[(u64, Arc<str>)],
     ) -> Result<(), Self::Error> {
-        for run in runs(events, self.room().min(USUAL_SIZE), |(_, json)| json.len()) {
-            // One event that can never be sent must not hold up the rest. No port's is that large.
-            let fitting = run.iter().filter(|(_, json)| json.len() <= self.room());
-            let events = fitting.filter_map(|(_, json)| serde_json::from_str(json).ok());
-            let batch = Batch::<&RawValue> {
+        // One event that can never be sent must not hold up the rest. No port's is that large.
+        let fit = |(seq, json): &(u64, Arc<str>)| match json.len() <= self.room() {
+            true => (*seq, json.clone()),
+            false => (*seq, shorten(json, self.room()).unwrap_or_default()),
+        };
+        let events: Vec<_> = events.iter().map(fit).collect();
+        for run in runs(&events, self.room().min(USUAL_SIZE), |(_, json)| json.len()) {
+            let all = run
+                .iter()
+                .filter_map(|(_, json)| serde_json::from_str::<&RawValue>(json).ok());
+            let (rows, events) = all.partition(|json| Kind::is_health_row(json.get()));
+            let batch = Batch {
                 after: *position,
                 seq: run.last().map_or(*position, |(seq, _)| *seq),
-                events: events.collect(),
+                events,
+                rows,
                 pulse: None,
             };
             self.store(Subject::Events, encode(&batch))?;
@@ -75,6 +83,7 @@ pub trait Uplink {
             after: seq,
             seq,
             events: Vec::new(),
+            rows: Vec::new(),
             pulse: Some(pulse),
         };
         self.store(Subject::Events, encode(&batch)).map(drop)
@@ -89,6 +98,18 @@ pub trait Uplink {
             .map(|part| self.store(Subject::State, encode(part)));
         Ok(places.collect::<Result<Vec<_>, _>>()?[0])
     }
+}
+
+/// The JSON of a problem's row within `room` bytes; `None` for any other event.
+fn shorten(json: &str, room: usize) -> Option<Arc<str>> {
+    let mut event: Event = serde_json::from_str(json).ok()?;
+    let Kind::ProblemState { problem, .. } = &mut event.kind else {
+        return None;
+    };
+    // The other half is for the rest of the event.
+    **problem = cut_to_fit(problem, room / 2);
+    let json = serde_json::to_string(&event).ok()?;
+    (json.len() <= room).then(|| json.into())
 }
 
 fn encode(message: &impl Serialize) -> Vec<u8> {

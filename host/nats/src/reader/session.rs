@@ -67,6 +67,9 @@ impl Shared {
     fn take_description(&mut self, info: &Info) {
         let is_replicated = *self.is_replicated.insert(info.config.num_replicas > 1);
         self.selector.set_can_fail_over(is_replicated);
+        // A watcher has two subjects.
+        let watchers = info.state.subjects_count.div_ceil(2);
+        self.selector.set_watchers_in_stream(watchers);
         self.selector.set_nats_in_doubt(!stream::can_store(info));
     }
 }

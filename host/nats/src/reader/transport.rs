@@ -86,6 +86,9 @@ impl NatsTransport {
 impl Transport for NatsTransport {
     fn set_demand(&mut self, demand: &Demand, _: &mut Vec<Update>) -> Result<(), LinkError> {
         let shared = &mut *self.shared.borrow_mut();
+        if demand.rates {
+            shared.selector.await_all_mutes();
+        }
         if !demand.is_empty() {
             shared.selector.start(shared.now);
         }

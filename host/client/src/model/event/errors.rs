@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sa_core::event as core;
 pub use sa_core::event::{ErrorCounter, ErrorCounts};
+use sa_core::id::Guid;
 use serde::{Deserialize, Serialize};
 
 use super::Cable;
@@ -31,6 +32,25 @@ pub struct CableCounters {
     /// The time since the previous reading; zero for the first.
     #[serde(rename = "window_seconds", with = "json")]
     pub window: Duration,
+}
+
+impl CableCounters {
+    /// The node and port that counted.
+    #[doc(hidden)]
+    pub fn counted_at(&self) -> (Guid, u8) {
+        self.cable.ends()[usize::from(self.end == CableEnd::Peer)]
+    }
+
+    /// A reading of the same end in which every counter is zero.
+    pub(crate) fn zeroed(&self) -> Self {
+        let zero = ErrorCounts::default();
+        Self {
+            totals: zero,
+            rise: zero,
+            stuck: zero,
+            ..self.clone()
+        }
+    }
 }
 
 impl From<&core::ErrorReading> for CableCounters {

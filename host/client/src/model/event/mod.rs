@@ -118,6 +118,15 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// `origin`, or else that of an event from a daemon which has no watching port yet.
+    #[doc(hidden)]
+    pub fn or_daemon(origin: Option<&Self>) -> Self {
+        origin.cloned().unwrap_or_else(|| Self {
+            device: "daemon".into(),
+            port: 0,
+        })
+    }
+
     /// The name under which this port's view is kept once the port is on another subnet.
     pub(crate) fn former(&self) -> Self {
         Self {

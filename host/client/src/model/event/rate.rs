@@ -47,9 +47,9 @@ impl Rates {
         }
     }
 
-    /// Takes what `newer` says, and keeps what it leaves out. The best rate never falls.
+    /// Takes what `newer` says, unless it has no rate at all. The best rate never falls.
     pub fn update(&mut self, newer: Self) {
-        if newer.active.is_some() {
+        if newer.active.or(newer.best).is_some() {
             (self.active, self.enabled) = (newer.active, newer.enabled);
         }
         for rate in [newer.best, newer.active].into_iter().flatten() {

@@ -19,6 +19,44 @@ impl Kind {
         )
     }
 
+    /// The names of the kinds that only update a roster, and are no change.
+    #[doc(hidden)]
+    pub const ROWS: &[&str] = &[
+        "port_state",
+        "cable_state",
+        "cable_counters",
+        "problem_state",
+    ];
+
+    /// Whether it is one of the [`ROWS`](Self::ROWS).
+    #[doc(hidden)]
+    pub fn is_row(&self) -> bool {
+        matches!(
+            self,
+            Self::PortState(_)
+                | Self::CableState { .. }
+                | Self::CableCounters(_)
+                | Self::ProblemState { .. }
+        )
+    }
+
+    /// Whether the JSON of an event is a row that release 0.1.0 does not know. Its readers would
+    /// show each one as an event, so they are not sent these.
+    #[doc(hidden)]
+    pub fn is_health_row(json: &str) -> bool {
+        let (_, name) = json.split_once(r#""event":""#).unwrap_or_default();
+        name.starts_with("cable_counters\"") || name.starts_with("problem_state\"")
+    }
+
+    /// Whether it opens, changes or ends a problem or a mute.
+    #[doc(hidden)]
+    pub fn is_finding(&self) -> bool {
+        matches!(
+            self,
+            Self::ProblemState { .. } | Self::Muted(_) | Self::Unmuted(_)
+        )
+    }
+
     /// The cable that a cable event is about.
     pub fn cable(&self) -> Option<&Cable> {
         match self {

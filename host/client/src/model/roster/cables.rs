@@ -30,12 +30,17 @@ impl Row {
     }
 
     fn update(&mut self, state: State, rates: Rates) {
-        self.state = state;
-        self.rates.update(rates);
-        if state == State::Down {
-            (self.rates.active, self.rates.enabled) = (None, None);
-        }
+        (self.state, self.rates) = (state, merged(self.rates, state, rates));
     }
+}
+
+/// The rates of a cable that had `known`, after a row with `state` and `newer`.
+pub(super) fn merged(mut known: Rates, state: State, newer: Rates) -> Rates {
+    known.update(newer);
+    if state == State::Down {
+        (known.active, known.enabled) = (None, None);
+    }
+    known
 }
 
 impl Cables {
@@ -82,11 +87,18 @@ impl Cables {
 
     /// Each cable, without names.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Cable, State, Rates)> {
-        self.0.iter().flat_map(|(&switch, rows)| {
-            rows.iter().map(move |row| {
-                let cable = Cable::new((switch, row.switch_port), (row.peer, row.peer_port));
-                (cable, row.state, row.rates)
-            })
-        })
+        self.0.iter().flat_map(expand)
     }
+
+    /// The cables that are given from this switch.
+    pub(super) fn of_switch(&self, switch: Guid) -> impl Iterator<Item = (Cable, State, Rates)> {
+        self.0.get_key_value(&switch).into_iter().flat_map(expand)
+    }
+}
+
+fn expand((&switch, rows): (&Guid, &Vec<Row>)) -> impl Iterator<Item = (Cable, State, Rates)> {
+    rows.iter().map(move |row| {
+        let cable = Cable::new((switch, row.switch_port), (row.peer, row.peer_port));
+        (cable, row.state, row.rates)
+    })
 }

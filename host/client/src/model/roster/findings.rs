@@ -51,6 +51,25 @@ impl Roster {
         self.findings.problems.get(key)
     }
 
+    /// The mute of exactly this target.
+    pub fn mute(&self, target: &Text) -> Option<&Mute> {
+        self.findings.mutes.get(target)
+    }
+
+    /// The events that give an empty roster these mutes, and then these problems.
+    pub fn findings(&self) -> impl Iterator<Item = Kind> {
+        let problems = self.problems().cloned();
+        let problems = problems.map(|problem| Kind::problem_state(problem, true));
+        self.mutes().cloned().map(Kind::Muted).chain(problems)
+    }
+
+    /// Adds the [`findings`](Self::findings) of an earlier run.
+    pub fn restore_findings(&mut self, findings: impl IntoIterator<Item = Kind>) {
+        for kind in findings {
+            self.findings.apply(&kind);
+        }
+    }
+
     /// The mutes, by target. One may have expired.
     pub fn mutes(&self) -> impl Iterator<Item = &Mute> {
         self.findings.mutes.values()

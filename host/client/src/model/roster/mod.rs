@@ -49,9 +49,6 @@ impl Roster {
             Kind::Incident(incident) => self.apply_incident(incident),
             Kind::ProblemState { .. } | Kind::Muted(_) | Kind::Unmuted(_) => {
                 self.findings.apply(&event.kind);
-                if let Some(unsaved) = &mut self.unsaved {
-                    unsaved.findings = true;
-                }
             }
             // It may be of a dormant view, which a snapshot leaves out.
             Kind::PortForgotten(_) if !self.views.contains_key(&event.origin) => {}

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::{Roster, SyncState, Unsaved, View};
-use crate::event::{Cable, Incident};
+use crate::event::{Cable, Incident, Rates};
 use crate::{Event, Kind, Node, Origin, State};
 
 #[doc(hidden)]
@@ -58,15 +58,15 @@ impl Roster {
     }
 
     /// Adds cables from an earlier run, each to every view that has both of its ends.
-    pub fn restore_cables(&mut self, cables: impl IntoIterator<Item = (Cable, State)>) {
-        for (cable, state) in cables {
+    pub fn restore_cables(&mut self, cables: impl IntoIterator<Item = (Cable, State, Rates)>) {
+        for (cable, state, rates) in cables {
             for (origin, view) in &mut self.views {
                 if cable
                     .ends()
                     .iter()
                     .all(|(guid, _)| view.state(*guid).is_some())
                 {
-                    let row = Kind::cable_state(cable.clone(), state);
+                    let row = Kind::cable_row(cable.clone(), state, rates);
                     view.apply(&Event::new(origin.clone(), row));
                 }
             }
@@ -117,9 +117,9 @@ impl Roster {
 
     /// The events that make an empty [`for_relay`](Self::for_relay) roster equal to this one.
     ///
-    /// Each view gives its `gap` if one is open, `subscribed`, its ports, its cables, and `synced`
-    /// if that holds. The open incidents follow. Dormant views are left out unless there are no
-    /// others, because they would keep a reader in a gap for ever.
+    /// Each view gives its `gap` if one is open, `subscribed`, its [rows](View::rows), and `synced`
+    /// if that holds. The open incidents, the mutes and the problems follow. Dormant views are left
+    /// out unless there are no others, because they would keep a reader in a gap for ever.
     pub fn snapshot(&self, simulated: bool) -> impl Iterator<Item = Event> {
         let has_active = self.active_views().next().is_some();
         let views = self.views();
@@ -128,23 +128,20 @@ impl Roster {
             simulated,
             ..Event::new(origin.clone(), kind)
         };
-        let incidents = views.clone().take(1).flat_map(move |(origin, _)| {
-            let kinds = self.incidents().cloned().map(Box::new).map(Kind::Incident);
-            kinds.map(move |kind| new_event(origin, kind))
-        });
+        let origin = Origin::or_daemon(views.clone().next().map(|(origin, _)| origin));
+        let incidents = self.incidents().cloned().map(Box::new).map(Kind::Incident);
+        let rest = incidents.chain(self.findings());
+        let rest = rest.map(move |kind| new_event(&origin, kind));
         let views = views.flat_map(move |(origin, view)| {
             let (gap, synced) = match view.sync_state() {
                 SyncState::Gap(event) => (Some(&**event), None),
                 SyncState::Synced(event) => (None, Some(&**event)),
                 SyncState::Assumed | SyncState::Pending => (None, None),
             };
-            let cables = view.cables();
-            let cables = cables.map(|(cable, state)| Kind::cable_state(cable, state));
-            let rows = view.ports().map(Kind::PortState).chain(cables);
             let head = gap.into_iter().chain(view.subscribed()).cloned();
-            head.chain(rows.map(move |kind| new_event(origin, kind)))
+            head.chain(view.rows().map(move |kind| new_event(origin, kind)))
                 .chain(synced.cloned())
         });
-        views.chain(incidents)
+        views.chain(rest)
     }
 }

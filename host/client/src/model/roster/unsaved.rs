@@ -15,12 +15,12 @@ pub struct Unsaved {
     pub ports: BTreeSet<(Origin, Guid)>,
     /// Whether a view is new or removed, or its gap has opened or closed.
     pub views: bool,
-    /// Whether any cable is new, changed or removed.
+    /// The switches that have a new or changed cable.
+    pub switches: BTreeSet<(Origin, Guid)>,
+    /// Whether cables of any other switch may have been moved or removed.
     pub cables: bool,
     /// Whether any incident has opened, spread or closed.
     pub incidents: bool,
-    /// Whether any problem or mute is new, changed or over.
-    pub findings: bool,
 }
 
 impl Unsaved {
@@ -31,7 +31,10 @@ impl Unsaved {
         match &event.kind {
             Kind::Gap { .. } | Kind::Synced { .. } => self.views = true,
             Kind::PortForgotten(_) => self.cables = true,
-            kind => self.cables |= kind.cable().is_some(),
+            Kind::CableUp(cable) | Kind::CableDown(cable) | Kind::CableState { cable, .. } => {
+                self.switches.insert(key(&cable.switch_guid));
+            }
+            _ => {}
         }
         self.ports
             .extend(event.kind.peer().map(|peer| key(&peer.guid)));

@@ -6,9 +6,9 @@ use std::time::SystemTime;
 
 use sa_core::id::Guid;
 
-use super::cables::Cables;
+use super::cables::{Cables, merged};
 use super::ports::Ports;
-use crate::event::{Cable, CableCounters, CableEnd, Rates};
+use crate::event::{Cable, CableCounters, Rates};
 use crate::{Event, Kind, Node, Origin, State};
 
 /// Whether a [`View`] agrees with the SA.
@@ -100,7 +100,7 @@ impl View {
     }
 
     fn set_counters(&mut self, reading: &CableCounters) {
-        let end = reading.cable.ends()[usize::from(reading.end == CableEnd::Peer)];
+        let end = reading.counted_at();
         let counters = Arc::make_mut(&mut self.counters);
         counters.remove(&end);
         if !reading.totals.is_zero() && counters.len() < sa_core::limits::MAX_CABLE_ENDS {
@@ -223,6 +223,47 @@ impl View {
     pub fn counters(&self) -> impl Iterator<Item = &CableCounters> {
         let readings = self.counters.values();
         readings.filter(|reading| self.cable(&reading.cable).is_some())
+    }
+
+    /// The last reading of the same end and cable as `reading`, if it had errors.
+    pub fn last_reading(&self, reading: &CableCounters) -> Option<&CableCounters> {
+        let last = self.counters.get(&reading.counted_at());
+        last.filter(|last| last.cable.ends() == reading.cable.ends())
+    }
+
+    /// Whether `kind` is a row of a port, a cable or its counters that says nothing new.
+    pub fn has_row(&self, kind: &Kind) -> bool {
+        match kind {
+            Kind::PortState(row) => self.port(row.peer.guid).as_ref() == Some(row),
+            Kind::CableState {
+                cable,
+                state,
+                rates,
+            } => self.cables.get(cable).is_some_and(|(known_state, known)| {
+                known_state == *state && merged(known, *state, *rates) == known
+            }),
+            Kind::CableCounters(new) => match self.last_reading(new) {
+                Some(last) => {
+                    (last.totals, last.rise, last.stuck) == (new.totals, new.rise, new.stuck)
+                }
+                None => new.totals.is_zero(),
+            },
+            _ => false,
+        }
+    }
+
+    /// The rows that make an empty view equal to this one: ports, cables, and then counters.
+    pub fn rows(&self) -> impl Iterator<Item = Kind> {
+        let cables = self.cable_rows();
+        let cables = cables.map(|(cable, state, rates)| Kind::cable_row(cable, state, rates));
+        let counters = self.counters().cloned().map(Box::new);
+        let ports = self.ports().map(Kind::PortState);
+        ports.chain(cables).chain(counters.map(Kind::CableCounters))
+    }
+
+    /// Those of [`cable_rows`](Self::cable_rows) whose `switch_guid` is `switch`.
+    pub fn cable_rows_of(&self, switch: Guid) -> impl Iterator<Item = (Cable, State, Rates)> {
+        self.cables.of_switch(switch)
     }
 
     /// Every cable as last known, with its rates, and without names.

@@ -177,7 +177,7 @@ impl Decoder {
         let Some(origin) = &self.origin else { return };
         for mut event in self.converter.events(origin, time, event) {
             event.bookmark = Some(Bookmark::of(&self.receiver));
-            let is_row = matches!(event.kind, Kind::PortState(_) | Kind::CableState { .. });
+            let is_row = event.kind.is_row();
             if let Some(snapshot) = &mut self.snapshot {
                 snapshot.apply(&event);
             }

@@ -27,7 +27,7 @@ pub struct Profile {
     pub trap_remedy: &'static str,
     /// How to make it probe ports.
     pub probe_remedy: &'static str,
-    /// Whether it finds incidents and passes them on.
+    /// Whether it finds incidents, and passes them on with its problems and mutes.
     pub finds_incidents: bool,
     /// The least pause before connecting again. Pauses double, up to a second.
     pub first_pause: Duration,
@@ -118,10 +118,12 @@ pub trait Asker: Send + Sync + 'static {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Snapshot {
-    /// Its views, and its open incidents.
+    /// Its views, open incidents, problems and mutes.
     pub roster: Roster,
     /// Whether the relay lists its open incidents, so that one which is not here is not open.
     pub has_incidents: bool,
+    /// Whether the relay judges the fabric's health, so that a problem which is not here is none.
+    pub judges_health: bool,
     /// Whether the relay is known to keep cables, even if it has none at present.
     pub keeps_cables: bool,
     /// Whether its incidents are numbered by another daemon than the last snapshot's.

@@ -114,6 +114,8 @@ impl Decoder {
                 snapshot.roster.apply(&event);
                 return Ok(());
             }
+            // It belongs to no view.
+            Part::Past if event.kind.is_finding() => {}
             Part::Past if self.origins.insert(event.origin.clone()) => {
                 // What is being replayed is not the present.
                 let gap = Kind::gap(GapCause::DaemonLost);
@@ -182,9 +184,9 @@ impl Decoder {
                     ))),
                 }
             }
-            Reply::State { full, .. } => {
+            Reply::State { full, health, .. } => {
                 let mut snapshot = Snapshot::new(Roster::for_relay());
-                snapshot.has_incidents = full;
+                (snapshot.has_incidents, snapshot.judges_health) = (full, health);
                 self.part = Part::State(snapshot.into());
             }
             Reply::Live { seq, trouble } => {
@@ -231,10 +233,7 @@ impl Decoder {
     }
 
     fn report_lost(&self, count: u64, out: &mut Vec<Update>) {
-        let origin = self.origins.first().cloned().unwrap_or_else(|| Origin {
-            device: "daemon".into(),
-            port: 0,
-        });
+        let origin = Origin::or_daemon(self.origins.first());
         let lost = self
             .envelope()
             .wrap(SystemTime::now(), &origin, Kind::lost(count));

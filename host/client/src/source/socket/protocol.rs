@@ -37,7 +37,7 @@ pub enum Request {
         /// The journal that `after` is a number of.
         #[serde(skip_serializing_if = "Option::is_none")]
         journal: Option<String>,
-        /// Asks for the full state: cables and open incidents as well as ports.
+        /// Asks for more than ports in the state, and for every kind of row in the stream.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         full: bool,
     },
@@ -92,9 +92,12 @@ pub enum Reply {
     State {
         /// The last event that the state takes in.
         seq: u64,
-        /// Whether the state has the cables and open incidents. An older daemon sends ports only.
+        /// Whether the state has more than ports. An older daemon sends ports only.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         full: bool,
+        /// Whether the daemon judges the fabric's health, and sends every problem.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        health: bool,
     },
     /// The state is complete, and changes follow.
     Live {

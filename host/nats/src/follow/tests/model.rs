@@ -132,10 +132,13 @@ impl Daemon {
     }
 
     fn batch(&self, after: u64, seq: u64) -> Batch {
+        let all = self.journal[after as usize..seq as usize].iter().cloned();
+        let (rows, events) = all.partition(|event| matches!(event.kind, Kind::ProblemState { .. }));
         Batch {
             after,
             seq,
-            events: self.journal[after as usize..seq as usize].to_vec(),
+            events,
+            rows,
             pulse: None,
         }
     }
@@ -247,6 +250,16 @@ impl Cluster {
             }
             _ => {}
         }
+    }
+
+    /// Adds an event to the journal of one watcher alone.
+    pub(super) fn note(&mut self, index: usize, kind: Kind) {
+        self.daemons[index].note(kind);
+    }
+
+    /// The reader's mutes and problems.
+    pub(super) fn findings(&self) -> Vec<Kind> {
+        self.reader.roster().findings().collect()
     }
 
     /// Replaces a watcher with one that has no history.

@@ -81,7 +81,8 @@ impl SocketClient {
         }
         let (seq, full) = (journal.head(), connection.is_full);
         if needs_state {
-            self.send(&Reply::State { seq, full }, out)?;
+            let health = full;
+            self.send(&Reply::State { seq, full, health }, out)?;
             for event in state_section(daemon.sequencer.roster(), seq, true, full) {
                 self.send(&event, out)?;
             }
