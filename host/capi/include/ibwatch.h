@@ -144,7 +144,7 @@
 #define IBWATCH_EVENT_DIAGNOSTIC 22
 
 /**
- * The port `gid` is silent while its neighbours answer. This is a warning, not a death.
+ * The port `gid` seems dead, on the evidence in `detail`. This is a warning, not a death.
  */
 #define IBWATCH_EVENT_PORT_SUSPECT 23
 
@@ -202,6 +202,51 @@
  * The daemon's journal lacks `count` events. It stays within the library and the daemon.
  */
 #define IBWATCH_EVENT_NOT_STORED 34
+
+/**
+ * The cable in `json`, which leads to `guid`, runs below its rate, at `count` Mb/s. `detail` is the basis.
+ */
+#define IBWATCH_EVENT_CABLE_DEGRADED 35
+
+/**
+ * The cable in `json`, which leads to `guid`, has its rate again: `count` Mb/s.
+ */
+#define IBWATCH_EVENT_CABLE_RESTORED 36
+
+/**
+ * The cable in `json`, which leads to `guid`, has had `count` new errors, at the end in `detail`.
+ */
+#define IBWATCH_EVENT_CABLE_ERRORS 37
+
+/**
+ * A reading of error counters, not a change. It stays within the library and the daemon.
+ */
+#define IBWATCH_EVENT_CABLE_COUNTERS 38
+
+/**
+ * The cable in `json` seems to have lost its link, on the evidence in `detail`. It is only a warning.
+ */
+#define IBWATCH_EVENT_CABLE_SUSPECT 39
+
+/**
+ * The cable in `json` is no longer suspected, for the reason in `detail`.
+ */
+#define IBWATCH_EVENT_CABLE_CLEARED 40
+
+/**
+ * A row of the list of problems, not a change. It stays within the library and the daemon.
+ */
+#define IBWATCH_EVENT_PROBLEM_STATE 41
+
+/**
+ * An operator has muted the target in `detail`. `json` says until when.
+ */
+#define IBWATCH_EVENT_MUTED 42
+
+/**
+ * The mute of the target in `detail` is over.
+ */
+#define IBWATCH_EVENT_UNMUTED 43
 
 /**
  * For `fabric`: detect it from the device's driver. A simulated fabric is then InfiniBand.

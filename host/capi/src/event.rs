@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
 use std::time::UNIX_EPOCH;
 
+use ibwatch_client::event::Evidence;
 use ibwatch_client::{Diagnostic, Event, Kind, Message, State};
 
 use crate::arguments::{output, required, timeout};
@@ -186,6 +187,15 @@ impl Owned {
             Kind::Lost { count, .. } | Kind::NotStored { count, .. } => to.count = *count,
             Kind::CableBounced { count, .. } => to.count = (*count).into(),
             Kind::Flapping { count, .. } => to.count = (*count).into(),
+            Kind::CableDegraded(change) | Kind::CableRestored(change) => {
+                (to.guid, name) = (change.cable.peer_guid.0, change.cable.peer_name.as_ref());
+                to.count = change.rate().mbps().unwrap_or(0).into();
+            }
+            Kind::CableErrors(errors) => {
+                (to.guid, name) = (errors.cable.peer_guid.0, errors.cable.peer_name.as_ref());
+                let rises = errors.counters.nonzero().map(|(_, rise)| rise);
+                to.count = rises.fold(0, u64::saturating_add);
+            }
             _ => {}
         }
         if let Some(name) = name {
@@ -202,7 +212,12 @@ fn detail(kind: &Kind) -> &str {
         Kind::LinkError { kind, .. } => kind.as_str(),
         Kind::LocalPort { change, .. } => change.as_str(),
         Kind::Gap { cause, .. } => cause.as_str(),
-        Kind::PortCleared { cause, .. } => cause.as_str(),
+        Kind::PortSuspect(suspect) => suspect.evidence.as_ref().map_or("", Evidence::as_str),
+        Kind::CableSuspect { evidence, .. } => evidence.as_ref().map_or("", Evidence::as_str),
+        Kind::PortCleared { cause, .. } | Kind::CableCleared { cause, .. } => cause.as_str(),
+        Kind::CableDegraded(change) | Kind::CableRestored(change) => change.basis.as_str(),
+        Kind::CableErrors(errors) => errors.end.as_str(),
+        Kind::Muted(mute) | Kind::Unmuted(mute) => &mute.target,
         Kind::Incident(incident) => incident.state.as_str(),
         _ => "",
     }

@@ -48,7 +48,7 @@ pub const IBWATCH_EVENT_LOST: u32 = 20;
 pub const IBWATCH_EVENT_SRP_TARGET: u32 = 21;
 /// A problem for the operator, such as an SA that does not answer: show `detail` and `remedy`.
 pub const IBWATCH_EVENT_DIAGNOSTIC: u32 = 22;
-/// The port `gid` is silent while its neighbours answer. This is a warning, not a death.
+/// The port `gid` seems dead, on the evidence in `detail`. This is a warning, not a death.
 pub const IBWATCH_EVENT_PORT_SUSPECT: u32 = 23;
 /// The port `gid` is no longer suspected, for the reason in `detail`.
 pub const IBWATCH_EVENT_PORT_CLEARED: u32 = 24;
@@ -72,6 +72,24 @@ pub const IBWATCH_EVENT_HANDOVER: u32 = 32;
 pub const IBWATCH_EVENT_RETIRED: u32 = 33;
 /// The daemon's journal lacks `count` events. It stays within the library and the daemon.
 pub const IBWATCH_EVENT_NOT_STORED: u32 = 34;
+/// The cable in `json`, which leads to `guid`, runs below its rate, at `count` Mb/s. `detail` is the basis.
+pub const IBWATCH_EVENT_CABLE_DEGRADED: u32 = 35;
+/// The cable in `json`, which leads to `guid`, has its rate again: `count` Mb/s.
+pub const IBWATCH_EVENT_CABLE_RESTORED: u32 = 36;
+/// The cable in `json`, which leads to `guid`, has had `count` new errors, at the end in `detail`.
+pub const IBWATCH_EVENT_CABLE_ERRORS: u32 = 37;
+/// A reading of error counters, not a change. It stays within the library and the daemon.
+pub const IBWATCH_EVENT_CABLE_COUNTERS: u32 = 38;
+/// The cable in `json` seems to have lost its link, on the evidence in `detail`. It is only a warning.
+pub const IBWATCH_EVENT_CABLE_SUSPECT: u32 = 39;
+/// The cable in `json` is no longer suspected, for the reason in `detail`.
+pub const IBWATCH_EVENT_CABLE_CLEARED: u32 = 40;
+/// A row of the list of problems, not a change. It stays within the library and the daemon.
+pub const IBWATCH_EVENT_PROBLEM_STATE: u32 = 41;
+/// An operator has muted the target in `detail`. `json` says until when.
+pub const IBWATCH_EVENT_MUTED: u32 = 42;
+/// The mute of the target in `detail` is over.
+pub const IBWATCH_EVENT_UNMUTED: u32 = 43;
 
 // `Kind` is non-exhaustive, so clippy has to do the compiler's check that no kind is missing.
 #[deny(clippy::wildcard_enum_match_arm)]
@@ -110,6 +128,15 @@ pub(crate) fn kind_number(kind: &Kind) -> u32 {
         Kind::Handover { .. } => IBWATCH_EVENT_HANDOVER,
         Kind::Retired { .. } => IBWATCH_EVENT_RETIRED,
         Kind::NotStored { .. } => IBWATCH_EVENT_NOT_STORED,
+        Kind::CableDegraded { .. } => IBWATCH_EVENT_CABLE_DEGRADED,
+        Kind::CableRestored { .. } => IBWATCH_EVENT_CABLE_RESTORED,
+        Kind::CableErrors { .. } => IBWATCH_EVENT_CABLE_ERRORS,
+        Kind::CableCounters { .. } => IBWATCH_EVENT_CABLE_COUNTERS,
+        Kind::CableSuspect { .. } => IBWATCH_EVENT_CABLE_SUSPECT,
+        Kind::CableCleared { .. } => IBWATCH_EVENT_CABLE_CLEARED,
+        Kind::ProblemState { .. } => IBWATCH_EVENT_PROBLEM_STATE,
+        Kind::Muted { .. } => IBWATCH_EVENT_MUTED,
+        Kind::Unmuted { .. } => IBWATCH_EVENT_UNMUTED,
         Kind::Other { .. } => IBWATCH_EVENT_OTHER,
         _ => IBWATCH_EVENT_OTHER,
     }
