@@ -18,6 +18,9 @@ bitflags::bitflags! {
         const SRP_TARGETS = 1 << 2;
         /// The cables, and their changes. The client then reports every port too.
         const TOPOLOGY = 1 << 3;
+        /// The width and speed of every cable. It has no effect without
+        /// [`TOPOLOGY`](Self::TOPOLOGY), and changes are noticed by traps 128 and 144.
+        const RATES = 1 << 4;
     }
 }
 

@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 
 pub use crate::report::Seen;
 pub use crate::roster::Slot;
-pub use crate::topology::CableSlot;
+pub use crate::topology::{CableSlot, PortRate, RateSlot};
 
 /// A slice of entries, which may be able to grow.
 pub trait Table<T> {
@@ -79,6 +79,8 @@ pub struct Tables<M: Memory> {
     pub(crate) ports: M::Table<Slot>,
     pub(crate) reports: M::Table<Seen>,
     pub(crate) cables: M::Table<CableSlot>,
+    pub(crate) cable_rates: M::Table<RateSlot>,
+    pub(crate) port_rates: M::Table<PortRate>,
 }
 
 impl<M: Memory> Tables<M> {
@@ -88,12 +90,24 @@ impl<M: Memory> Tables<M> {
             ports,
             reports,
             cables: Default::default(),
+            cable_rates: Default::default(),
+            port_rates: Default::default(),
         }
     }
 
     /// Lends room for the topology too: one [`CableSlot`] for each switch port in use.
     pub fn with_cables(self, cables: M::Table<CableSlot>) -> Self {
         Self { cables, ..self }
+    }
+
+    /// Lends room for rates too: a [`RateSlot`] for each [`CableSlot`], and a [`PortRate`] for each
+    /// [`Slot`]. Tables that grow do so only while rates are wanted.
+    pub fn with_rates(self, cables: M::Table<RateSlot>, ports: M::Table<PortRate>) -> Self {
+        Self {
+            cable_rates: cables,
+            port_rates: ports,
+            ..self
+        }
     }
 }
 
@@ -111,6 +125,14 @@ impl<M: Memory> core::fmt::Debug for Tables<M> {
             .field("cables", &self.cables.slots().len())
             .finish()
     }
+}
+
+/// The entry at `index`, for which the table is grown if it can be.
+pub(crate) fn entry<T>(table: &mut impl Table<T>, index: usize) -> Option<&mut T> {
+    if index >= table.slots().len() {
+        table.grow((index + 1).next_multiple_of(64));
+    }
+    table.slots_mut().get_mut(index)
 }
 
 /// Spreads `key` evenly over `0..buckets`, for the tables' hash chains.

@@ -14,6 +14,8 @@ impl Width {
     pub const X1: Self = Self::of(1).unwrap();
     /// Two lanes, as on a split cable.
     pub const X2: Self = Self::of(2).unwrap();
+    /// Three lanes, to which an Omni-Path link can fall.
+    pub const X3: Self = Self::of(3).unwrap();
     /// Four lanes, which is usual.
     pub const X4: Self = Self::of(4).unwrap();
     /// Eight lanes.
@@ -114,6 +116,55 @@ impl Rate {
     /// version does not know is compared with nothing.
     pub fn is_below(self, other: Self) -> bool {
         matches!((self.mbps(), other.mbps()), (Some(own), Some(other)) if own < other)
+    }
+}
+
+/// Every combination of some widths and some speeds, as a port enables them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct RateSet {
+    /// One bit for each of [`WIDTHS`], and one for each of [`SPEEDS`].
+    widths: u8,
+    speeds: u8,
+}
+
+const WIDTHS: [Width; 6] = [
+    Width::X1,
+    Width::X2,
+    Width::X3,
+    Width::X4,
+    Width::X8,
+    Width::X12,
+];
+
+impl RateSet {
+    /// Bit 0 of `speeds` is SDR, and bit 7 is XDR.
+    pub(crate) fn new(widths: impl Iterator<Item = Width>, speeds: u8) -> Self {
+        let bits = widths.filter_map(|width| WIDTHS.iter().position(|&known| known == width));
+        Self {
+            widths: bits.fold(0, |set, bit| set | 1 << bit),
+            speeds,
+        }
+    }
+
+    pub(crate) fn shared_with(self, other: Self) -> Self {
+        Self {
+            widths: self.widths & other.widths,
+            speeds: self.speeds & other.speeds,
+        }
+    }
+
+    /// Leaves out the speeds above `limit`.
+    pub(crate) fn up_to(self, limit: Speed) -> Self {
+        Self {
+            speeds: self.speeds & ((2u16 << limit as u16) - 1) as u8,
+            ..self
+        }
+    }
+
+    pub(crate) fn best(self) -> Option<Rate> {
+        let width = WIDTHS.get(self.widths.checked_ilog2()? as usize)?;
+        let speed = SPEEDS.get(self.speeds.checked_ilog2()? as usize)?;
+        Some(Rate::new(*width, speed.0))
     }
 }
 

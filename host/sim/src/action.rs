@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use sa_core::event::Capabilities;
+use sa_core::event::{Capabilities, ErrorCounter};
 use sa_core::id::{Description, Gid, Guid, Pkey};
+use sa_core::rate::Rate;
 use sa_core::wire::Status;
 
 use crate::Settings;
@@ -29,6 +30,18 @@ pub enum Action {
     /// Sets the LinkDownedCounter of a node's port with this number, as a bounce between
     /// two sweeps or another tool's reset would.
     SetLinkDowned(Guid, u8, u8),
+    /// Retrains the cable in a node's port with this number to a rate, which it keeps if it is
+    /// pulled and put back. Its switches send trap 128, and the SM never sees it down. Every cable
+    /// begins at 4x HDR, or on Omni-Path at 4x EDR.
+    SetRate(Guid, u8, Rate),
+    /// Makes a node's port with this number enable this rate and all below it (trap 144). Its cable
+    /// then runs at the best that both ends enable.
+    SetEnabledRate(Guid, u8, Rate),
+    /// Sets an error counter of a node's port with this number. A lower value is a reset. A narrow
+    /// counter shows at most its maximum.
+    SetErrors(Guid, u8, ErrorCounter, u64),
+    /// Adds to that counter.
+    AddErrors(Guid, u8, ErrorCounter, u64),
     /// Changes a node's description (trap 144).
     Rename(Guid, Description),
     /// Changes a port's capabilities (trap 144). Device management makes it an SRP target.
@@ -134,6 +147,10 @@ impl Action {
             | Self::Plug(guid, _)
             | Self::SetMute(guid, _)
             | Self::SetLinkDowned(guid, ..)
+            | Self::SetRate(guid, ..)
+            | Self::SetEnabledRate(guid, ..)
+            | Self::SetErrors(guid, ..)
+            | Self::AddErrors(guid, ..)
             | Self::Rename(guid, _)
             | Self::SetCapabilities(guid, _)
             | Self::SetPartitions(guid, _)

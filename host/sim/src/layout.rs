@@ -2,6 +2,7 @@
 
 use sa_core::event::Capabilities;
 use sa_core::id::Guid;
+use sa_core::rate::{Rate, Speed, Width};
 use sa_core::wire::{Dialect, NodeType};
 
 use crate::Config;
@@ -109,6 +110,10 @@ impl Builder {
             Dialect::InfiniBand => 0xb859_9f03_00fc_6d80,
             Dialect::OmniPath => 0x0011_7501_0b0c_2e80,
         };
+        let speed = match self.dialect {
+            Dialect::InfiniBand => Speed::Hdr,
+            Dialect::OmniPath => Speed::Edr,
+        };
         let mut tier = Vec::new();
         for (n, group) in (1..).zip(groups) {
             let guid = Guid(base + (u64::from(self.subnet) << 20) + self.switches * 0x40);
@@ -116,7 +121,8 @@ impl Builder {
             let name = format!("{role}{:02}", 100 * self.subnet + n);
             let switch = self.topology.add(guid, NodeType::SWITCH, &name);
             for &below in group {
-                self.topology.connect(switch, below);
+                self.topology
+                    .connect(switch, below, Rate::new(Width::X4, speed));
             }
             tier.push(switch);
         }

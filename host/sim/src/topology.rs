@@ -3,8 +3,9 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::ops::{Index, IndexMut};
 
-use sa_core::event::Capabilities;
+use sa_core::event::{Capabilities, ErrorCounts};
 use sa_core::id::{Description, Gid, Guid, Lid, Pkey};
+use sa_core::rate::Rate;
 use sa_core::wire::NodeType;
 
 /// A node's index in its [`Topology`].
@@ -42,12 +43,28 @@ pub(crate) struct Cable {
     pub peer_port: u8,
     /// This end's LinkDownedCounter.
     pub downed: u8,
+    pub errors: ErrorCounts,
+    pub rates: EndRates,
+    /// Those at the last sweep.
+    pub swept_rates: EndRates,
     plugged: bool,
     /// Whether it was plugged in at the last sweep.
     swept: bool,
 }
 
+/// What one end of a cable runs at, and the best that it enables.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EndRates {
+    pub active: Rate,
+    pub enabled: Rate,
+}
+
 impl Node {
+    /// The end in the port with this number, which must have a cable.
+    pub(crate) fn cable_mut(&mut self, port: u8) -> &mut Cable {
+        &mut self.cables[usize::from(port) - 1]
+    }
+
     pub(crate) fn gid(&self) -> Gid {
         Gid::new(self.prefix, self.guid)
     }
@@ -120,13 +137,20 @@ impl Topology {
     }
 
     /// Cables the next free port of each node. Call [`find_components`](Self::find_components) after the last.
-    pub(crate) fn connect(&mut self, a: NodeId, b: NodeId) {
+    pub(crate) fn connect(&mut self, a: NodeId, b: NodeId, rate: Rate) {
+        let rates = EndRates {
+            active: rate,
+            enabled: rate,
+        };
         let ports = [a, b].map(|node| self[node].cables.len() as u8 + 1);
         for (node, peer, peer_port) in [(a, b, ports[1]), (b, a, ports[0])] {
             self[node].cables.push(Cable {
                 peer,
                 peer_port,
                 downed: 0,
+                errors: ErrorCounts::default(),
+                rates,
+                swept_rates: rates,
                 plugged: true,
                 swept: true,
             });
@@ -183,7 +207,7 @@ impl Topology {
 
     pub(crate) fn sweep_cables(&mut self) {
         let cables = self.nodes.iter_mut().flat_map(|node| &mut node.cables);
-        cables.for_each(|cable| cable.swept = cable.plugged);
+        cables.for_each(|cable| (cable.swept, cable.swept_rates) = (cable.plugged, cable.rates));
     }
 
     pub(crate) fn has_link(&self, node: NodeId) -> bool {

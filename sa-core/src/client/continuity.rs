@@ -132,6 +132,9 @@ impl<M: Memory> Client<M> {
         self.reconciler
             .need(now + self.transactions.jitter.up_to(jitter));
         self.groups.recheck_all();
+        if M::HAS_CABLES {
+            self.rates.schedule.refetch();
+        }
         self.prober.reset(&self.roster, &mut self.outbox);
         self.continuity.start_gap(now);
         if self.role == Role::Watching {
@@ -148,9 +151,17 @@ impl<M: Memory> Client<M> {
         self.sweeps.reset();
         self.roster.discard_absent();
         self.srp.reset();
-        self.topology.reset();
+        self.reset_topology();
         self.prober.reset(&self.roster, &mut self.outbox);
         self.questions.reset();
+    }
+
+    /// Starts the cables and their rates afresh. The caller has cancelled their transactions.
+    pub(super) fn reset_topology(&mut self) {
+        self.topology.reset();
+        if M::HAS_CABLES {
+            self.rates.reset();
+        }
     }
 
     /// Reports a stall, unless the last one was of the same kind and still holds.

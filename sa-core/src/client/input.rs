@@ -10,11 +10,14 @@ use crate::srp::Srp;
 use crate::subscription::Change;
 use crate::table::Failure;
 use crate::time::Instant;
+use crate::topology::Known;
 use crate::transaction::{Outcome, Owner, Transaction};
 use crate::traps::Topic;
 use crate::wire::performance;
 use crate::wire::request::Request;
-use crate::wire::{self, Attribute, Header, LinkRecord, Mad, Method, NodeRecord, Notice, Status};
+use crate::wire::{
+    self, Attribute, Header, LinkRecord, Mad, Method, NodeRecord, Notice, PortRecord, Status,
+};
 
 /// Why a datagram had no effect. The client's state is unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -221,6 +224,9 @@ impl<M: Memory> Client<M> {
             }
             _ => {}
         }
+        if M::HAS_CABLES {
+            self.check_rate_notice(&event.kind);
+        }
         self.outbox.push(event);
     }
 
@@ -270,6 +276,14 @@ impl<M: Memory> Client<M> {
                 Owner::Audit => self.audit.handle_row(port, row),
                 Owner::Leaving => self.subscriptions.handle_row(now, port, row),
                 Owner::Srp => Srp::handle_row(row, &mut self.roster),
+                Owner::Topology if matches!(table.request, Request::Ports(_)) => {
+                    if M::HAS_CABLES
+                        && let Ok(record) = PortRecord::parse(mad.dialect, row)
+                    {
+                        let known = Known::new(&self.topology.cables, &self.roster);
+                        self.rates.handle_row(now, &record, &known);
+                    }
+                }
                 Owner::Topology => {
                     if M::HAS_CABLES
                         && let Ok(link) = LinkRecord::parse(mad.dialect, row)
@@ -376,6 +390,9 @@ impl<M: Memory> Client<M> {
         {
             self.reconciler
                 .handle_sweep(self.now, &mut self.transactions.jitter);
+            if M::HAS_CABLES {
+                self.rates.schedule.handle_sweep(self.now);
+            }
         }
         if self.sweeps.has_just_jumped() {
             self.expect_routing();
@@ -404,6 +421,9 @@ impl<M: Memory> Client<M> {
                 .handle_table_end(now, end.is_ok() || is_empty),
             Owner::Srp if end.is_err() && !is_empty => self.srp.handle_table_failure(now),
             Owner::Srp => self.roster.end_srp_scan(),
+            Owner::Topology if M::HAS_CABLES && matches!(table.request, Request::Ports(_)) => {
+                self.end_rate_table(if is_empty { Ok(()) } else { end });
+            }
             Owner::Topology if end.is_err() && !is_empty => {
                 self.topology.handle_failure(now, table)
             }

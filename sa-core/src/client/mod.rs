@@ -3,6 +3,7 @@
 mod continuity;
 mod input;
 mod output;
+mod rates;
 mod silence;
 mod subnets;
 mod tick;
@@ -20,7 +21,7 @@ use crate::filter::{Filter, FilterError, Interest};
 use crate::group::{Groups, MgidResolver};
 use crate::id::{Guid, Pkey, SmKey};
 use crate::limits::SHUTDOWN_TIME;
-use crate::memory::{CableSlot, Memory, Seen, Slot, Tables};
+use crate::memory::{CableSlot, Memory, PortRate, RateSlot, Seen, Slot, Tables};
 use crate::outbox::Outbox;
 use crate::port::{Address, LocalPort, PortState, SaAddress};
 use crate::probe::{Prober, Probing};
@@ -33,7 +34,7 @@ use crate::stranded::Stranded;
 use crate::subscription::Subscriptions;
 use crate::sweep::SweepDetector;
 use crate::time::Instant;
-use crate::topology::{CableQuery, Topology};
+use crate::topology::{CableQuery, Rates, Topology};
 use crate::transaction::Transactions;
 use crate::traps::Traps;
 use crate::wire::SmRecord;
@@ -148,6 +149,7 @@ pub struct Client<M: Memory> {
     outbox: Outbox,
     transactions: Transactions,
     prober: Prober,
+    rates: Rates<M::Table<RateSlot>, M::Table<PortRate>>,
 }
 
 impl<M: Memory> Client<M> {
@@ -175,6 +177,7 @@ impl<M: Memory> Client<M> {
             srp: Srp::default(),
             questions: Questions::default(),
             topology: Topology::new(tables.cables),
+            rates: Rates::new(tables.cable_rates, tables.port_rates),
             prober: Prober::new(!config.seed),
             outbox: Outbox::default(),
             continuity: Continuity::default(),
@@ -221,7 +224,9 @@ impl<M: Memory> Client<M> {
         }
         let wants_cables = M::HAS_CABLES && filter.interest.contains(Interest::TOPOLOGY);
         let adds_cables = self.topology.want(wants_cables, &mut self.transactions);
-        if widens || lists_more || adds_cables {
+        let wants_rates = wants_cables && filter.interest.contains(Interest::RATES);
+        let adds_rates = M::HAS_CABLES && self.rates.want(wants_rates, &mut self.transactions);
+        if widens || lists_more || adds_cables || adds_rates {
             self.continuity.repeat_synced();
         }
         self.groups.set_filter(
@@ -355,6 +360,7 @@ impl<M: Memory> Client<M> {
         self.outbox.inherit(&mut other.outbox);
         core::mem::swap(&mut self.roster, &mut other.roster);
         core::mem::swap(&mut self.topology, &mut other.topology);
+        core::mem::swap(&mut self.rates, &mut other.rates);
         core::mem::swap(&mut self.groups, &mut other.groups);
         if self.sa.is_some() {
             self.roster.set_prefix(self.port.state().gid.prefix());

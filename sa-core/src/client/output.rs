@@ -55,11 +55,17 @@ impl<M: Memory> Client<M> {
     /// merges each port's changes, and counts what else it drops. It then emits `Lost`
     /// if anything was, and a gap like any other.
     pub fn poll_event(&mut self) -> Option<Event> {
-        if self.has_queued_event() {
+        let event = if self.has_queued_event() {
             self.outbox.pop()
         } else {
             self.poll_state()
+        };
+        if M::HAS_CABLES
+            && let Some(event) = &event
+        {
+            self.check_return(event);
         }
+        event
     }
 
     /// Whether the outbox has an event to emit, which is then at its front.
@@ -130,6 +136,11 @@ impl<M: Memory> Client<M> {
         if let Some(cable) = self.topology.poll_event() {
             return Some(cable.into());
         }
+        if M::HAS_CABLES
+            && let Some(rate) = self.poll_rate()
+        {
+            return Some(rate.into());
+        }
         if let Some(target) = self.srp.poll_event() {
             self.tick_soon();
             return Some(target.into());
@@ -158,11 +169,15 @@ impl<M: Memory> Client<M> {
         self.stall.is_some()
     }
 
+    fn has_topology(&self) -> bool {
+        self.topology.is_settled() && (!M::HAS_CABLES || self.rates.schedule.is_settled())
+    }
+
     fn is_settled(&self) -> bool {
         self.audit.has_baseline()
             && self.subscriptions.is_ready()
             && self.reconciler.is_settled(&self.roster, &self.transactions)
-            && (self.topology.is_settled() || self.is_restricted())
+            && (self.has_topology() || self.is_restricted())
             && self.groups.is_settled(&self.transactions)
     }
 }

@@ -50,7 +50,7 @@ impl<M: Memory> Client<M> {
             }
             (Owner::Topology, _) => {
                 self.transactions.cancel_all(Owner::Topology);
-                return self.topology.handle_failure(now, &transaction);
+                return self.handle_table_end(&transaction, Err(Failure::TimedOut));
             }
             // The audit decides whether the SA is gone. These only explain a long wait.
             (Owner::Snapshot | Owner::Lookups | Owner::Groups, _)
@@ -129,7 +129,7 @@ impl<M: Memory> Client<M> {
         self.transactions
             .cancel(|open| matches!(open.owner, Audit | Snapshot | Lookups | Topology | Srp));
         self.audit.reset();
-        self.topology.reset();
+        self.reset_topology();
         self.reconciler.need(self.now);
         if self.is_synced() {
             // The SM has been restarted or reconfigured, so it may have lost our subscriptions.

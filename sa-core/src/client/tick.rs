@@ -118,6 +118,9 @@ impl<M: Memory> Client<M> {
             &mut self.roster,
             transactions,
         );
+        if M::HAS_CABLES {
+            self.fetch_rates(tick, is_settled);
+        }
     }
 
     fn probe(&mut self, tick: &mut Tick) {

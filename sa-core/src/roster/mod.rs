@@ -245,6 +245,11 @@ impl<T: Table<Slot>> Roster<T> {
         slot.lid().filter(|_| slot.state == Some(State::Up))
     }
 
+    /// The number of a port's slot, by which other tables keep more about it.
+    pub(crate) fn index_of(&self, guid: Guid) -> Option<usize> {
+        self.slots.find(guid).map(Key::index)
+    }
+
     pub(crate) fn is_listed(&self, guid: Guid) -> bool {
         self.has_flag(guid, Flags::LISTED)
     }

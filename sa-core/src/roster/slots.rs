@@ -22,7 +22,7 @@ impl Key {
         Self(NonZeroU16::MIN.saturating_add(index as u16))
     }
 
-    fn index(self) -> usize {
+    pub(super) fn index(self) -> usize {
         usize::from(self.0.get() - 1)
     }
 }

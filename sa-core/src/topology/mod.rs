@@ -1,39 +1,43 @@
 //! The subnet's cables. Each is kept after it fails, so that both of its ends can be named.
-//!
-//! The SA's LinkRecords are stale until the SM's sweep ends, and no trap says when that
-//! is. So after a switch reports a change, we ask for its cables several times, with backoff.
 
 mod cables;
+mod polls;
 mod query;
+mod rates;
 
 use core::time::Duration;
 
 pub use cables::CableSlot;
 pub(crate) use cables::{Cables, Flags};
+use polls::Polls;
 pub(crate) use query::CableQuery;
+pub(crate) use rates::Rates;
+pub use rates::{PortRate, RateSlot};
 
 use crate::event::{Cable, End, EventKind, State};
 use crate::id::Guid;
 use crate::memory::Table;
 use crate::roster::{Roster, Slot};
-use crate::schedule::{Tick, backoff};
+use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::transaction::{Owner, Transaction, Transactions};
 use crate::wire::request::Request;
 use crate::wire::{LinkRecord, NodeType};
 
-/// The delay before the first poll. It doubles each time, so seven polls span half a minute.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const POLL_COUNT: u32 = 7;
 /// How long to wait before asking again for a full table that did not arrive.
 const FAILURE_PAUSE: Duration = Duration::from_secs(30);
 
-/// A switch whose cables may be changing; or, for `None`, all of them.
-#[derive(Clone, Copy, Debug)]
-struct SwitchPoll {
-    switch: Option<Guid>,
-    count: u32,
-    next_at: Instant,
+/// The cables, and the ports at their ends.
+#[derive(Debug)]
+pub(crate) struct Known<'a, C, P> {
+    pub(crate) cables: &'a Cables<C>,
+    pub(crate) roster: &'a Roster<P>,
+}
+
+impl<'a, C, P> Known<'a, C, P> {
+    pub(crate) fn new(cables: &'a Cables<C>, roster: &'a Roster<P>) -> Self {
+        Self { cables, roster }
+    }
 }
 
 /// What a table has shown.
@@ -55,8 +59,7 @@ pub(crate) struct Topology<T> {
     needs_full_table: bool,
     is_fetching_full_table: bool,
     has_baseline: bool,
-    /// When more switches need polling than this holds, the full table is cheaper.
-    polls: heapless::Vec<SwitchPoll, 32>,
+    polls: Polls,
     findings: Findings,
     /// The SM's port and ours when the switches' distances were last measured, and our switch.
     measured_for: Option<(Guid, Guid)>,
@@ -73,7 +76,7 @@ impl<T: Table<CableSlot>> Topology<T> {
             needs_full_table: false,
             is_fetching_full_table: false,
             has_baseline: false,
-            polls: heapless::Vec::new(),
+            polls: Polls::default(),
             findings: Findings::default(),
             measured_for: None,
             our_switch: None,
@@ -88,7 +91,7 @@ impl<T: Table<CableSlot>> Topology<T> {
         }
         transactions.cancel_all(Owner::Topology);
         self.cables.clear();
-        self.polls.clear();
+        self.polls = Polls::default();
         (self.is_wanted, self.needs_full_table) = (is_wanted, is_wanted);
         (self.has_baseline, self.is_fetching_full_table) = (false, false);
         is_wanted
@@ -135,26 +138,8 @@ impl<T: Table<CableSlot>> Topology<T> {
 
     /// Notes that some cable of `switch`, or of any switch, may have changed.
     pub(crate) fn start_polling(&mut self, now: Instant, switch: Option<Guid>) {
-        if !self.is_wanted {
-            return;
-        }
-        let fresh = SwitchPoll {
-            switch,
-            count: 0,
-            next_at: now + FIRST_PAUSE,
-        };
-        // A poll of all switches is costly, so it replaces that of one only before its backoff.
-        let covers = |known: &&mut SwitchPoll| {
-            known.switch == switch || (known.switch.is_none() && known.count == 0)
-        };
-        if let Some(known) = self.polls.iter_mut().find(covers) {
-            (known.count, known.next_at) = (0, known.next_at.min(fresh.next_at));
-        } else if self.polls.push(fresh).is_err() {
-            self.polls = [SwitchPoll {
-                switch: None,
-                ..fresh
-            }]
-            .into();
+        if self.is_wanted {
+            self.polls.start(now, switch);
         }
     }
 
@@ -169,15 +154,8 @@ impl<T: Table<CableSlot>> Topology<T> {
             let switch = if self.needs_full_table && roster_is_settled {
                 (self.needs_full_table, self.is_fetching_full_table) = (false, true);
                 None
-            } else if let Some(at) = self.polls.iter().position(|known| tick.due(known.next_at)) {
-                let mut known = self.polls.remove(at);
-                known.count += 1;
-                known.next_at = tick.now + backoff(FIRST_PAUSE, known.count, Duration::MAX);
-                if known.count < POLL_COUNT {
-                    // At the back, so that each gets its turn.
-                    let _has_room = self.polls.push(known);
-                }
-                known.switch
+            } else if let Some(switch) = self.polls.next(tick, polls::doubling) {
+                switch
             } else {
                 return;
             };
@@ -287,7 +265,7 @@ impl<T: Table<CableSlot>> Topology<T> {
             && sees_everything
             && self.findings.rows == 0
         {
-            self.polls.retain(|known| known.switch != Some(switch));
+            self.polls.stop(Some(switch));
             self.start_polling(now, None);
         }
         let mut next = self
@@ -355,12 +333,7 @@ impl<T: Table<CableSlot>> Topology<T> {
         if matches!(table.request, Request::Links(None))
             && core::mem::take(&mut self.is_fetching_full_table)
         {
-            self.polls.retain(|known| known.switch.is_some());
-            let _dropped_if_full = self.polls.push(SwitchPoll {
-                switch: None,
-                count: POLL_COUNT - 2,
-                next_at: now + FAILURE_PAUSE,
-            });
+            self.polls.postpone_all(now + FAILURE_PAUSE);
         }
     }
 

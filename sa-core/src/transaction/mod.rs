@@ -415,7 +415,9 @@ fn first_retry_delay(request: Request) -> Duration {
         // Shutdown must finish within two seconds.
         Request::Unsubscribe(_) => 250,
         // The SA builds the whole table before it sends any, and would do so for each try.
-        Request::Nodes | Request::DeviceManagers | Request::Links(None) => 2000,
+        Request::Nodes | Request::DeviceManagers | Request::Links(None) | Request::Ports(None) => {
+            2000
+        }
         _ => 500,
     })
 }

@@ -93,7 +93,25 @@ layouts! {
         pub speed_state: u8,
         /// PortPhysicalState:4, LinkDownDefaultState:4
         pub physical_state: u8,
+        /// A [`PortInfoRest`].
         pub rest: [u8; 30],
+    }
+
+    /// The end of a [`PortInfoRecord`].
+    struct PortInfoRest: 30 {
+        /// M_KeyProtectBits:2, reserved:3, LMC:3
+        pub lmc: u8,
+        /// LinkSpeedActive:4, LinkSpeedEnabled:4
+        pub speed: u8,
+        pub unread1: [u8; 20],
+        /// reserved:1, LinkSpeedExtActive2:2, LinkSpeedExtSupported2:2, LinkSpeedExtEnabled2:3
+        pub speed_ext2: u8,
+        pub unread2: [u8; 3],
+        pub capability_mask2: U16,
+        /// LinkSpeedExtActive:4, LinkSpeedExtSupported:4
+        pub speed_ext: u8,
+        /// reserved:3, LinkSpeedExtEnabled:5
+        pub speed_ext_enabled: u8,
     }
 
     /// One subnet manager.

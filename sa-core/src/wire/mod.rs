@@ -11,6 +11,7 @@ mod mad;
 mod notice;
 pub mod opa;
 pub mod performance;
+mod port_record;
 mod record;
 mod redact;
 pub(crate) mod request;
@@ -20,6 +21,8 @@ pub use header::{Header, Rmpp, RmppFlags, RmppType};
 pub(crate) use mad::pad_refusal;
 pub use mad::{Mad, MadBuf};
 pub use notice::Notice;
+#[doc(hidden)]
+pub use port_record::{PortRecord, SpeedFields};
 pub use record::{GroupRecord, InformInfo, InformRecord, LinkRecord, NodeRecord, SmRecord};
 pub use redact::redact;
 

@@ -6,6 +6,9 @@ use zerocopy::big_endian::{U16, U32, U64};
 use super::layouts;
 use crate::id::{Description, Gid};
 
+/// The length of a whole PortInfoRecord. opa-fm refuses a shorter request.
+pub const PORT_INFO_RECORD_LEN: usize = 378;
+
 layouts! {
     /// Asks the SA to start or stop forwarding one trap.
     struct InformInfo: 40 {
@@ -63,6 +66,26 @@ layouts! {
         pub local_port: u8,
         pub vendor_id: [u8; 3],
         pub description: Description,
+    }
+
+    /// The start of one port's settings. The whole record has [`PORT_INFO_RECORD_LEN`] bytes.
+    struct PortInfoRecord: 76 {
+        pub end_port_lid: U32,
+        pub port: u8,
+        pub unread1: [u8; 19],
+        /// other:24, PortPhysicalState:4, PortState:4
+        pub port_states: U32,
+        pub unread2: [u8; 28],
+        pub speed_supported: U16,
+        pub speed_enabled: U16,
+        pub speed_active: U16,
+        pub width_supported: U16,
+        pub width_enabled: U16,
+        pub width_active: U16,
+        pub downgrade_supported: U16,
+        pub downgrade_enabled: U16,
+        pub tx_width_active: U16,
+        pub rx_width_active: U16,
     }
 
     /// One subnet manager.

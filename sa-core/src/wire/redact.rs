@@ -25,7 +25,7 @@ pub fn redact(bytes: &mut [u8]) {
         (Attribute::PORT_INFO_RECORD, Dialect::InfiniBand) => offset_of!(ib::PortInfoRecord, m_key),
         (Attribute::SM_INFO_RECORD, Dialect::InfiniBand) => offset_of!(ib::SmInfoRecord, sm_key),
         (Attribute::SM_INFO_RECORD, Dialect::OmniPath) => offset_of!(opa::SmInfoRecord, sm_key),
-        // We never request this layout and do not know where its key is, so zero all of it.
+        // No capture has confirmed where this layout has its key, so zero all of it.
         (Attribute::PORT_INFO_RECORD, Dialect::OmniPath) => return data.fill(0),
         _ => return,
     };

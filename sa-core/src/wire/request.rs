@@ -38,6 +38,8 @@ pub(crate) enum Request {
     Links(Option<Lid>),
     /// The cable in one port of the switch at a LID, or in any.
     Link(Lid, Option<u8>),
+    /// The table of the ports of one switch or adapter, or of all.
+    Ports(Option<Lid>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +62,11 @@ impl Request {
     pub(crate) fn method(self) -> Method {
         match self {
             Self::Subscribe(_) | Self::Unsubscribe(_) | Self::UnsubscribeQp(..) => Method::SET,
-            Self::Subscriptions | Self::Nodes | Self::DeviceManagers | Self::Links(_) => {
-                Method::GET_TABLE
-            }
+            Self::Subscriptions
+            | Self::Nodes
+            | Self::DeviceManagers
+            | Self::Links(_)
+            | Self::Ports(_) => Method::GET_TABLE,
             _ => Method::GET,
         }
     }
@@ -78,7 +82,7 @@ impl Request {
             Self::ClassInfo => Attribute::CLASS_PORT_INFO,
             Self::Path(..) | Self::SmPath { .. } => Attribute::PATH_RECORD,
             Self::Group(_) => Attribute::MC_MEMBER_RECORD,
-            Self::DeviceManagers => Attribute::PORT_INFO_RECORD,
+            Self::DeviceManagers | Self::Ports(_) => Attribute::PORT_INFO_RECORD,
             Self::Links(_) | Self::Link(..) => Attribute::LINK_RECORD,
         }
     }
@@ -224,6 +228,16 @@ impl Request {
                     from_port: from_port.unwrap_or_default()
                 }
             ),
+            // Each layout begins with the LID, and the rest of the request is zero.
+            (Self::Ports(lid), InfiniBand) => send(
+                lid.is_some().into(),
+                &(lid.unwrap_or_default().0 as u16).to_be_bytes(),
+            ),
+            (Self::Ports(lid), OmniPath) => {
+                let mut record = [0; opa::PORT_INFO_RECORD_LEN];
+                record[..4].copy_from_slice(&lid.unwrap_or_default().0.to_be_bytes());
+                send(lid.is_some().into(), &record);
+            }
             (Self::DeviceManagers, _) => {
                 send!(
                     1 << 7,

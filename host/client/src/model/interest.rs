@@ -318,14 +318,15 @@ impl Interest {
             .listed
             .as_ref()
             .is_some_and(|listed| listed.others.has_names());
-        let renames =
-            (has_names && wants_any(&[PORT_UP])).then_some(Topic::Trap(CAPABILITIES_CHANGED));
+        // A port also says by this trap that it enables other rates.
+        let local_changes = (self.rates || has_names && wants_any(&[PORT_UP]))
+            .then_some(Topic::Trap(CAPABILITIES_CHANGED));
         for topic in self
             .traps
             .topics()
             .chain(srp_traps)
             .chain(link_traps)
-            .chain(renames)
+            .chain(local_changes)
         {
             if demand.traps.insert(topic).is_err() {
                 // The wildcard always fits, and `matches` sorts out what it brings.

@@ -18,7 +18,13 @@ impl Subnet {
         };
         let node = self.nodes.with_guid(guid).ok_or(Error::UnknownPort(guid))?;
         match *action {
-            Action::Unplug(_, port) | Action::Plug(_, port) | Action::SetLinkDowned(_, port, _)
+            Action::Unplug(_, port)
+            | Action::Plug(_, port)
+            | Action::SetLinkDowned(_, port, _)
+            | Action::SetRate(_, port, _)
+            | Action::SetEnabledRate(_, port, _)
+            | Action::SetErrors(_, port, ..)
+            | Action::AddErrors(_, port, ..)
                 if !(1..=self.nodes[node].cables.len()).contains(&port.into()) =>
             {
                 Err(Error::UnknownCable(guid, port))
@@ -70,6 +76,15 @@ impl Subnet {
             Action::SetMute(_, mute) => self.nodes[node].mute = mute,
             Action::SetLinkDowned(_, port, count) => {
                 self.nodes[node].cables[usize::from(port) - 1].downed = count;
+            }
+            Action::SetRate(_, port, rate) => self.retrain(node, port, rate),
+            Action::SetEnabledRate(_, port, rate) => self.enable_rate(node, port, rate),
+            Action::SetErrors(_, port, counter, value) => {
+                self.nodes[node].cable_mut(port).errors[counter] = value;
+            }
+            Action::AddErrors(_, port, counter, rise) => {
+                let value = &mut self.nodes[node].cable_mut(port).errors[counter];
+                *value = value.saturating_add(rise);
             }
             Action::Rename(_, name) => {
                 self.nodes[node].name = name;

@@ -8,6 +8,7 @@ mod manager;
 mod notice;
 mod performance;
 mod query;
+mod rates;
 mod record;
 mod report;
 mod rmpp;

@@ -2,7 +2,8 @@
 
 use sa_core::id::{Gid, Guid, Lid, Pkey};
 use sa_core::wire::{
-    Attribute, Dialect, GroupRecord, InformRecord, Method, NodeRecord, SmRecord, Status, ib, view,
+    Attribute, Dialect, GroupRecord, InformRecord, Method, NodeRecord, SmRecord, Status, ib, opa,
+    view,
 };
 use zerocopy::IntoBytes;
 
@@ -60,6 +61,7 @@ impl Subnet {
             Attribute::LINK_RECORD => self.link_records(request),
             Attribute::PATH_RECORD if ib_form => self.path_records(request),
             Attribute::PORT_INFO_RECORD if ib_form => self.port_records(request),
+            Attribute::PORT_INFO_RECORD => self.omni_path_port_records(request),
             Attribute::INFORM_INFO => Err(Status::UNSUPPORTED),
             _ if omni_path => Err(Status::UNSUPPORTED),
             _ => return,
@@ -220,11 +222,20 @@ impl Subnet {
         let wanted = request.selects(7, asked.capability_mask.get());
         let at_least = request.mad.header.attribute_modifier.get() >> 31 != 0;
         let visible = self.visible(request, None, lid.map(|lid| lid.get().into()));
-        let matching = visible.map(|id| &self.nodes[id]).filter(|node| {
+        let records = visible.flat_map(|id| self.infiniband_ports(id));
+        let matching = records.filter(|record| {
             let compared = wanted.filter(|_| at_least).unwrap_or(u32::MAX);
-            field_matches(wanted, node.capabilities.bits() & compared)
+            field_matches(wanted, record.capability_mask.get() & compared)
         });
-        Ok(matching.map(record::port).collect())
+        Ok(matching.map(|record| record.as_bytes().to_vec()).collect())
+    }
+
+    fn omni_path_port_records(&self, request: &Request<'_>) -> Found {
+        let whole = request.mad.data.get(..opa::PORT_INFO_RECORD_LEN);
+        let asked: &opa::PortInfoRecord = view("", whole.unwrap_or_default()).map_err(too_short)?;
+        let lid = request.selects(0, Lid(asked.end_port_lid.get()));
+        let visible = self.visible(request, None, lid);
+        Ok(visible.flat_map(|id| self.omni_path_ports(id)).collect())
     }
 
     fn path_records(&self, request: &Request<'_>) -> Found {

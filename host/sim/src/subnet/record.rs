@@ -18,7 +18,7 @@ macro_rules! encode {
 }
 
 /// A LID in InfiniBand's form, which has no room for an extended one.
-fn short_lid(lid: Lid) -> zerocopy::big_endian::U16 {
+pub(super) fn short_lid(lid: Lid) -> zerocopy::big_endian::U16 {
     u16::try_from(lid.0).unwrap_or(0).into()
 }
 
@@ -144,24 +144,6 @@ pub(super) fn link_ends(format: Dialect, bytes: &[u8]) -> Result<(End, End), Err
             )
         }),
     }
-}
-
-pub(super) fn port(node: &Node) -> Vec<u8> {
-    let number = u8::from(!node.is_switch());
-    let record = ib::PortInfoRecord {
-        end_port_lid: short_lid(node.lid),
-        port: number,
-        gid_prefix: node.prefix.into(),
-        lid: short_lid(node.lid),
-        master_sm_lid: short_lid(node.sm_lid),
-        capability_mask: node.capabilities.bits().into(),
-        local_port: number,
-        // Active, with its link up.
-        speed_state: 0x74,
-        physical_state: 0x52,
-        ..Default::default()
-    };
-    record.as_bytes().to_vec()
 }
 
 pub(super) fn path(from: (Gid, Lid), to: (Gid, Lid), pkey: Pkey) -> ib::PathRecord {

@@ -9,6 +9,7 @@ mod leaving;
 mod limits;
 mod managers;
 mod partitions;
+mod rates;
 mod reports;
 mod rig;
 mod roster;

@@ -54,6 +54,7 @@ impl PortFilter {
         interest.set(Interest::ALL_GROUPS, demand.all_groups);
         interest.set(Interest::SRP_TARGETS, demand.srp_targets);
         interest.set(Interest::TOPOLOGY, demand.cables);
+        interest.set(Interest::RATES, demand.rates);
         let ports = demand
             .ports
             .iter()

@@ -1,0 +1,97 @@
+//! What the client passes on to the rates of the cables.
+
+use super::Client;
+use crate::event::{Event, EventKind, LinkFault, LocalChanges};
+use crate::memory::Memory;
+use crate::schedule::Tick;
+use crate::table::Failure;
+use crate::topology::Known;
+use crate::wire::{Dialect, NodeType};
+
+impl<M: Memory> Client<M> {
+    /// Takes a notice, which may mean that a link has another rate.
+    pub(super) fn check_rate_notice(&mut self, kind: &EventKind) {
+        if !self.rates.schedule.is_wanted() {
+            return;
+        }
+        let lid = match *kind {
+            EventKind::LinkChanged { switch, .. } => {
+                let switch = switch.map(|port| port.gid.guid());
+                return self.rates.schedule.handle_trap(self.now, switch);
+            }
+            // Hosts that boot send these by the thousand, and OpenSM does not sweep for them.
+            EventKind::CapabilitiesChanged { changes, .. }
+                if changes == LocalChanges::NODE_DESCRIPTION =>
+            {
+                return;
+            }
+            EventKind::CapabilitiesChanged { lid, .. }
+            | EventKind::LinkError {
+                lid,
+                fault: LinkFault::WidthDowngraded,
+                ..
+            } => lid,
+            _ => return,
+        };
+        // A port that we do not know is read when its cable is found.
+        let Some(port) = self.roster.at_lid(lid) else {
+            return;
+        };
+        let (guid, known) = (
+            port.gid.guid(),
+            Known::new(&self.topology.cables, &self.roster),
+        );
+        match port.node_type == Some(NodeType::SWITCH) {
+            true => self.rates.schedule.handle_trap(self.now, Some(guid)),
+            false => self.rates.handle_adapter_trap(self.now, guid, &known),
+        }
+        self.tick_soon();
+    }
+
+    pub(super) fn fetch_rates(&mut self, tick: &mut Tick, roster_is_settled: bool) {
+        let port = self.port.state();
+        // opa-fm drops the request unless it has the management P_Key (`sa_main.c`).
+        if port.dialect == Dialect::OmniPath && !port.partitions.sees_everything() {
+            return self.rates.schedule.skip_baseline();
+        }
+        let has_cables = roster_is_settled && self.topology.is_settled();
+        let known = Known::new(&self.topology.cables, &self.roster);
+        self.rates
+            .advance(tick, has_cables, &known, &mut self.transactions);
+    }
+
+    pub(super) fn end_rate_table(&mut self, end: Result<(), Failure>) {
+        let known = Known::new(&self.topology.cables, &self.roster);
+        self.rates.handle_table_end(self.now, end, &known);
+    }
+
+    /// Takes an event of the roster or the topology as it is emitted.
+    pub(super) fn check_return(&mut self, event: &Event) {
+        if !self.rates.schedule.is_wanted() {
+            return;
+        }
+        let known = Known::new(&self.topology.cables, &self.roster);
+        match event.kind {
+            EventKind::PortUp(port) => self.rates.handle_port_up(port.gid.guid(), &known),
+            EventKind::CableUp(cable) => self.rates.handle_cable_up(cable, &known),
+            EventKind::CableRow(cable, true) => {
+                self.rates.handle_cable_row(self.now, cable, &known)
+            }
+            _ => return,
+        }
+        self.tick_soon();
+    }
+
+    pub(super) fn poll_rate(&mut self) -> Option<EventKind> {
+        if !self.rates.has_events() {
+            return None;
+        }
+        let known = Known::new(&self.topology.cables, &self.roster);
+        let event = self.rates.poll_event(&known);
+        if event.is_none() {
+            // The next table may now be read.
+            self.tick_soon();
+        }
+        event
+    }
+}
