@@ -42,6 +42,9 @@ pub struct Topology {
     by_name: HashMap<String, usize>,
     /// The text of the file that it was loaded from, which has details that `nodes` lacks.
     source: Option<String>,
+    /// The rate of every cable, and of single ones by the index and port of each end.
+    usual_rate: Option<String>,
+    rates: HashMap<(usize, u8), String>,
 }
 
 impl Topology {
@@ -169,6 +172,33 @@ impl Topology {
         self
     }
 
+    /// Declares the rate of every generated cable, such as `4xHDR`. Without it they run at 4x SDR.
+    /// ibsim knows no speed above HDR.
+    #[must_use]
+    pub fn with_rate(mut self, rate: &str) -> Self {
+        assert!(self.source.is_none(), "a loaded fabric cannot be changed");
+        self.usual_rate = Some(rate.into());
+        self
+    }
+
+    /// Declares another rate for the cable in one port. Both of its ends then enable no more.
+    pub fn set_rate(&mut self, name: &str, port: u8, rate: &str) -> &mut Self {
+        assert!(self.source.is_none(), "a loaded fabric cannot be changed");
+        let cable = self
+            .node(name)
+            .cables
+            .iter()
+            .find(|cable| cable.port == port);
+        let cable = cable.unwrap_or_else(|| panic!("{name} has no cable in port {port}"));
+        for end in [
+            (self.index(name), port),
+            (self.index(&cable.peer), cable.peer_port),
+        ] {
+            self.rates.insert(end, rate.into());
+        }
+        self
+    }
+
     /// Every node.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
@@ -233,7 +263,11 @@ impl Topology {
                 peer_port,
             } in &node.cables
             {
-                writeln!(text, "[{port}] \"{peer}\"[{peer_port}]").unwrap();
+                write!(text, "[{port}] \"{peer}\"[{peer_port}]").unwrap();
+                if let Some(rate) = self.rates.get(&(index, *port)).or(self.usual_rate.as_ref()) {
+                    write!(text, " # lid 0 {rate}").unwrap();
+                }
+                text.push('\n');
             }
             text.push('\n');
         }

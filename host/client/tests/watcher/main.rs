@@ -28,6 +28,7 @@ macro_rules! in_both_dialects {
     )+};
 }
 
+mod cables;
 mod ports;
 mod queries;
 mod reading;

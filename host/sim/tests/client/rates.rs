@@ -107,18 +107,17 @@ fn every_width_and_speed_is_read() {
 
 #[test]
 fn a_narrowed_cable_is_known_within_a_second_of_even_a_slow_sweep() {
-    for sweep in [0.0, 0.9, 2.1, 4.0, 7.9] {
-        let mut rig = synced(IB);
+    // The simulated sweep takes 20 ms, and 0.3 ms for each port.
+    for (hosts, sweep) in [(8, 0.02), (6000, 1.88)] {
+        let mut rig = watching(Rig::new(IB, |config| config.hosts = hosts)).settled();
         set_rate(&rig, "leaf01", 3, "1xHDR");
-        set_rate(&rig, "leaf02", 9, "4xEDR");
-        rig.set_faults(|faults| faults.holds_lock = true);
+        set_rate(&rig, "spine01", 1, "4xEDR");
         assert_eq!(events(&mut rig, sweep), NOTHING);
-        rig.apply(Action::SetFaults(Faults::default()));
-        let mut found = events(&mut rig, if sweep < 0.5 { 1.0 } else { 4.0 });
+        let mut found = events(&mut rig, 0.8);
         found.sort();
         let narrowed = [
             "gpu003 mlx5_0[1] 1xHDR of 4xHDR",
-            "spine01[2] 4xEDR of 4xHDR",
+            "spine01[1] 4xEDR of 4xHDR",
         ];
         assert_eq!(found, narrowed);
         assert_eq!(events(&mut rig, 60.0), NOTHING);
