@@ -26,6 +26,14 @@ pub struct Threshold {
     pub window: Duration,
 }
 
+impl Threshold {
+    /// The start of the window that ends at `now`.
+    fn start(self, now: SystemTime) -> SystemTime {
+        let start = now.checked_sub(self.window);
+        start.unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+}
+
 impl Default for Threshold {
     fn default() -> Self {
         Self {
@@ -260,6 +268,30 @@ impl Flaps {
         }
     }
 
+    /// Takes a cable for one that has been reported as flapping.
+    pub(crate) fn resume_flapping(&mut self, ends: Ends) {
+        self.flapping.insert(ends);
+    }
+
+    /// The cables that have been reported as flapping, and are still at the threshold.
+    pub(crate) fn review(
+        &mut self,
+        survey: &Survey,
+        now: SystemTime,
+        threshold: Threshold,
+    ) -> &BTreeSet<Ends> {
+        if !self.flapping.is_empty() {
+            // Every failure counts here, or one that is too recent to classify would lower a count
+            // for a moment, and its cable would be reported again.
+            let unrelated = UnrelatedOutages::default();
+            let all = self.count(survey, threshold.start(now), None, &unrelated);
+            let has_reached = |flap: &Flap| threshold.count > 0 && flap.count >= threshold.count;
+            let all = all.into_iter().filter(has_reached);
+            self.flapping = &self.flapping & &all.map(|flap| flap.cable.ends()).collect();
+        }
+        &self.flapping
+    }
+
     /// A `flapping` for each cable that has reached the threshold since it was last below it, and
     /// whether another cable must be looked at again after [`SWEEP_TIME`].
     pub(crate) fn newly_flapping(
@@ -271,17 +303,9 @@ impl Flaps {
         if threshold.count == 0 {
             return (Vec::new(), false);
         }
-        let since = now
-            .checked_sub(threshold.window)
-            .unwrap_or(SystemTime::UNIX_EPOCH);
+        let since = threshold.start(now);
         let has_reached = |flap: &Flap| flap.count >= threshold.count;
-        if !self.flapping.is_empty() {
-            // Every failure counts here, or one that is too recent to classify would lower a count
-            // for a moment, and its cable would be reported again.
-            let all = self.count(survey, since, None, &UnrelatedOutages::default());
-            let all = all.into_iter().filter(has_reached);
-            self.flapping = &self.flapping & &all.map(|flap| flap.cable.ends()).collect();
-        }
+        self.review(survey, now, threshold);
         // The death of a switch at the cable's end may yet be reported, and explain the last failure.
         let must_wait = |flap: &Flap| {
             let link = survey.link_between(&flap.cable.ends());

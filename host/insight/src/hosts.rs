@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ibwatch_client::{Name, NameForm, Text};
 
-use crate::{Port, Rail};
+use crate::{Port, Rail, Survey};
 
 /// A name on more ports than this is an image's default, and not a host's.
-const MAX_HOST_PORTS: usize = 64;
+pub(crate) const MAX_HOST_PORTS: usize = 64;
 /// A host name is also an image's default if more ports than this share one adapter name under it.
 const MAX_DEVICE_PORTS: usize = 4;
 
 /// Indexes of ports, by a name in lower case.
-type Groups = BTreeMap<String, Vec<usize>>;
+pub(crate) type Groups = BTreeMap<String, Vec<usize>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Host {
+    pub(crate) name: Text,
     pub(crate) ports: Vec<usize>,
     /// Other ports whose names suggest that they may be this host's too.
     pub(crate) possible_ports: Vec<usize>,
@@ -61,6 +62,7 @@ pub(crate) fn group(ports: &mut [Port]) -> Vec<Host> {
             ports[at].host = Some((hosts.len() as u32, name.clone()));
         }
         hosts.push(Host {
+            name,
             ports: members.clone(),
             possible_ports: others.take(MAX_HOST_PORTS).collect(),
             shares_short_name: short_names[short] > 1,
@@ -188,4 +190,28 @@ fn merge_domains(groups: &mut Groups) -> BTreeMap<String, Vec<String>> {
         relatives.insert(short, full);
     }
     relatives
+}
+
+/// Finds hosts by any of their names, in any letter case.
+pub(crate) struct HostIndex(Groups);
+
+impl HostIndex {
+    pub(crate) fn of(survey: &Survey) -> Self {
+        let mut index = Groups::new();
+        for (at, host) in survey.hosts.iter().enumerate() {
+            index.insert(host.name.to_ascii_lowercase(), vec![at]);
+        }
+        for (at, host) in survey.hosts.iter().enumerate() {
+            let port = &survey.ports[host.ports[0]];
+            for name in survey.host_names(port) {
+                index.entry(name.to_ascii_lowercase()).or_insert(vec![at]);
+            }
+        }
+        Self(index)
+    }
+
+    /// The host's index in the survey.
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        Some(self.0.get(&name.to_ascii_lowercase())?[0])
+    }
 }

@@ -1,4 +1,5 @@
-//! Derives hosts and rails, incidents, and flapping cables from ibwatch's events.
+//! Derives hosts and rails, incidents, flapping cables and the fabric's [`Health`] from ibwatch's
+//! events.
 //!
 //! Nothing here reads a clock or does I/O, and no event is delayed. Give each event to an
 //! [`Insight`] and pass it on. When the insight is [due](Insight::due_at), give it a [`Survey`] of
@@ -8,22 +9,33 @@
 //! changes the final ones. This crate is a part of the `ibwatch` executable: its events are stable, and its Rust
 //! interface is not.
 
+mod expectations;
 mod flaps;
+mod health;
+mod host_list;
 mod hosts;
 mod incidents;
+mod mutes;
 mod names;
+mod problems;
 mod survey;
+mod tracker;
 
 use std::time::{Duration, Instant, SystemTime};
 
-use ibwatch_client::event::Incident;
+use ibwatch_client::event::{Incident, Problem, ProblemKind};
 use ibwatch_client::{Event, Kind, Origin};
 
+pub use expectations::{CablePlan, ErrorThresholds, Expectations, PlannedCable};
 pub use flaps::{Doubt, Flap, Flaps, Threshold};
+pub use health::{Health, HostHealth, Link, PortCounts, Report, Verdict};
+pub use host_list::host_list;
+pub use mutes::{Mutes, is_muted};
 pub use names::{Rail, switch_name};
 pub use survey::{Port, Survey};
 
 use incidents::Incidents;
+use tracker::Tracker;
 
 /// A burst is over when nothing has changed for this long. It outlasts a Report's retransmissions.
 const QUIET_TIME: Duration = Duration::from_secs(1);
@@ -32,7 +44,9 @@ const MAX_WAIT: Duration = Duration::from_secs(10);
 /// The longest that a sweep is expected to take between its first and last event of one failure.
 const SWEEP_TIME: Duration = Duration::from_secs(30);
 
-/// Follows a stream of events, and adds `incident` and `flapping` to it.
+/// Follows a stream of events, and adds `incident` and `flapping` to it. Once it has been told what
+/// to [`expect`](Self::expect), it also adds `cable_degraded`, `cable_restored`, `cable_errors` and
+/// `problem_state`.
 #[derive(Debug)]
 pub struct Insight {
     incidents: Incidents,
@@ -46,6 +60,8 @@ pub struct Insight {
     newest: Option<(Origin, SystemTime, Instant)>,
     /// When to look again at a cable that may be flapping.
     flaps_review_at: Option<Instant>,
+    /// `None` until there are expectations.
+    tracker: Option<Tracker>,
 }
 
 impl Insight {
@@ -59,6 +75,7 @@ impl Insight {
             has_seen_change: false,
             newest: None,
             flaps_review_at: None,
+            tracker: None,
         }
     }
 
@@ -72,8 +89,26 @@ impl Insight {
         }
     }
 
+    /// Makes it judge the fabric's health too, from a [`Survey::of`] the roster. Call it before the
+    /// first event. The default expectations leave everything to inference.
+    pub fn expect(&mut self, expectations: Expectations) {
+        self.tracker.get_or_insert_default().expect(expectations);
+    }
+
+    /// Takes over the open problems of an earlier run, which are then not reported again.
+    pub fn resume_problems(&mut self, open: Vec<Problem>) {
+        let flapping = open.iter().filter(|it| it.kind == ProblemKind::Flapping);
+        for cable in flapping.filter_map(|problem| problem.cable.as_ref()) {
+            self.flaps.resume_flapping(cable.ends());
+        }
+        self.tracker.get_or_insert_default().resume(open);
+    }
+
     /// Records an event, in constant time.
     pub fn observe(&mut self, now: Instant, event: &Event) {
+        if let Some(tracker) = &mut self.tracker {
+            tracker.observe(now, event);
+        }
         self.flaps.observe(event);
         self.flaps.trim(event.time, self.threshold.window);
         self.incidents.observe(now, &event.kind);
@@ -97,6 +132,11 @@ impl Insight {
 
     /// When to call [`conclude`](Self::conclude). `None` while nothing is pending.
     pub fn due_at(&self) -> Option<Instant> {
+        let health = self.tracker.as_ref().and_then(Tracker::due_at);
+        self.incidents_due_at().into_iter().chain(health).min()
+    }
+
+    fn incidents_due_at(&self) -> Option<Instant> {
         match self.pending_changes {
             Some((first, last)) => Some((last + QUIET_TIME).min(first + MAX_WAIT)),
             None => {
@@ -108,6 +148,25 @@ impl Insight {
 
     /// The events to add to the stream, each with the local port of the newest change.
     pub fn conclude(&mut self, now: Instant, survey: &Survey) -> Vec<(Origin, Kind)> {
+        let is_due = self.incidents_due_at().is_some_and(|due| due <= now);
+        let mut added = match is_due || self.tracker.is_none() {
+            true => self.conclude_incidents(now, survey),
+            false => Vec::new(),
+        };
+        if let Some(tracker) = &mut self.tracker {
+            let context = tracker::Context {
+                survey,
+                incidents: &self.incidents,
+                flaps: &mut self.flaps,
+                threshold: self.threshold,
+                is_in_burst: self.pending_changes.is_some(),
+            };
+            added.extend(tracker.evaluate(now, context));
+        }
+        added
+    }
+
+    fn conclude_incidents(&mut self, now: Instant, survey: &Survey) -> Vec<(Origin, Kind)> {
         self.pending_changes = None;
         let Some((origin, time, instant)) = &self.newest else {
             return Vec::new();

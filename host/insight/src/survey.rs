@@ -1,7 +1,9 @@
 //! The fabric at one moment: its ports, their hosts, and the cables between them.
 
-use ibwatch_client::event::Cable;
-use ibwatch_client::{Guid, Name, Node, NodeType, Roster, State, Text};
+mod replacement;
+
+use ibwatch_client::event::{Cable, Rates};
+use ibwatch_client::{Gid, Guid, Lid, Name, Node, NodeType, Peer, Roster, State, Text};
 
 use crate::Rail;
 use crate::hosts::{self, Host};
@@ -21,14 +23,15 @@ pub struct Port {
     pub state: State,
     /// Whether it is a switch's own port.
     pub is_switch: bool,
-    /// Whether it is down, and another adapter now uses its switch port.
+    lid: Option<Lid>,
+    /// Whether it is down, and another adapter has taken its place on its switch port.
     pub(crate) is_replaced: bool,
     /// Whether it is the SHARP aggregation node inside a switch.
     pub(crate) is_aggregation_node: bool,
     /// Of a renamed port's two names, the one that is not `name`.
     pub(crate) other_name: Option<Text>,
     /// An end port's cable: the one that is up, if any is.
-    link: Option<u32>,
+    pub(crate) link: Option<u32>,
     /// Its host's index in `Survey::hosts`, and its host's name.
     pub(crate) host: Option<(u32, Text)>,
 }
@@ -56,6 +59,14 @@ impl Port {
             _ => format!("{} ({name})", self.guid),
         }
     }
+
+    /// What a target is compared with.
+    pub(crate) fn peer(&self) -> Peer {
+        let mut peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, self.guid));
+        (peer.lid, peer.name) = (self.lid, self.name.clone());
+        peer.description = self.other_name.clone();
+        peer
+    }
 }
 
 /// A cable. For each end: the node's index in [`Survey::ports`], and the port number on that node.
@@ -64,6 +75,9 @@ pub(crate) struct Link {
     nodes: [u32; 2],
     pub(crate) port_numbers: [u8; 2],
     pub(crate) state: State,
+    pub(crate) rates: Rates,
+    /// Whether its source reads rates at all.
+    is_rate_due: bool,
 }
 
 impl Link {
@@ -84,20 +98,44 @@ pub struct Survey {
     pub(crate) ports: Vec<Port>,
     /// By their ends.
     pub(crate) links: Vec<Link>,
-    hosts: Vec<Host>,
+    pub(crate) hosts: Vec<Host>,
+    /// The GUIDs of each replaced adapter and of its successor.
+    replacements: Vec<(Guid, Guid)>,
+    /// Whether what it lacks is absent: there is no gap, and no SA withholds its tables.
+    pub(crate) is_complete: bool,
 }
+
+/// A cable, its state and its rates, and whether its source reads rates at all.
+type CableRow = (Cable, State, Rates, bool);
 
 impl Survey {
     /// Surveys a watcher's roster.
     pub fn of(roster: &Roster) -> Self {
-        let cables = roster.origins().flat_map(|origin| roster.cables_of(origin));
-        Self::new(roster.nodes(), cables)
+        let mut cables = roster.views().flat_map(|(_, view)| {
+            let has_rates = view.cable_rows().any(|row| row.2.active.is_some());
+            let rows = view.cable_rows();
+            rows.map(move |(cable, state, rates)| (cable, view.current(state), rates, has_rates))
+        });
+        let mut views = roster.active_views();
+        Self {
+            is_complete: roster.origins().next().is_some()
+                && views.all(|(_, view)| !view.is_in_gap() && !view.is_restricted()),
+            ..Self::build(&mut roster.nodes(), &mut cables)
+        }
     }
 
     /// Surveys these ports, each given once, and the cables between them.
     pub fn new(
-        nodes: impl Iterator<Item = Node>,
+        mut nodes: impl Iterator<Item = Node>,
         cables: impl Iterator<Item = (Cable, State)>,
+    ) -> Self {
+        let mut cables = cables.map(|(cable, state)| (cable, state, Rates::default(), false));
+        Self::build(&mut nodes, &mut cables)
+    }
+
+    fn build(
+        nodes: &mut dyn Iterator<Item = Node>,
+        cables: &mut dyn Iterator<Item = CableRow>,
     ) -> Self {
         let mut survey = Self::default();
         for node in nodes {
@@ -108,6 +146,7 @@ impl Survey {
                 name: node.peer.name,
                 other_name: node.peer.description,
                 state: node.state,
+                lid: node.peer.lid,
                 is_switch: node.node_type == Some(NodeType::Switch),
                 is_aggregation_node,
                 is_replaced: false,
@@ -116,12 +155,14 @@ impl Survey {
             });
         }
         survey.ports.sort_unstable_by_key(|port| port.guid);
-        let link = |(cable, state): (Cable, State)| {
+        let link = |(cable, state, rates, is_rate_due): CableRow| {
             let [switch, peer] = cable.ends().map(|(guid, _)| survey.find(guid));
             Some(Link {
                 nodes: [switch? as u32, peer? as u32],
                 port_numbers: [cable.switch_port, cable.peer_port],
                 state,
+                rates,
+                is_rate_due,
             })
         };
         survey.links = cables.filter_map(link).collect();
@@ -133,6 +174,11 @@ impl Survey {
     /// Every port, by GUID.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().filter(|port| !port.is_replaced)
+    }
+
+    /// The GUIDs of each adapter that has been replaced, and of the one that has taken its place.
+    pub fn replacements(&self) -> &[(Guid, Guid)] {
+        &self.replacements
     }
 
     /// The switch that an end port is, or last was, plugged into, and whether its cable is up.
@@ -217,35 +263,93 @@ impl Survey {
     }
 
     pub(crate) fn link_between(&self, ends: &Ends) -> Option<&Link> {
+        Some(&self.links[self.find_link(ends)?])
+    }
+
+    pub(crate) fn find_link(&self, ends: &Ends) -> Option<usize> {
         let [switch, peer] = ends.map(|(guid, port)| Some((self.find(guid)? as u32, port)));
-        let at = self
-            .links
-            .binary_search_by_key(&[switch?, peer?], Link::ends);
-        Some(&self.links[at.ok()?])
+        let ends = [switch?, peer?];
+        self.links.binary_search_by_key(&ends, Link::ends).ok()
+    }
+
+    /// A link's state, which is no better than that of its ends: the SA keeps the cables between a
+    /// dead switch and its end ports.
+    pub(crate) fn state_of(&self, link: &Link) -> State {
+        let [switch, peer] = link.nodes().map(|at| self.ports[at].state);
+        let mut worst = [State::Down, State::Unknown].into_iter();
+        let worst = worst.find(|state| [link.state, switch, peer].contains(state));
+        worst.unwrap_or(State::Up)
+    }
+
+    /// Whether a link is in service, and its rate has yet to be read. An end port is reported up
+    /// before its cable is.
+    pub(crate) fn awaits_rate(&self, link: &Link) -> bool {
+        let [switch, peer] = link.nodes().map(|at| &self.ports[at]);
+        link.is_rate_due
+            && link.rates.active.is_none()
+            && [switch.state, peer.state] == [State::Up; 2]
+            && (link.state == State::Up || !peer.is_switch)
+            && !self.is_internal(link)
+    }
+
+    /// Whether a link is inside a switch, and so is no cable.
+    pub(crate) fn is_internal(&self, link: &Link) -> bool {
+        self.ports[link.nodes()[1]].is_aggregation_node
+    }
+
+    /// A link's cable, with the names of its ends.
+    pub(crate) fn cable(&self, link: &Link) -> Cable {
+        let [switch, peer] = self.ends(link);
+        let mut cable = Cable::new(switch, peer);
+        [cable.switch_name, cable.peer_name] = link.nodes().map(|at| self.ports[at].name.clone());
+        cable
+    }
+
+    /// `leaf3 port 7`, for one end of a link.
+    pub(crate) fn place(&self, link: &Link, end: usize) -> String {
+        let node = self.ports[link.nodes()[end]].label();
+        format!("{node} port {}", link.port_numbers[end])
+    }
+
+    /// `leaf3 port 7 to gpu007 mlx5_3`, or `leaf3 port 33 to spine1 port 4`.
+    pub(crate) fn describe(&self, link: &Link) -> String {
+        let peer = match &self.ports[link.nodes()[1]] {
+            peer if peer.is_switch => self.place(link, 1),
+            peer => peer.label(),
+        };
+        format!("{} to {peer}", self.place(link, 0))
+    }
+
+    /// The indexes of the links at each port.
+    pub(crate) fn links_by_port(&self) -> Vec<Vec<usize>> {
+        let mut links = vec![Vec::new(); self.ports.len()];
+        for (at, link) in self.links.iter().enumerate() {
+            link.nodes().into_iter().for_each(|end| links[end].push(at));
+        }
+        links
     }
 
     /// Keeps one link for each cable, drops a dead cable if another now uses one of its ports, and
     /// gives each end port its link.
     fn resolve_links(&mut self) {
-        let rank = |link: &Link| (link.state != State::Up, link.state != State::Down);
+        let rank = |link: &Link| {
+            let has_no_rate = link.rates.active.is_none();
+            [
+                link.state != State::Up,
+                link.state != State::Down,
+                has_no_rate,
+            ]
+        };
         self.links
             .sort_unstable_by_key(|link| (link.ends(), rank(link)));
         self.links.dedup_by_key(|link| link.ends());
-
-        let live = self.links.iter().filter(|link| link.state == State::Up);
-        let mut occupied: Vec<_> = live.flat_map(Link::ends).collect();
-        occupied.sort_unstable();
-        self.links.retain(|link| {
-            let [switch, peer] = link.ends().map(|end| occupied.binary_search(&end).is_ok());
-            let is_gone = link.state == State::Down && (switch || peer);
-            let port = &mut self.ports[link.nodes()[1]];
-            port.is_replaced |= is_gone && !peer && !port.is_switch && port.state == State::Down;
-            !is_gone
-        });
+        if self.links.iter().any(|link| link.state == State::Down) {
+            self.drop_superseded_links();
+        }
         for (at, link) in (0..).zip(&self.links) {
             let peer = &mut self.ports[link.nodes()[1]];
             if !peer.is_switch && (peer.link.is_none() || link.state == State::Up) {
-                (peer.link, peer.is_replaced) = (Some(at), false);
+                peer.link = Some(at);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Keeps the open incidents, and opens, updates and closes them to match the current causes.
 
 mod causes;
+mod failures;
 mod timeline;
 mod wording;
 
@@ -12,7 +13,9 @@ use ibwatch_client::{Guid, Kind, State};
 
 use crate::{QUIET_TIME, Survey};
 use causes::Causes;
+pub(crate) use failures::Failures;
 use timeline::Timeline;
+pub(crate) use wording::pluralize;
 
 /// How long to wait, after a part of a host or switch fails, for the rest to fail too: a few sweeps.
 const PARTIAL_WAIT: Duration = Duration::from_secs(5);
@@ -27,6 +30,13 @@ struct OpenIncident {
 }
 
 impl OpenIncident {
+    /// An incident of which only its report is known, with its subject.
+    fn from_report(reported: Incident) -> Option<(Subject, Self)> {
+        let mut members = reported.guids.clone();
+        members.sort_unstable();
+        Some((reported.subject()?, Self { reported, members }))
+    }
+
     fn has(&self, guid: Guid) -> bool {
         self.members.binary_search(&guid).is_ok()
     }
@@ -50,11 +60,7 @@ pub(crate) struct Incidents {
 
 impl Incidents {
     pub(crate) fn resume(open: Vec<Incident>, last_id: u64) -> Self {
-        let entry = |reported: Incident| {
-            let mut members = reported.guids.clone();
-            members.sort_unstable();
-            Some((reported.subject()?, OpenIncident { reported, members }))
-        };
+        let entry = OpenIncident::from_report;
         Self {
             open: open.into_iter().filter_map(entry).collect(),
             last_id,
@@ -75,6 +81,11 @@ impl Incidents {
             self.changed.insert(change.peer.guid, now);
         }
         self.timeline.observe(now, kind);
+    }
+
+    /// When the last of these ports died, if we saw any die.
+    pub(crate) fn last_death(&self, ports: &[Guid]) -> Option<Instant> {
+        self.timeline.last_death(ports.iter().copied())
     }
 
     /// When a deferred decision is due.

@@ -45,7 +45,17 @@ impl Timeline {
         self.died_at
             .retain(|guid, _| survey.find(*guid).is_some_and(is_not_up));
         self.died_at.shrink_to_fit();
+        self.classify_cables(survey, open);
+        self.cable_down_at.retain(|_, at| now <= *at + SWEEP_TIME);
+        self.cable_down_at.shrink_to_fit();
+    }
 
+    /// Finds the cables that were lost with a switch, and those that failed alone.
+    pub(super) fn classify_cables(
+        &mut self,
+        survey: &Survey,
+        open: &BTreeMap<Subject, OpenIncident>,
+    ) {
         let switch_incidents = open
             .iter()
             .filter(|(it, _)| matches!(it, Subject::Switch(_)));
@@ -75,8 +85,6 @@ impl Timeline {
         self.failed_alone = others
             .filter(|ends| self.has_failed_alone(ends) || open.contains_key(&Subject::Cable(*ends)))
             .collect();
-        self.cable_down_at.retain(|_, at| now <= *at + SWEEP_TIME);
-        self.cable_down_at.shrink_to_fit();
     }
 
     pub(super) fn was_lost_with_switch(&self, ends: &Ends) -> bool {

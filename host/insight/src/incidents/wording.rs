@@ -26,11 +26,7 @@ pub(super) fn new_incident(
     }
     let first = ports[0];
     let place = match survey.link_of(first).filter(|_| ports.len() == 1) {
-        Some(link) => format!(
-            " at {} port {}",
-            survey.ports[link.nodes()[0]].label(),
-            link.port_numbers[0]
-        ),
+        Some(link) => format!(" at {}", survey.place(link, 0)),
         None => String::new(),
     };
     let (kind, summary) = match subject {
@@ -216,6 +212,6 @@ fn label(guid: Guid, survey: &Survey) -> String {
         .map_or_else(|| guid.to_string(), |at| survey.ports[at].label())
 }
 
-fn pluralize(count: usize, one: &str, many: &str) -> String {
+pub(crate) fn pluralize(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }

@@ -1,6 +1,7 @@
-//! Incidents and flaps, from events that are written out here, on a virtual clock.
+//! Incidents, flaps and health, from events that are written out here, on a virtual clock.
 
 mod flaps;
+mod health;
 mod incidents;
 mod names;
 mod slow_sweeps;

@@ -28,7 +28,7 @@ pub use errors::{CableCounters, CableEnd, CableErrors, ErrorCounter, ErrorCounts
 pub use incident::IncidentSubject;
 pub use incident::{Incident, IncidentKind, IncidentState};
 pub use kind::Kind;
-pub use problem::{Mute, Problem, ProblemKind};
+pub use problem::{MissingPort, Mute, Problem, ProblemKind};
 pub use rate::{Basis, Rate, RateChange, RateError, Rates, Speed, Width};
 
 use crate::{Bookmark, Text, json};

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use sa_core::id::Guid;
 use serde::{Deserialize, Serialize};
 
-use super::Cable;
+use super::{Basis, Cable, Rate};
 use crate::model::text::string_enum;
 use crate::{Text, json};
 
@@ -28,6 +28,18 @@ pub struct Problem {
     /// Its cable, if it is about exactly one.
     #[serde(flatten)]
     pub cable: Option<Cable>,
+    /// What a degraded cable runs at.
+    #[serde(with = "json", default, skip_serializing_if = "Option::is_none")]
+    pub rate: Option<Rate>,
+    /// What a degraded cable should run at.
+    #[serde(with = "json", default, skip_serializing_if = "Option::is_none")]
+    pub expected_rate: Option<Rate>,
+    /// Where the expectation comes from, if the problem is that one is not met.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
+    /// The ports that should be in the fabric, and have not been seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<MissingPort>,
     /// What it is about. It is the same for as long as the problem lasts, whichever watcher has
     /// found it, and no other problem has it. Its form may change.
     pub key: Text,
@@ -43,9 +55,31 @@ impl Problem {
             guids: Vec::new(),
             hosts: Vec::new(),
             cable: None,
+            rate: None,
+            expected_rate: None,
+            basis: None,
+            missing: Vec::new(),
             key,
         }
     }
+}
+
+/// A port that should be in the fabric, with as much as is known of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MissingPort {
+    /// Its host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Text>,
+    /// Its description.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Text>,
+    /// Its GUID in the plan.
+    #[serde(with = "json", default, skip_serializing_if = "Option::is_none")]
+    pub guid: Option<Guid>,
+    /// Whether it is a switch.
+    #[serde(rename = "switch", default, skip_serializing_if = "json::is_false")]
+    pub is_switch: bool,
 }
 
 string_enum! {

@@ -1,0 +1,111 @@
+//! Which events the mutes cover.
+
+use std::time::SystemTime;
+
+use ibwatch_client::event::{Incident, IncidentKind};
+use ibwatch_client::{Guid, Kind, Matches, NodeType, Roster, Target, TargetSet};
+
+/// Whether an event is about something that is muted at `now`. If there are mutes, this reads every
+/// port. For many events, prepare [`Mutes`] once.
+pub fn is_muted(roster: &Roster, kind: &Kind, now: SystemTime) -> bool {
+    Mutes::of(roster, now).covers(roster, kind)
+}
+
+/// The targets of the mutes that hold at `now`.
+pub(crate) fn targets(roster: &Roster, now: SystemTime) -> Vec<Target> {
+    let mutes = roster.mutes().filter(|mute| now < mute.until);
+    mutes.filter_map(|mute| mute.target.parse().ok()).collect()
+}
+
+/// The mutes at one moment. A muted host mutes its cables, and a muted switch its cables and what
+/// it cuts off. Prepare it again when a mute begins or ends, and when cables have been added.
+#[derive(Clone, Debug, Default)]
+pub struct Mutes {
+    targets: TargetSet,
+    /// The end ports that are cabled to a muted switch, sorted.
+    attached: Vec<Guid>,
+    has_switch: bool,
+}
+
+impl Mutes {
+    /// The mutes of `roster` that hold at `now`.
+    pub fn of(roster: &Roster, now: SystemTime) -> Self {
+        let targets = targets(roster, now);
+        let is_switch = |node: &ibwatch_client::Node| node.node_type == Some(NodeType::Switch);
+        let matches = Matches::new(&targets, &mut roster.nodes().filter(is_switch));
+        let mut switches: Vec<_> = matches.nodes().iter().map(|it| it.peer.guid).collect();
+        switches.sort_unstable();
+        let mut attached = Vec::new();
+        for (_, view) in roster.views().filter(|_| !switches.is_empty()) {
+            let is_end_port = |guid| view.port(guid).is_some_and(|node| !is_switch(&node));
+            for (cable, _) in view.cables() {
+                if switches.binary_search(&cable.switch_guid).is_ok()
+                    && is_end_port(cable.peer_guid)
+                {
+                    attached.push(cable.peer_guid);
+                }
+            }
+        }
+        attached.sort_unstable();
+        Self {
+            targets: TargetSet::new(&targets),
+            attached,
+            has_switch: !switches.is_empty(),
+        }
+    }
+
+    /// Whether nothing is muted.
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty()
+    }
+
+    /// Whether an event is about something that is muted.
+    pub fn covers(&self, roster: &Roster, kind: &Kind) -> bool {
+        if self.is_empty() {
+            return false;
+        }
+        if let Kind::Incident(incident) = kind {
+            return self.covers_incident(roster, incident);
+        }
+        if let Some(peer) = kind.peer() {
+            return self.targets.has_port(peer) || self.covers_port(roster, peer.guid);
+        }
+        if let Some(cable) = kind.cable() {
+            let mut ends = cable.ends().into_iter();
+            return ends.any(|(guid, _)| self.names(roster, guid) || self.cuts_off(roster, guid));
+        }
+        kind.mgid().is_some_and(|mgid| self.targets.has_group(mgid))
+    }
+
+    /// Whether a port is muted, is cabled to a muted switch, or has been cut off by one.
+    pub fn covers_port(&self, roster: &Roster, guid: Guid) -> bool {
+        self.names(roster, guid)
+            || self.attached.binary_search(&guid).is_ok()
+            || self.cuts_off(roster, guid)
+    }
+
+    fn covers_incident(&self, roster: &Roster, incident: &Incident) -> bool {
+        let mut guids = incident.guids.iter().copied();
+        let is_named = |guid| self.names(roster, guid);
+        match incident.kind {
+            IncidentKind::Switch => guids.next().is_some_and(is_named),
+            IncidentKind::Cable => guids.any(is_named),
+            _ => guids.len() > 0 && guids.all(|guid| self.covers_port(roster, guid)),
+        }
+    }
+
+    fn names(&self, roster: &Roster, guid: Guid) -> bool {
+        let node = roster.node(guid);
+        node.is_some_and(|node| self.targets.has_port(&node.peer))
+    }
+
+    /// Whether the open incident of a muted switch has this port.
+    fn cuts_off(&self, roster: &Roster, guid: Guid) -> bool {
+        let has_port = |incident: &Incident| {
+            incident.kind == IncidentKind::Switch
+                && incident.guids.contains(&guid)
+                && self.covers_incident(roster, incident)
+        };
+        self.has_switch && roster.incidents().any(has_port)
+    }
+}
