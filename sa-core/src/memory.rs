@@ -2,6 +2,7 @@
 
 use core::marker::PhantomData;
 
+pub use crate::probe::{CounterSlot, PortCounterSlot};
 pub use crate::report::Seen;
 pub use crate::roster::Slot;
 pub use crate::topology::{CableSlot, PortRate, RateSlot};
@@ -81,6 +82,8 @@ pub struct Tables<M: Memory> {
     pub(crate) cables: M::Table<CableSlot>,
     pub(crate) cable_rates: M::Table<RateSlot>,
     pub(crate) port_rates: M::Table<PortRate>,
+    pub(crate) cable_counters: M::Table<CounterSlot>,
+    pub(crate) port_counters: M::Table<PortCounterSlot>,
 }
 
 impl<M: Memory> Tables<M> {
@@ -92,6 +95,8 @@ impl<M: Memory> Tables<M> {
             cables: Default::default(),
             cable_rates: Default::default(),
             port_rates: Default::default(),
+            cable_counters: Default::default(),
+            port_counters: Default::default(),
         }
     }
 
@@ -106,6 +111,20 @@ impl<M: Memory> Tables<M> {
         Self {
             cable_rates: cables,
             port_rates: ports,
+            ..self
+        }
+    }
+
+    /// Lends room for error counters too: a [`CounterSlot`] for each [`CableSlot`], and a
+    /// [`PortCounterSlot`] for each [`Slot`]. Tables that grow do so only while counters are wanted.
+    pub fn with_counters(
+        self,
+        cables: M::Table<CounterSlot>,
+        ports: M::Table<PortCounterSlot>,
+    ) -> Self {
+        Self {
+            cable_counters: cables,
+            port_counters: ports,
             ..self
         }
     }

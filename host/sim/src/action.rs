@@ -42,6 +42,8 @@ pub enum Action {
     SetErrors(Guid, u8, ErrorCounter, u64),
     /// Adds to that counter.
     AddErrors(Guid, u8, ErrorCounter, u64),
+    /// Gives a node error counters of 64 bits too, or takes them away. At first none has them.
+    SetWideCounters(Guid, bool),
     /// Changes a node's description (trap 144).
     Rename(Guid, Description),
     /// Changes a port's capabilities (trap 144). Device management makes it an SRP target.
@@ -151,6 +153,7 @@ impl Action {
             | Self::SetEnabledRate(guid, ..)
             | Self::SetErrors(guid, ..)
             | Self::AddErrors(guid, ..)
+            | Self::SetWideCounters(guid, _)
             | Self::Rename(guid, _)
             | Self::SetCapabilities(guid, _)
             | Self::SetPartitions(guid, _)

@@ -25,6 +25,7 @@ pub(crate) struct Node {
     pub powered: bool,
     /// Whether it ignores performance management.
     pub mute: bool,
+    pub has_wide_counters: bool,
     /// Port 1 first.
     pub cables: Vec<Cable>,
     /// Whether an SM has brought the port up since it last had no link.
@@ -125,6 +126,7 @@ impl Topology {
             pkeys: vec![Pkey::DEFAULT],
             powered: true,
             mute: false,
+            has_wide_counters: false,
             cables: Vec::with_capacity(1),
             active: true,
             sm_lid: Lid(self.first_lid),

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use sa_core::event::Event;
 use sa_core::id::{Description, Gid, Guid, Lid, Pkey, SmKey};
 use sa_core::wire::{
-    GroupRecord, InformInfo, InformRecord, LinkRecord, Mad, NodeRecord, Notice, SmRecord, redact,
+    GroupRecord, InformInfo, InformRecord, LinkRecord, Mad, NodeRecord, Notice, PortRecord,
+    SmRecord, redact,
 };
 
 use crate::client;
@@ -41,6 +42,9 @@ pub fn run(input: &[u8]) {
         SmRecord::parse(dialect, data).ok(),
         GroupRecord::parse(dialect, data).ok(),
         LinkRecord::parse(dialect, data).ok(),
+        PortRecord::parse(dialect, data)
+            .map(|port| port.active(port.fields))
+            .ok(),
     ));
 }
 

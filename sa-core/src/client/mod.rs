@@ -1,9 +1,9 @@
 //! The client for one local port: the state machines, and the order in which they act.
 
+mod cables;
 mod continuity;
 mod input;
 mod output;
-mod rates;
 mod silence;
 mod subnets;
 mod tick;
@@ -21,10 +21,12 @@ use crate::filter::{Filter, FilterError, Interest};
 use crate::group::{Groups, MgidResolver};
 use crate::id::{Guid, Pkey, SmKey};
 use crate::limits::SHUTDOWN_TIME;
-use crate::memory::{CableSlot, Memory, PortRate, RateSlot, Seen, Slot, Tables};
+use crate::memory::{
+    CableSlot, CounterSlot, Memory, PortCounterSlot, PortRate, RateSlot, Seen, Slot, Tables,
+};
 use crate::outbox::Outbox;
 use crate::port::{Address, LocalPort, PortState, SaAddress};
-use crate::probe::{Prober, Probing};
+use crate::probe::{ErrorRounds, Prober, Probing};
 use crate::question::{Busy, Destination, Questions, Ticket};
 use crate::reconcile::Reconciler;
 use crate::report::{RecentReports, Replies};
@@ -91,6 +93,8 @@ pub struct Stats {
     pub gaps: u64,
     /// Probes sent to ports and switches.
     pub probes: u64,
+    /// Rounds of error counters that have ended, and whose events have all been taken.
+    pub counter_rounds: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,6 +154,7 @@ pub struct Client<M: Memory> {
     transactions: Transactions,
     prober: Prober,
     rates: Rates<M::Table<RateSlot>, M::Table<PortRate>>,
+    errors: ErrorRounds<M::Table<CounterSlot>, M::Table<PortCounterSlot>>,
 }
 
 impl<M: Memory> Client<M> {
@@ -178,6 +183,7 @@ impl<M: Memory> Client<M> {
             questions: Questions::default(),
             topology: Topology::new(tables.cables),
             rates: Rates::new(tables.cable_rates, tables.port_rates),
+            errors: ErrorRounds::new(tables.cable_counters, tables.port_counters),
             prober: Prober::new(!config.seed),
             outbox: Outbox::default(),
             continuity: Continuity::default(),
@@ -271,6 +277,7 @@ impl<M: Memory> Client<M> {
 
     /// Chooses when to ask ports directly.
     pub fn set_probing(&mut self, now: Instant, probing: Probing) {
+        self.errors.configure(probing.counters);
         let (prober, context) = self.prober();
         prober.configure(probing, context);
         self.tick(now);
@@ -361,6 +368,7 @@ impl<M: Memory> Client<M> {
         core::mem::swap(&mut self.roster, &mut other.roster);
         core::mem::swap(&mut self.topology, &mut other.topology);
         core::mem::swap(&mut self.rates, &mut other.rates);
+        self.errors.take_over(&mut other.errors);
         core::mem::swap(&mut self.groups, &mut other.groups);
         if self.sa.is_some() {
             self.roster.set_prefix(self.port.state().gid.prefix());
@@ -465,6 +473,7 @@ impl<M: Memory> Client<M> {
             retries: self.transactions.retries,
             lost: self.outbox.total_lost,
             probes: self.prober.sent,
+            counter_rounds: self.errors.completed,
             ..self.stats
         }
     }

@@ -137,9 +137,9 @@ impl<M: Memory> Client<M> {
             return Some(cable.into());
         }
         if M::HAS_CABLES
-            && let Some(rate) = self.poll_rate()
+            && let Some(reading) = self.poll_reading()
         {
-            return Some(rate.into());
+            return Some(reading.into());
         }
         if let Some(target) = self.srp.poll_event() {
             self.tick_soon();

@@ -133,6 +133,7 @@ impl<M: Memory> Client<M> {
                 .measure(sm.unwrap_or_default(), port.gid.guid());
             let (prober, context) = self.prober();
             prober.advance(tick, context);
+            self.read_errors(tick);
         }
     }
 

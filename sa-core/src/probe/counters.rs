@@ -23,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_millis(100);
 /// How many Gets the urgent askers may have open together.
 const URGENT_WINDOW: usize = 192;
 /// How many Gets each background asker may have open. Equal windows share the rate equally.
-const BACKGROUND_WINDOW: usize = 8;
+pub(super) const BACKGROUND_WINDOW: usize = 8;
 /// How many background Gets may be sent at once, so that a late timer does not lower their rate.
 const BACKGROUND_BURST: u32 = 4;
 const CAPACITY: usize = URGENT_WINDOW + 3 * BACKGROUND_WINDOW;

@@ -6,6 +6,7 @@
 
 mod bounces;
 mod counters;
+mod errors;
 mod rerouting;
 mod round;
 mod suspects;
@@ -14,6 +15,8 @@ use core::time::Duration;
 
 use bounces::Bounces;
 use counters::{Asker, Get, Reader};
+pub(crate) use errors::ErrorRounds;
+pub use errors::{CounterSlot, PortCounterSlot};
 use rerouting::Rerouting;
 use round::{Peer, Round, Verdict};
 use suspects::Suspects;
@@ -48,7 +51,8 @@ pub struct Probing {
     /// The shortest time that a port is given to answer each of three probes. It is never less than
     /// [`PROBE_FLOOR`].
     pub floor: Duration,
-    /// Read the error counters at both ends of every cable this often.
+    /// Read the error counters at both ends of every cable this often, but no more often than
+    /// [`MIN_COUNTER_INTERVAL`](crate::limits::MIN_COUNTER_INTERVAL). Not on Omni-Path.
     pub counters: Option<Duration>,
 }
 
@@ -79,6 +83,7 @@ pub(crate) struct Prober {
     suspects: Suspects,
     reader: Reader,
     bounces: Bounces,
+    ended_errors: errors::Ended,
     heartbeat_at: Instant,
     /// The index of the next cable for the heartbeat in progress.
     heartbeat_cursor: Option<usize>,
@@ -108,6 +113,7 @@ impl Prober {
             suspects: Suspects::default(),
             reader: Reader::new(),
             bounces: Bounces::default(),
+            ended_errors: errors::Ended::default(),
             heartbeat_at: Instant::ZERO,
             heartbeat_cursor: None,
             budget: Budget::new(PROBE_BURST, PROBES_PER_SECOND),
@@ -142,6 +148,7 @@ impl Prober {
         self.rounds.clear();
         self.suspects.clear_all(roster, outbox);
         self.reader.reset();
+        self.ended_errors = errors::Ended::default();
         (self.bounces, self.heartbeat_cursor) = (Bounces::default(), None);
     }
 
@@ -382,7 +389,7 @@ impl Prober {
     /// Gives the end of a Get to its asker. `answer` is `None` after a timeout.
     fn handle_reading(
         &mut self,
-        _now: Instant,
+        now: Instant,
         get: Get,
         answer: Option<Response<'_>>,
         context: &mut ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
@@ -396,7 +403,7 @@ impl Prober {
                 }
             }
             Asker::Scans => {}
-            Asker::Errors => {}
+            Asker::Errors => self.ended_errors.push(now, &get, answer),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod captures;
 mod infiniband;
+mod links;
 mod omni_path;
 mod redaction;
 mod robustness;

@@ -90,6 +90,10 @@ fn every_kind_of_record_is_shown() {
             json!({"dgid": "fe80::10:b", "dlid": 9, "slid": 5, "pkey": "0xffff"}),
         ),
         (
+            "links/portinforecord_switch_1x_hdr",
+            json!({"end_port_lid": 6, "port": 2, "rate": "1xHDR", "enabled_rate": "1xHDR"}),
+        ),
+        (
             "getresp_sminforecord",
             json!({"lid": 1, "act_count": 147, "state": 3}),
         ),

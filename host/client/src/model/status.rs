@@ -91,6 +91,17 @@ impl LocalPort {
 }
 
 impl Status {
+    /// How many rounds of error counters every watching port has completed. The events of those
+    /// rounds are already queued. It stays zero where counters cannot be read: on Omni-Path, from
+    /// a limited member of the default partition, and under the enhanced trust model.
+    pub fn counter_rounds(&self) -> u64 {
+        let watchers = self.ports.iter().filter(|port| port.role == Role::Watching);
+        watchers
+            .map(|port| port.stats.counter_rounds)
+            .min()
+            .unwrap_or(0)
+    }
+
     /// Whether several ports watch, and the roster of some agrees with its SA.
     pub(crate) fn is_partly_synced(&self) -> bool {
         let watchers = self.ports.iter().filter(|port| port.role == Role::Watching);

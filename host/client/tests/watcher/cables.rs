@@ -2,6 +2,7 @@
 
 use ibwatch_client::Roster;
 use ibwatch_client::event::Rate;
+use sa_core::event::ErrorCounter;
 
 use super::*;
 
@@ -36,4 +37,22 @@ in_both_dialects! {
         rig.apply(Action::SetEnabledRate(rig.port("gpu003").guid, 1, narrow));
         follow(&rig, &mut roster, |roster| rates(roster).contains(&Some(narrow)));
     }
+}
+
+#[test]
+fn a_relay_has_a_rounds_counters_once_the_status_counts_it() {
+    let rig = Rig::new(Dialect::InfiniBand);
+    let host = rig.port("gpu003").guid;
+    rig.apply(Action::SetErrors(host, 1, ErrorCounter::SymbolError, 70));
+    let hourly = Interest::traps(Default::default()).with_counters(Duration::from_secs(3600));
+    let mut roster = relay(&rig, hourly);
+    eventually("a round has ended", || {
+        rig.watcher.status().unwrap().counter_rounds() == 1
+    });
+    rig.settle().iter().for_each(|event| roster.apply(event));
+    let readings = roster.views().flat_map(|(_, view)| view.counters());
+    assert_eq!(
+        Vec::from_iter(readings.map(|reading| reading.cable.peer_guid)),
+        [host]
+    );
 }

@@ -86,6 +86,7 @@ impl Subnet {
                 let value = &mut self.nodes[node].cable_mut(port).errors[counter];
                 *value = value.saturating_add(rise);
             }
+            Action::SetWideCounters(_, are_wide) => self.nodes[node].has_wide_counters = are_wide,
             Action::Rename(_, name) => {
                 self.nodes[node].name = name;
                 self.raise(self.local_change(node, LocalChanges::NODE_DESCRIPTION));

@@ -1,6 +1,7 @@
 //! The real client against the simulated fabric, on a virtual clock and in both dialects.
 
 mod early_warning;
+mod errors;
 mod faults;
 mod gaps;
 mod groups;

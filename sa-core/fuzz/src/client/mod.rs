@@ -13,11 +13,12 @@ use std::{env, fmt};
 
 use ibwatch_sim::{Action, Faults};
 use sa_core::driver::Signal;
-use sa_core::event::{Capabilities, LocalChange, State};
+use sa_core::event::{Capabilities, ErrorCounter, LocalChange, State};
 use sa_core::filter::{Filter, Interest};
 use sa_core::id::{Description, Gid, Guid, Lid, Pkey};
 use sa_core::limits::SHUTDOWN_TIME;
 use sa_core::port::PortState;
+use sa_core::rate::Rate;
 use sa_core::traps::{Topic, Traps};
 use sa_core::wire::Status;
 use sa_core::{Destination, Probing};
@@ -94,6 +95,11 @@ fn group(choices: &mut Choices<'_>) -> Gid {
     Gid::new(high << 48, Guid(low))
 }
 
+fn rate(choices: &mut Choices<'_>) -> Rate {
+    let rates = ["1xSDR", "4xQDR", "2xHDR", "4xHDR", "4xXDR"];
+    choices.one_of(&rates).parse().unwrap()
+}
+
 fn fabric_action(world: &World, choices: &mut Choices<'_>) -> Action {
     let node = choices.one_of(&world.guids);
     // Every port stays in the default partition, without which it could not reach the SA.
@@ -108,7 +114,7 @@ fn fabric_action(world: &World, choices: &mut Choices<'_>) -> Action {
             .map(|_| choices.byte())
             .collect::<Vec<_>>()
     };
-    match choices.byte() % 16 {
+    match choices.byte() % 19 {
         0 | 1 => Action::Kill(node),
         2 | 3 => Action::Revive(node),
         4 => Action::Unplug(node, 1 + choices.byte() % 6),
@@ -130,7 +136,13 @@ fn fabric_action(world: &World, choices: &mut Choices<'_>) -> Action {
         12 => Action::VendorNotice(node, bytes(choices)),
         13 => Action::CreateGroupOf(group(choices), node),
         14 => Action::DeleteGroup(group(choices)),
-        _ => Action::QpError(node),
+        15 => Action::QpError(node),
+        16 => Action::SetRate(node, 1 + choices.byte() % 6, rate(choices)),
+        17 => Action::SetEnabledRate(node, 1 + choices.byte() % 6, rate(choices)),
+        _ => {
+            let (port, counter) = (1 + choices.byte() % 6, choices.one_of(ErrorCounter::ALL));
+            Action::SetErrors(node, port, counter, choices.byte().into())
+        }
     }
 }
 
@@ -224,6 +236,7 @@ fn call_client(world: &mut World, choices: &mut Choices<'_>) {
             let mut probing = Probing::default();
             (probing.early_warning, probing.only_listed) = (choices.flag(), choices.flag());
             probing.heartbeat = choices.flag().then(|| span(choices));
+            probing.counters = choices.flag().then(|| span(choices));
             client.set_probing(now, probing);
         }
         8 => client.handle_signal(now, Signal::Port(LocalChange::Fatal), &PortState::default()),
@@ -249,9 +262,12 @@ fn check_recovery(world: &mut World) {
     world.apply(Action::Kill(world.victim));
     world.apply(Action::StartSm);
     let (now, client) = (world.now, &mut world.endpoints[0].client);
-    client.set_probing(now, Probing::default());
+    let mut probing = Probing::default();
+    probing.counters = Some(Duration::from_secs(5));
+    client.set_probing(now, probing);
     client.set_traps(now, &Traps::standard());
-    client.set_filter(now, &Filter::EVERYTHING).unwrap();
+    let everything = Filter::new(Interest::all() - Interest::SRP_TARGETS, &[], &[]);
+    client.set_filter(now, &everything).unwrap();
     client.resume(now);
     world.wait(Duration::from_secs(5) + world::RECONCILE_EVERY + Duration::from_secs(15));
 

@@ -150,7 +150,11 @@ impl World {
             let tables = Tables::new(Entries::new(size), Entries::new(size));
             let mut config = sa_core::Config::default();
             (config.seed, config.reconcile_every) = (nth as u64, RECONCILE_EVERY);
-            let mut client = Client::new(config, tables.with_cables(Entries::new(size)));
+            let tables = tables
+                .with_cables(Entries::new(size))
+                .with_rates(Entries::new(size), Entries::new(size))
+                .with_counters(Entries::new(size), Entries::new(size));
+            let mut client = Client::new(config, tables);
             client.set_traps(now, &Traps::standard());
             client.set_filter(now, &Filter::EVERYTHING).unwrap();
             let network = Network {

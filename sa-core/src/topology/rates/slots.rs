@@ -93,3 +93,64 @@ impl PortRate {
         Some((active, self.enabled.shared_with(other.enabled).best()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::string::{String, ToString};
+
+    use zerocopy::IntoBytes;
+
+    use super::*;
+    use crate::wire::{Dialect, ib};
+
+    /// Each is a LinkWidthActive, and then LinkSpeedExtActive with LinkSpeedExtSupported.
+    const HDR: (u8, u8) = (2, 0x47);
+    const NARROW: (u8, u8) = (1, 0x47);
+    const QDR: (u8, u8) = (2, 0x07);
+    const DOUBTFUL: (u8, u8) = (2, 0);
+    const DOWN: (u8, u8) = (0, 0);
+
+    /// An end whose records have said these things in turn.
+    fn end(history: &[(u8, u8)]) -> PortRate {
+        let mut end = PortRate::default();
+        for &(width, speed_ext) in history {
+            let rest = ib::PortInfoRest {
+                speed: 0x47,
+                speed_ext,
+                ..Default::default()
+            };
+            let raw = ib::PortInfoRecord {
+                link_width_active: width,
+                speed_state: if width == 0 { 0x71 } else { 0x74 },
+                rest: zerocopy::transmute!(rest),
+                ..Default::default()
+            };
+            let record = PortRecord::parse(Dialect::InfiniBand, raw.as_bytes()).unwrap();
+            end.update(&record, SpeedFields::ALL);
+        }
+        end
+    }
+
+    fn rate(near: &[(u8, u8)], far: &[(u8, u8)]) -> String {
+        let (near, far) = (end(near), end(far));
+        assert_eq!(near.cable_rate(far), far.cable_rate(near));
+        let rate = near.cable_rate(far);
+        rate.map_or("none".into(), |(active, _)| active.to_string())
+    }
+
+    #[test]
+    fn a_stale_record_at_one_end_does_not_make_a_cable_seem_sound() {
+        assert_eq!(rate(&[NARROW], &[HDR]), "1xHDR");
+        assert_eq!(rate(&[DOWN], &[HDR]), "none");
+        assert_eq!(rate(&[], &[HDR]), "4xHDR");
+    }
+
+    #[test]
+    fn a_record_with_no_extended_speeds_is_believed_only_if_nothing_speaks_against_it() {
+        assert_eq!(rate(&[DOUBTFUL], &[HDR]), "4xHDR");
+        assert_eq!(rate(&[DOUBTFUL], &[DOUBTFUL]), "4xQDR");
+        assert_eq!(rate(&[HDR, DOUBTFUL], &[HDR, DOUBTFUL]), "none");
+        assert_eq!(rate(&[HDR, DOUBTFUL, DOUBTFUL], &[HDR, DOUBTFUL]), "4xQDR");
+        assert_eq!(rate(&[HDR, QDR], &[HDR, QDR]), "4xQDR");
+    }
+}

@@ -7,7 +7,7 @@ use sa_core::event::{self as core, EventKind, LocalChange, Stall};
 use sa_core::memory::{Growing, Memory, Tables};
 use sa_core::port::{Address, PortState};
 use sa_core::time::Instant;
-use sa_core::wire::MadBuf;
+use sa_core::wire::{Dialect, MadBuf};
 use sa_core::{Client, Config};
 
 use super::event_sender::EventSender;
@@ -185,16 +185,31 @@ impl<L: Link> PortDriver<L> {
         if !self.client.is_synced() {
             return None;
         }
-        let cannot = demand.probes() && !self.client.local_port().partitions.sees_everything();
-        let was_reported = std::mem::replace(&mut self.health.cannot_probe, cannot);
-        (cannot && !was_reported).then(|| {
-            Diagnostic::new(
-                DiagnosticKind::CannotProbe,
+        let port = self.client.local_port();
+        let (is_limited, counts) = (
+            !port.partitions.sees_everything(),
+            demand.counters.is_some(),
+        );
+        let reason = if demand.probes() && is_limited {
+            Some((
                 "a limited member of the default partition gives no early warning or heartbeat",
                 "make this port a full member, or probe from another host",
-            )
-            .at(self.origin.device.clone(), Some(self.origin.port))
-        })
+            ))
+        } else if counts && port.dialect == Dialect::OmniPath {
+            Some((
+                "error counters are not read on Omni-Path",
+                "`opareport -o errors` on a management node shows them",
+            ))
+        } else {
+            (counts && is_limited).then_some((
+                "a limited member of the default partition cannot read error counters",
+                "make this port a full member, or read them from another host",
+            ))
+        };
+        let was_reported = std::mem::replace(&mut self.health.cannot_probe, reason.is_some());
+        let (message, remedy) = reason.filter(|_| !was_reported)?;
+        let warning = Diagnostic::new(DiagnosticKind::CannotProbe, message, remedy);
+        Some(warning.at(self.origin.device.clone(), Some(self.origin.port)))
     }
 
     /// The warning that it has closed without confirming that its subscriptions are gone.

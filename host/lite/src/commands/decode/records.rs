@@ -4,8 +4,8 @@ use std::fmt::{self, Display, LowerHex};
 
 use sa_core::id::Pkey;
 use sa_core::wire::{
-    Attribute, Dialect, Error, GroupRecord, InformInfo, InformRecord, NodeRecord, SmRecord, ib,
-    opa, view,
+    Attribute, Dialect, Error, GroupRecord, InformInfo, InformRecord, NodeRecord, PortRecord,
+    SmRecord, SpeedFields, ib, opa, view,
 };
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -80,7 +80,17 @@ pub(super) fn fields(
         (Attribute::SM_INFO_RECORD, _) => manager(&SmRecord::parse(dialect, bytes)?),
         (Attribute::MC_MEMBER_RECORD, _) => group(&GroupRecord::parse(dialect, bytes)?),
         (Attribute::PATH_RECORD, Dialect::InfiniBand) => path(view(what, bytes)?),
-        (Attribute::PORT_INFO_RECORD, Dialect::InfiniBand) => port_info(view(what, bytes)?),
+        (Attribute::PORT_INFO_RECORD, Dialect::InfiniBand) => rates(
+            port_info(view(what, bytes)?),
+            &PortRecord::parse(dialect, bytes)?,
+        ),
+        (Attribute::PORT_INFO_RECORD, Dialect::OmniPath) => {
+            let r = PortRecord::parse(dialect, bytes)?;
+            let port = Fields::default()
+                .number("end_port_lid", r.lid.0)
+                .number("port", r.port);
+            rates(port, &r)
+        }
         (Attribute::LINK_RECORD, Dialect::InfiniBand) => {
             let r: &ib::LinkRecord = view(what, bytes)?;
             link(
@@ -190,6 +200,17 @@ fn port_info(r: &ib::PortInfoRecord) -> Fields {
         .hex("capability_mask", r.capability_mask.get())
         .number("state", r.speed_state & 0xf)
         .number("physical_state", r.physical_state >> 4)
+}
+
+/// Adds the rates of a port that has a link. A switch's port has no capability masks of its own.
+fn rates(mut fields: Fields, r: &PortRecord) -> Fields {
+    if let Some(rate) = r.active(SpeedFields::ALL) {
+        fields = fields.text("rate", rate);
+        if let Some(enabled) = r.best_enabled(SpeedFields::ALL) {
+            fields = fields.text("enabled_rate", enabled);
+        }
+    }
+    fields
 }
 
 fn link(from: (u32, u8), to: (u32, u8)) -> Fields {

@@ -1,4 +1,4 @@
-//! What the client passes on to the rates of the cables.
+//! What the client passes on to the readers of rates and error counters.
 
 use super::Client;
 use crate::event::{Event, EventKind, LinkFault, LocalChanges};
@@ -67,11 +67,10 @@ impl<M: Memory> Client<M> {
 
     /// Takes an event of the roster or the topology as it is emitted.
     pub(super) fn check_return(&mut self, event: &Event) {
-        if !self.rates.schedule.is_wanted() {
-            return;
-        }
         let known = Known::new(&self.topology.cables, &self.roster);
+        self.errors.handle_event(self.now, &event.kind, &known);
         match event.kind {
+            _ if !self.rates.schedule.is_wanted() => return,
             EventKind::PortUp(port) => self.rates.handle_port_up(port.gid.guid(), &known),
             EventKind::CableUp(cable) => self.rates.handle_cable_up(cable, &known),
             EventKind::CableRow(cable, true) => {
@@ -82,7 +81,21 @@ impl<M: Memory> Client<M> {
         self.tick_soon();
     }
 
-    pub(super) fn poll_rate(&mut self) -> Option<EventKind> {
+    pub(super) fn read_errors(&mut self, tick: &mut Tick) {
+        // Omni-Path's counters have another layout.
+        if self.port.state().dialect == Dialect::InfiniBand {
+            let known = Known::new(&self.topology.cables, &self.roster);
+            self.errors.advance(tick, &mut self.prober, &known);
+        }
+    }
+
+    /// The next rate or reading of counters.
+    pub(super) fn poll_reading(&mut self) -> Option<EventKind> {
+        if let Some(reading) = self.errors.poll_event() {
+            // The round may now go on.
+            self.tick_soon();
+            return Some(reading);
+        }
         if !self.rates.has_events() {
             return None;
         }
