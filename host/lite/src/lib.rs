@@ -16,7 +16,8 @@ pub mod describe;
 pub mod failure;
 #[doc(hidden)]
 pub mod files;
-mod incidents;
+#[doc(hidden)]
+pub mod health;
 mod key_reload;
 #[doc(hidden)]
 pub mod output;

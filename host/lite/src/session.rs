@@ -19,13 +19,21 @@ use crate::shutdown::{self, Shutdown};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// When this host's daemon is the source, if no option names one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum DaemonUse {
+    Never,
+    IfNoPort,
+    IfItAnswers,
+}
+
 /// The fabric options, with their files read and the defaults filled in.
 pub struct Plan {
     pub options: Options,
     pub timeout: Duration,
     scenario: Option<String>,
     remote: Option<(Remote, Opener)>,
-    may_use_daemon: bool,
+    daemon: DaemonUse,
     /// Whether the names are from the system's map, which the user did not ask for.
     takes_system_names: bool,
     recorder: Option<Recorder>,
@@ -103,7 +111,7 @@ impl Plan {
             timeout: timeout.or(defaults.timeout).unwrap_or(DEFAULT_TIMEOUT),
             scenario: args.sim.clone(),
             remote,
-            may_use_daemon: false,
+            daemon: DaemonUse::Never,
             takes_system_names,
             recorder,
             key_file: args.smkey_file.clone().filter(|_| args.smkey.is_none()),
@@ -112,8 +120,25 @@ impl Plan {
 
     /// Lets this host's daemon stand in if no local port can be used.
     pub(crate) fn or_daemon(mut self) -> Self {
-        self.may_use_daemon = true;
+        self.daemon = DaemonUse::IfNoPort;
         self
+    }
+
+    /// Uses this host's daemon if it answers, unless an option asks for local ports.
+    pub fn prefer_daemon(mut self) -> Self {
+        self.daemon = DaemonUse::IfItAnswers;
+        self
+    }
+
+    /// The socket of the daemon that [`open`](Self::open) tries first, if it tries one.
+    pub(crate) fn first_socket(&self) -> Option<PathBuf> {
+        match (&self.scenario, &self.remote) {
+            (None, Some((Remote::Unix(path), _))) => Some(path.clone()),
+            (None, None) if self.daemon == DaemonUse::IfItAnswers => {
+                host_daemon(&self.options, self.takes_system_names).map(|(path, _)| path)
+            }
+            _ => None,
+        }
     }
 
     pub fn open(self, shutdown: &Shutdown) -> Result<Session, Error> {
@@ -121,10 +146,16 @@ impl Plan {
         let (watcher, source) = match (&self.scenario, self.remote) {
             (Some(name), _) => (Watcher::open_scenario(name, self.options)?, None),
             (None, Some((source, open))) => (open(self.options)?, Some(source)),
-            (None, None) if self.may_use_daemon => {
-                open_ports_or_daemon(self.options, self.takes_system_names)?
+            (None, None) => {
+                let daemon = host_daemon(&self.options, self.takes_system_names);
+                match (self.daemon, daemon) {
+                    (DaemonUse::IfNoPort, Some(daemon)) => ports_or_daemon(self.options, daemon)?,
+                    (DaemonUse::IfItAnswers, Some(daemon)) => {
+                        daemon_or_ports(self.options, daemon)?
+                    }
+                    _ => (Watcher::open_ports(self.options)?, None),
+                }
             }
-            (None, None) => (Watcher::open_ports(self.options)?, None),
         };
         let watcher = Arc::new(watcher);
         let simulated = self.scenario.is_some() || source.is_some() && watcher.status()?.simulated;
@@ -162,30 +193,55 @@ fn opener(source: Remote, nats: &NatsArgs) -> Result<Opener> {
     }
 }
 
-/// Unlike [`Watcher::open`], this prefers the ports, which give the SA's own answer.
-fn open_ports_or_daemon(
-    options: Options,
-    takes_system_names: bool,
-) -> Result<(Watcher, Option<Remote>), Error> {
+/// The socket of this host's daemon and the options for it, unless `options` need local ports.
+fn host_daemon(options: &Options, takes_system_names: bool) -> Option<(PathBuf, Options)> {
     let mut chosen = options.clone();
     if takes_system_names {
         chosen.names.clear();
     }
-    let daemon = socket::default_for(&chosen).map(|path| (path, chosen));
-    match (Watcher::open_ports(options), daemon) {
-        (Err(no_port @ Error::NoUsablePort(_)), Some((path, options))) => {
-            match Watcher::open_socket(&path, options) {
-                Ok(watcher) => {
-                    note_fallback(&no_port, &path);
-                    Ok((watcher, Some(Remote::Unix(path))))
-                }
-                Err(no_daemon) => {
-                    Failure::from(no_daemon).warn();
-                    Err(no_port)
-                }
+    socket::default_for(&chosen).map(|path| (path, chosen))
+}
+
+/// Unlike [`Watcher::open`], this prefers the ports, which give the SA's own answer.
+fn ports_or_daemon(
+    options: Options,
+    (path, for_daemon): (PathBuf, Options),
+) -> Result<(Watcher, Option<Remote>), Error> {
+    match Watcher::open_ports(options) {
+        Err(no_port @ Error::NoUsablePort(_)) => match Watcher::open_socket(&path, for_daemon) {
+            Ok(watcher) => {
+                note_fallback(&no_port, &path);
+                Ok((watcher, Some(Remote::Unix(path))))
             }
+            Err(no_daemon) => {
+                Failure::from(no_daemon).warn();
+                Err(no_port)
+            }
+        },
+        opened => Ok((opened?, None)),
+    }
+}
+
+/// A crashed daemon's socket, or one that is not for this user, leaves the ports to try.
+fn daemon_or_ports(
+    options: Options,
+    (path, mut for_daemon): (PathBuf, Options),
+) -> Result<(Watcher, Option<Remote>), Error> {
+    let may_wait = std::mem::take(&mut for_daemon.wait_for_source);
+    let no_daemon = match Watcher::open_socket(&path, for_daemon.clone()) {
+        Ok(watcher) => return Ok((watcher, Some(Remote::Unix(path)))),
+        Err(no_daemon) => no_daemon,
+    };
+    match Watcher::open_ports(options) {
+        Err(Error::NoUsablePort(_)) if may_wait => {
+            for_daemon.wait_for_source = true;
+            let watcher = Watcher::open_socket(&path, for_daemon)?;
+            Ok((watcher, Some(Remote::Unix(path))))
         }
-        (opened, _) => Ok((opened?, None)),
+        opened => {
+            Failure::from(no_daemon).warn();
+            Ok((opened?, None))
+        }
     }
 }
 
@@ -212,6 +268,11 @@ pub struct Session {
 impl Session {
     pub fn open(args: &FabricArgs, shutdown: &Shutdown) -> Result<Self> {
         Ok(Plan::new(args)?.or_daemon().open(shutdown)?)
+    }
+
+    /// Whether the source runs an `Insight`, and sends its events. Otherwise its reader must.
+    pub(crate) fn source_judges(&self) -> bool {
+        self.source.as_ref().is_some_and(Remote::reports_incidents)
     }
 
     /// The watcher, for other threads. It is still closed when the session is dropped.
@@ -257,17 +318,25 @@ impl Session {
     /// The next message, or `None` at the end. `out` is flushed only before sleeping, which
     /// prints a lone event at once and a burst in few writes.
     pub fn next_message(&self, out: &mut Output) -> Result<Option<Message>> {
-        let mut next = self.wait(Some(Duration::ZERO));
-        while !matches!(next, Ok(Some(_))) {
-            out.flush()?;
-            next = match next {
-                Err(Error::Closed) => return Ok(None),
-                Err(error) => return Err(error.into()),
-                Ok(_) => self.wait(None),
-            };
-        }
-        Ok(next?)
+        next_or_flush(out, &mut |timeout| self.wait(timeout))
     }
+}
+
+/// [`Session::next_message`], for anything that can `wait` as a watcher does.
+pub(crate) fn next_or_flush(
+    out: &mut Output,
+    wait: &mut dyn FnMut(Option<Duration>) -> Result<Option<Message>, Error>,
+) -> Result<Option<Message>> {
+    let mut next = wait(Some(Duration::ZERO));
+    while !matches!(next, Ok(Some(_))) {
+        out.flush()?;
+        next = match next {
+            Err(Error::Closed) => return Ok(None),
+            Err(error) => return Err(error.into()),
+            Ok(_) => wait(None),
+        };
+    }
+    Ok(next?)
 }
 
 impl Deref for Session {
@@ -327,7 +396,7 @@ mod tests {
             timeout: DEFAULT_TIMEOUT,
             scenario: Some("quiet".into()),
             remote: None,
-            may_use_daemon: false,
+            daemon: DaemonUse::Never,
             takes_system_names: false,
             recorder: None,
             key_file: None,

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use ibwatch_client::Event;
 use ibwatch_daemon::{History, Query};
-use ibwatch_lite::args::{TargetArgs, event_name};
-use ibwatch_lite::describe::{describe, print_event};
+use ibwatch_lite::args::{KindArgs, TargetArgs};
+use ibwatch_lite::describe::print_event;
 use ibwatch_lite::failure::{Exit, Failure, note};
 use ibwatch_lite::output::Output;
 use ibwatch_lite::shutdown::{Purpose, Shutdown};
@@ -27,9 +27,8 @@ pub(crate) struct Args {
     targets: TargetArgs,
     #[command(flatten)]
     period: PeriodArgs,
-    /// Only events of these kinds, such as port_down
-    #[arg(long = "event", value_name = "KIND[,KIND...]", value_delimiter = ',', value_parser = event_name)]
-    kinds: Vec<String>,
+    #[command(flatten)]
+    kinds: KindArgs,
     /// Continue with new events until stopped
     #[arg(short, long)]
     follow: bool,
@@ -48,7 +47,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         since,
         until,
         targets: args.targets.load()?,
-        kinds: args.kinds,
+        kinds: args.kinds.kinds,
     };
     let journal = args.journal.load()?;
     let mut history = journal.history()?;
@@ -137,17 +136,9 @@ impl Printer<'_> {
         Ok(history.unwatched_since()?)
     }
 
-    /// A gap that `--event` leaves out is still noted on standard error.
     fn print(&mut self, event: &Event) -> Result<()> {
         if !self.query.wants(event) {
-            self.out.flush()?;
-            let (time, kind, facts) = (
-                self.local(event.time),
-                event.kind.name(),
-                describe(&event.kind).1,
-            );
-            note(format_args!("{time} {} {kind}: {facts}", event.origin));
-            Ok(())
+            Ok(KindArgs::note_left_out(&mut self.out, self.zone, event)?)
         } else if self.json {
             Ok(self.out.json(event)?)
         } else {

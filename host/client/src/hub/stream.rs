@@ -186,6 +186,11 @@ impl Stream {
                     entry.interest.matches(&event.kind)
                 });
             }
+            Output::Row(event, _) if event.kind.peer().is_none() => {
+                self.queue_event(event, false, |entry, event| {
+                    entry.interest.wants_reading(&event.kind)
+                });
+            }
             Output::Row(event, previous) => self.queue_event(event, false, |entry, event| {
                 event.kind.peer().is_some_and(|now| match &previous {
                     Some(previous) => entry.interest.gains(previous, now),

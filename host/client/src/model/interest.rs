@@ -50,6 +50,9 @@ pub struct Interest {
     cables: bool,
     rates: bool,
     counters: Option<Duration>,
+    readings: bool,
+    /// Whether the traps that keep the cables current are left out.
+    reads_once: bool,
     early_warning: bool,
     heartbeat: Option<Duration>,
     /// Whether every port is wanted even though no trap needs the roster.
@@ -106,6 +109,8 @@ impl Interest {
             cables: false,
             rates: false,
             counters: None,
+            readings: false,
+            reads_once: false,
             early_warning: false,
             heartbeat: None,
             roster: false,
@@ -184,6 +189,23 @@ impl Interest {
         self
     }
 
+    /// Adds the `cable_state` and `cable_counters` rows of every cable, from the first `synced` on.
+    /// They tell an `Insight` when to judge the roster again.
+    #[doc(hidden)]
+    pub fn with_readings(mut self) -> Self {
+        self.readings = true;
+        self
+    }
+
+    /// Every port and cable, with no subscription. Later changes may go unnoticed.
+    #[doc(hidden)]
+    pub fn fabric_once() -> Self {
+        Self {
+            reads_once: true,
+            ..Self::named(&[]).with_cables()
+        }
+    }
+
     /// Has this interest's ports asked directly when their switch reports a change, and adds
     /// `port_suspect` and `port_cleared`. The switches' counters of failed links are read too.
     ///
@@ -208,7 +230,9 @@ impl Interest {
         self.listed.is_none() && self.has_link_traps()
     }
 
-    fn has_link_traps(&self) -> bool {
+    /// Whether its traps are enough to keep the cables current.
+    #[doc(hidden)]
+    pub fn has_link_traps(&self) -> bool {
         LINK_TRAPS.iter().all(|&trap| self.traps.covers(trap))
     }
 
@@ -256,9 +280,15 @@ impl Interest {
             Kind::Muted(_) | Kind::Unmuted(_) | Kind::Incident(_) | Kind::Flapping { .. } => {
                 self.covers_fabric()
             }
+            Kind::CableCounters(_) => self.wants_reading(kind),
             Kind::Other { .. } => self.listed.is_none(),
             _ => kind.trap().is_some_and(wants),
         }
+    }
+
+    /// Whether this is a row that [`with_readings`](Self::with_readings) adds.
+    pub(crate) fn wants_reading(&self, kind: &Kind) -> bool {
+        self.readings && matches!(kind, Kind::CableState { .. } | Kind::CableCounters(_))
     }
 
     /// The whole roster, with no subscription.
@@ -312,7 +342,9 @@ impl Interest {
         let srp_traps = [PORT_UP, PORT_DOWN, CAPABILITIES_CHANGED].map(Topic::Trap);
         let srp_traps = srp_traps.into_iter().filter(|_| self.srp_targets);
         let cables = self.cables || self.probes();
-        let link_traps = LINK_TRAPS.into_iter().filter(|_| cables);
+        let link_traps = LINK_TRAPS
+            .into_iter()
+            .filter(|_| cables && !self.reads_once);
         // A host that boots comes up under its adapter's factory name, and is renamed later.
         let has_names = self
             .listed

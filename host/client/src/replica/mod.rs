@@ -43,7 +43,7 @@ use self::missing::Missing;
 use crate::event::{FoundBy, PortChange};
 use crate::source::relay::{Envelope, Profile, Snapshot};
 use crate::source::{Demand, Update};
-use crate::{Diagnostic, Event, Kind, Node, Origin, Peer, Registration, Roster, State};
+use crate::{Diagnostic, Event, Kind, Node, Origin, Peer, Registration, Roster, State, View};
 
 /// What the replica gives the hub, in order. The roster has already taken each event.
 #[derive(Debug)]
@@ -364,7 +364,10 @@ impl Replica {
         // A port that was down has a `port_up` to come.
         let previous = previous.filter(|previous| previous.state != State::Down);
         self.roster.apply(&event);
-        if self.emits_all_rows || previous.is_some() {
+        let is_synced = || self.roster.view(&event.origin).is_some_and(View::is_synced);
+        let is_reading = matches!(event.kind, Kind::CableState { .. }) && is_synced()
+            || matches!(event.kind, Kind::CableCounters(_));
+        if self.emits_all_rows || previous.is_some() || is_reading {
             let previous = previous.map(|node| node.peer);
             self.outputs.push(Output::Row(event, previous));
         }

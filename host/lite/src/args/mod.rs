@@ -2,6 +2,8 @@
 
 mod duration;
 mod fabric;
+mod health;
+mod kinds;
 mod nats;
 mod probing;
 mod remote;
@@ -10,6 +12,8 @@ mod values;
 
 pub use duration::duration;
 pub use fabric::{FabricArgs, FabricKind};
+pub use health::HealthArgs;
+pub use kinds::KindArgs;
 pub use nats::{NatsArgs, NatsUrl};
 pub use probing::ProbeArgs;
 pub use remote::Remote;

@@ -4,14 +4,22 @@ use std::cell::LazyCell;
 use std::time::Duration;
 
 use ibwatch_client::{Error, Interest, Kind, Message, Target, Topic, Traps};
+use ibwatch_insight::Expectations;
 
-use crate::args::{FabricArgs, ProbeArgs, Remote, TargetArgs, TrapArgs, period};
+use crate::args::{
+    FabricArgs, HealthArgs, KindArgs, ProbeArgs, Remote, TargetArgs, TrapArgs, period,
+};
 use crate::describe::{local_zone, print_event};
 use crate::failure::{Exit, Failure, Result};
-use crate::incidents::IncidentStream;
+use crate::health::EventStream;
 use crate::output::Output;
 use crate::session::{Plan, Session};
 use crate::shutdown::{Purpose, Shutdown};
+
+/// The events that need the rates of the cables.
+const FINDINGS: [&str; 2] = ["cable_degraded", "cable_restored"];
+/// The trap of a port that has changed its rate without losing its link.
+const RATE_CHANGED: Topic = Topic::Trap(144);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -20,6 +28,8 @@ pub(crate) struct Args {
     /// Print one JSON object to a line
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    kinds: KindArgs,
     /// Begin with the state of each known port
     #[arg(long)]
     snapshot: bool,
@@ -36,6 +46,8 @@ pub(crate) struct Args {
     /// Compare the roster with the SA this often [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     reconcile: Option<Duration>,
+    #[command(flatten)]
+    health: HealthArgs,
     #[command(flatten)]
     pub(super) fabric: FabricArgs,
 }
@@ -66,19 +78,12 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         interest = interest.with_srp_targets();
     }
     interest = args.probing.apply(interest, &targets)?;
+    let expectations = args.health.load()?;
     let mut plan = Plan::new(&args.fabric)?;
     plan.options.reconcile_every = args.reconcile;
     plan.options.after = args.after;
     let session = plan.or_daemon().open(&shutdown)?;
-    let mut incidents = None;
-    if interest.covers_fabric()
-        && !session
-            .source
-            .as_ref()
-            .is_some_and(Remote::reports_incidents)
-    {
-        (interest, incidents) = (interest.with_cables(), Some(IncidentStream::new()));
-    }
+    let (interest, stream) = add_judgement(&args, &session, interest, &targets, expectations)?;
     let registered = if args.snapshot {
         session.register_with_snapshot(interest)
     } else {
@@ -86,27 +91,70 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     };
     if !matches!(registered, Err(Error::Closed)) {
         registered?;
-        print_events(&session, incidents, unchecked, args.json)?;
+        print_events(&session, stream, unchecked, &args)?;
     }
     Ok(Exit::Success)
 }
 
+/// What to register, and the stream to read, which judges the fabric unless the source does.
+fn add_judgement(
+    args: &Args,
+    session: &Session,
+    shown: Interest,
+    targets: &[Target],
+    expectations: Expectations,
+) -> Result<(Interest, EventStream)> {
+    let has_options = args.health.counters.is_some() || args.health.has_expectations();
+    if has_options && session.source_judges() {
+        return Err(Failure::bad_input(
+            "the events of a daemon follow from its own counters, expectations and plan",
+        )
+        .hint("give --counters, --expect-* and --plan to the daemon that watches the fabric"));
+    }
+    let names_finding = FINDINGS.iter().any(|kind| args.kinds.lists(kind));
+    // A watch of a few GUIDs must not make the SA send its tables unless it is asked to.
+    let reads_tables = targets.is_empty()
+        || args.probing.probe
+        || targets
+            .iter()
+            .any(|it| matches!(it, Target::Name(_) | Target::Lid(_)));
+    // Nor must it subscribe to more than `--trap` lists.
+    let follows_rates = shown.has_link_traps() && args.traps.load()?.covers(RATE_CHANGED);
+    let wants_rates = has_options || names_finding || reads_tables && follows_rates;
+    if session.source_judges() || !(wants_rates || shown.covers_fabric()) {
+        return Ok((shown.clone(), EventStream::new(shown, None)));
+    }
+    if !wants_rates {
+        let stream = EventStream::new(shown.clone(), Some(expectations));
+        return Ok((shown.with_cables(), stream));
+    }
+    // With targets, `--probe` asks only those.
+    let reads_counters = args.probing.probe && targets.is_empty();
+    let interest = args
+        .health
+        .apply(shown.clone(), reads_counters)
+        .with_readings();
+    let shown = match shown.has_link_traps() {
+        true => shown,
+        false => interest.clone(),
+    };
+    Ok((interest, EventStream::new(shown, Some(expectations))))
+}
+
 fn print_events(
     session: &Session,
-    mut incidents: Option<IncidentStream>,
+    mut stream: EventStream,
     mut unchecked: Vec<Target>,
-    json: bool,
+    args: &Args,
 ) -> Result<()> {
     let mut out = Output::new();
     let zone = LazyCell::new(local_zone);
-    let mut next = |out: &mut Output| match &mut incidents {
-        Some(incidents) => incidents.next_message(session, out),
-        None => session.next_message(out),
-    };
-    while let Some(message) = next(&mut out)? {
+    while let Some(message) = stream.next_message(session, &mut out)? {
         match message {
             Message::Event(event) => {
-                if json {
+                if args.kinds.leaves_out(&event) {
+                    KindArgs::note_left_out(&mut out, &zone, &event)?;
+                } else if args.json {
                     out.json(&event)?;
                 } else {
                     print_event(&mut out, &zone, &event)?;

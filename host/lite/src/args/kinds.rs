@@ -1,0 +1,44 @@
+//! `--event`, which `watch` and `log` share.
+
+use ibwatch_client::{Event, Kind};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::event_name;
+use crate::describe::describe;
+use crate::failure::{Result, note};
+use crate::output::Output;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct KindArgs {
+    /// Only events of these kinds, such as port_down
+    #[arg(long = "event", value_name = "KIND[,KIND...]", value_delimiter = ',', value_parser = event_name)]
+    pub kinds: Vec<String>,
+}
+
+impl KindArgs {
+    /// Whether the option names this kind.
+    pub(crate) fn lists(&self, kind: &str) -> bool {
+        self.kinds.iter().any(|listed| listed == kind)
+    }
+
+    /// Whether the option is given, and does not name this event's kind.
+    pub(crate) fn leaves_out(&self, event: &Event) -> bool {
+        !self.kinds.is_empty() && !self.lists(event.kind.name())
+    }
+
+    /// Call it for an event that is left out. One that says when events are missing is noted on
+    /// standard error, so that silence is not mistaken for a healthy fabric.
+    pub fn note_left_out(out: &mut Output, zone: &TimeZone, event: &Event) -> Result<()> {
+        if let Kind::Gap { .. } | Kind::Synced { .. } | Kind::Lost { .. } | Kind::NotStored { .. } =
+            event.kind
+        {
+            out.flush()?;
+            let time = zone.to_datetime(Timestamp::try_from(event.time).unwrap_or_default());
+            let (kind, (_, facts)) = (event.kind.name(), describe(&event.kind));
+            let (date, time, origin) = (time.date(), time.time(), &event.origin);
+            note(format_args!("{date} {time:.0} {origin} {kind}: {facts}"));
+        }
+        Ok(())
+    }
+}
