@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use ibwatch_client::{Event, Options, Peer, Status, Target};
-use ibwatch_insight::{Flaps, Threshold};
+use ibwatch_insight::{Expectations, Flaps, Threshold};
 
 use crate::error::{Error, Result};
 use crate::feed::Feed;
@@ -84,6 +84,16 @@ impl Pipeline {
 
     pub(crate) fn enable_insight(&mut self, threshold: Threshold, flaps: Flaps) {
         self.sequencer.enable_insight(threshold, flaps);
+    }
+
+    /// See [`Sequencer::expect`].
+    pub(crate) fn expect(&mut self, expectations: Expectations) {
+        self.sequencer.expect(expectations);
+    }
+
+    pub(crate) fn close_problems(&mut self) {
+        self.sequencer.close_problems(now());
+        self.flush();
     }
 
     pub(crate) fn set_socket(&mut self, socket: &Path) {

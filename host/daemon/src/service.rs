@@ -105,7 +105,10 @@ impl Daemon {
             let since = SystemTime::now().checked_sub(threshold.window);
             let flaps = History::open(&settings.state_dir)?.link_failures(since, None)?;
             pipeline.enable_insight(threshold, flaps);
-            interest = interest.with_cables();
+            pipeline.expect(Default::default());
+            interest = interest.with_cables().with_rates();
+        } else if settings.causes.is_some() {
+            pipeline.close_problems();
         }
         let shared = Arc::new(Shared {
             journal_id: pipeline.journal_id()?,

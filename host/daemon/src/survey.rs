@@ -4,15 +4,6 @@ use ibwatch_client::event::{Cable, Rates};
 use ibwatch_client::{Node, Origin, Roster, State};
 use ibwatch_insight::Survey;
 
-/// The fabric as it is known now: ports and cables of a view in a gap are unknown.
-pub(crate) fn current(roster: &Roster) -> Survey {
-    let views = roster.views();
-    Survey::new(
-        roster.nodes(),
-        views.flat_map(|(origin, _)| roster.cables_of(origin)),
-    )
-}
-
 /// The fabric as it was last known, whatever gaps are open.
 pub(crate) fn last_known(roster: &Roster) -> Survey {
     Survey::new(last_known_ports(roster), last_known_cables(roster))

@@ -213,7 +213,9 @@ fn size(item: &impl Serialize) -> usize {
 /// `problem`, with as much of its lists as fits in `room`. Without it a fabric would seem sound.
 pub(crate) fn cut_to_fit(problem: &Problem, room: usize) -> Problem {
     let mut problem = problem.clone();
-    while size(&problem) > room && problem.guids.len().max(problem.hosts.len()) > 1 {
+    let longest = |it: &Problem| it.guids.len().max(it.hosts.len()).max(it.missing.len());
+    while size(&problem) > room && longest(&problem) > 1 {
+        problem.missing.truncate(problem.missing.len().div_ceil(2));
         problem.guids.truncate(problem.guids.len().div_ceil(2));
         problem.hosts.truncate(problem.hosts.len().div_ceil(2));
     }

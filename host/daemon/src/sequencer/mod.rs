@@ -1,6 +1,7 @@
 //! Turns the source's events into the daemon's stream. No threads, no I/O and no clock.
 
 mod forget;
+mod health;
 mod readings;
 mod source_findings;
 #[cfg(test)]
@@ -11,7 +12,7 @@ use std::time::{Instant, SystemTime};
 
 use ibwatch_client::event::GapCause;
 use ibwatch_client::{
-    Event, Kind, Options, Origin, Peer, Roster, Status, Subscriber, Target, Unsaved,
+    Event, Guid, Kind, Options, Origin, Peer, Roster, Status, Subscriber, Target, Unsaved,
 };
 use ibwatch_insight::{Flaps, Insight, Survey, Threshold};
 
@@ -38,6 +39,8 @@ pub struct Sequencer {
     state: SavedState,
     /// `None` if the incidents are the source's.
     insight: Option<Insight>,
+    /// Whether the insight also judges health, and replaced adapters are retired.
+    judges_health: bool,
     /// The views that a reader may lack, because [`Roster::snapshot`] has left them out.
     omitted_views: BTreeSet<Origin>,
     readings: Readings,
@@ -51,6 +54,7 @@ impl Sequencer {
         Self {
             state: saved,
             insight: None,
+            judges_health: false,
             omitted_views: BTreeSet::new(),
             readings: Readings::default(),
             source_is_synced: false,
@@ -147,6 +151,7 @@ impl Sequencer {
             if self.omitted_views.remove(&event.origin) {
                 self.emit_rows(&event.origin, event.time, now);
             }
+            return self.emit_synced(event, now);
         }
         self.emit(event, now);
     }
@@ -173,26 +178,32 @@ impl Sequencer {
         self.insight.as_ref()?.due_at()
     }
 
-    /// Adds the `incident` and `flapping` events that are due.
+    /// Adds the insight's events that are due.
     pub fn conclude(&mut self, now: Now) {
         let is_due = self.due_at().is_some_and(|due| due <= now.instant);
         let Some(insight) = self.insight.as_mut().filter(|_| is_due) else {
             return;
         };
-        for (origin, kind) in insight.conclude(now.instant, &survey::current(&self.state.roster)) {
-            self.emit(self.event(origin, kind, now.time), now);
-        }
+        let survey = Survey::of(&self.state.roster);
+        let added = insight.conclude(now.instant, &survey);
+        self.emit_conclusions(added, &survey, now);
     }
 
     /// Retires the ports that `targets` name, except those that are up. Nothing is retired unless
     /// each target names such a port.
     pub fn forget(&mut self, targets: &[Target], now: Now) -> Result<Vec<Peer>> {
         let peers = forget::select(&self.state.roster, targets)?;
+        self.retire(&peers, &[], now);
+        Ok(peers)
+    }
+
+    /// `successors` is empty, or has for each of `peers` the adapter that has replaced it.
+    fn retire(&mut self, peers: &[Peer], successors: &[Guid], now: Now) {
         // With cables, the survey would take a replaced adapter out of its host.
         let survey = Survey::new(self.state.roster.nodes(), std::iter::empty());
         let views = self.state.roster.views();
         for origin in views.map(|(origin, _)| origin.clone()).collect::<Vec<_>>() {
-            for peer in &peers {
+            for (at, peer) in peers.iter().enumerate() {
                 let view = self.state.roster.view(&origin);
                 if view.is_some_and(|view| view.state(peer.guid).is_some()) {
                     let kind = Kind::PortForgotten(peer.clone());
@@ -202,6 +213,8 @@ impl Sequencer {
                     let hosts = hosts.filter(|names| !names.is_empty());
                     let field = hosts.map(|names| ("host_names".into(), names.into()));
                     event.extra.extend(field);
+                    let field = |guid: &Guid| ("replaced_by".into(), guid.to_string().into());
+                    event.extra.extend(successors.get(at).map(field));
                     self.emit(event, now);
                 }
             }
@@ -210,7 +223,6 @@ impl Sequencer {
                 self.emit(self.event(origin, Kind::retired(), now.time), now);
             }
         }
-        Ok(peers)
     }
 
     /// Adds the gap that begins when the daemon stops.
@@ -314,8 +326,8 @@ impl Sequencer {
         self.track_omitted_views(&event);
         match (&mut self.insight, &event.kind) {
             (Some(insight), Kind::PortForgotten(_)) => insight.reconsider(now.instant, &event),
-            // It has had each reading as it came.
-            (_, Kind::CableCounters(_)) => {}
+            // It has had these as they came.
+            (_, Kind::CableCounters(_) | Kind::Synced { .. }) => {}
             (Some(insight), _) => insight.observe(now.instant, &event),
             (None, _) => {}
         }

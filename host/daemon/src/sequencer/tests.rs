@@ -1,3 +1,4 @@
+mod health;
 mod relayed;
 
 use std::time::{Duration, Instant, UNIX_EPOCH};
