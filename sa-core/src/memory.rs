@@ -4,6 +4,9 @@ use core::marker::PhantomData;
 
 pub use crate::probe::{CounterSlot, PortCounterSlot};
 pub use crate::report::Seen;
+#[doc(hidden)]
+pub use crate::roster::Hint;
+use crate::roster::Hinted;
 pub use crate::roster::Slot;
 pub use crate::topology::{CableSlot, PortRate, RateSlot};
 
@@ -15,6 +18,18 @@ pub trait Table<T> {
     fn slots_mut(&mut self) -> &mut [T];
     /// Appends default entries until there are `len`, if this table can.
     fn grow(&mut self, len: usize);
+
+    /// The index that the client keeps beside its table of ports. No other table has one.
+    #[doc(hidden)]
+    fn hints(&self) -> &[Hint] {
+        &[]
+    }
+
+    /// That index, mutably.
+    #[doc(hidden)]
+    fn hints_mut(&mut self) -> &mut [Hint] {
+        &mut []
+    }
 }
 
 impl<T> Table<T> for &mut [T] {
@@ -66,6 +81,9 @@ pub trait Memory {
     /// firmware does not link the code for that.
     const HAS_CABLES: bool = true;
 }
+
+/// The table of ports as the client holds it.
+pub(crate) type PortTable<M> = Hinted<<M as Memory>::Table<Slot>, <M as Memory>::Table<Hint>>;
 
 /// Tables of a fixed size, borrowed for `'a`.
 #[derive(Debug)]

@@ -22,7 +22,7 @@ use crate::group::{Groups, MgidResolver};
 use crate::id::{Guid, Pkey, SmKey};
 use crate::limits::SHUTDOWN_TIME;
 use crate::memory::{
-    CableSlot, CounterSlot, Memory, PortCounterSlot, PortRate, RateSlot, Seen, Slot, Tables,
+    CableSlot, CounterSlot, Memory, PortCounterSlot, PortRate, PortTable, RateSlot, Seen, Tables,
 };
 use crate::outbox::Outbox;
 use crate::port::{Address, LocalPort, PortState, SaAddress};
@@ -30,7 +30,7 @@ use crate::probe::{ErrorRounds, Prober, Probing};
 use crate::question::{Busy, Destination, Questions, Ticket};
 use crate::reconcile::Reconciler;
 use crate::report::{RecentReports, Replies};
-use crate::roster::Roster;
+use crate::roster::{Hinted, Roster};
 use crate::srp::Srp;
 use crate::stranded::Stranded;
 use crate::subscription::Subscriptions;
@@ -139,7 +139,7 @@ pub struct Client<M: Memory> {
     stranded: Stranded,
     sweeps: SweepDetector,
     reconciler: Reconciler,
-    roster: Roster<M::Table<Slot>>,
+    roster: Roster<PortTable<M>>,
     access: Access,
     audit: Audit,
     srp: Srp,
@@ -175,7 +175,10 @@ impl<M: Memory> Client<M> {
             access: Access::default(),
             audit: Audit::default(),
             sweeps: SweepDetector::default(),
-            roster: Roster::new(tables.ports),
+            roster: Roster::new(Hinted {
+                slots: tables.ports,
+                hints: Default::default(),
+            }),
             reconciler: Reconciler::new(config.reconcile_every),
             groups: Groups::default(),
             mgids: MgidResolver::default(),

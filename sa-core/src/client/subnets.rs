@@ -1,7 +1,7 @@
 //! What a client offers to a host that watches through several ports.
 
 use super::{Client, Role};
-use crate::memory::{Memory, Slot};
+use crate::memory::{Memory, PortTable};
 use crate::roster::Roster;
 use crate::transaction::Owner;
 
@@ -28,11 +28,11 @@ impl<M: Memory> Client<M> {
         }
     }
 
-    pub(crate) fn roster(&self) -> &Roster<M::Table<Slot>> {
+    pub(crate) fn roster(&self) -> &Roster<PortTable<M>> {
         &self.roster
     }
 
-    pub(crate) fn roster_mut(&mut self) -> &mut Roster<M::Table<Slot>> {
+    pub(crate) fn roster_mut(&mut self) -> &mut Roster<PortTable<M>> {
         &mut self.roster
     }
 

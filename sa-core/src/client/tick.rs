@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::{Client, Role};
 use crate::id::SmKey;
-use crate::memory::{CableSlot, Memory, Slot};
+use crate::memory::{CableSlot, Memory, PortTable};
 use crate::port::LinkState;
 use crate::probe::{ProbeContext, Prober};
 use crate::schedule::Tick;
@@ -13,8 +13,7 @@ use crate::time::Instant;
 /// How long a sweep's other Reports are given to arrive, before a table shows their changes.
 const REPORTS_TIME: Duration = Duration::from_secs(1);
 
-type ClientProbeContext<'a, M> =
-    ProbeContext<'a, <M as Memory>::Table<Slot>, <M as Memory>::Table<CableSlot>>;
+type ClientProbeContext<'a, M> = ProbeContext<'a, PortTable<M>, <M as Memory>::Table<CableSlot>>;
 
 impl<M: Memory> Client<M> {
     /// Lets every state machine do what is due, in the order in which they depend on each other:

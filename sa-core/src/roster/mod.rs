@@ -2,11 +2,14 @@
 
 mod deferred;
 mod evidence;
+mod hints;
 mod location;
 mod lookup;
 mod slots;
 
 pub(crate) use deferred::Sighting;
+pub use hints::Hint;
+pub(crate) use hints::Hinted;
 use location::Location;
 pub use slots::Slot;
 use slots::{Flags, Key, Queue, Slots};

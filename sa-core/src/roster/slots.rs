@@ -6,6 +6,9 @@
 use core::num::NonZeroU16;
 use core::ops::{Index, IndexMut};
 
+use zerocopy::IntoBytes;
+
+use super::hints::{self, Hint};
 use crate::event::State;
 use crate::id::{Description, Guid, Lid};
 use crate::limits::MAX_PORTS;
@@ -210,6 +213,7 @@ impl<T: Table<Slot>> Slots<T> {
                 .slots_mut()
                 .iter_mut()
                 .for_each(|slot| slot.first = [None; 2]);
+            self.table.hints_mut().fill(Hint::default());
             for key in self.keys() {
                 self.link(Chain::Guid, key);
                 self.link(Chain::Lid, key);
@@ -227,7 +231,14 @@ impl<T: Table<Slot>> Slots<T> {
     }
 
     pub(super) fn find(&self, guid: Guid) -> Option<Key> {
-        self.matching(Chain::Guid, guid.0).next()
+        let guess = hints::guess(self.table.hints(), guid).and_then(|index| self.key_at(index));
+        let is_right = |&key: &Key| {
+            // Reading the second cache line now lets the two misses overlap.
+            core::hint::black_box(self[key].name.as_bytes()[32]);
+            self[key].guid == guid
+        };
+        let by_chain = || self.matching(Chain::Guid, guid.0).next();
+        guess.filter(is_right).or_else(by_chain)
     }
 
     /// A dead port keeps its LID here, so there may be several.
@@ -287,6 +298,10 @@ impl<T: Table<Slot>> Slots<T> {
     fn link(&mut self, chain: Chain, key: Key) {
         if let Some(home) = self.home(chain, key) {
             self[key].next[chain as usize] = self[home].first[chain as usize].replace(key);
+        }
+        if let Chain::Guid = chain {
+            let guid = self[key].guid;
+            hints::record(self.table.hints_mut(), guid, key.index());
         }
     }
 
