@@ -67,6 +67,10 @@ impl Cables {
             rates: Rates::default(),
         };
         row.update(state, rates);
+        // Doubling would leave room for 64 on a switch with 33.
+        if rows.len() == rows.capacity() {
+            rows.reserve_exact(8);
+        }
         rows.push(row);
     }
 

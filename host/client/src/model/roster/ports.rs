@@ -19,7 +19,11 @@ const NODE_TYPES: [Option<NodeType>; 4] = [
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Ports {
-    rows: BTreeMap<Guid, Row>,
+    /// Into `rows`. A tree that is filled in order stays half empty, so it holds only the indexes.
+    indexes: BTreeMap<Guid, u32>,
+    rows: Vec<Row>,
+    /// The indexes of the rows that no port has.
+    unused: Vec<u32>,
     /// Only of the few ports that a node-name-map has renamed.
     descriptions: BTreeMap<Guid, Text>,
 }
@@ -42,21 +46,27 @@ pub(super) struct Row {
 impl Ports {
     /// Evicts some ports that are not up if `guid` is new and the table is full. Returns them.
     pub(super) fn make_room_for(&mut self, guid: Guid) -> Vec<Guid> {
-        if self.rows.len() < MAX_PORTS || self.rows.contains_key(&guid) {
+        if self.len() < MAX_PORTS || self.indexes.contains_key(&guid) {
             return Vec::new();
         }
-        let not_up = self.rows.iter().filter(|(_, row)| row.state != State::Up);
-        let evicted: Vec<_> = not_up.map(|(guid, _)| *guid).take(EVICTION_BATCH).collect();
+        let not_up = self.iter().filter(|(_, row)| row.state != State::Up);
+        let evicted: Vec<_> = not_up.map(|(guid, _)| guid).take(EVICTION_BATCH).collect();
         evicted.iter().for_each(|guid| self.remove(*guid));
         evicted
     }
 
     /// Keeps the details that `peer` leaves out. A full table ignores a new port.
     pub(super) fn set(&mut self, peer: &Peer, state: State) -> Option<&mut Row> {
-        if self.rows.len() >= MAX_PORTS && !self.rows.contains_key(&peer.guid) {
+        if self.len() >= MAX_PORTS && !self.indexes.contains_key(&peer.guid) {
             return None;
         }
-        let row = self.rows.entry(peer.guid).or_default();
+        let index = *self.indexes.entry(peer.guid).or_insert_with(|| {
+            self.unused.pop().unwrap_or_else(|| {
+                self.rows.push(Row::default());
+                self.rows.len() as u32 - 1
+            })
+        });
+        let row = &mut self.rows[index as usize];
         let mut known = row.peer(peer.guid, self.descriptions.remove(&peer.guid));
         known.update(peer);
         let description = known.description.map(|own| (peer.guid, own));
@@ -81,17 +91,34 @@ impl Ports {
     }
 
     pub(super) fn remove(&mut self, guid: Guid) {
-        self.rows.remove(&guid);
+        if let Some(index) = self.indexes.remove(&guid) {
+            self.rows[index as usize] = Row::default();
+            self.unused.push(index);
+        }
         self.descriptions.remove(&guid);
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(Guid) -> bool) {
-        self.rows.retain(|guid, _| keep(*guid));
-        self.descriptions.retain(|guid, _| keep(*guid));
+        let guids = self.indexes.keys().copied();
+        let dropped: Vec<_> = guids.filter(|guid| !keep(*guid)).collect();
+        dropped.into_iter().for_each(|guid| self.remove(guid));
+        if self.indexes.is_empty() {
+            *self = Self::default();
+        }
     }
 
-    pub(super) fn rows(&self) -> &BTreeMap<Guid, Row> {
-        &self.rows
+    pub(super) fn len(&self) -> usize {
+        self.indexes.len()
+    }
+
+    pub(super) fn get(&self, guid: Guid) -> Option<&Row> {
+        Some(&self.rows[*self.indexes.get(&guid)? as usize])
+    }
+
+    /// By GUID.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Guid, &Row)> {
+        let indexes = self.indexes.iter();
+        indexes.map(|(guid, index)| (*guid, &self.rows[*index as usize]))
     }
 
     pub(super) fn node(&self, guid: Guid, row: &Row) -> Node {

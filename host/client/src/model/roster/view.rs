@@ -178,35 +178,35 @@ impl View {
 
     /// How many ports it has.
     pub fn port_count(&self) -> usize {
-        self.ports.rows().len()
+        self.ports.len()
     }
 
     /// The GUID and last known state of each port, by GUID.
     pub fn states(&self) -> impl Iterator<Item = (Guid, State)> {
-        let rows = self.ports.rows().iter();
-        rows.map(|(guid, row)| (*guid, row.state))
+        let rows = self.ports.iter();
+        rows.map(|(guid, row)| (guid, row.state))
     }
 
     /// A port's last known state.
     pub fn state(&self, guid: Guid) -> Option<State> {
-        Some(self.ports.rows().get(&guid)?.state)
+        Some(self.ports.get(guid)?.state)
     }
 
     /// A port's last state that was up or down; unknown if it has had neither.
     pub fn last_verdict(&self, guid: Guid) -> State {
-        let row = self.ports.rows().get(&guid);
+        let row = self.ports.get(guid);
         row.map_or(State::Unknown, |row| row.last_verdict)
     }
 
     /// A port, as last known.
     pub fn port(&self, guid: Guid) -> Option<Node> {
-        Some(self.ports.node(guid, self.ports.rows().get(&guid)?))
+        Some(self.ports.node(guid, self.ports.get(guid)?))
     }
 
     /// Every port as last known, by GUID.
     pub fn ports(&self) -> impl Iterator<Item = Node> {
-        let rows = self.ports.rows().iter();
-        rows.map(|(guid, row)| self.ports.node(*guid, row))
+        let rows = self.ports.iter();
+        rows.map(|(guid, row)| self.ports.node(guid, row))
     }
 
     /// A cable's last known state.

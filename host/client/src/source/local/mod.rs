@@ -5,6 +5,7 @@
 
 mod engine;
 mod event_sender;
+mod heap;
 mod local_ports;
 mod path_query;
 mod poller;

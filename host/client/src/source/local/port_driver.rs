@@ -4,24 +4,18 @@ use std::sync::Arc;
 
 use sa_core::driver::{Input, Link, Pump, Signal, Sink};
 use sa_core::event::{self as core, EventKind, LocalChange, Stall};
-use sa_core::memory::{Growing, Memory, Tables};
+use sa_core::memory::Tables;
 use sa_core::port::{Address, PortState};
 use sa_core::time::Instant;
 use sa_core::wire::{Dialect, MadBuf};
 use sa_core::{Client, Config};
 
 use super::event_sender::EventSender;
+use super::heap::Heap;
 use super::port_filter::PortFilter;
 use super::tap::Tap;
 use crate::source::Demand;
 use crate::{Diagnostic, DiagnosticKind, LocalPort, Origin, Role};
-
-/// Lets the core's tables grow with the fabric.
-pub(super) struct Heap;
-
-impl Memory for Heap {
-    type Table<T: Copy + Default + 'static> = Growing<Vec<T>>;
-}
 
 pub(super) struct PortDriver<L> {
     pub(super) origin: Origin,

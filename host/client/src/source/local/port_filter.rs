@@ -8,7 +8,7 @@ use sa_core::id::Guid;
 use sa_core::time::Instant;
 use sa_core::{Client, Probing};
 
-use super::port_driver::Heap;
+use super::heap::Heap;
 use crate::Peer;
 use crate::source::Demand;
 
