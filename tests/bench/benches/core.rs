@@ -18,7 +18,7 @@ use sa_core::memory::{Growing, Memory, Tables};
 use sa_core::port::Address;
 use sa_core::time::Instant;
 use sa_core::traps::Traps;
-use sa_core::wire::MadBuf;
+use sa_core::wire::{self, Mad, MadBuf};
 use sa_core::{Client, Config};
 
 /// With their switches and managers, these hosts make 500 and 49,151 ports.
@@ -119,8 +119,21 @@ impl Storm {
     }
 }
 
+/// The least that any subscriber does: it decodes a Report, and copies it as the answer.
+fn decode_only(storm: &mut Storm) {
+    storm.write_next_report();
+    let report = black_box(&storm.report);
+    let mad = Mad::parse(report).unwrap();
+    let notice = wire::Notice::parse(mad.dialect, mad.data).unwrap();
+    black_box((Event::from_notice(notice), *report));
+}
+
 fn report(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("report");
+    let mut storm = Storm::new(HOSTS[0]);
+    group.bench_function("baseline", |bencher| {
+        bencher.iter(|| decode_only(&mut storm))
+    });
     for hosts in HOSTS {
         let mut storm = Storm::new(hosts);
         let ports = BenchmarkId::from_parameter(storm.client.ports().count());

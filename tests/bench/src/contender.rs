@@ -1,14 +1,23 @@
 //! The subscribers that are compared, each ready for Reports on a machine of its own.
 
+use std::process::Command;
 use std::time::Duration;
 
 use ibwatch_e2e::watch;
 use ibwatch_lab::{Lab, Machine, Notice, Pace, Process, artifacts, eventually};
 
 use crate::bench::{client_node, machine};
+use crate::measure::time_to_event;
 
 /// The GID of a port that no fabric has, to which a number can be added.
 pub(crate) const UNKNOWN_GID: u128 = 0xfe80 << 112 | 0x0bad_0000_0000;
+
+/// `ibwatch-lite watch --json`.
+pub(crate) fn lite_watch(machine: &Machine) -> Command {
+    let mut command = machine.command(artifacts::executable("ibwatch-lite", "ibwatch-lite"));
+    command.args(["watch", "--json"]);
+    command
+}
 
 pub(crate) struct Contender<'a> {
     pub(crate) process: Process,
@@ -21,6 +30,13 @@ impl<'a> Contender<'a> {
     pub(crate) fn ibwatch(lab: &'a Lab) -> Self {
         let machine = machine(lab);
         Self::new(lab, watch(&machine, ""), machine)
+    }
+
+    /// The same from `ibwatch-lite`.
+    pub(crate) fn lite(lab: &'a Lab) -> Self {
+        let machine = machine(lab);
+        let (_, process) = time_to_event(&mut lite_watch(&machine), "synced");
+        Self::new(lab, process, machine)
     }
 
     /// The client that does nothing but answer.

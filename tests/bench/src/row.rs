@@ -131,6 +131,12 @@ impl Row {
         self.judge(target, ratio >= factor)
     }
 
+    /// Shows ours as a multiple of theirs, with no target.
+    pub(crate) fn with_ratio(mut self) -> Self {
+        self.target = format!("none ({} times that)", rounded(self.ratio()));
+        self
+    }
+
     pub(crate) fn verdict(&self) -> Verdict {
         self.verdict
     }

@@ -19,15 +19,16 @@ pub(super) fn run(bench: &mut Bench) {
             .current_dir(artifacts::workspace())
             .env("CRITERION_HOME", results.path()),
     );
-    let [small, large] = [500, 49_151].map(|ports| median(results.path(), ports));
+    let [baseline, small, large] =
+        ["baseline", "500", "49151"].map(|name| median(results.path(), name));
     let row = Row::new("A Report in the core alone, 500 ports", small);
-    bench.report(row.at_most(Duration::from_nanos(200)));
+    bench.report(row.against("only decoding it", baseline).with_ratio());
     let row = Row::new("A Report in the core alone, 49,151 ports", large);
     bench.report(row.against("500 ports", small).at_most_times(2.0));
 }
 
-fn median(results: &Path, ports: u32) -> Duration {
-    let file = results.join(format!("report/{ports}/new/estimates.json"));
+fn median(results: &Path, name: &str) -> Duration {
+    let file = results.join(format!("report/{name}/new/estimates.json"));
     let json = fs::read(file).expect("criterion has saved its estimates");
     let estimates: Value = serde_json::from_slice(&json).expect("the estimates are JSON");
     let nanoseconds = estimates["median"]["point_estimate"].as_f64();

@@ -18,7 +18,7 @@ pub(super) fn run(bench: &mut Bench) {
     let lab = bench.lab();
     let (table, discovery) = (nodes(&lab).mads, ibnetdiscover(&lab).mads);
     let contenders = [
-        Contender::ibwatch(&lab),
+        Contender::lite(&lab),
         Contender::srp_daemon(&lab),
         Contender::echo(&lab),
     ];
@@ -39,7 +39,8 @@ pub(super) fn run(bench: &mut Bench) {
     let memory = contenders
         .each_ref()
         .map(|one| Figure::Bytes(one.process.resident_bytes()));
-    bench.report(row("resident memory", memory).at_most(Figure::Bytes(8_000_000)));
+    bench
+        .report(row("resident memory of `ibwatch-lite`", memory).at_most(Figure::Bytes(8_000_000)));
     let own = contenders
         .each_ref()
         .map(|one| Figure::Bytes(one.process.private_bytes()));

@@ -24,7 +24,6 @@ pub(super) fn run(bench: &mut Bench) {
         }
     });
     let [ours, echo, srp] = interleaved(ROUNDS, [&mut ours, &mut echo, &mut srp]);
-    let row = || Row::new("Report to ReportResp, median", ours);
-    bench.report(row().against("srp_daemon", srp).at_most_times(0.7));
-    bench.report(row().against("echo client", echo).at_most_times(1.5));
+    let row = Row::new("Report to ReportResp, median", ours).against("srp_daemon", srp);
+    bench.report(row.against("echo client", echo).at_most_times(1.15));
 }

@@ -7,6 +7,7 @@ use ibwatch_e2e::{WiredSim, ibwatch};
 use ibwatch_sim::Config;
 
 use crate::bench::Bench;
+use crate::contender::lite_watch;
 use crate::measure::{interleaved, time_to_event};
 use crate::row::{Figure, Row, grouped};
 
@@ -51,12 +52,13 @@ impl Snapshot {
 }
 
 pub(super) fn run(bench: &mut Bench) {
-    let [mut tiny, mut quarter, mut full] = HOSTS.map(|hosts| {
+    let sims = HOSTS.map(|hosts| {
         let mut config = Config::default();
         config.hosts = hosts;
-        let sim = WiredSim::start(&config);
-        move || Snapshot::take(&sim)
+        WiredSim::start(&config)
     });
+    let [_, _, largest] = &sims;
+    let [mut tiny, mut quarter, mut full] = sims.each_ref().map(|sim| || Snapshot::take(sim));
     let [tiny, quarter, full] = interleaved(ROUNDS, [&mut tiny, &mut quarter, &mut full]);
 
     let [some, all] = [quarter, full].map(|one| format!("{} ports", grouped(one.ports.into())));
@@ -68,7 +70,13 @@ pub(super) fn run(bench: &mut Bench) {
         Figure::Bytes(full.memory),
     );
     bench.report(memory.at_most(Figure::Bytes(24_000_000)));
-    let own = format!("Of that, not pages of files, {all}");
+    let (_, lite) = time_to_event(&mut lite_watch(&largest.machine), "synced");
+    let thin = Figure::Bytes(lite.resident_bytes());
+    bench.report(Row::new(
+        format!("The same for `ibwatch-lite`, {all}"),
+        thin,
+    ));
+    let own = format!("Of the former, not pages of files, {all}");
     bench.report(Row::new(own, Figure::Bytes(full.private)));
     let costs = full.per_port(tiny).into_iter().zip(quarter.per_port(tiny));
     for (what, (large, small)) in ["time", "memory"].into_iter().zip(costs) {
