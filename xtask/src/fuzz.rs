@@ -26,6 +26,7 @@ const INPUT: &[(&str, u32)] = &[
     ("host-list", 600),
     ("targets", 600),
     ("name-map", 600),
+    ("plan", 800),
     ("ibdiag", 200),
     ("times", 80),
     ("requests", 600),

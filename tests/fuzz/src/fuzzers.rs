@@ -12,7 +12,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::args::duration;
 use crate::failure::{Exit, Failure, Result};
-use crate::files::{Defaults, TargetList, read_names, read_targets};
+use crate::files::{Defaults, TargetList, read_names, read_plan, read_targets};
 use crate::time::parse_time;
 
 pub(crate) struct Fuzzer {
@@ -45,6 +45,15 @@ pub(crate) const ALL: &[Fuzzer] = &[
         name: "name-map",
         seeds: &["# a\n0x1f \"leaf #2\" # b\r\n31 c\n037 \"d\n0x0 \"\"\n0c42:a103:0079:989c “e”"],
         run: name_map,
+    },
+    Fuzzer {
+        name: "plan",
+        seeds: &[
+            "switchguid=0xb0(b1)\nSwitch\t8 \"S-b0\" # \"leaf\"\n[1][ext 2]\t\"H-10\"[2](12) # \"a\" lid 5 4xNDR\n[2]\"S-b0\"[3]",
+            "Switch 8 \"S-b0\"\r\nCa 2 \"H-10\" # \"a\"\r\n[2](12) \"S-b0\"[1] # lid 5 lmc 0 \"leaf\" lid 3 1xSDR",
+            "SW 3 1 0xb0 4x NDR - CA 5 2 0x12 ( 'leaf' - 'a' )\nSW 3 2 0xb0 4x ??? 'leaf'",
+        ],
+        run: plan,
     },
     Fuzzer {
         name: "ibdiag",
@@ -117,6 +126,16 @@ fn check_target(target: &Target) {
 fn name_map(input: &[u8]) {
     for (guid, name) in accepted(as_file(input, read_names)).unwrap_or_default() {
         assert!(guid.0 != 0 && (1..=Target::MAX_NAME).contains(&name.len()));
+    }
+}
+
+fn plan(input: &[u8]) {
+    if let Some(plan) = accepted(as_file(input, read_plan)) {
+        assert!(!plan.cables.is_empty());
+        for planned in &plan.cables {
+            assert!(planned.cable.ends().iter().all(|(guid, _)| guid.0 != 0));
+            assert!(!planned.cable.to_string().contains(char::is_control));
+        }
     }
 }
 

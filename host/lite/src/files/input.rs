@@ -48,18 +48,17 @@ pub(crate) fn unreadable(name: &str, error: &io::Error) -> Failure {
     Failure::bad_input(format!("cannot read {name}: {error}"))
 }
 
+pub(super) fn too_large(name: &str, max_bytes: usize) -> Failure {
+    let limit = max_bytes >> 20;
+    Failure::bad_input(format!("{name} is larger than the limit of {limit} MiB"))
+        .hint("check that this is the file that you meant")
+}
+
 /// A file's name for messages, and its bytes.
 fn read_bytes(path: &Path, max_bytes: usize) -> Result<(String, Vec<u8>)> {
     let Input { name, size, reader } = Input::open(path)?;
-    let too_large = || {
-        Failure::bad_input(format!(
-            "{name} is larger than the limit of {} MiB",
-            max_bytes >> 20
-        ))
-        .hint("check that this is the file that you meant")
-    };
     if size > Some(max_bytes as u64) {
-        return Err(too_large());
+        return Err(too_large(&name, max_bytes));
     }
 
     let mut bytes = Vec::new();
@@ -68,7 +67,7 @@ fn read_bytes(path: &Path, max_bytes: usize) -> Result<(String, Vec<u8>)> {
         .read_to_end(&mut bytes)
         .map_err(|error| unreadable(&name, &error))?;
     if bytes.len() > max_bytes {
-        return Err(too_large());
+        return Err(too_large(&name, max_bytes));
     }
     let count = |end| bytes.iter().filter(|&&byte| byte == end).count();
     if count(b'\n').max(count(b'\r')) > MAX_LINES {

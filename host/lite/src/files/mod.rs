@@ -6,6 +6,7 @@ mod integer;
 mod key;
 mod lines;
 mod name_map;
+mod plan;
 mod system;
 mod targets;
 
@@ -16,5 +17,6 @@ pub(crate) use input::{Input, unreadable, without_comment};
 pub(crate) use key::read_key;
 pub(crate) use lines::Lines;
 pub(crate) use name_map::{read_names, read_system_names};
+pub use plan::read_plan;
 pub use targets::parse_targets;
 pub(crate) use targets::read_targets;
