@@ -31,7 +31,7 @@ pub use flaps::{Doubt, Flap, Flaps, Threshold};
 pub use health::{Health, HostHealth, Link, PortCounts, Report, Verdict};
 pub use host_list::host_list;
 pub use mutes::{Mutes, is_muted};
-pub use names::{Rail, switch_name};
+pub use names::{Rail, switch_label, switch_name};
 pub use survey::{Port, Survey};
 
 use incidents::Incidents;

@@ -47,7 +47,7 @@ pub fn switch_name(description: &str) -> Option<&str> {
 }
 
 /// A switch's name, with its card and chip if it has several: `big-a/L02/U1`.
-pub(crate) fn switch_label(description: &str) -> Option<String> {
+pub fn switch_label(description: &str) -> Option<String> {
     match Name::parse(description) {
         Name::Switch {
             name,

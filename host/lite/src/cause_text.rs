@@ -1,7 +1,13 @@
 //! The wording of the causes that events name.
 
-use ibwatch_client::event::{ClearedCause, GapCause, LocalChange, UnknownCause};
+use ibwatch_client::event::{
+    Basis, CableErrors, ClearedCause, ErrorCounts, Evidence, GapCause, LocalChange, RateChange,
+    UnknownCause,
+};
 
+use jiff::SignedDuration;
+
+use crate::describe::joined;
 use crate::output::Tone;
 
 pub(crate) fn unknown_cause(cause: &UnknownCause) -> &str {
@@ -21,6 +27,46 @@ pub(crate) fn cleared_cause(cause: &ClearedCause) -> (Tone, &str) {
         ClearedCause::Gap => (Tone::Doubtful, "a gap has opened"),
         other => (Tone::Plain, other.as_str()),
     }
+}
+
+/// What follows the name of a suspect. A watcher that gives no evidence has only silence.
+pub(crate) fn evidence(evidence: Option<&Evidence>) -> String {
+    match evidence {
+        None | Some(Evidence::Silence) => " is silent".into(),
+        Some(Evidence::Counter) => ": its switch has counted a loss of link".into(),
+        Some(other) => format!(": {other}"),
+    }
+}
+
+/// `runs at 1xHDR, but has run at 4xHDR`.
+pub(crate) fn shortfall(change: &RateChange) -> String {
+    let basis = match change.basis {
+        Basis::Enabled => "both ends enable",
+        Basis::Past => "has run at",
+        Basis::Similar => "similar cables run at",
+        Basis::Plan => "the plan has",
+        _ => "should run at",
+    };
+    format!(
+        "runs at {}, but {basis} {}",
+        change.rate(),
+        change.expected()
+    )
+}
+
+/// `SymbolErrorCounter +500 in 1m, counted by the switch`.
+pub(crate) fn error_rise(errors: &CableErrors) -> String {
+    let window = SignedDuration::try_from(errors.window).unwrap_or_default();
+    let counts = error_counts(&errors.counters, " +");
+    format!("{counts} in {window:#}, counted by the {}", errors.end)
+}
+
+pub(crate) fn error_counts(counts: &ErrorCounts, sign: &str) -> String {
+    let each = counts.nonzero();
+    joined(
+        each.map(|(counter, count)| format!("{}{sign}{count}", counter.name())),
+        ", ",
+    )
 }
 
 pub(crate) fn local_change(change: &LocalChange) -> (Tone, String) {
