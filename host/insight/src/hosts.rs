@@ -28,7 +28,7 @@ pub(crate) struct Host {
 pub(crate) fn group(ports: &mut [Port]) -> Vec<Host> {
     undo_splitting_renames(ports);
     ports.iter_mut().for_each(prefer_unsplit_name);
-    let mut groups = by_host(ports, |port| port.name.as_ref());
+    let mut groups = by_host(ports, Port::named_rail);
     groups.retain(|_, members| !is_image_default(ports, members));
     let relatives = merge_domains(&mut groups);
     let suggested = suggested_hosts(ports);
@@ -55,7 +55,7 @@ pub(crate) fn group(ports: &mut [Port]) -> Vec<Host> {
         }
         let others = possible.into_iter().flatten().copied();
         let others = others.filter(|at| !members.contains(at));
-        let names = members.iter().filter_map(|&at| rail_of(&ports[at]));
+        let names = members.iter().filter_map(|&at| ports[at].named_rail());
         let shortest = names.map(|rail| (rail.host.len(), rail.host)).min();
         let name = Text::from(shortest.unwrap_or_default().1);
         for &at in members {
@@ -75,14 +75,10 @@ pub(crate) fn is_adapter(port: &Port) -> bool {
     !port.is_switch && !port.is_replaced && !port.is_aggregation_node
 }
 
-fn rail_of(port: &Port) -> Option<Rail<'_>> {
-    Rail::of(port.name.as_ref()?)
-}
-
-fn by_host(ports: &[Port], name: impl Fn(&Port) -> Option<&Text>) -> Groups {
+fn by_host(ports: &[Port], rail_of: fn(&Port) -> Option<Rail<'_>>) -> Groups {
     let mut groups = Groups::new();
     for (at, port) in ports.iter().enumerate() {
-        if let Some(rail) = name(port).and_then(|name| Rail::of(name))
+        if let Some(rail) = rail_of(port)
             && is_adapter(port)
         {
             let key = rail.host.to_ascii_lowercase();
@@ -93,7 +89,8 @@ fn by_host(ports: &[Port], name: impl Fn(&Port) -> Option<&Text>) -> Groups {
 }
 
 fn possible_hosts(port: &Port) -> impl Iterator<Item = &str> {
-    let names = port.name.iter().map(|name| Name::parse(name));
+    let names = port.name.iter().filter(|_| port.parsed_name.may_suggest_hosts);
+    let names = names.map(|name| Name::parse(name));
     names.flat_map(|name| name.possible_hosts(port.other_name.as_deref()))
 }
 
@@ -102,7 +99,7 @@ fn prefer_unsplit_name(port: &mut Port) {
     if let (Some(name), Some(other)) = (&port.name, &port.other_name)
         && Name::parse_with(name, Some(other)) != Name::parse(name)
     {
-        std::mem::swap(&mut port.name, &mut port.other_name);
+        port.swap_names();
     }
 }
 
@@ -119,7 +116,7 @@ fn suggested_hosts(ports: &[Port]) -> Groups {
 }
 
 fn is_image_default(ports: &[Port], members: &[usize]) -> bool {
-    let devices = members.iter().filter_map(|&at| rail_of(&ports[at])?.device);
+    let devices = members.iter().filter_map(|&at| ports[at].named_rail()?.device);
     let mut devices: Vec<_> = devices.collect();
     devices.sort_unstable();
     let mut copies = devices.chunk_by(PartialEq::eq);
@@ -135,11 +132,11 @@ fn undo_splitting_renames(ports: &mut [Port]) {
     fn description(port: &Port) -> Option<&Text> {
         port.other_name.as_ref().or(port.name.as_ref())
     }
-    let mut described = by_host(ports, description);
+    let mut described = by_host(ports, |port| Rail::of(description(port)?));
     merge_domains(&mut described);
     for members in described.into_values() {
         let own = || members.iter().map(|&at| &ports[at]);
-        let host_of = |port| rail_of(port).map(|rail| rail.host.to_ascii_lowercase());
+        let host_of = |port: &Port| port.named_rail().map(|rail| rail.host.to_ascii_lowercase());
         let hosts: BTreeSet<_> = own().map(host_of).collect();
         let is_split = hosts.len() > 1 || hosts.contains(&None);
         // One description under several names is an image's default, which the map is meant to fix.
@@ -158,7 +155,7 @@ fn undo_splitting_renames(ports: &mut [Port]) {
                 })
             );
             if port.other_name.is_some() && !is_explicit {
-                std::mem::swap(&mut port.name, &mut port.other_name);
+                port.swap_names();
             }
         }
     }

@@ -1,6 +1,8 @@
 //! Hosts, adapters and switches, as the client's [`Name`] reads them.
 
-use ibwatch_client::Name;
+use std::ops::Range;
+
+use ibwatch_client::{Name, NameForm};
 
 /// A host's adapter, as its description or the node-name-map gives it.
 ///
@@ -25,6 +27,46 @@ impl<'a> Rail<'a> {
             Name::Host { host, rail, .. } => Some(Self { host, device: rail }),
             _ => None,
         }
+    }
+}
+
+/// What [`Name`] has read from a port's name. Reading is most of a survey's work, so it is done once.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ParsedName {
+    /// Where the host and the adapter are in the name. Each is empty if there is none.
+    host: Range<usize>,
+    device: Range<usize>,
+    pub(crate) is_aggregation_node: bool,
+    /// Whether [`Name::possible_hosts`] can give any.
+    pub(crate) may_suggest_hosts: bool,
+}
+
+impl ParsedName {
+    pub(crate) fn of(text: &str) -> Self {
+        let range = |part: &str| {
+            let start = part.as_ptr().addr() - text.as_ptr().addr();
+            start..start + part.len()
+        };
+        let mut parsed = Self::default();
+        match Name::parse(text) {
+            Name::Host {
+                host, rail, form, ..
+            } => {
+                (parsed.host, parsed.device) = (range(host), rail.map_or(0..0, range));
+                parsed.may_suggest_hosts = form == NameForm::Bare;
+            }
+            Name::AggregationNode => parsed.is_aggregation_node = true,
+            Name::Other(_) => parsed.may_suggest_hosts = true,
+            _ => {}
+        }
+        parsed
+    }
+
+    /// The same as [`Rail::of`], for the text that was read.
+    pub(crate) fn rail<'a>(&self, text: &'a str) -> Option<Rail<'a>> {
+        let part = |range: &Range<usize>| text.get(range.clone()).filter(|it| !it.is_empty());
+        let (host, device) = (part(&self.host)?, part(&self.device));
+        Some(Rail { host, device })
     }
 }
 

@@ -1,7 +1,7 @@
 //! The health of each host, for whoever drains nodes or ends jobs.
 
 use ibwatch_client::event::Problem;
-use ibwatch_client::{Name, Target, Text};
+use ibwatch_client::{Target, Text};
 
 use super::{Health, PortCounts};
 use crate::hosts::is_adapter;
@@ -115,15 +115,9 @@ impl Health {
             let host = self.ports[at].host;
             let is_first = host.is_none() || std::mem::replace(&mut last_host, host) != host;
             let found = match survey.ports.get(at) {
-                // The ports of one host differ only in the words that have been split.
-                Some(port) => match port
-                    .peer()
-                    .names()
-                    .any(|it| Name::unsplit_word(it).is_some())
-                {
-                    false if !is_first => Vec::new(),
-                    _ => survey.host_names(port),
-                },
+                // Such a port gives no name that its host's first port has not given.
+                Some(port) if port.has_plain_name() && !is_first => continue,
+                Some(port) => survey.host_names(port),
                 None => {
                     let absent = host.and_then(|host| host.checked_sub(survey.hosts.len()));
                     Vec::from_iter(absent.map(|at| self.absent_hosts[at].as_str()))

@@ -1,73 +1,18 @@
 //! The fabric at one moment: its ports, their hosts, and the cables between them.
 
+mod port;
 mod replacement;
 
 use ibwatch_client::event::{Cable, Rates};
-use ibwatch_client::{Gid, Guid, Lid, Name, Node, NodeType, Peer, Roster, State, Text};
+use ibwatch_client::{Guid, Name, Node, NodeType, Roster, State, Text};
 
 use crate::Rail;
 use crate::hosts::{self, Host};
-use crate::names::switch_label;
+use crate::names::ParsedName;
+pub use port::Port;
 
 /// A cable's identity: the GUID and the port number at each end, the switch's first.
 pub(crate) type Ends = [(Guid, u8); 2];
-
-/// An end port, or a switch.
-#[derive(Clone, Debug)]
-pub struct Port {
-    /// Its identity.
-    pub guid: Guid,
-    /// Its description.
-    pub name: Option<Text>,
-    /// Whether it is in service.
-    pub state: State,
-    /// Whether it is a switch's own port.
-    pub is_switch: bool,
-    lid: Option<Lid>,
-    /// Whether it is down, and another adapter has taken its place on its switch port.
-    pub(crate) is_replaced: bool,
-    /// Whether it is the SHARP aggregation node inside a switch.
-    pub(crate) is_aggregation_node: bool,
-    /// Of a renamed port's two names, the one that is not `name`.
-    pub(crate) other_name: Option<Text>,
-    /// An end port's cable: the one that is up, if any is.
-    pub(crate) link: Option<u32>,
-    /// Its host's index in `Survey::hosts`, and its host's name.
-    pub(crate) host: Option<(u32, Text)>,
-}
-
-impl Port {
-    /// Its host and adapter, if it belongs to a known host.
-    pub fn rail(&self) -> Option<Rail<'_>> {
-        let (_, host) = self.host.as_ref()?;
-        let device = Rail::of(self.name.as_ref()?)?.device;
-        Some(Rail { host, device })
-    }
-
-    /// Whether it is down, and another adapter now uses its switch port.
-    pub fn is_replaced(&self) -> bool {
-        self.is_replaced
-    }
-
-    /// Its label in messages. A name that is not unique is shown with the GUID.
-    pub fn label(&self) -> String {
-        let name = self.name.as_deref().map_or("", str::trim);
-        match switch_label(name) {
-            Some(label) if self.is_switch => label,
-            _ if self.host.is_some() => name.into(),
-            _ if self.is_switch || name.is_empty() => self.guid.to_string(),
-            _ => format!("{} ({name})", self.guid),
-        }
-    }
-
-    /// What a target is compared with.
-    pub(crate) fn peer(&self) -> Peer {
-        let mut peer = Peer::new(Gid::new(Gid::DEFAULT_PREFIX, self.guid));
-        (peer.lid, peer.name) = (self.lid, self.name.clone());
-        peer.description = self.other_name.clone();
-        peer
-    }
-}
 
 /// A cable. For each end: the node's index in [`Survey::ports`], and the port number on that node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,8 +84,8 @@ impl Survey {
     ) -> Self {
         let mut survey = Self::default();
         for node in nodes {
-            let is_aggregation = |name: &Text| Name::parse(name) == Name::AggregationNode;
-            let is_aggregation_node = node.peer.names().any(is_aggregation);
+            let [name, description] = [&node.peer.name, &node.peer.description]
+                .map(|text| text.as_deref().map(ParsedName::of).unwrap_or_default());
             survey.ports.push(Port {
                 guid: node.peer.guid,
                 name: node.peer.name,
@@ -148,7 +93,8 @@ impl Survey {
                 state: node.state,
                 lid: node.peer.lid,
                 is_switch: node.node_type == Some(NodeType::Switch),
-                is_aggregation_node,
+                is_aggregation_node: name.is_aggregation_node || description.is_aggregation_node,
+                parsed_name: name,
                 is_replaced: false,
                 link: None,
                 host: None,
@@ -216,15 +162,19 @@ impl Survey {
             };
         };
         let ports = host.ports.iter().map(|&at| &self.ports[at]);
-        let pairs = ports.clone().map(|port| (&port.name, &port.other_name));
-        let pairs = pairs.chain(ports.map(|port| (&port.other_name, &port.name)));
-        let hosts = pairs.filter_map(|(text, other)| {
+        let host_in = |text: &'a Option<Text>, other: &'a Option<Text>| {
             match Name::parse_with(text.as_deref()?, other.as_deref()) {
                 Name::Host { host, .. } => Some(host),
                 _ => None,
             }
+        };
+        let hosts = ports.clone().filter_map(|port| match port.other_name {
+            None => port.named_rail().map(|rail| rail.host),
+            Some(_) => host_in(&port.name, &port.other_name),
         });
+        let hosts = hosts.chain(ports.filter_map(|port| host_in(&port.other_name, &port.name)));
         let own = port.name.iter().chain(&port.other_name);
+        let own = own.filter(|_| !port.has_plain_name());
         let mut names = Vec::new();
         for full in own.filter_map(|text| Name::unsplit_word(text)).chain(hosts) {
             let short = Some(Name::without_domain(full)).filter(|_| !host.shares_short_name);
