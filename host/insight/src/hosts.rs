@@ -89,7 +89,10 @@ fn by_host(ports: &[Port], rail_of: fn(&Port) -> Option<Rail<'_>>) -> Groups {
 }
 
 fn possible_hosts(port: &Port) -> impl Iterator<Item = &str> {
-    let names = port.name.iter().filter(|_| port.parsed_name.may_suggest_hosts);
+    let names = port
+        .name
+        .iter()
+        .filter(|_| port.parsed_name.may_suggest_hosts);
     let names = names.map(|name| Name::parse(name));
     names.flat_map(|name| name.possible_hosts(port.other_name.as_deref()))
 }
@@ -116,7 +119,9 @@ fn suggested_hosts(ports: &[Port]) -> Groups {
 }
 
 fn is_image_default(ports: &[Port], members: &[usize]) -> bool {
-    let devices = members.iter().filter_map(|&at| ports[at].named_rail()?.device);
+    let devices = members
+        .iter()
+        .filter_map(|&at| ports[at].named_rail()?.device);
     let mut devices: Vec<_> = devices.collect();
     devices.sort_unstable();
     let mut copies = devices.chunk_by(PartialEq::eq);

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use ibwatch_client::event::{Incident, IncidentKind};
-use ibwatch_client::{Guid, Kind, Matches, NodeType, Roster, Target, TargetSet};
+use ibwatch_client::{Guid, Kind, Matches, Node, NodeType, Roster, State, Target, TargetSet, View};
 
 /// Whether an event is about something that is muted at `now`. If there are mutes, this reads every
 /// port. For many events, prepare [`Mutes`] once.
@@ -24,6 +24,8 @@ pub struct Mutes {
     targets: TargetSet,
     /// The end ports that are cabled to a muted switch, sorted.
     attached: Vec<Guid>,
+    /// The other ports that the subnet manager reaches only through muted switches, sorted.
+    behind: Vec<Guid>,
     has_switch: bool,
 }
 
@@ -31,12 +33,12 @@ impl Mutes {
     /// The mutes of `roster` that hold at `now`.
     pub fn of(roster: &Roster, now: SystemTime) -> Self {
         let targets = targets(roster, now);
-        let is_switch = |node: &ibwatch_client::Node| node.node_type == Some(NodeType::Switch);
         let matches = Matches::new(&targets, &mut roster.nodes().filter(is_switch));
         let mut switches: Vec<_> = matches.nodes().iter().map(|it| it.peer.guid).collect();
         switches.sort_unstable();
-        let mut attached = Vec::new();
+        let (mut attached, mut behind) = (Vec::new(), Vec::new());
         for (_, view) in roster.views().filter(|_| !switches.is_empty()) {
+            behind.extend(find_behind(view, &switches));
             let is_end_port = |guid| view.port(guid).is_some_and(|node| !is_switch(&node));
             for (cable, _) in view.cables() {
                 if switches.binary_search(&cable.switch_guid).is_ok()
@@ -47,9 +49,11 @@ impl Mutes {
             }
         }
         attached.sort_unstable();
+        behind.sort_unstable();
         Self {
             targets: TargetSet::new(&targets),
             attached,
+            behind,
             has_switch: !switches.is_empty(),
         }
     }
@@ -67,18 +71,26 @@ impl Mutes {
         if let Kind::Incident(incident) = kind {
             return self.covers_incident(roster, incident);
         }
+        // A switch's own death can be reported after those of all that it cuts off.
+        let is_behind = |guid| {
+            use Kind::{CableDown, CableUp, PortDown, PortUp};
+            matches!(kind, PortDown(_) | PortUp(_) | CableDown(_) | CableUp(_))
+                && self.behind.binary_search(&guid).is_ok()
+        };
         if let Some(peer) = kind.peer() {
-            return self.targets.has_port(peer) || self.covers_port(roster, peer.guid);
+            return self.targets.has_port(peer)
+                || is_behind(peer.guid)
+                || self.covers_port(roster, peer.guid);
         }
         if let Some(cable) = kind.cable() {
             let mut ends = cable.ends().into_iter();
-            return ends.any(|(guid, _)| self.names(roster, guid) || self.cuts_off(roster, guid));
+            return ends.any(|(guid, _)| self.names(roster, guid) || is_behind(guid));
         }
         kind.mgid().is_some_and(|mgid| self.targets.has_group(mgid))
     }
 
     /// Whether a port is muted, is cabled to a muted switch, or has been cut off by one.
-    pub fn covers_port(&self, roster: &Roster, guid: Guid) -> bool {
+    fn covers_port(&self, roster: &Roster, guid: Guid) -> bool {
         self.names(roster, guid)
             || self.attached.binary_search(&guid).is_ok()
             || self.cuts_off(roster, guid)
@@ -108,4 +120,39 @@ impl Mutes {
         };
         self.has_switch && roster.incidents().any(has_port)
     }
+}
+
+fn is_switch(node: &Node) -> bool {
+    node.node_type == Some(NodeType::Switch)
+}
+
+/// The ports that every route from the subnet manager reaches through one of the `muted` switches.
+/// There are none if the manager itself is on such a switch, because its loss would be a gap.
+fn find_behind(view: &View, muted: &[Guid]) -> Vec<Guid> {
+    let Some(&Kind::Subscribed { sm_lid, .. }) = view.subscribed().map(|event| &event.kind) else {
+        return Vec::new();
+    };
+    let guids: Vec<_> = view.states().map(|(guid, _)| guid).collect();
+    let mut neighbours = vec![Vec::new(); guids.len()];
+    for (cable, _) in view.cables() {
+        if let [Ok(one), Ok(other)] = cable.ends().map(|(guid, _)| guids.binary_search(&guid)) {
+            neighbours[one].push(other);
+            neighbours[other].push(one);
+        }
+    }
+    let is_muted = |at: &usize| muted.binary_search(&guids[*at]).is_ok();
+    let is_manager = |node: Node| node.peer.lid == Some(sm_lid) && node.state == State::Up;
+    let manager = view.ports().position(is_manager);
+    let can_see = |at: &usize| !is_muted(at) && !neighbours[*at].iter().all(is_muted);
+    let Some(manager) = manager.filter(can_see) else {
+        return Vec::new();
+    };
+    let (mut is_reached, mut pending) = (vec![false; guids.len()], vec![manager]);
+    while let Some(at) = pending.pop() {
+        if !is_muted(&at) && !std::mem::replace(&mut is_reached[at], true) {
+            pending.extend(&neighbours[at]);
+        }
+    }
+    let cut_off = (0..guids.len()).filter(|&at| !is_reached[at] && !neighbours[at].is_empty());
+    cut_off.map(|at| guids[at]).collect()
 }

@@ -9,10 +9,11 @@ use std::cell::LazyCell;
 use std::time::SystemTime;
 
 use ibwatch_client::event::{CableCounters, MissingPort, Problem, ProblemKind};
-use ibwatch_client::{Gid, Guid, Matches, Node, Peer, Roster, State, Target, Text};
+use ibwatch_client::{Gid, Guid, Peer, Roster, State, Target, Text};
 
 use crate::hosts::{Groups, HostIndex};
 use crate::problems::{Rules, is_failure, links_of};
+use crate::survey::Named;
 use crate::{Expectations, Survey, mutes};
 pub use hosts::HostHealth;
 use judge::judge_again;
@@ -283,34 +284,7 @@ impl Health {
 
     /// The ports that `targets` name, missing ones included.
     fn find(&self, targets: &[Target]) -> Named {
-        let ports = self.survey.ports.iter();
-        let ports = ports.map(|port| (!port.is_replaced).then(|| port.peer()));
-        let peers = ports.chain(self.missing.iter().cloned().map(Some));
-        // No target looks at the subnet prefix, so it carries the port's index.
-        let mut nodes = (0..).zip(peers).filter_map(|(at, peer)| {
-            let mut node = Node::new(peer?, State::Unknown);
-            node.peer.gid = Gid::new(at, node.peer.guid);
-            Some(node)
-        });
-        Named(Matches::new(targets, &mut nodes))
-    }
-}
-
-/// Indexes in `Health::ports`, by the targets that name them.
-struct Named(Matches);
-
-impl Named {
-    fn all(&self) -> impl Iterator<Item = usize> {
-        self.0.nodes().iter().map(Self::index)
-    }
-
-    fn of(&self, target: &Target) -> impl Iterator<Item = usize> {
-        let positions = self.0.positions(target).iter();
-        positions.map(|&at| Self::index(&self.0.nodes()[at]))
-    }
-
-    fn index(node: &Node) -> usize {
-        node.peer.gid.prefix() as usize
+        self.survey.named(targets, &self.missing)
     }
 }
 

@@ -10,7 +10,7 @@ mod similar;
 use std::time::{Duration, SystemTime};
 
 use ibwatch_client::event::{Basis, CableEnd, CableErrors, Problem, ProblemKind};
-use ibwatch_client::{Target, TargetSet, Text};
+use ibwatch_client::{Target, Text};
 
 use crate::survey::{Ends, Link};
 use crate::{Expectations, Survey, Threshold};
@@ -83,7 +83,7 @@ impl<'a> Rules<'a> {
         Deviations { degraded, cabling }
     }
 
-    /// `errors on leaf3 port 7 to gpu007 mlx5_3: SymbolErrorCounter +5000 in 60s at the switch`.
+    /// `cable errors: leaf3 port 7 to gpu007 mlx5_3: PortRcvErrors +50 in 60s, counted by leaf3`.
     pub(crate) fn errors(&self, link: &Link, errors: &CableErrors) -> Problem {
         let rises = errors.counters.nonzero();
         let rises: Vec<_> = rises
@@ -129,14 +129,12 @@ impl<'a> Rules<'a> {
     }
 
     /// For each port, the position of the last of these lists that names it.
-    fn last_naming(&self, lists: &mut dyn Iterator<Item = &Vec<Target>>) -> Vec<Option<usize>> {
+    fn last_naming(&self, lists: &[&[Target]]) -> Vec<Option<usize>> {
+        let named = self.survey.named(&lists.concat(), &[]);
         let mut positions = vec![None; self.survey.ports.len()];
-        for (at, targets) in lists.enumerate().filter(|(_, it)| !it.is_empty()) {
-            let targets = TargetSet::new(targets);
-            for (port, position) in self.survey.ports.iter().zip(&mut positions) {
-                if targets.has_port(&port.peer()) {
-                    *position = Some(at);
-                }
+        for (at, targets) in lists.iter().enumerate() {
+            for port in targets.iter().flat_map(|target| named.of(target)) {
+                positions[port] = Some(at);
             }
         }
         positions

@@ -11,6 +11,8 @@ use crate::incidents::pluralize;
 
 /// The most missing ports in one problem, which must fit in one event.
 pub(super) const MAX_MISSING: usize = 200;
+/// The most rails that a host can be expected to have.
+const MAX_EXPECTED: usize = 255;
 /// The longest host list in a summary, in bytes.
 const MAX_LIST: usize = 120;
 
@@ -31,7 +33,7 @@ impl<'a> Rules<'a> {
         plan: &Comparison,
     ) -> Vec<Problem> {
         let hosts = &self.survey.hosts;
-        let entries = self.last_naming(&mut configured.iter().map(|(targets, _)| targets));
+        let entries = self.last_naming(&Vec::from_iter(configured.iter().map(|it| &it.0[..])));
         let for_every_host = configured.iter().rposition(|it| it.0.is_empty());
         let mut by_pattern = Groups::new();
         for at in 0..hosts.len() {
@@ -54,14 +56,16 @@ impl<'a> Rules<'a> {
                     None if plan.has_host.get(at) == Some(&true) => continue,
                     None => (usual[rails], Basis::Similar),
                 };
-                let expected = expected.min(MAX_HOST_PORTS);
+                let expected = expected.min(MAX_EXPECTED);
                 if rails + host.possible_ports.len() >= expected {
                     continue;
                 }
-                let full =
-                    devices[expected].get_or_insert_with(|| self.usual_devices(similar, expected));
+                let find = || self.usual_devices(similar, expected);
+                let full = devices
+                    .get_mut(expected)
+                    .map(|it| it.get_or_insert_with(find));
                 let own: Vec<_> = self.devices(at).collect();
-                let mut devices = full.clone();
+                let mut devices = full.cloned().unwrap_or_default();
                 devices.retain(|device| !own.contains(device));
                 if devices.len() != expected - rails {
                     devices.clear();
@@ -84,7 +88,7 @@ impl<'a> Rules<'a> {
         for (key, members) in &alike {
             let first = &shortfalls[members[0]];
             let each = first.expected - self.rails(first.host);
-            for (part, members) in members.chunks(MAX_MISSING / each).enumerate() {
+            for (part, members) in members.chunks((MAX_MISSING / each).max(1)).enumerate() {
                 let names = members
                     .iter()
                     .map(|&at| self.host_name(shortfalls[at].host));
@@ -95,7 +99,7 @@ impl<'a> Rules<'a> {
         problems
     }
 
-    /// `18 hosts lack mlx5_5 (7 rails where similar hosts have 8): gpu[001-018]`.
+    /// `18 hosts lack mlx5_5 (7 of the 8 rails that similar hosts have): gpu[001-018]`.
     fn shortfall(&self, key: &str, shortfall: &Shortfall<'_>, hosts: Vec<Text>) -> Problem {
         let (rails, expected) = (self.rails(shortfall.host), shortfall.expected);
         let lacked = match &shortfall.devices[..] {

@@ -25,7 +25,7 @@ impl Rules<'_> {
                 recorded[at] = Some(problem);
             }
         }
-        let entries = self.last_naming(&mut configured.iter().map(|(targets, _)| targets));
+        let entries = self.last_naming(&Vec::from_iter(configured.iter().map(|it| &it.0[..])));
         let for_every_host = configured.iter().rposition(|it| it.0.is_empty());
         let similar = Similar::new(survey, links);
 

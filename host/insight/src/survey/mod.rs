@@ -1,5 +1,6 @@
 //! The fabric at one moment: its ports, their hosts, and the cables between them.
 
+mod named;
 mod port;
 mod replacement;
 
@@ -9,6 +10,7 @@ use ibwatch_client::{Guid, Name, Node, NodeType, Roster, State, Text};
 use crate::Rail;
 use crate::hosts::{self, Host};
 use crate::names::ParsedName;
+pub(crate) use named::Named;
 pub use port::Port;
 
 /// A cable's identity: the GUID and the port number at each end, the switch's first.
@@ -162,11 +164,12 @@ impl Survey {
             };
         };
         let ports = host.ports.iter().map(|&at| &self.ports[at]);
-        let host_in = |text: &'a Option<Text>, other: &'a Option<Text>| {
-            match Name::parse_with(text.as_deref()?, other.as_deref()) {
-                Name::Host { host, .. } => Some(host),
-                _ => None,
-            }
+        let host_in = |text: &'a Option<Text>, other: &'a Option<Text>| match Name::parse_with(
+            text.as_deref()?,
+            other.as_deref(),
+        ) {
+            Name::Host { host, .. } => Some(host),
+            _ => None,
         };
         let hosts = ports.clone().filter_map(|port| match port.other_name {
             None => port.named_rail().map(|rail| rail.host),

@@ -68,3 +68,34 @@ fn hosts_that_lack_the_same_rail_are_muted_one_by_one() {
     rig.mute("gpu2");
     assert_eq!(rig.counts(""), (0, 1));
 }
+
+#[test]
+fn what_is_reached_only_through_muted_switches_is_muted_before_they_are_reported_down() {
+    let mut rig = Rig::sound(2, 2);
+    let mut manager = rig.peers[rig.guid("gpu0 mlx5_0").0 as usize - 1].clone();
+    manager.lid = Some(ibwatch_client::Lid(1));
+    rig.apply(Kind::PortState(ibwatch_client::Node::new(
+        manager,
+        State::Up,
+    )));
+    rig.apply_json(serde_json::json!({"event": "subscribed", "sm_lid": 1, "traps": [65]}));
+    let muted = |rig: &Rig| {
+        ["gpu1 mlx5_0", "gpu1 mlx5_1"].map(|name| {
+            let deaths = rig.deaths(&[rig.guid(name)]);
+            deaths
+                .iter()
+                .all(|it| is_muted(&rig.roster, it, rig.time()))
+        })
+    };
+    rig.mute("spine0");
+    assert_eq!(muted(&rig), [false, false]);
+    rig.mute("spine1");
+    assert_eq!(muted(&rig), [false, true]);
+
+    // A death of its own still counts.
+    rig.kill(&[rig.guid("gpu1 mlx5_1")]);
+    rig.run(MINUTE);
+    let incident = Kind::Incident(rig.roster.incidents().next().unwrap().clone().into());
+    assert!(!is_muted(&rig.roster, &incident, rig.time()));
+    assert_eq!(rig.counts(""), (1, 0));
+}

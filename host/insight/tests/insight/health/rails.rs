@@ -61,7 +61,11 @@ fn a_configured_number_overrides_what_is_inferred() {
     assert_eq!(judged(&hosts, &[("gpu3", 7)]), [""; 0]);
     assert_eq!(judged(&hosts, &[("login1", 1), ("", 8)]), ["gpu3 1"]);
     assert_eq!(judged(&hosts, &[("", 2)]), ["login1 1"]);
-    assert_eq!(judged(&hosts[..2], &[("", u32::MAX)]), ["gpu[1-2] 112"]);
+    assert_eq!(judged(&hosts[..2], &[("", 9)]), ["gpu[1-2] 2"]);
+    assert_eq!(
+        judged(&hosts[..2], &[("", u32::MAX)]),
+        ["gpu1 247", "gpu2 247"]
+    );
 }
 
 #[test]
