@@ -2,13 +2,16 @@
 
 use std::time::SystemTime;
 
+use ibwatch_client::Kind;
 use ibwatch_daemon::{Behind, History, Query};
+use ibwatch_lite::describe::joined;
 use ibwatch_lite::failure::{Failure, note};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 use crate::args::ReviewArgs;
 use crate::error::Result;
+use crate::time::local_time;
 
 pub(crate) struct Review {
     pub(crate) history: History,
@@ -39,10 +42,33 @@ impl Review {
     }
 
     pub(crate) fn local(&self, time: SystemTime) -> String {
-        let time = self
-            .zone
-            .to_datetime(Timestamp::try_from(time).unwrap_or_default());
-        time.strftime("%F %T").to_string()
+        local_time(&self.zone, time)
+    }
+
+    /// Why a running daemon cannot say what is wrong now, if it cannot.
+    pub(crate) fn blindness(&self) -> Result<Option<String>> {
+        let history = &self.history;
+        if history.unwatched_since()?.is_some() {
+            return Ok(None);
+        }
+        if let Some(behind) = history.behind()? {
+            // If it is only refused by its disk, the journal's gaps are out of date.
+            let since = self.local(behind.since);
+            let is_stalled = behind.events.is_none();
+            return Ok(is_stalled.then(|| format!("it has recorded nothing since {since}")));
+        }
+        let gaps = history.open_gaps()?;
+        let gaps = gaps.iter().filter_map(|gap| {
+            let Kind::Gap { cause, .. } = &gap.kind else {
+                return None;
+            };
+            let (origin, since) = (&gap.origin, self.local(gap.time));
+            Some(format!("{origin} is in a gap since {since} ({cause})"))
+        });
+        Ok(match joined(gaps, "; ") {
+            gaps if !gaps.is_empty() => Some(gaps),
+            _ => (!history.has_synced()?).then(|| "it has not yet synced with an SA".into()),
+        })
     }
 
     /// Notes what the journal lacks, so that an empty list is not mistaken for a healthy fabric.

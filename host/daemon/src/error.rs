@@ -57,6 +57,12 @@ pub enum Error {
         /// Whether it names ports, all of them up.
         up: bool,
     },
+    /// A mute is beyond a limit, or none of its targets is known.
+    #[error("cannot mute: {0}")]
+    CannotMute(String),
+    /// No target that is to be unmuted has a mute. The text names them.
+    #[error("no mute has the target {0}")]
+    NotMuted(String),
     /// The source of events, or a running daemon, has failed or refused.
     #[error(transparent)]
     Source(#[from] ibwatch_client::Error),
@@ -84,11 +90,12 @@ impl Error {
                 "run as root or in the daemon's group, or choose another --state-dir or --socket"
             }
             Self::CannotForget { .. } => "`ibwatch nodes --from unix:` lists the daemon's ports",
+            Self::NotMuted(_) => "`ibwatch mute` lists the mutes",
             Self::NoHistory(_) => {
                 "restart it with this version of ibwatch, or read its journal with --state-dir"
             }
             Self::Source(error) => return error.remedy(),
-            Self::System { .. } => return None,
+            Self::System { .. } | Self::CannotMute(_) => return None,
         };
         Some(remedy.into())
     }

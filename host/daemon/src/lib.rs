@@ -16,6 +16,7 @@
 mod error;
 mod feed;
 mod guid_text;
+mod health;
 mod history;
 mod hooks;
 mod journal;
@@ -54,6 +55,7 @@ pub use {
     saved::{SavedState, SourceState},
     sequencer::{Now, Sequencer},
     server::request::targets_of_request,
+    service::change_mutes,
     snapshot::state_section,
 };
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use ibwatch_client::socket::{MuteAction, MuteOutcome};
 use ibwatch_client::{Event, Options, Peer, Status, Target};
 use ibwatch_insight::{Expectations, Flaps, Threshold};
 
@@ -17,7 +18,7 @@ use crate::snapshot::{Published, Snapshot};
 use crate::store::Store;
 use crate::writer::{Writer, Written};
 
-/// Only the pump and `forget` use it. Readers use its feed and its published snapshot.
+/// Only the pump, `forget` and `mute` use it. Readers use its feed and its published snapshot.
 #[derive(Debug)]
 pub(crate) struct Pipeline {
     sequencer: Sequencer,
@@ -159,10 +160,18 @@ impl Pipeline {
         Ok(ports)
     }
 
-    /// Publishes the source's status, and saves the notes. It is due about once a second.
+    pub(crate) fn change_mutes(&mut self, action: &MuteAction) -> Result<MuteOutcome> {
+        let outcome = self.sequencer.change_mutes(action, now());
+        self.flush();
+        outcome
+    }
+
+    /// Publishes the source's status, ends expired mutes, and saves the notes. It is due about
+    /// once a second.
     pub(crate) fn tick(&mut self, status: Status) {
         self.sequencer.observe_status(&status);
         self.sequencer.release_readings(now());
+        self.sequencer.expire_mutes(now());
         self.published
             .update(|snapshot| snapshot.status = Arc::new(status));
         let cursors = self.feed.cursors();

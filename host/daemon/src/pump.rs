@@ -139,6 +139,7 @@ impl<'a> Pump<'a> {
                 self.summary = summary;
             }
         }
+        self.shared.health.clear();
         self.tick_at = Instant::now() + TICK;
     }
 }

@@ -7,16 +7,20 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, Scope};
 use std::time::{Duration, SystemTime};
 
+use ibwatch_client::socket::{MuteAction, MuteOutcome};
 use ibwatch_client::{Interest, Options, Peer, Target, Watcher, socket};
+use ibwatch_insight::Expectations;
 use rustix::event::{EventfdFlags, eventfd};
 use sd_notify::NotifyState;
 
 use crate::error::{Error, Result};
+use crate::health::HealthCache;
 use crate::history::History;
 use crate::journal::{Journal, note};
 use crate::logger::{LogMessage, Logger};
 use crate::pipeline::Pipeline;
 use crate::pump::Pump;
+use crate::sequencer::list_mutes;
 use crate::server::Server;
 use crate::settings::{Retry, Settings};
 use crate::shared::Shared;
@@ -32,6 +36,7 @@ const SOURCE_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Daemon {
     settings: Settings,
     retries: BTreeMap<String, Retry>,
+    expectations: Expectations,
     pipeline: Pipeline,
     server: Server,
     endpoint: Option<metrics::Endpoint>,
@@ -50,11 +55,12 @@ impl Daemon {
         let logger = Logger::new(log);
         Ok(Self {
             pipeline: Pipeline::open(&settings.state_dir, logger.clone())?,
-            server: Server::bind(&settings.socket)?,
+            server: Server::bind(&settings.socket, &logger)?,
             endpoint: metrics::Endpoint::bind(settings.metrics, &logger)?,
             #[cfg(feature = "nats")]
             publishing: None,
             retries: BTreeMap::new(),
+            expectations: Expectations::default(),
             settings,
             logger,
         })
@@ -63,6 +69,14 @@ impl Daemon {
     /// Makes it try the failed runs of hooks again. The keys are the names of the hooks.
     pub fn retry_hooks(self, retries: BTreeMap<String, Retry>) -> Self {
         Self { retries, ..self }
+    }
+
+    /// Makes it judge the fabric by these, unless its source judges.
+    pub fn with_expectations(self, expectations: Expectations) -> Self {
+        Self {
+            expectations,
+            ..self
+        }
     }
 
     /// Makes it publish its events and state while it runs, if `to` says where.
@@ -86,6 +100,7 @@ impl Daemon {
         let Self {
             settings,
             retries,
+            expectations,
             mut pipeline,
             server,
             endpoint,
@@ -105,7 +120,7 @@ impl Daemon {
             let since = SystemTime::now().checked_sub(threshold.window);
             let flaps = History::open(&settings.state_dir)?.link_failures(since, None)?;
             pipeline.enable_insight(threshold, flaps);
-            pipeline.expect(Default::default());
+            pipeline.expect(expectations);
             interest = interest.with_cables().with_rates();
         } else if settings.causes.is_some() {
             pipeline.close_problems();
@@ -115,6 +130,7 @@ impl Daemon {
             state_dir: settings.state_dir.clone(),
             feed: pipeline.feed.clone(),
             published: pipeline.published.clone(),
+            health: HealthCache::default(),
             hooks: hooks::register(&settings.hooks, &pipeline.feed, &settings.state_dir),
             stopped: eventfd(0, EventfdFlags::CLOEXEC).map_err(Error::trying("start"))?,
             pipeline: Mutex::new(pipeline),
@@ -195,16 +211,42 @@ fn spawn<'scope>(
 
 /// Retires ports that are down, through the daemon of `state_dir` or, if none runs, in its journal.
 pub fn forget(state_dir: &Path, targets: &[Target]) -> Result<Vec<Peer>> {
+    change(
+        state_dir,
+        |socket| socket::forget(socket, targets),
+        |pipeline| pipeline.forget(targets),
+    )
+}
+
+/// Lists, makes or ends mutes, through the daemon of `state_dir` or, if none runs, in its journal.
+pub fn change_mutes(state_dir: &Path, action: &MuteAction) -> Result<MuteOutcome> {
+    if let MuteAction::List = action {
+        let roster = Journal::read_only(state_dir)?.roster()?;
+        return Ok(list_mutes(&roster, SystemTime::now()));
+    }
+    change(
+        state_dir,
+        |socket| socket::change_mutes(socket, action),
+        |pipeline| pipeline.change_mutes(action),
+    )
+}
+
+/// Calls `in_journal` if no daemon has `state_dir` and this user may write it, or else `on_socket`.
+fn change<T>(
+    state_dir: &Path,
+    on_socket: impl FnOnce(&Path) -> Result<T, ibwatch_client::Error>,
+    in_journal: impl FnOnce(&mut Pipeline) -> Result<T>,
+) -> Result<T> {
     let socket = Journal::read_only(state_dir)?.note(note::SOCKET)?;
     let opened = Pipeline::open(state_dir, Logger::new(drop));
     if let (Err(Error::InUse(_) | Error::System { .. }), Some(socket)) = (&opened, socket) {
-        return Ok(socket::forget(Path::new(&socket), targets)?);
+        return Ok(on_socket(Path::new(&socket))?);
     }
     let mut pipeline = opened?;
     pipeline.start();
-    let ports = pipeline.forget(targets);
+    let outcome = in_journal(&mut pipeline);
     match pipeline.close() {
-        true => ports,
+        true => outcome,
         false => Err(Error::on("write", &pipeline.journal_path)(
             std::io::Error::other("the disk is full or failing"),
         )),

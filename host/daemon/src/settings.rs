@@ -78,6 +78,18 @@ pub struct Socket {
     pub max_clients: usize,
 }
 
+impl Socket {
+    /// Lets every user of the host connect.
+    pub fn make_public(&mut self) {
+        self.mode |= 0o666;
+    }
+
+    /// Whether every user may connect. No one of them can then take all the connections.
+    pub fn is_public(&self) -> bool {
+        self.mode & 0o002 != 0
+    }
+}
+
 /// The metrics endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Metrics {

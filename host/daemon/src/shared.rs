@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use ibwatch_client::Watcher;
 
 use crate::feed::Feed;
+use crate::health::HealthCache;
 use crate::hooks::{Context, HookStats};
 use crate::logger::Logger;
 use crate::pipeline::Pipeline;
@@ -16,10 +17,11 @@ use crate::snapshot::Published;
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub(crate) watcher: Arc<Watcher>,
-    /// Held during commits, so only writers lock it: the pump and `forget`.
+    /// Held during commits, so only writers lock it: the pump, `forget` and `mute`.
     pub(crate) pipeline: Mutex<Pipeline>,
     pub(crate) feed: Arc<Feed>,
     pub(crate) published: Arc<Published>,
+    pub(crate) health: HealthCache,
     pub(crate) state_dir: PathBuf,
     pub(crate) journal_id: String,
     pub(crate) logger: Logger,

@@ -31,7 +31,15 @@ pub struct Evidence {
 }
 
 /// The commands that only `ibwatch` has.
-pub const SERVICE_COMMANDS: [&str; 5] = ["daemon", "log", "incidents", "flaps", "forget"];
+pub const SERVICE_COMMANDS: [&str; 7] = [
+    "daemon",
+    "log",
+    "incidents",
+    "flaps",
+    "forget",
+    "mute",
+    "unmute",
+];
 
 /// What differs between the executables, apart from their commands.
 #[derive(Clone, Copy, Debug)]

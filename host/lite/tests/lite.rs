@@ -84,6 +84,8 @@ fn what_it_lacks_is_refused_with_the_ibwatch_command_that_has_it() {
         ("flaps", "`ibwatch flaps`"),
         ("doctor --sim quiet --report r", "`ibwatch doctor --report"),
         ("forget gpu001", "`ibwatch forget`"),
+        ("mute gpu001 --for 1h", "`ibwatch mute`"),
+        ("unmute gpu001", "`ibwatch unmute`"),
         (
             "--from nats://me:secret@127.0.0.1:1",
             "`ibwatch --from nats:",

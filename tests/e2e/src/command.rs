@@ -1,5 +1,6 @@
 //! Starts the `ibwatch` executable. Arguments are given in one string, separated by spaces.
 
+use std::ffi::OsStr;
 use std::process::Command;
 
 use ibwatch_lab::{Machine, Process, artifacts};
@@ -17,6 +18,16 @@ pub fn without_rdma(arguments: &str) -> Command {
     command.env("IBWATCH_SYSCONFDIR", "");
     command.args(arguments.split_whitespace());
     command
+}
+
+/// Runs `program` as root, through `sudo` if need be.
+pub fn as_root(program: impl AsRef<OsStr>) -> Command {
+    if rustix::process::geteuid().is_root() {
+        return Command::new(program);
+    }
+    let mut sudo = Command::new("sudo");
+    sudo.arg(program);
+    sudo
 }
 
 /// Starts `ibwatch watch --json` on a machine, with more arguments.

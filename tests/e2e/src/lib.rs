@@ -16,7 +16,9 @@ use std::{env, thread};
 use ibwatch_lab::Topology;
 
 pub use crate::alias::set_alias;
-pub use crate::command::{ibwatch, reader, start_reader, start_watch, watch, without_rdma};
+pub use crate::command::{
+    as_root, ibwatch, reader, start_reader, start_watch, watch, without_rdma,
+};
 pub use crate::json::{column, text};
 pub use crate::leaves::Leaves;
 pub use crate::wired::WiredSim;

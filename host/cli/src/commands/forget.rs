@@ -1,9 +1,7 @@
 //! `ibwatch forget`: retires ports from the daemon's roster and metrics.
 
-use std::path::PathBuf;
-
 use crate::error::Result;
-use crate::journal::{Journal, JournalArgs};
+use crate::journal::ChangeArgs;
 use ibwatch_lite::args::TargetArgs;
 use ibwatch_lite::describe::peer;
 use ibwatch_lite::failure::Exit;
@@ -14,10 +12,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     targets: TargetArgs,
     #[command(flatten)]
-    journal: JournalArgs,
-    /// The same as --from unix:PATH
-    #[arg(long, value_name = "PATH", conflicts_with = "from")]
-    socket: Option<PathBuf>,
+    daemon: ChangeArgs,
     /// Print one JSON object to a line
     #[arg(long)]
     json: bool,
@@ -25,11 +20,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     let targets = args.targets.load_ports()?;
-    let journal = match args.socket {
-        Some(path) => Journal::Socket(path),
-        None => args.journal.load()?,
-    };
-    let ports = journal.access(
+    let ports = args.daemon.load()?.access(
         |dir| ibwatch_daemon::forget(dir, &targets),
         |socket| Ok(ibwatch_client::socket::forget(socket, &targets)?),
     )?;

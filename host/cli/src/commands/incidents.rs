@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use ibwatch_client::event::{Incident, IncidentState};
 use ibwatch_daemon::Episode;
-use ibwatch_lite::failure::Exit;
+use ibwatch_lite::failure::{Exit, Failure};
 use ibwatch_lite::output::{Output, Tone};
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ use crate::review::{Review, stamp};
 pub(crate) struct Args {
     #[command(flatten)]
     review: ReviewArgs,
-    /// Only those that are still open
+    /// Only those that are still open; exit 3 if the daemon is blind now
     #[arg(long)]
     open: bool,
 }
@@ -71,5 +71,12 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         out.table(["ID", "STATE", "OPENED", "CLOSED", "SUMMARY"], &rows)?;
     }
     out.flush()?;
+    if args.open
+        && let Some(cause) = review.blindness()?
+    {
+        let failure = Failure::cannot_tell(format!("the daemon is blind now: {cause}"));
+        let hint = "the list is the last that was known; `ibwatch status` says more";
+        return Err(failure.hint(hint).into());
+    }
     Ok(Exit::Success)
 }

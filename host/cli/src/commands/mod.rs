@@ -5,6 +5,7 @@ mod flaps;
 mod forget;
 mod incidents;
 mod log;
+mod mute;
 
 use ibwatch_lite::failure::Exit;
 
@@ -23,6 +24,10 @@ pub(crate) enum Command {
     Flaps(ReviewArgs),
     /// Retire ports that will not come back from the daemon's roster and metrics
     Forget(forget::Args),
+    /// Keep maintenance from paging and from running hooks; with no target, list the mutes
+    Mute(mute::Args),
+    /// End mutes before they expire
+    Unmute(mute::UnmuteArgs),
 }
 
 impl Command {
@@ -33,6 +38,8 @@ impl Command {
             Self::Incidents(args) => incidents::run(args),
             Self::Flaps(args) => flaps::run(args),
             Self::Forget(args) => forget::run(args),
+            Self::Mute(args) => mute::run(args),
+            Self::Unmute(args) => mute::unmute(args),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The daemon's configuration: strict TOML, in which every key may be left out.
 
 mod address;
+mod health;
 mod limits;
 mod values;
 
@@ -9,7 +10,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use ibwatch_client::NamePattern;
+use ibwatch_client::event::Rate;
 use ibwatch_daemon::{Hook, Retry, Settings};
+use ibwatch_insight::Expectations;
 use ibwatch_lite::args::{NatsArgs, NatsUrl, Remote};
 use ibwatch_lite::failure::{Failure, Result};
 use ibwatch_lite::files::{TargetList, read_text};
@@ -18,6 +21,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub(crate) use address::ListenAddress;
+pub(crate) use health::set_threshold;
+use health::{ErrorsTable, ExpectTable, Rails};
 use values::{
     Age, Bounded, EventName, Group, HookName, Interval, Mode, Parsed, Period, Size, Span, Targets,
     Traps,
@@ -34,6 +39,8 @@ pub(crate) struct Config {
     /// By the name of the hook.
     pub(crate) retries: BTreeMap<String, Retry>,
     pub(crate) fabric: Fabric,
+    /// Those of `[[expect]]` and `[errors]`, until the options are merged.
+    pub(crate) expectations: Expectations,
     /// Where to publish.
     pub(crate) nats_url: Option<NatsUrl>,
     pub(crate) nats: NatsArgs,
@@ -51,6 +58,8 @@ struct File {
     socket: Socket,
     metrics: Metrics,
     flaps: Flaps,
+    errors: ErrorsTable,
+    expect: Vec<Spanned<ExpectTable>>,
     nats: Nats,
     hook: Vec<HookTable>,
 }
@@ -73,6 +82,10 @@ pub(crate) struct Fabric {
     pub(crate) probe: bool,
     pub(crate) heartbeat: Option<Interval>,
     pub(crate) probe_targets: Targets,
+    pub(crate) counters: Option<Period>,
+    pub(crate) expect_rails: Option<Rails>,
+    pub(crate) expect_rate: Option<Parsed<Rate>>,
+    pub(crate) plan: Option<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,6 +101,7 @@ struct Socket {
     path: Option<PathBuf>,
     group: Option<Spanned<Group>>,
     mode: Option<Mode>,
+    public: bool,
     max_clients: Option<Bounded<1, 16_384>>,
 }
 
@@ -195,6 +209,9 @@ impl Config {
             &mut settings.socket.mode,
             file.socket.mode.map(|mode| mode.0),
         );
+        if file.socket.public {
+            settings.socket.make_public();
+        }
         set(
             &mut settings.socket.max_clients,
             file.socket.max_clients.map(|max| max.0),
@@ -222,6 +239,7 @@ impl Config {
         let fabric = Fabric {
             smkey_file: beside(file.fabric.smkey_file),
             node_name_map: beside(file.fabric.node_name_map),
+            plan: beside(file.fabric.plan),
             ..file.fabric
         };
         let path = Some(path.into());
@@ -230,6 +248,7 @@ impl Config {
             settings,
             retries,
             fabric,
+            expectations: health::expectations(file.expect, file.errors)?,
             absent: None,
             nats_url: file.nats.url.map(|url| url.0),
             nats: NatsArgs {
@@ -246,6 +265,11 @@ impl Config {
 impl File {
     fn check_counts(&self) -> Result<(), ParseError> {
         let mut targets = self.fabric.probe_targets.0.count();
+        for table in &self.expect {
+            targets += table.get_ref().hosts.0.count();
+            let at = table.span().start;
+            TargetList::check_count(targets).map_err(|failure| (at, failure.to_string()))?;
+        }
         for (earlier, hook) in self.hook.iter().enumerate() {
             let at = hook.name.span().start;
             if earlier == limits::MAX_HOOKS {

@@ -58,18 +58,18 @@ fn parse<'de, D: Deserializer<'de>, T, E: Display>(
     from: D,
     read: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T, D::Error> {
-    let text = match Value::deserialize(from)? {
-        Value::String(text) => text,
-        Value::Integer(number) => number.to_string(),
-        Value::Float(number) => number.to_string(),
-        other => {
-            return Err(D::Error::custom(format!(
-                "expected a string, found {}",
-                other.type_str()
-            )));
-        }
-    };
+    let text = text_of(Value::deserialize(from)?).map_err(D::Error::custom)?;
     read(text.trim()).map_err(|error| D::Error::custom(format!("bad value '{text}': {error}")))
+}
+
+/// A string, or a number as it would be typed.
+pub(super) fn text_of(value: Value) -> Result<String, String> {
+    match value {
+        Value::String(text) => Ok(text),
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::Float(number) => Ok(number.to_string()),
+        other => Err(format!("expected a string, found {}", other.type_str())),
+    }
 }
 
 /// Any type that implements `FromStr`.

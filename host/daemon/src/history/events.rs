@@ -165,6 +165,26 @@ impl History {
         self.open_at(SpanKind::Gap, time)
     }
 
+    /// The gaps that are open now.
+    pub fn open_gaps(&self) -> Result<Vec<Event>> {
+        let spans = self.backend.spans(SpanKind::Gap, Some(i64::MAX), None)?;
+        Ok(spans.into_iter().map(|span| span.event).collect())
+    }
+
+    /// Whether any daemon has ever synced with its fabric.
+    pub fn has_synced(&self) -> Result<bool> {
+        let summary = self.backend.summary()?;
+        let mut found = summary.trimmed_before_us.is_some();
+        if !found {
+            let filter = Filter::of_kinds(vec!["synced".into()], summary.last_seq);
+            self.backend.scan(filter, |_| {
+                found = true;
+                Ok::<_, Error>(false)
+            })?;
+        }
+        Ok(found)
+    }
+
     /// The events that opened the spans which began before `time` and were still open then.
     pub(super) fn open_at(&self, kind: SpanKind, time: SystemTime) -> Result<Vec<Event>> {
         let time = to_micros(time);

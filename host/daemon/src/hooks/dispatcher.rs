@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use ibwatch_client::State;
 
-use super::gate::Gate;
+use super::gate::{Gate, Muted};
 use super::queue::{Batch, Queue};
 use super::saver::Saver;
 use super::settled::{Restored, Settled};
@@ -156,7 +156,14 @@ impl<'a> Dispatcher<'a> {
     /// Moves events from the gate to the queue. Returns whether the hook is to get a new change.
     fn advance(&mut self, now: Instant, snapshot: Snapshot) -> bool {
         let roster = &snapshot.roster;
-        self.gate.reconcile(now, &snapshot);
+        let muted = Muted::new(roster);
+        if self.has_news && roster.mutes().next().is_some() {
+            let is_muted = |port: Option<_>| port.is_some_and(|guid| muted.has_port(guid));
+            for change in self.queue.cancel(is_muted) {
+                self.gate.withdraw(change);
+            }
+        }
+        self.gate.reconcile(now, &snapshot, &muted);
         let sizes = roster.views().map(|(_, view)| view.port_count());
         let passed = self.gate.poll(now, sizes.max().unwrap_or(0));
         let mut changes = passed.iter().filter(|passed| passed.change.is_some());
@@ -164,10 +171,10 @@ impl<'a> Dispatcher<'a> {
         self.queue.push(now, passed);
         if self.gate.breaker.is_tripped() {
             // The gate holds these again, for the ports that are still in the new state.
-            for change in self.queue.cancel() {
+            for change in self.queue.cancel(|_| true) {
                 self.gate.withdraw(change);
             }
-            self.gate.reconcile(now, &snapshot);
+            self.gate.reconcile(now, &snapshot, &muted);
         }
         if std::mem::take(&mut self.has_news) || has_changes {
             let view = |guid| roster.best_view(guid).map(|(_, view)| view);

@@ -1,6 +1,7 @@
 //! Prometheus's text format.
 
 use std::fmt::{Display, Write};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use ibwatch_client::Origin;
 
@@ -51,4 +52,11 @@ impl Page {
     pub(super) fn of_port(&mut self, Origin { device, port }: &Origin, value: impl Display) {
         self.sample(&[("device", device), ("port", port)], value);
     }
+}
+
+/// A time as the value of a series.
+pub(super) fn unix_seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs()
 }

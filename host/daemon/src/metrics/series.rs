@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use ibwatch_client::sa_core::Stats;
 use ibwatch_client::{Node, NodeType, Origin, Roster, State, Status, View};
 
-use super::fabric;
 use super::page::Page;
+use super::{fabric, mutes, problems, silence};
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
 use crate::{survey, watchdog};
@@ -29,7 +29,16 @@ pub(super) fn render(shared: &Shared, per_port: bool) -> String {
     let is_alive = snapshot.is_alive();
     watch(&mut page, &snapshot, is_alive);
     ports(&mut page, roster, is_alive, per_port);
-    fabric::render(&mut page, &survey::last_known(roster), per_port);
+    silence::render(&mut page, &snapshot);
+    let last_known = survey::last_known(roster);
+    fabric::render(&mut page, &last_known, per_port);
+    problems::render(
+        &mut page,
+        &shared.health.of(&snapshot),
+        &last_known,
+        per_port,
+    );
+    mutes::render(&mut page, roster, &last_known, per_port);
     page.family("incidents_open", "Incidents that are open, by kind.");
     for kind in ["switch", "host", "cable", "ports"] {
         page.sample(

@@ -2,6 +2,8 @@
 
 mod forget;
 mod health;
+mod marks;
+mod mutes;
 mod readings;
 mod source_findings;
 #[cfg(test)]
@@ -16,10 +18,12 @@ use ibwatch_client::{
 };
 use ibwatch_insight::{Flaps, Insight, Survey, Threshold};
 
+use self::marks::Marker;
 use self::readings::Readings;
 use crate::error::Result;
 use crate::saved::{SavedState, SourceState};
 use crate::survey;
+pub(crate) use mutes::{MAX_MUTES, list as list_mutes, too_many as too_many_mutes};
 
 /// The present, by both clocks.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +48,7 @@ pub struct Sequencer {
     /// The views that a reader may lack, because [`Roster::snapshot`] has left them out.
     omitted_views: BTreeSet<Origin>,
     readings: Readings,
+    marker: Marker,
     source_is_synced: bool,
     output: Vec<Event>,
 }
@@ -57,6 +62,7 @@ impl Sequencer {
             judges_health: false,
             omitted_views: BTreeSet::new(),
             readings: Readings::default(),
+            marker: Marker::default(),
             source_is_synced: false,
             output: Vec::new(),
         }
@@ -91,7 +97,8 @@ impl Sequencer {
         options.wait_for_source = true;
     }
 
-    /// Records a gap for the downtime, if the previous daemon could not.
+    /// Records a gap for the downtime, if the previous daemon could not, and ends the mutes that
+    /// expired in it.
     pub fn start(&mut self, now: Now) {
         let crashed = std::mem::take(&mut self.state.crashed);
         let cause = match std::mem::take(&mut self.state.is_closed) {
@@ -117,6 +124,7 @@ impl Sequencer {
                 }
             }
         }
+        self.expire_mutes(now);
     }
 
     /// Takes one event of the source's relay registration.
@@ -322,6 +330,7 @@ impl Sequencer {
     fn emit(&mut self, mut event: Event, now: Now) {
         self.state.last_seq += 1;
         event.seq = self.state.last_seq;
+        self.marker.mark(&mut event, &self.state.roster, now);
         self.state.roster.apply(&event);
         self.track_omitted_views(&event);
         match (&mut self.insight, &event.kind) {

@@ -3,19 +3,23 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use ibwatch_client::Pkey;
-use ibwatch_client::socket::{MAX_REQUEST_BYTES, MAX_TIMEOUT, Refusal, Reply, Request, VERSION};
-use rustix::net::sockopt::socket_peercred;
+use ibwatch_client::socket::{
+    MAX_REQUEST_BYTES, MAX_TIMEOUT, MuteAction, MuteOutcome, Refusal, Reply, Request, VERSION,
+};
+use ibwatch_client::{Pkey, Target};
 use serde::Serialize;
 
 use super::output::{Output, Refused, hung};
+use super::quota::is_operator;
 use super::rate::{Limits, Rates};
 use super::request::{AnyRequest, bad_request, check_count, parse, parse_targets};
 use super::stream::Stream;
+use super::{mutes, status};
 use crate::history::{self, protocol};
 use crate::journal::{Journal, Line};
+use crate::sequencer::{MAX_MUTES, list_mutes, too_many_mutes};
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
 use crate::sync::lock;
@@ -27,6 +31,16 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const HELLO_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many queries a page of history costs, which allows 100 pages a second.
 const PAGE_COST: usize = 20;
+/// How many more queries `status` and `mutes` cost than other requests, which allows 100 a second.
+const STATUS_COST: usize = 19;
+
+/// What is to be sent for a request that was not refused.
+enum Answer {
+    Reply(Reply),
+    Status(Vec<Target>),
+    Mutes(MuteOutcome),
+    History(Vec<Line>, protocol::Answer),
+}
 
 #[derive(Serialize)]
 struct HistoryReply {
@@ -42,16 +56,19 @@ struct Connection<'a> {
     user: u32,
     /// Opened by the first `history` request.
     journal: Option<Journal>,
+    /// Those of the `mute` and `unmute` requests with `more`.
+    earlier_targets: Vec<Target>,
 }
 
 /// Serves a client until either side is done.
-pub(super) fn serve(stream: &UnixStream, shared: &Shared, limits: &Limits) {
+pub(super) fn serve(stream: &UnixStream, user: u32, shared: &Shared, limits: &Limits) {
     let attempt = || {
         stream.set_read_timeout(Some(IDLE_TIMEOUT))?;
         stream.set_write_timeout(Some(IDLE_TIMEOUT))?;
         let mut connection = Connection {
             out: Output::new(stream, shared),
-            user: socket_peercred(stream)?.uid.as_raw(),
+            user,
+            earlier_targets: Vec::new(),
             journal: None,
             shared,
             limits,
@@ -110,35 +127,70 @@ impl Connection<'_> {
                     }
                     .run(after);
                 }
-                Ok(AnyRequest::Other(Request::Reachable {
-                    targets,
-                    pkey,
-                    timeout_ms,
-                })) => self.reachable(&targets, pkey.as_deref(), timeout_ms),
-                Ok(AnyRequest::Other(Request::Forget { targets })) => self.forget(&targets),
-                Ok(AnyRequest::Other(_)) => {
-                    Err(bad_request("this daemon does not know that request"))
-                }
-                Ok(AnyRequest::History(request)) => match self.history(request) {
-                    Ok((lines, answer)) => {
-                        self.out.send_lines(&lines)?;
-                        self.out.send(&HistoryReply {
-                            reply: protocol::NAME,
-                            answer,
-                        })?;
-                        continue;
-                    }
-                    Err(refused) => Err(refused),
-                },
-                Err(refused) => Err(refused),
+                request => request.and_then(|request| self.answer(request)),
             };
             match answer {
-                Ok(reply) => self.out.send(&reply)?,
+                Ok(answer) => self.send(answer)?,
                 // A client that does not speak the protocol is disconnected.
                 Err(refused @ (Refusal::Malformed | Refusal::Version, _)) => {
                     return self.out.refuse(refused);
                 }
-                Err(refused) => self.out.refuse(refused)?,
+                Err(refused) => {
+                    self.earlier_targets.clear();
+                    self.out.refuse(refused)?;
+                }
+            }
+        }
+    }
+
+    fn answer(&mut self, request: AnyRequest) -> Result<Answer, Refused> {
+        let request = match request {
+            AnyRequest::History(request) => return self.history(request),
+            AnyRequest::Other(request) => request,
+        };
+        match request {
+            Request::Reachable {
+                targets,
+                pkey,
+                timeout_ms,
+            } => self.reachable(&targets, pkey.as_deref(), timeout_ms),
+            Request::Forget { targets } => self.forget(&targets),
+            Request::Status { targets } => {
+                let targets = parse_targets(&targets)?;
+                self.charge(&self.limits.queries, STATUS_COST + targets.len())?;
+                Ok(Answer::Status(targets))
+            }
+            Request::Mutes => {
+                self.charge(&self.limits.queries, STATUS_COST)?;
+                let roster = self.shared.published.get().roster;
+                Ok(Answer::Mutes(list_mutes(&roster, SystemTime::now())))
+            }
+            Request::Unmute { targets, more } => {
+                self.change_mutes(&targets, more, MuteAction::Unmute)
+            }
+            Request::Mute {
+                targets,
+                duration_ms,
+                reason,
+                more,
+            } => self.change_mutes(&targets, more, |targets| MuteAction::Mute {
+                targets,
+                duration: Duration::from_millis(duration_ms),
+                reason,
+            }),
+            _ => Err(bad_request("this daemon does not know that request")),
+        }
+    }
+
+    fn send(&mut self, answer: Answer) -> io::Result<()> {
+        match answer {
+            Answer::Reply(reply) => self.out.send(&reply),
+            Answer::Status(targets) => status::answer(&mut self.out, self.shared, &targets),
+            Answer::Mutes(outcome) => mutes::send(&mut self.out, &outcome),
+            Answer::History(lines, answer) => {
+                self.out.send_lines(&lines)?;
+                let reply = protocol::NAME;
+                self.out.send(&HistoryReply { reply, answer })
             }
         }
     }
@@ -156,7 +208,7 @@ impl Connection<'_> {
         targets: &[String],
         pkey: Option<&str>,
         timeout_ms: Option<u64>,
-    ) -> Result<Reply, Refused> {
+    ) -> Result<Answer, Refused> {
         let targets = parse_targets(targets)?;
         let pkey = pkey
             .map(str::parse::<Pkey>)
@@ -169,32 +221,51 @@ impl Connection<'_> {
             true => bad_request(error),
             false => unavailable(error),
         })?;
-        Ok(Reply::Reachable {
+        Ok(Answer::Reply(Reply::Reachable {
             states: answers.states,
             full_member: answers.sees_everything,
-        })
+        }))
     }
 
-    fn forget(&self, targets: &[String]) -> Result<Reply, Refused> {
-        // Forgetting a port silences its alerts, so readers may not do it.
-        if ![0, rustix::process::geteuid().as_raw()].contains(&self.user) {
-            let message = "only root and the daemon's own user may make it forget ports";
-            return Err((Refusal::Forbidden, message.into()));
+    /// Forgetting or muting a port silences its alerts, so readers may do neither.
+    fn check_may_change(&self, action: &str) -> Result<(), Refused> {
+        if !is_operator(self.user) {
+            let message = format!("only root and the daemon's own user may {action}");
+            return Err((Refusal::Forbidden, message));
         }
+        let is_alive = self.shared.published.read(Snapshot::is_alive);
+        is_alive.then_some(()).ok_or_else(hung)
+    }
+
+    fn forget(&self, targets: &[String]) -> Result<Answer, Refused> {
+        self.check_may_change("make it forget ports")?;
         let targets = parse_targets(targets)?;
-        if !self.shared.published.read(Snapshot::is_alive) {
-            return Err(hung());
-        }
         let ports = lock(&self.shared.pipeline).forget(&targets);
         let ports = ports.map_err(bad_request)?;
         self.shared.watcher.forget(ports.clone());
-        Ok(Reply::Forgotten { ports })
+        Ok(Answer::Reply(Reply::Forgotten { ports }))
     }
 
-    fn history(
+    fn change_mutes(
         &mut self,
-        request: protocol::Request,
-    ) -> Result<(Vec<Line>, protocol::Answer), Refused> {
+        targets: &[String],
+        more: bool,
+        action: impl FnOnce(Vec<Target>) -> MuteAction,
+    ) -> Result<Answer, Refused> {
+        self.check_may_change("mute and unmute")?;
+        self.earlier_targets.extend(parse_targets(targets)?);
+        if self.earlier_targets.len() > MAX_MUTES {
+            return Err(bad_request(too_many_mutes()));
+        }
+        if more {
+            return Ok(Answer::Mutes(MuteOutcome::default()));
+        }
+        let action = action(std::mem::take(&mut self.earlier_targets));
+        let outcome = lock(&self.shared.pipeline).change_mutes(&action);
+        outcome.map(Answer::Mutes).map_err(bad_request)
+    }
+
+    fn history(&mut self, request: protocol::Request) -> Result<Answer, Refused> {
         let cost = match &request {
             protocol::Request::Summary => 1,
             protocol::Request::Events(filter) => {
@@ -217,7 +288,8 @@ impl Connection<'_> {
         if self.shared.published.read(|now| now.counts.journal_failing) {
             self.journal = None;
         }
-        answer.map_err(unavailable)
+        let (lines, answer) = answer.map_err(unavailable)?;
+        Ok(Answer::History(lines, answer))
     }
 }
 

@@ -1,15 +1,18 @@
 //! The socket: who may connect, and how many. Each connection has a thread of its own.
 
 mod connection;
+mod mutes;
 mod output;
+mod quota;
 mod rate;
 pub(crate) mod request;
+mod status;
 mod stream;
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, chown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,12 +22,15 @@ use std::time::{Duration, Instant};
 
 use ibwatch_client::socket::Refusal;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::sockopt::socket_peercred;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::error::{Error, Result};
+use crate::logger::Logger;
 use crate::settings::Socket;
 use crate::shared::Shared;
+use quota::Quota;
 use rate::Limits;
 
 /// How long clients have to take their last events when the daemon stops.
@@ -35,19 +41,20 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) struct Server {
     listener: UnixListener,
     path: PathBuf,
-    max_clients: usize,
+    quota: Quota,
 }
 
 struct Client {
+    user: u32,
     stream: Arc<UnixStream>,
     thread: JoinHandle<()>,
 }
 
 impl Server {
-    pub(crate) fn bind(settings: &Socket) -> Result<Self> {
+    pub(crate) fn bind(settings: &Socket, logger: &Logger) -> Result<Self> {
         let path = &settings.path;
         if let Some(dir) = path.parent() {
-            fs::create_dir_all(dir).map_err(Error::on("create", dir))?;
+            create_folder(dir, settings.is_public()).map_err(Error::on("create", dir))?;
         }
         remove_stale_socket(path)?;
         let bind = || -> io::Result<UnixListener> {
@@ -59,7 +66,10 @@ impl Server {
         let server = Self {
             listener: bind().map_err(Error::on("listen on", path))?,
             path: path.clone(),
-            max_clients: settings.max_clients,
+            quota: Quota {
+                max_clients: settings.max_clients,
+                is_public: settings.is_public(),
+            },
         };
         // Nobody can connect before `listen`, so nobody gets in under the umask's permissions.
         chown(path, None, settings.group).map_err(Error::on("set the group of", path))?;
@@ -67,6 +77,9 @@ impl Server {
         fs::set_permissions(path, mode).map_err(Error::on("set the mode of", path))?;
         net::listen(&server.listener, 4096).map_err(Error::on("listen on", path))?;
         raise_descriptor_limit(settings.max_clients);
+        if settings.is_public() {
+            check_folders(path, logger);
+        }
         Ok(server)
     }
 
@@ -96,10 +109,11 @@ impl Server {
             clients = staying;
             departed.extend(leaving);
             departed.retain(|client| !client.thread.is_finished());
-            // Without this, a client that asks and hangs up in a loop would take every descriptor.
-            let present = clients.len() + departed.len().saturating_sub(self.max_clients);
             match self.listener.accept() {
-                Ok((stream, _)) => clients.extend(self.admit(stream, present, shared, &limits)),
+                Ok((stream, _)) => {
+                    let admitted = self.admit(stream, [&clients, &departed], shared, &limits);
+                    clients.extend(admitted);
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 // Out of descriptors or memory: the connection waits in the backlog.
                 Err(_) => thread::sleep(Duration::from_millis(100)),
@@ -113,29 +127,58 @@ impl Server {
     fn admit(
         &self,
         stream: UnixStream,
-        present: usize,
+        [clients, departed]: [&[Client]; 2],
         shared: &Arc<Shared>,
         limits: &Arc<Limits>,
     ) -> Option<Client> {
         let stream = Arc::new(stream);
-        let started = if present < self.max_clients {
+        let user = socket_peercred(&stream).ok()?.uid.as_raw();
+        // Without this, a client that asks and hangs up in a loop would take every descriptor.
+        let present = clients.len() + departed.len().saturating_sub(self.quota.max_clients);
+        let theirs = clients.iter().chain(departed);
+        let held = theirs.filter(|client| client.user == user).count();
+        let started = self.quota.check(user, held, present).and_then(|()| {
             let (stream, shared, limits) = (stream.clone(), shared.clone(), limits.clone());
             let builder = thread::Builder::new().name("client".into());
-            let started = builder.spawn(move || connection::serve(&stream, &shared, &limits));
+            let started = builder.spawn(move || connection::serve(&stream, user, &shared, &limits));
             started.map_err(|error| format!("the daemon cannot start a thread: {error}"))
-        } else {
-            Err(format!("the daemon has its limit of {present} clients"))
-        };
+        });
         // A new socket has room for one line, so this does not block.
         let refuse = |why| _ = output::refuse(&stream, shared, Refusal::TooManyClients, why);
         let thread = started.map_err(refuse).ok()?;
-        Some(Client { stream, thread })
+        Some(Client {
+            user,
+            stream,
+            thread,
+        })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// The new folders of a public socket let every user through, whatever the umask.
+fn create_folder(dir: &Path, is_public: bool) -> io::Result<()> {
+    let is_new = |dir: &&Path| !dir.as_os_str().is_empty() && !dir.exists();
+    let new: Vec<_> = dir.ancestors().take_while(is_new).collect();
+    fs::create_dir_all(dir)?;
+    let mut opened = new.into_iter().filter(|_| is_public);
+    opened.try_for_each(|dir| fs::set_permissions(dir, Permissions::from_mode(0o755)))
+}
+
+/// Warns if a folder keeps other users from a public socket.
+fn check_folders(socket: &Path, logger: &Logger) {
+    let is_closed = |dir: &&Path| fs::metadata(dir).is_ok_and(|it| it.mode() & 0o001 == 0);
+    let socket = fs::canonicalize(socket).unwrap_or_default();
+    if let Some(dir) = socket.ancestors().skip(1).find(is_closed) {
+        let dir = dir.display();
+        logger.warn(
+            format_args!("the socket is public, but other users cannot enter {dir}"),
+            "put the socket in a folder that they can enter, such as /run/ibwatch",
+        );
     }
 }
 

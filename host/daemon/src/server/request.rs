@@ -52,9 +52,13 @@ pub(super) fn bad_request(error: impl ToString) -> Refused {
 /// For the fuzzer: reads `line` as a connection does, and gives its targets unless it is refused.
 pub fn targets_of_request(line: &[u8]) -> Option<Vec<Target>> {
     match parse(line).ok()? {
-        AnyRequest::Other(Request::Reachable { targets, .. } | Request::Forget { targets }) => {
-            parse_targets(&targets).ok()
-        }
+        AnyRequest::Other(
+            Request::Reachable { targets, .. }
+            | Request::Forget { targets }
+            | Request::Status { targets }
+            | Request::Mute { targets, .. }
+            | Request::Unmute { targets, .. },
+        ) => parse_targets(&targets).ok(),
         _ => Some(Vec::new()),
     }
 }

@@ -10,7 +10,7 @@ use super::output::{Output, Refused, hung};
 use crate::feed::{FeedReader, Step};
 use crate::journal::Line;
 use crate::shared::Shared;
-use crate::snapshot::{HUNG_AFTER, Snapshot, state_section};
+use crate::snapshot::{HUNG_AFTER, Published, Snapshot, state_section};
 use crate::watchdog;
 
 /// The oldest snapshot that is sent as the state. A working pump confirms it every second.
@@ -52,12 +52,8 @@ impl Stream<'_, '_> {
         }
     }
 
-    /// Waits for a pump that is late, until it counts as hung.
     fn fresh_snapshot(&self) -> Result<Snapshot, Refused> {
-        let published = &self.shared.published;
-        let is_fresh = |snapshot: &Snapshot| snapshot.confirmed_at.elapsed() < MAX_STATE_AGE;
-        let snapshot = published.wait_until(published.read(time_until_hung), is_fresh);
-        let snapshot = snapshot.ok_or_else(hung)?;
+        let snapshot = fresh_snapshot(&self.shared.published).ok_or_else(hung)?;
         self.check(&snapshot).map(|()| snapshot)
     }
 
@@ -138,12 +134,18 @@ impl Stream<'_, '_> {
     }
 }
 
+/// Waits for a pump that is late. `None` once it counts as hung.
+pub(super) fn fresh_snapshot(published: &Published) -> Option<Snapshot> {
+    let is_fresh = |snapshot: &Snapshot| snapshot.confirmed_at.elapsed() < MAX_STATE_AGE;
+    published.wait_until(published.read(time_until_hung), is_fresh)
+}
+
 fn time_until_hung(snapshot: &Snapshot) -> Duration {
     HUNG_AFTER.saturating_sub(snapshot.confirmed_at.elapsed())
 }
 
 /// Why the daemon is not synced, if it knows.
-fn trouble(snapshot: &Snapshot) -> Option<Trouble> {
+pub(super) fn trouble(snapshot: &Snapshot) -> Option<Trouble> {
     snapshot.stall().map(|stall| Trouble {
         message: stall.to_string(),
         remedy: stall.remedy,

@@ -24,6 +24,13 @@ fn a_mistake_is_named_with_its_line() {
         ("[fabric]\nheartbeat = '1ms'".into(), 2, "at least 100ms"),
         ("[fabric]\ntraps = [64, 'x']".into(), 2, "a trap is"),
         ("[fabric]\ntraps = 'all,x'".into(), 2, "a trap is"),
+        ("[fabric]\ncounters = '10ms'".into(), 2, "at least 1s"),
+        ("[fabric]\nexpect_rails = 0".into(), 2, "from 1 to 255"),
+        ("[fabric]\nexpect_rate = 'fast'".into(), 2, "4xNDR"),
+        ("\n[[expect]]\nhosts = ['a']".into(), 2, "needs `rails`"),
+        ("[[expect]]\nhosts = []\nrails = 1".into(), 1, "is empty"),
+        ("[errors]\nSymbols = 1".into(), 2, "SymbolErrorCounter"),
+        ("[errors]\nPortRcvErrors = -1".into(), 2, "a whole number"),
         ("[socket]\nmode = 660".into(), 2, "in quotes"),
         (
             "[socket]\ngroup = 'no such group'".into(),
@@ -134,4 +141,34 @@ fn check_shows_what_it_understood() {
     }
     let overridden = home.run(&format!("{CHECK} --probe-targets gpu[1-4,6]"), 0);
     assert!(overridden.stdout().contains("for 5 targets\n"));
+}
+
+#[test]
+fn check_shows_the_expectations_and_the_options_override_them() {
+    let home = Home::configured(
+        "[fabric]\nprobe = true\nexpect_rails = 8\n[socket]\npublic = true\n\
+         [errors]\nsymbolerrorcounter = 5\n[[expect]]\nhosts = ['login[1-4]']\nrate = '4xHDR'",
+    );
+    for (options, words) in [
+        ("", "counters: read every 1m\n"),
+        ("", "mode 0666"),
+        ("", "within 1h: SymbolErrorCounter by 5,"),
+        (
+            "",
+            "8 rails, for every host\nexpected: 4xHDR, for 4 targets",
+        ),
+        ("--counters 5m", "counters: read every 5m\n"),
+        ("--expect-rails 2", "2 rails, for every host\n"),
+        (
+            "--error-threshold SymbolErrorCounter=7,window=2h",
+            "within 2h: SymbolErrorCounter by 7,",
+        ),
+    ] {
+        let shown = home.run(&format!("{CHECK} {options}"), 0).stdout();
+        assert!(shown.contains(words), "{words:?} is not in {shown}");
+    }
+    let missing = Home::configured("[fabric]\nplan = 'absent.txt'").run(CHECK, 2);
+    assert!(missing.stderr().contains("absent.txt"));
+    let chained = home.run(&format!("{CHECK} --from unix:other"), 0);
+    assert!(chained.stderr().contains("ignores its expectations"));
 }

@@ -158,6 +158,9 @@ fn a_daemon_that_is_stuck_says_so_on_every_surface_and_recovers() {
     assert_eq!(column(&replies, "reply"), ["hello", "error"]);
     assert_eq!(replies[1]["code"], "unavailable");
     home.run("wait node1 --up --from unix:socket --timeout 2000", 3);
+    new = home.connect();
+    new.send(r#"{"v":1,"request":"status"}"#);
+    assert_eq!(new.expect("status")["report"]["state"], "unknown");
     let series = ["synced", r#"ports{state="up"}"#, r#"stuck{part="events"}"#];
     assert_eq!(
         series.map(|name| daemon.metric(name)),

@@ -15,9 +15,12 @@ mod journal_commands;
 mod journal_faults;
 mod metrics;
 mod migration;
+mod mutes;
 mod opensm;
+mod public;
 mod service;
 mod socket;
+mod status;
 mod verdicts;
 
 use ibwatch_e2e::column;

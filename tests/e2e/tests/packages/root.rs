@@ -1,10 +1,11 @@
 //! A minimal Debian or Ubuntu of this machine's release, made by debootstrap.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+
+use ibwatch_e2e::as_root;
 
 use crate::{NATIVE, deb, scratch, succeed};
 
@@ -172,13 +173,4 @@ fn isolated() -> Command {
     let mut unshare = as_root("unshare");
     unshare.args(["--mount", "--pid", "--kill-child"]);
     unshare
-}
-
-fn as_root(program: impl AsRef<OsStr>) -> Command {
-    if rustix::process::geteuid().is_root() {
-        return Command::new(program);
-    }
-    let mut sudo = Command::new("sudo");
-    sudo.arg(program);
-    sudo
 }

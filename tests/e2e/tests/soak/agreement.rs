@@ -170,10 +170,12 @@ pub(crate) fn expect_no_open_incident(site: &mut Site) {
                 &format!("the socket's client on {host}"),
                 &watcher.client,
             ));
-            let rows = watcher
-                .home
-                .run("incidents --open --json --state-dir state", 0)
-                .events();
+            let arguments = "incidents --open --json --state-dir state";
+            let mut incidents = Process::spawn(&mut watcher.home.command(arguments));
+            if !incidents.wait().success() {
+                open.push(format!("the journal on {host}: {}", incidents.stderr()));
+            }
+            let rows = incidents.events();
             open.extend(
                 rows.iter()
                     .map(|row| format!("the journal on {host}: {row}")),

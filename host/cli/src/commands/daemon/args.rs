@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use ibwatch_client::{Interest, Target};
 use ibwatch_daemon::Settings;
-use ibwatch_lite::args::{FabricArgs, NatsUrl, ProbeArgs, Remote, TrapArgs, period};
+use ibwatch_lite::args::{FabricArgs, HealthArgs, NatsUrl, ProbeArgs, Remote, TrapArgs, period};
 use ibwatch_lite::failure::{Failure, Result};
 use ibwatch_lite::files::parse_targets;
 
-use crate::config::{Config, ListenAddress};
+use crate::config::{Config, ListenAddress, set_threshold};
 use crate::nats::{self, Publishing};
 
 #[derive(Debug, clap::Args)]
@@ -26,6 +26,9 @@ pub(crate) struct Args {
     /// Where programs connect [default: /run/ibwatch/ibwatch.sock]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Let every user of this host watch and ask; none can forget or mute
+    #[arg(long)]
+    socket_public: bool,
     /// Where the journal is kept [default: /var/lib/ibwatch]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -48,6 +51,11 @@ pub(crate) struct Args {
     /// Compare the roster with the SA this often [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     pub(super) reconcile: Option<Duration>,
+    #[command(flatten)]
+    pub(super) health: HealthArgs,
+    /// How far a counter may rise, such as SymbolErrorCounter=120; or in what time, such as window=1h
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
+    error_threshold: Vec<String>,
     #[command(flatten)]
     pub(super) fabric: FabricArgs,
 }
@@ -98,6 +106,23 @@ impl Args {
             config.settings.causes = None;
         }
 
+        let health = &mut self.health;
+        health.counters = health.counters.or(file.counters.take().map(|it| it.0));
+        let rails = file.expect_rails.take().map(|rails| rails.0 as u32);
+        health.expect_rails = health.expect_rails.or(rails);
+        health.expect_rate = health
+            .expect_rate
+            .or(file.expect_rate.take().map(|it| it.0));
+        health.plan = health.plan.take().or(file.plan.take());
+        for setting in &self.error_threshold {
+            let pair = setting
+                .split_once('=')
+                .ok_or("it is written like SymbolErrorCounter=120".into());
+            let thresholds = &mut config.expectations.errors;
+            pair.and_then(|(key, value)| set_threshold(thresholds, key.trim(), value.trim()))
+                .map_err(|cause| Failure::bad_input(cause).at("--error-threshold"))?;
+        }
+
         let (settings, system) = (&mut config.settings, Settings::default());
         if let Some(dir) = self.state_dir.take() {
             settings.state_dir = dir;
@@ -109,6 +134,9 @@ impl Args {
         } else if fabric.sim.is_some() && settings.socket.path == system.socket.path {
             // On the default socket, this host's programs would take simulated deaths for real ones.
             settings.socket.path = settings.state_dir.join("ibwatch.sock");
+        }
+        if self.socket_public {
+            settings.socket.make_public();
         }
         if matches!(&fabric.from, Some(Remote::Unix(path)) if *path == settings.socket.path) {
             return Err(
@@ -126,6 +154,7 @@ impl Args {
             &fabric.smkey_file,
             &fabric.node_name_map,
             &fabric.ibdiag_conf,
+            &self.health.plan,
             &nats.nats_creds,
             &nats.nats_ca,
             &nats.nats_cert,

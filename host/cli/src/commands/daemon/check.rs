@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use ibwatch_client::Target;
+use ibwatch_client::event::ErrorCounter;
 use ibwatch_daemon::{Hook, Retry, Settings};
+use ibwatch_insight::Expectations;
 use ibwatch_lite::args::Remote;
 use ibwatch_lite::describe::{counted, joined};
 use ibwatch_lite::failure::{Exit, Result};
@@ -23,6 +25,7 @@ pub(super) fn show(args: &Args, config: &Config, publishing: Option<String>) -> 
         0 => "flapping: never reported".into(),
         count => format!("flapping: {count} times within {}", span(flaps.window)),
     }));
+    lines.extend(health(args, &config.expectations));
     lines.extend(publishing.map(|publishing| format!("nats: {publishing}")));
     for table in &config.settings.hooks {
         lines.extend(hook(table));
@@ -44,6 +47,10 @@ fn service(settings: &Settings) -> [String; 3] {
     } = settings;
     let (dir, age) = (state_dir.display(), span(retention.max_age));
     let (path, mode, clients) = (socket.path.display(), socket.mode, socket.max_clients);
+    let public = match socket.is_public() {
+        true => " (every user may read)",
+        false => "",
+    };
     let group = socket
         .group
         .map_or("the daemon's".into(), |group| group.to_string());
@@ -52,7 +59,7 @@ fn service(settings: &Settings) -> [String; 3] {
             "journal: in {dir}, up to {age} and {} bytes",
             retention.max_bytes
         ),
-        format!("socket: {path}, group {group}, mode {mode:04o}, up to {clients} clients"),
+        format!("socket: {path}, group {group}, mode {mode:04o}{public}, up to {clients} clients"),
         match (metrics.listen, metrics.per_port) {
             (None, _) => "metrics: off".into(),
             (Some(address), true) => format!("metrics: on {address}"),
@@ -99,6 +106,39 @@ fn fabric(args: &Args) -> Result<[String; 3]> {
             ),
         },
     ])
+}
+
+fn health(args: &Args, expected: &Expectations) -> Vec<String> {
+    let limit = |counter: &ErrorCounter| {
+        format!("{} by {}", counter.name(), expected.errors.limits[*counter])
+    };
+    let mut lines = vec![
+        match args.health.counter_interval(args.probing.probe) {
+            Some(interval) => format!("counters: read every {}", span(interval)),
+            None => "counters: not read".into(),
+        },
+        format!(
+            "errors: may rise within {}: {}",
+            span(expected.errors.window),
+            joined(ErrorCounter::ALL.iter().map(limit), ", ")
+        ),
+    ];
+    let hosts = |targets: &[Target]| match targets {
+        [] => "every host".into(),
+        _ => ports(targets),
+    };
+    for (targets, rails) in &expected.rails {
+        let rails = counted(*rails, "rail");
+        lines.push(format!("expected: {rails}, for {}", hosts(targets)));
+    }
+    for (targets, rate) in &expected.rate {
+        lines.push(format!("expected: {rate}, for {}", hosts(targets)));
+    }
+    if let Some((path, plan)) = args.health.plan.as_ref().zip(expected.plan.as_ref()) {
+        let cables = counted(plan.cables.len() as u64, "cable");
+        lines.push(format!("plan: {cables}, from {}", path.display()));
+    }
+    lines
 }
 
 fn hook(hook: &Hook) -> [String; 2] {

@@ -7,6 +7,7 @@ mod wait;
 
 use ibwatch_client::{Error, Interest};
 use ibwatch_daemon::{Daemon, LogMessage};
+use ibwatch_insight::Expectations;
 use ibwatch_lite::failure::{Exit, Failure, note};
 use ibwatch_lite::session::Plan;
 use ibwatch_lite::shutdown::{Purpose, Shutdown};
@@ -21,9 +22,11 @@ use crate::nats;
 pub(super) fn run(mut args: Args) -> Result<Exit> {
     let shutdown = Shutdown::install(Purpose::Service)?;
     let mut waiter = Waiter::new(!args.check);
-    let config = configure(&mut args, &mut waiter)?;
+    let mut config = configure(&mut args, &mut waiter)?;
     let publishing = args.take_publishing()?;
     let interest = Interest::traps(args.traps.load()?);
+    let interest = args.health.apply(interest, args.probing.probe);
+    complete_expectations(&args, &interest, &mut config)?;
     if args.check {
         args.fabric.pcap = None;
     }
@@ -45,7 +48,8 @@ pub(super) fn run(mut args: Args) -> Result<Exit> {
             Failure::cannot_tell(message).hint(remedy).warn()
         }
     })?;
-    let daemon = nats::publish(daemon.retry_hooks(config.retries), publishing);
+    let daemon = daemon.retry_hooks(config.retries);
+    let daemon = nats::publish(daemon.with_expectations(config.expectations), publishing);
     daemon.restore(&mut plan.options)?;
     let session = plan.open(&shutdown)?;
     drop(waiter);
@@ -57,6 +61,29 @@ pub(super) fn run(mut args: Args) -> Result<Exit> {
         Ok(()) | Err(ibwatch_daemon::Error::Source(Error::Closed)) => Ok(Exit::Success),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Adds the expectations for every host and the plan, and warns if this daemon will use none.
+fn complete_expectations(args: &Args, interest: &Interest, config: &mut Config) -> Result<()> {
+    let (general, expectations) = (args.health.load()?, &mut config.expectations);
+    expectations.rails.splice(..0, general.rails);
+    expectations.rate.splice(..0, general.rate);
+    expectations.plan = general.plan;
+    let (cause, remedy) = if *expectations == Expectations::default() {
+        return Ok(());
+    } else if config.settings.causes.is_none() {
+        ("its source judges the fabric", "give them to the watchers")
+    } else if !interest.covers_fabric() {
+        (
+            "it judges nothing with these traps",
+            "subscribe to the default traps",
+        )
+    } else {
+        return Ok(());
+    };
+    let message = format!("this daemon ignores its expectations and thresholds: {cause}");
+    Failure::bad_input(message).hint(remedy).warn();
+    Ok(())
 }
 
 /// Reads the configuration and merges it with the options, once the host has all that they name.

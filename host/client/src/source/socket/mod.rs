@@ -6,7 +6,9 @@
 mod asker;
 mod connection;
 pub(crate) mod decoder;
+mod mutes;
 mod protocol;
+mod status;
 mod transport;
 
 use std::path::Path;
@@ -23,6 +25,12 @@ use transport::SocketTransport;
 // For the daemon alone: they gain a field whenever the protocol does.
 #[doc(hidden)]
 pub use protocol::{Reply, Request, Trouble};
+// For the `ibwatch` executables.
+#[doc(hidden)]
+pub use {
+    mutes::{MuteAction, MuteOutcome, change_mutes},
+    status::{StatusAnswer, status},
+};
 
 use super::relay;
 use crate::{Error, Options, Peer, Target, Watcher};
@@ -48,15 +56,33 @@ impl Watcher {
 pub fn forget(path: &Path, targets: &[Target]) -> Result<Vec<Peer>, Error> {
     let mut connection = Connection::open(path)?;
     let mut forgotten = Vec::new();
-    // So many fit a request even if each is the longest name, and JSON escapes all of it.
-    for targets in targets.chunks(MAX_REQUEST_BYTES / (2 * Target::MAX_NAME + 8)) {
-        let targets = targets.iter().map(Target::to_string).collect();
+    for targets in batches(targets) {
         match connection.ask(&Request::Forget { targets }, SILENCE)? {
             Reply::Forgotten { ports } => forgotten.extend(ports),
             _ => return Err(connection.garbled()),
         }
     }
     Ok(forgotten)
+}
+
+/// The texts of `targets`, in lists that each fit one request.
+fn batches(targets: &[Target]) -> Vec<Vec<String>> {
+    /// What is left for the other fields.
+    const SPARE_BYTES: usize = 4096;
+    let (mut batches, mut room) = (Vec::<Vec<String>>::new(), 0);
+    for text in targets.iter().map(Target::to_string) {
+        // JSON may escape every byte, and adds two quotes and a comma.
+        let bytes = 2 * text.len() + 3;
+        match batches.last_mut() {
+            Some(batch) if bytes <= room && batch.len() < MAX_TARGETS => batch.push(text),
+            _ => {
+                batches.push(vec![text]);
+                room = MAX_REQUEST_BYTES - SPARE_BYTES;
+            }
+        }
+        room = room.saturating_sub(bytes);
+    }
+    batches
 }
 
 /// The socket that the default open tries first, if there is one and `options` allow it.

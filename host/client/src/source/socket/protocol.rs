@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::event::Mute;
 use crate::model::text::string_enum;
 use crate::{Peer, Reachability, Text};
 
@@ -57,6 +58,35 @@ pub enum Request {
         /// Written as on the command line.
         targets: Vec<String>,
     },
+    /// Asks what is wrong now.
+    Status {
+        /// Written as on the command line. None means the whole fabric.
+        #[serde(default)]
+        targets: Vec<String>,
+    },
+    /// Mutes targets.
+    Mute {
+        /// Written as on the command line.
+        targets: Vec<String>,
+        /// For how long.
+        duration_ms: u64,
+        /// The operator's reason.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        /// Whether the targets are only to be added to those of the next request.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        more: bool,
+    },
+    /// Ends the mutes of targets.
+    Unmute {
+        /// Written as on the command line.
+        targets: Vec<String>,
+        /// As in [`Mute`](Self::Mute).
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        more: bool,
+    },
+    /// Lists the mutes.
+    Mutes,
 }
 
 /// What the daemon says besides events. The field `reply` always comes first.
@@ -132,6 +162,28 @@ pub enum Reply {
     Forgotten {
         /// The ports that were retired.
         ports: Vec<Peer>,
+    },
+    /// Answers [`Request::Status`].
+    Status {
+        /// The object of `ibwatch status --json`.
+        report: serde_json::Value,
+        /// Why the daemon is not synced.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        trouble: Option<Trouble>,
+        /// Whether another reply follows, with more of the report's `problems` and `muted`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        more: bool,
+    },
+    /// Answers [`Request::Mute`], [`Request::Unmute`] and [`Request::Mutes`].
+    Mutes {
+        /// Those that were made, ended or listed.
+        mutes: Vec<Mute>,
+        /// The targets that name no known port, or that had no mute to end.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        unmatched: Vec<Text>,
+        /// Whether another reply follows, with more of both lists.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        more: bool,
     },
     /// One that a newer daemon wrote, which is to be ignored.
     #[serde(other)]

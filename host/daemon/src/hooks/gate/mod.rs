@@ -1,5 +1,7 @@
-//! Which events reach a hook, and when: the hold time and the circuit breaker. No clock, no I/O.
+//! Which events reach a hook, and when: the hold time, the circuit breaker and mutes.
+//! No clock, no I/O.
 
+mod mutes;
 mod reconcile;
 #[cfg(test)]
 mod tests;
@@ -9,6 +11,8 @@ use std::time::Instant;
 
 use ibwatch_client::{Event, Guid, Kind, Origin, Peer, State, TargetSet};
 
+pub(super) use self::mutes::Muted;
+use self::mutes::Withheld;
 use super::MAX_TRACKED;
 use super::breaker::CircuitBreaker;
 use super::settled::{Restored, Settled, States};
@@ -61,6 +65,7 @@ pub(super) struct Gate<'a> {
     start_seq: u64,
     /// The ports to compare with the roster; `None` for all.
     unchecked: Option<BTreeSet<Guid>>,
+    withheld: Withheld,
     pub(super) breaker: CircuitBreaker,
     /// How many events were dropped for lack of room.
     pub(super) dropped: u64,
@@ -88,6 +93,7 @@ impl<'a> Gate<'a> {
             synced: HashSet::new(),
             start_seq,
             unchecked: None,
+            withheld: Withheld::default(),
             breaker: CircuitBreaker::new(hook.breaker),
             dropped: 0,
         }
@@ -100,6 +106,11 @@ impl<'a> Gate<'a> {
             Kind::PortUp(change) | Kind::PortDown(change) => {
                 let up = matches!(event.kind, Kind::PortUp(_));
                 self.check_later(change.peer.guid);
+                if event.muted {
+                    let before = if up { Settled::Skipped } else { Settled::Up };
+                    self.state_or(&change.peer, before);
+                    return self.withhold(change.peer.guid, up);
+                }
                 let is_old = line.seq <= self.start_seq;
                 return self.change(now, origin, &change.peer, (up, is_old), line);
             }
@@ -117,7 +128,15 @@ impl<'a> Gate<'a> {
                 return self.check_later(node.peer.guid);
             }
             Kind::CableState { .. } => return,
-            Kind::PortForgotten(peer) => return self.forget(peer, line),
+            Kind::PortForgotten(peer) => return self.forget(peer, event.muted, line),
+            Kind::Muted(_) | Kind::Unmuted(_) => self.unchecked = None,
+            // It may show that a muted switch has cut off ports that are being held.
+            Kind::Incident(incident) if event.muted => {
+                incident
+                    .guids
+                    .iter()
+                    .for_each(|guid| self.check_later(*guid));
+            }
             Kind::Synced { .. } if line.seq > self.start_seq => {
                 self.synced.insert(origin.clone());
                 self.unchecked = None;
@@ -147,7 +166,7 @@ impl<'a> Gate<'a> {
             (_, Some(mgid)) => self.targets.is_empty() || self.targets.has_group(mgid),
             _ => true,
         };
-        if is_listed && self.wants(event.kind.name()) {
+        if is_listed && self.wants(event.kind.name()) && self.withheld.admits(event, &line) {
             self.passed.push(Passed {
                 line,
                 change: None,
@@ -270,6 +289,7 @@ impl<'a> Gate<'a> {
         // Deaths whose runs failed one by one have passed the breaker, and are no burst now.
         let is_repeat =
             is_old && !self.has_lost_some && self.settled.get(guid) == Some(Settled::Unsure);
+        let was_muted = self.withheld.take_death(guid) && is_old;
         // With no hold time, a change stands even if the next one is in the same batch.
         if self.hook.hold.is_zero()
             && self.may_fire(origin)
@@ -288,7 +308,7 @@ impl<'a> Gate<'a> {
         let is_news = !self.state_or(peer, default).is(up);
         if up {
             self.breaker.discount(guid);
-        } else if !is_repeat && (is_news || !is_replayed) {
+        } else if !is_repeat && !was_muted && (is_news || !is_replayed) {
             self.breaker.count_death(now, guid);
         }
         if is_news {
@@ -306,13 +326,25 @@ impl<'a> Gate<'a> {
         }
     }
 
-    fn forget(&mut self, peer: &Peer, line: Line) {
+    /// Keeps a muted port's change from the hook and from the breaker.
+    fn withhold(&mut self, guid: Guid, up: bool) {
+        self.release(guid);
+        self.breaker.discount(guid);
+        match up {
+            true => _ = self.withheld.take_death(guid),
+            false => self.withheld.add_death(guid),
+        }
+    }
+
+    /// A hook that has got a port's death gets this even during a mute: nothing would follow later.
+    fn forget(&mut self, peer: &Peer, is_muted: bool, line: Line) {
         let guid = peer.guid;
+        self.withheld.take_death(guid);
         self.release(guid);
         self.breaker.discount(guid);
         let before = self.state_or(peer, Settled::Skipped);
-        let is_wanted =
-            self.wants("port_forgotten") && (self.lists(peer) || before.awaits_return());
+        let is_listed = !is_muted && self.lists(peer);
+        let is_wanted = self.wants("port_forgotten") && (is_listed || before.awaits_return());
         if is_wanted {
             // Either state is news to the hook if the port is seen again.
             self.settled.set(guid, Settled::Unsure);

@@ -10,14 +10,14 @@ use std::time::Instant;
 use ibwatch_client::event::PortChange;
 use ibwatch_client::{Event, Guid, Kind, State};
 
-use super::{Gate, MAX_TRACKED, Settled};
+use super::{Gate, MAX_TRACKED, Muted, Passed, Settled};
 use crate::journal::Line;
 use crate::snapshot::Snapshot;
 
 impl Gate<'_> {
     /// Holds a change for each port whose settled state is not its state in `snapshot`, which
     /// must be as of the last event that was taken.
-    pub(in crate::hooks) fn reconcile(&mut self, now: Instant, snapshot: &Snapshot) {
+    pub(in crate::hooks) fn reconcile(&mut self, now: Instant, snapshot: &Snapshot, muted: &Muted) {
         let roster = &snapshot.roster;
         let synced = roster.views().filter(|(_, view)| view.is_synced());
         self.synced = synced.map(|(origin, _)| origin.clone()).collect();
@@ -27,13 +27,20 @@ impl Gate<'_> {
         match self.unchecked.replace(BTreeSet::new()) {
             Some(ports) => {
                 for guid in ports {
-                    self.reconcile_port(now, snapshot, guid);
+                    self.reconcile_port(now, snapshot, muted, guid);
                 }
             }
             None => {
                 for (guid, _) in roster.views().flat_map(|(_, view)| view.states()) {
-                    self.reconcile_port(now, snapshot, guid);
+                    self.reconcile_port(now, snapshot, muted, guid);
                 }
+                // Under their own numbers they would move the hook's cursor back.
+                let (seq, lines) = (snapshot.seq, self.withheld.take_incidents(muted));
+                self.passed.extend(lines.into_iter().map(|line| Passed {
+                    line: Line { seq, ..line },
+                    change: None,
+                    is_wanted: true,
+                }));
             }
         }
         if self.settled.len() > MAX_TRACKED {
@@ -41,7 +48,7 @@ impl Gate<'_> {
         }
     }
 
-    fn reconcile_port(&mut self, now: Instant, snapshot: &Snapshot, guid: Guid) {
+    fn reconcile_port(&mut self, now: Instant, snapshot: &Snapshot, muted: &Muted, guid: Guid) {
         let Some((origin, view)) = snapshot.roster.best_view(guid) else {
             return;
         };
@@ -61,6 +68,9 @@ impl Gate<'_> {
             self.breaker.discount(guid);
         }
         let is_settled = self.settled.get(guid).unwrap_or(Settled::Up).is(up);
+        if !is_settled && muted.has_port(guid) {
+            return self.withhold(guid, up);
+        }
         let held = self.held_at.get(&guid).and_then(|at| self.held.get_mut(at));
         if let Some(held) = held.filter(|held| held.up == up && !is_settled) {
             return held.origin.clone_from(origin);

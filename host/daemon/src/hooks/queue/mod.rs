@@ -126,10 +126,15 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Removes every waiting event. Returns the changes among them, newest first.
-    pub(super) fn cancel(&mut self) -> Vec<Change> {
+    /// Removes the waiting events that `is_chosen` by their port, if they have one. Returns the
+    /// changes among them, newest first.
+    pub(super) fn cancel(&mut self, is_chosen: impl Fn(Option<Guid>) -> bool) -> Vec<Change> {
         let mut changes = Vec::new();
-        while let Some(item) = self.waiting.pop_back() {
+        for item in std::mem::take(&mut self.waiting).into_iter().rev() {
+            if !is_chosen(item.port()) {
+                self.waiting.push_front(item);
+                continue;
+            }
             self.remove(&item);
             match item.change {
                 Some(change) if self.unconfirmed.contains(&change.guid) => {
