@@ -34,6 +34,7 @@ const SERVICES: &[&str] = &[
     "nats-server",
     "opensm",
     "prometheus",
+    "prometheus-alertmanager",
     "rdma-core",
     "srptools",
 ];

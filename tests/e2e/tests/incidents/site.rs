@@ -29,9 +29,13 @@ impl Site {
 
     /// Starts a daemon, and a client of it that has synced.
     pub(crate) fn daemon(&self, arguments: &str) -> (Process, Process) {
+        (self.start_daemon(arguments).process, self.home.watch(""))
+    }
+
+    /// Starts a daemon, and waits until it has synced.
+    pub(crate) fn start_daemon(&self, arguments: &str) -> Daemon {
         let ibwatch = self.lab.command(&self.daemon_node, artifacts::ibwatch());
-        let daemon = Daemon::synced(self.home.daemon(ibwatch, arguments));
-        (daemon.process, self.home.watch(""))
+        Daemon::synced(self.home.daemon(ibwatch, arguments))
     }
 
     /// The rows of a command that reads the journal.
