@@ -31,7 +31,7 @@ pub fn print_event(out: &mut Output, zone: &TimeZone, event: &Event) -> Result<(
 /// The columns of a line about one event, or about several.
 #[derive(Clone, Debug)]
 pub(crate) struct EventLine {
-    time: SystemTime,
+    pub(crate) time: SystemTime,
     origin: Origin,
     simulated: bool,
     naming: Naming,

@@ -16,6 +16,7 @@ pub mod describe;
 pub mod failure;
 #[doc(hidden)]
 pub mod files;
+mod fold;
 #[doc(hidden)]
 pub mod health;
 mod key_reload;

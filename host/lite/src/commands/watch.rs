@@ -1,7 +1,8 @@
 //! `ibwatch watch`: events as they happen.
 
 use std::cell::LazyCell;
-use std::time::Duration;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
 
 use ibwatch_client::{Error, Interest, Kind, Message, Target, Topic, Traps};
 use ibwatch_insight::Expectations;
@@ -9,8 +10,9 @@ use ibwatch_insight::Expectations;
 use crate::args::{
     FabricArgs, HealthArgs, KindArgs, ProbeArgs, Remote, TargetArgs, TrapArgs, period,
 };
-use crate::describe::{local_zone, print_event};
+use crate::describe::{EventLine, local_zone, print_event};
 use crate::failure::{Exit, Failure, Result};
+use crate::fold::Fold;
 use crate::health::EventStream;
 use crate::output::Output;
 use crate::session::{Plan, Session};
@@ -27,7 +29,10 @@ pub(crate) struct Args {
     targets: TargetArgs,
     /// Print one JSON object to a line
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
+    /// On a terminal, show every event in full, as a pipe gets them, and fold no burst
+    #[arg(long, short)]
+    verbose: bool,
     #[command(flatten)]
     kinds: KindArgs,
     /// Begin with the state of each known port
@@ -53,6 +58,10 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
+    print_until_closed(&args).map(|_| Exit::Success)
+}
+
+pub(super) fn print_until_closed(args: &Args) -> Result<Session> {
     let shutdown = Shutdown::install(Purpose::Stream)?;
     if args.after.is_some() && !matches!(args.fabric.from, Some(Remote::Unix(_))) {
         return Err(
@@ -83,7 +92,10 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     plan.options.reconcile_every = args.reconcile;
     plan.options.after = args.after;
     let session = plan.or_daemon().open(&shutdown)?;
-    let (interest, stream) = add_judgement(&args, &session, interest, &targets, expectations)?;
+    let is_for_person = !args.json && !args.verbose && io::stdout().is_terminal();
+    let has_incidents = interest.covers_fabric() && args.kinds.kinds.is_empty();
+    let fold = is_for_person.then(|| Fold::new(has_incidents));
+    let (interest, stream) = add_judgement(args, &session, interest, &targets, expectations)?;
     let registered = if args.snapshot {
         session.register_with_snapshot(interest)
     } else {
@@ -91,9 +103,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     };
     if !matches!(registered, Err(Error::Closed)) {
         registered?;
-        print_events(&session, stream, unchecked, &args)?;
+        print_events(&session, stream, fold, unchecked, args)?;
     }
-    Ok(Exit::Success)
+    Ok(session)
 }
 
 /// What to register, and the stream to read, which judges the fabric unless the source does.
@@ -144,18 +156,42 @@ fn add_judgement(
 fn print_events(
     session: &Session,
     mut stream: EventStream,
+    mut fold: Option<Fold>,
     mut unchecked: Vec<Target>,
     args: &Args,
 ) -> Result<()> {
     let mut out = Output::new();
     let zone = LazyCell::new(local_zone);
-    while let Some(message) = stream.next_message(session, &mut out)? {
+    let print = |out: &mut Output, lines: Vec<EventLine>| {
+        lines.iter().try_for_each(|line| line.print(out, &zone))
+    };
+    loop {
+        let due_at = fold.as_ref().and_then(Fold::due_at);
+        let next = match (&mut fold, due_at) {
+            (Some(fold), Some(due_at)) => {
+                out.flush()?;
+                let left = due_at.saturating_duration_since(Instant::now());
+                let next = stream.wait(session, Some(left));
+                if !matches!(next, Ok(Some(_))) {
+                    print(&mut out, fold.finish())?;
+                    out.flush()?;
+                }
+                match next {
+                    Ok(None) | Err(Error::Closed) => continue,
+                    next => next?,
+                }
+            }
+            _ => stream.next_message(session, &mut out)?,
+        };
+        let Some(message) = next else { return Ok(()) };
         match message {
             Message::Event(event) => {
                 if args.kinds.leaves_out(&event) {
                     KindArgs::note_left_out(&mut out, &zone, &event)?;
                 } else if args.json {
                     out.json(&event)?;
+                } else if let Some(fold) = &mut fold {
+                    print(&mut out, fold.push(Instant::now(), &event))?;
                 } else {
                     print_event(&mut out, &zone, &event)?;
                 }
@@ -171,7 +207,6 @@ fn print_events(
             _ => {}
         }
     }
-    Ok(())
 }
 
 fn has_any(traps: &Traps, numbers: [u16; 2]) -> bool {
