@@ -9,7 +9,7 @@ use crate::args::{NatsArgs, NatsUrl};
 use crate::failure::{Failure, Result};
 
 /// Opens a source whose options have been checked.
-pub type Opener = Box<dyn FnOnce(Options) -> Result<Watcher, Error>>;
+pub type Opener = Box<dyn FnOnce(Options) -> Result<Watcher, Error> + Send>;
 
 /// Checks the options of `--from nats://`.
 pub type NatsOpener = fn(&NatsArgs, &NatsUrl) -> Result<Opener>;

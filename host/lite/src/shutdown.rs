@@ -56,6 +56,16 @@ impl Shutdown {
         *self.lock() = Some(watcher);
     }
 
+    /// Unsubscribes, for a command that handles signals itself. The process must end next: a
+    /// watcher that is opened later waits in [`protect`](Self::protect) for ever.
+    pub(crate) fn close_for_exit(&self) {
+        let watcher = self.lock();
+        if let Some(watcher) = &*watcher {
+            close(watcher);
+        }
+        std::mem::forget(watcher);
+    }
+
     fn lock(&self) -> MutexGuard<'_, Option<Arc<Watcher>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -113,18 +123,19 @@ fn print_warnings() {
 /// A socket that becomes readable on a signal.
 fn catch_signals() -> io::Result<UnixStream> {
     let (receiver, sender) = UnixStream::pair()?;
-    let hangup = (!under_nohup()).then_some(SIGHUP);
+    let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
     for signal in [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup) {
         signal_hook::low_level::pipe::register(signal, sender.try_clone()?)?;
     }
     Ok(receiver)
 }
 
-fn under_nohup() -> bool {
+/// Whether this process ignores `signal`, as it does SIGHUP under `nohup`.
+pub(crate) fn is_ignored(signal: i32) -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     let mask = ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 != 0)
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 != 0)
 }
 
 fn await_stop(signals: &UnixStream, purpose: Purpose) {

@@ -8,6 +8,7 @@ pub mod guest;
 mod json;
 mod leaves;
 pub mod nats;
+mod site;
 pub mod verbs;
 mod wired;
 
@@ -21,6 +22,7 @@ pub use crate::command::{
 };
 pub use crate::json::{column, text};
 pub use crate::leaves::Leaves;
+pub use crate::site::JobSite;
 pub use crate::wired::WiredSim;
 
 /// The `ibnetdiscover` dump that `IBWATCH_TOPOLOGY` names, or else `generated`.

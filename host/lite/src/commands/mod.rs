@@ -10,6 +10,7 @@ mod manpages;
 mod nodes;
 mod ports;
 mod reachable;
+mod run;
 mod wait;
 pub(crate) mod watch;
 
@@ -27,6 +28,8 @@ pub(crate) enum Command<S: clap::Subcommand> {
     Reachable(reachable::Args),
     /// Block until the targets are up, or down
     Wait(wait::Args),
+    /// Run a command, and end it when one of its peers is dead
+    Run(run::Args),
     /// List the local ports, and why each is used or skipped
     Ports(ports::Args),
     /// Check all that watching needs, and say how to fix what fails
@@ -56,6 +59,7 @@ impl<S: clap::Subcommand> Command<S> {
             Self::Nodes(args) => nodes::run(args),
             Self::Reachable(args) => reachable::run(args),
             Self::Wait(args) => wait::run(args),
+            Self::Run(args) => run::run(args),
             Self::Ports(args) => ports::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Service(command) => run_service(command),
