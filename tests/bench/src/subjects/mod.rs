@@ -6,6 +6,7 @@ mod core;
 mod daemon;
 mod history;
 mod idle;
+mod job;
 mod latency;
 mod nodes;
 mod resync;
@@ -93,5 +94,10 @@ pub(crate) const ALL: &[Subject] = &[
         name: "cluster",
         about: "Two watchers and 500 readers, through NATS",
         run: cluster::run,
+    },
+    Subject {
+        name: "job",
+        about: "From a host's death to the end of a torchrun job; installs PyTorch under target/",
+        run: job::run,
     },
 ];
