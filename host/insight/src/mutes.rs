@@ -89,6 +89,11 @@ impl Mutes {
         kind.mgid().is_some_and(|mgid| self.targets.has_group(mgid))
     }
 
+    /// Whether a port's death and its return are muted.
+    pub fn covers_death(&self, roster: &Roster, guid: Guid) -> bool {
+        self.behind.binary_search(&guid).is_ok() || self.covers_port(roster, guid)
+    }
+
     /// Whether a port is muted, is cabled to a muted switch, or has been cut off by one.
     fn covers_port(&self, roster: &Roster, guid: Guid) -> bool {
         self.names(roster, guid)

@@ -25,7 +25,7 @@ pub(super) fn render(page: &mut Page, roster: &Roster, survey: &Survey, per_port
     if !listed.is_empty() {
         let mutes = Mutes::of(roster, now);
         for port in survey.ports().filter(|port| per_port || port.is_switch) {
-            let is_muted = mutes.covers_port(roster, port.guid);
+            let is_muted = mutes.covers_death(roster, port.guid);
             if is_muted {
                 page.sample(&[("guid", &port.guid)], 1);
             }

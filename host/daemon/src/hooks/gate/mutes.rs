@@ -32,7 +32,7 @@ impl<'a> Muted<'a> {
 
     pub(in crate::hooks) fn has_port(&self, guid: Guid) -> bool {
         self.mutes()
-            .is_some_and(|mutes| mutes.covers_port(self.roster, guid))
+            .is_some_and(|mutes| mutes.covers_death(self.roster, guid))
     }
 
     fn has_event(&self, kind: &Kind) -> bool {
