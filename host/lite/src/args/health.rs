@@ -9,6 +9,7 @@ use ibwatch_insight::Expectations;
 
 use super::period;
 use crate::failure::Result;
+use crate::files::read_plan;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Health")]
@@ -23,7 +24,7 @@ pub struct HealthArgs {
     #[arg(long, value_name = "RATE")]
     pub expect_rate: Option<Rate>,
     /// Compare the cables with this output of ibnetdiscover, from when the fabric was right
-    #[arg(skip)]
+    #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
 }
 
@@ -58,6 +59,7 @@ impl HealthArgs {
         expectations.rails.extend(rails);
         let rate = self.expect_rate.map(|rate| (Vec::new(), rate));
         expectations.rate.extend(rate);
+        expectations.plan = self.plan.as_deref().map(read_plan).transpose()?;
         Ok(expectations)
     }
 }
