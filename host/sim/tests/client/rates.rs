@@ -7,7 +7,7 @@ use sa_core::memory::Tables;
 use sa_core::rate::{Rate, Speed, Width};
 use sa_core::wire::{Attribute, Dialect};
 
-use crate::rig::{Limited, NOTHING, Rig, in_both, traps};
+use crate::rig::{Limited, NOTHING, Rig, in_both, seconds, traps};
 use crate::tap::{about, is_report};
 use crate::topology::{CABLES, name, two_rails};
 
@@ -279,4 +279,54 @@ fn tables_with_too_little_room_still_sync() {
     let is_rate = |kind: &EventKind| matches!(kind, EventKind::CableRate { .. });
     assert_eq!(rig.take().iter().filter(|e| is_rate(&e.kind)).count(), 5);
     assert!(rig.client.is_synced());
+}
+
+#[test]
+fn after_any_changes_and_faults_every_cable_has_its_true_rate() {
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut rig = watching(Rig::new(IB, |config| {
+            (config.seed, config.rails) = (seed, 2)
+        }));
+        let leaf = rig.guid("leaf02");
+        let mut truth = [rate("4xHDR"); 10];
+        for _ in 0..30 {
+            let port = random.u8(1..=10);
+            match random.u8(..10) {
+                0..4 => {
+                    let new = rate(["1xHDR", "4xQDR", "4xHDR"][random.usize(..3)]);
+                    rig.apply(Action::SetRate(leaf, port, new));
+                    truth[usize::from(port) - 1] = new;
+                }
+                4 => rig.apply(Action::Unplug(leaf, port)),
+                5 => rig.apply(Action::Plug(leaf, port)),
+                6 if random.bool() => rig.apply(Action::Kill(leaf)),
+                6 => rig.apply(Action::Revive(leaf)),
+                7 => rig.apply(Action::RestartSm(seconds(random.f64()))),
+                8 => rig.reader.is_blocked ^= true,
+                _ => rig.set_faults(|faults| {
+                    (faults.loss, faults.cut_table) = (random.f64() / 4.0, random.f64() / 2.0);
+                }),
+            }
+            rig.wait([0.0, 0.1, 1.0, 7.0][random.usize(..4)]);
+        }
+        rig.reader.is_blocked = false;
+        rig.apply(Action::SetFaults(Faults::default()));
+        rig.apply(Action::Revive(leaf));
+        (1..=10).for_each(|port| rig.apply(Action::Plug(leaf, port)));
+        rig.wait(330.0);
+
+        let mut known = [None; 10];
+        for event in rig.take() {
+            let (cable, rate) = match event.kind {
+                EventKind::CableRate { cable, active, .. } => (cable, Some(active)),
+                EventKind::CableUp(cable) | EventKind::CableDown(cable) => (cable, None),
+                _ => continue,
+            };
+            if cable.switch.guid == leaf {
+                known[usize::from(cable.switch.port) - 1] = rate;
+            }
+        }
+        assert_eq!(known, truth.map(Some), "seed {seed}");
+    }
 }
