@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Lab, succeed};
+use crate::{Lab, Signal, eventually, succeed};
 
 /// A node's GUID and the number of one of its ports. An adapter's GUID is its port's.
 pub type PortId = (u64, u8);
 
 impl Lab {
     /// Makes both ends of a cable enable only this many lanes: 1, 2, 4, 8 or 12. Each sends trap
-    /// 144, and the link stays up.
+    /// 144, and the link stays up. It returns once the master SM has swept.
     pub fn set_width(&self, node: &str, port: u8, lanes: u8) {
         // With 1x beside it, so that the ends have a width in common while only one is changed.
         let bits = [1, 4, 8, 12, 2].iter().position(|&known| known == lanes);
@@ -29,11 +29,27 @@ impl Lab {
         let mut cables = self.topology().node(node).cables.iter();
         let cable = cables.find(|cable| cable.port == port);
         let cable = cable.unwrap_or_else(|| panic!("{node} has no cable in port {port}"));
-        for (node, port) in [(node, port), (&cable.peer, cable.peer_port)] {
-            let arguments = [self.lid(node).to_string(), port.to_string()];
-            let mut command = self.tool(self.first_adapter(), "ibportstate");
-            succeed(command.args(arguments).arg(field).arg(value.to_string()));
-        }
+        let ends = [(node, port), (&cable.peer, cable.peer_port)];
+        let run = |program, before: &[&str], after: &[&str]| {
+            ends.map(|(node, port)| {
+                let end = [self.lid(node).to_string(), port.to_string()];
+                let mut command = self.tool(self.first_adapter(), program);
+                let text = succeed(command.args(before).args(end).args(after));
+                let rates = text.lines().filter(|line| line.starts_with("Link"));
+                rates.collect::<String>()
+            })
+        };
+        let read = || run("smpquery", &["portinfo"], &[]);
+        // OpenSM's own Sets undo a change that it has seen at one end only, or not yet at all.
+        let master = self.master();
+        eventually("OpenSM leaves the new rate alone", || {
+            self.signal_sm(&master, Signal::STOP);
+            run("ibportstate", &[], &[field, &value.to_string()]);
+            let wanted = read();
+            self.signal_sm(&master, Signal::CONT);
+            self.sweep();
+            read() == wanted
+        });
     }
 
     /// Sets a counter of PortCounters, such as `SymbolErrorCounter`.

@@ -11,7 +11,6 @@ fn declared_and_changed_rates_and_counters_are_what_the_tools_read() {
     lab.set_speed("leaf2", 5, "FDR");
     lab.set_width("host9", 1, 1);
     lab.set_width("host9", 1, 4);
-    lab.sweep();
     lab.set_errors("leaf1", 2, "SymbolErrorCounter", 5000);
     lab.set_errors("host3", 1, "PortRcvErrors", 7);
 
