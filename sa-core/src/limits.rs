@@ -33,16 +33,22 @@ pub const MAX_CABLE_ENDS: usize = 1 << 19;
 pub const PROBE_BURST: u32 = 512;
 /// The most probes sent to ports and switches each second after a burst.
 pub const PROBES_PER_SECOND: u32 = 4000;
-/// The most probes each second that read a counter.
+/// The most probes each second that read a counter, other than those that a trap causes at once.
 pub const COUNTER_READS_PER_SECOND: u32 = 500;
 /// The shortest time between the starts of two rounds of error counters.
 pub const MIN_COUNTER_INTERVAL: Duration = Duration::from_millis(100);
 /// The shortest time that a port is given to answer each of three probes. An adapter's answer comes
 /// from its firmware or its host's kernel, which can take a millisecond.
 pub const PROBE_FLOOR: Duration = Duration::from_millis(2);
+/// The same by default on Omni-Path, where a busy host's kernel answers.
+pub const OMNI_PATH_PROBE_FLOOR: Duration = Duration::from_millis(50);
+/// The highest that either floor can be set.
+pub const MAX_PROBE_FLOOR: Duration = Duration::from_secs(2);
 /// The shortest time between two heartbeats.
 pub const MIN_HEARTBEAT: Duration = Duration::from_millis(100);
 /// The most ports that are suspected at once.
-pub const MAX_SUSPECTS: usize = 64;
-/// The longest that a port stays suspected.
+pub const MAX_SUSPECTS: usize = 512;
+/// The most cables between switches that are suspected at once.
+pub const MAX_CABLE_SUSPECTS: usize = 128;
+/// The longest that a port or a cable stays suspected.
 pub const SUSPICION_TIME: Duration = Duration::from_secs(30);

@@ -135,7 +135,9 @@ impl<M: Memory> Client<M> {
         if M::HAS_CABLES {
             self.rates.schedule.refetch();
         }
-        self.prober.reset(&self.roster, &mut self.outbox);
+        if M::HAS_CABLES {
+            self.prober.reset();
+        }
         self.continuity.start_gap(now);
         if self.role == Role::Watching {
             self.outbox.push(EventKind::Gap(cause));
@@ -152,7 +154,9 @@ impl<M: Memory> Client<M> {
         self.roster.discard_absent();
         self.srp.reset();
         self.reset_topology();
-        self.prober.reset(&self.roster, &mut self.outbox);
+        if M::HAS_CABLES {
+            self.prober.reset();
+        }
         self.questions.reset();
     }
 

@@ -206,7 +206,11 @@ impl<M: Memory> Client<M> {
                 self.sweeps.handle_link_report();
                 self.expect_routing();
                 self.topology.start_polling(self.now, switch);
-                self.prober.handle_trap(self.now, switch, &self.topology);
+                if M::HAS_CABLES {
+                    let dialect = self.port.state().dialect;
+                    self.prober
+                        .handle_trap(self.now, switch, dialect, &self.topology);
+                }
                 self.tick_soon();
             }
             EventKind::CapabilitiesChanged {
@@ -253,7 +257,7 @@ impl<M: Memory> Client<M> {
         }
         if state == State::Up {
             self.srp.rescan();
-        } else {
+        } else if M::HAS_CABLES {
             self.prober.handle_death(gid.guid());
         }
         let is_switch_death = core::mem::take(&mut self.roster.has_lost_switch);
@@ -432,8 +436,10 @@ impl<M: Memory> Client<M> {
                 let findings = self
                     .topology
                     .handle_table(now, sees_everything, &self.roster);
-                self.prober
-                    .handle_findings(now, &findings, &mut self.topology);
+                if M::HAS_CABLES {
+                    self.prober
+                        .handle_findings(now, &findings, &mut self.topology);
+                }
                 if findings.left_out > 0 {
                     self.outbox.push(EventKind::Lost {
                         count: findings.left_out,

@@ -281,8 +281,7 @@ impl<M: Memory> Client<M> {
     /// Chooses when to ask ports directly.
     pub fn set_probing(&mut self, now: Instant, probing: Probing) {
         self.errors.configure(probing.counters);
-        let (prober, context) = self.prober();
-        prober.configure(probing, context);
+        self.prober.configure(probing);
         self.tick(now);
     }
 
@@ -368,6 +367,7 @@ impl<M: Memory> Client<M> {
         other.stand_by(now);
         self.continuity = continuity;
         self.outbox.inherit(&mut other.outbox);
+        self.prober.inherit(&mut other.prober);
         core::mem::swap(&mut self.roster, &mut other.roster);
         core::mem::swap(&mut self.topology, &mut other.topology);
         core::mem::swap(&mut self.rates, &mut other.rates);
@@ -457,6 +457,11 @@ impl<M: Memory> Client<M> {
     /// without the key. Ports are then judged by Reports and paths alone.
     pub fn is_restricted(&self) -> bool {
         self.access.is_restricted()
+    }
+
+    /// Whether probes show that our own link loses packets. No port is then suspected for its silence.
+    pub fn is_link_lossy(&self) -> bool {
+        self.prober.is_link_lossy()
     }
 
     /// Whether the SA is known to ignore our key.

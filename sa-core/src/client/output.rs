@@ -34,7 +34,8 @@ impl<M: Memory> Client<M> {
 
     /// When to call [`handle_timeout`](Self::handle_timeout) and drain the client again.
     pub fn poll_at(&self) -> Option<Instant> {
-        let transmit_at = earliest(self.transactions.transmit_at(), self.prober.transmit_at());
+        let probe_at = M::HAS_CABLES.then(|| self.prober.transmit_at()).flatten();
+        let transmit_at = earliest(self.transactions.transmit_at(), probe_at);
         earliest(self.next_tick, self.sa.and(transmit_at))
     }
 
@@ -55,6 +56,13 @@ impl<M: Memory> Client<M> {
     /// merges each port's changes, and counts what else it drops. It then emits `Lost`
     /// if anything was, and a gap like any other.
     pub fn poll_event(&mut self) -> Option<Event> {
+        if M::HAS_CABLES {
+            // The gap that ends an overflow clears the suspects too.
+            self.end_overflow();
+            if let Some(cleared) = self.prober.poll_cleared(&self.roster) {
+                return Some(cleared);
+            }
+        }
         let event = if self.has_queued_event() {
             self.outbox.pop()
         } else {
@@ -68,20 +76,28 @@ impl<M: Memory> Client<M> {
         event
     }
 
+    /// Queues `Lost` and a gap, if the outbox has overflowed and then drained. Says whether it did.
+    fn end_overflow(&mut self) -> bool {
+        let Some(overflow) = self.outbox.take_overflow() else {
+            return false;
+        };
+        if overflow.lost > 0 {
+            self.outbox.push(EventKind::Lost {
+                count: overflow.lost,
+            });
+        }
+        self.resync(self.now, overflow.gap.unwrap_or(GapCause::Overflow));
+        self.tick_soon();
+        true
+    }
+
     /// Whether the outbox has an event to emit, which is then at its front.
     fn has_queued_event(&mut self) -> bool {
         loop {
             let Some(event) = self.outbox.front() else {
-                let Some(overflow) = self.outbox.take_overflow() else {
+                if !self.end_overflow() {
                     return false;
-                };
-                if overflow.lost > 0 {
-                    self.outbox.push(EventKind::Lost {
-                        count: overflow.lost,
-                    });
                 }
-                self.resync(self.now, overflow.gap.unwrap_or(GapCause::Overflow));
-                self.tick_soon();
                 continue;
             };
             if let EventKind::Gap(cause) = event.kind {
@@ -134,7 +150,17 @@ impl<M: Memory> Client<M> {
             return Some(event);
         }
         if let Some(cable) = self.topology.poll_event() {
+            if M::HAS_CABLES
+                && let EventKind::CableDown(cable) = cable
+            {
+                self.prober.handle_cable_down(cable);
+            }
             return Some(cable.into());
+        }
+        if M::HAS_CABLES
+            && let Some(suspect) = self.prober.poll_suspect(&self.roster)
+        {
+            return Some(suspect);
         }
         if M::HAS_CABLES
             && let Some(reading) = self.poll_reading()

@@ -3,22 +3,35 @@
 //! A link that bounces between two sweeps leaves no other trace.
 
 use super::counters::{Asker, Get, Reader};
+use super::scans::has_risen;
 use crate::event::EventKind;
 use crate::id::Guid;
 use crate::memory::Table;
 use crate::outbox::Outbox;
 use crate::roster::{Roster, Slot};
 use crate::topology::{CableSlot, Cables, Flags};
-use crate::wire::performance::Probe;
+use crate::wire::performance::{ALL_PORTS, Probe};
 
 /// An unanswered read is not retried: the next read includes what this one would have shown.
 #[derive(Debug, Default)]
 pub(super) struct Bounces {
     /// The index at which the search for cables to read resumes; `None` if there are none.
     cursor: Option<usize>,
+    /// The same for the switches whose sums are read first.
+    sum_cursor: Option<usize>,
+    has_started: bool,
 }
 
 impl Bounces {
+    /// The first time, drops early warning's baselines, which may be stale, and reads them afresh.
+    pub(super) fn start(&mut self, cables: &mut Cables<impl Table<CableSlot>>) {
+        if !core::mem::replace(&mut self.has_started, true) {
+            cables.update(None, |slot| slot.baseline = CableSlot::NO_BASELINE);
+            self.sum_cursor = Some(0);
+            self.request(None, cables);
+        }
+    }
+
     /// Schedules a read of the counters of one switch, or of all.
     pub(super) fn request(
         &mut self,
@@ -38,6 +51,24 @@ impl Bounces {
         cables: &mut Cables<impl Table<CableSlot>>,
         roster: &Roster<impl Table<Slot>>,
     ) {
+        // A sum of zero gives a whole switch its baselines with one Get.
+        while let Some(at) = self.sum_cursor
+            && reader.has_room(Asker::Bounces)
+        {
+            let switch = cables.all().get(at).map(|slot| slot.switch);
+            self.sum_cursor = switch.map(|_| at + 1);
+            if let Some(node) = switch.filter(|_| cables.is_first_of_switch(at))
+                && let Some(lid) = roster.live_lid(node)
+            {
+                reader.ask(Get {
+                    asker: Asker::Bounces,
+                    node,
+                    lid,
+                    probe: Probe::Counters(ALL_PORTS),
+                    tag: 0,
+                });
+            }
+        }
         while let Some(cursor) = self.cursor
             && reader.has_room(Asker::Bounces)
         {
@@ -58,15 +89,39 @@ impl Bounces {
             }
         }
     }
+
+    /// Takes the LinkDownedCounter that `get` has read. Returns the index of its slot, if it has risen
+    /// since early warning last saw it.
+    pub(super) fn handle_value(
+        &mut self,
+        get: &Get,
+        value: u8,
+        cables: &mut Cables<impl Table<CableSlot>>,
+        outbox: &mut Outbox,
+    ) -> Option<usize> {
+        if (get.probe, value) == (Probe::Counters(ALL_PORTS), 0) {
+            cables.update(Some(get.node), |slot| {
+                if slot.baseline == CableSlot::NO_BASELINE {
+                    slot.baseline = 0;
+                }
+                slot.counter.get_or_insert(0);
+            });
+        }
+        let cable = get.cable(cables)?;
+        if count(cable, value, cables, outbox) {
+            self.cursor.get_or_insert(cable);
+        }
+        has_risen(&mut cables.all_mut()[cable], value)?.then_some(cable)
+    }
 }
 
-/// Takes `value`, the LinkDownedCounter of the slot with index `cable`, and reports its rise.
-pub(super) fn count(
+/// Reports the rise in the slot with index `cable`. Returns whether there was one.
+fn count(
     cable: usize,
     value: u8,
     cables: &mut Cables<impl Table<CableSlot>>,
     outbox: &mut Outbox,
-) {
+) -> bool {
     let slot = &mut cables.all_mut()[cable];
     let old = *slot;
     let (rise, at_least) = rise(old.counter, value);
@@ -74,9 +129,14 @@ pub(super) fn count(
     (slot.counter, slot.downs) = (Some(value), downs);
 
     // Both ends of a cable between switches count the same bounces.
-    let other_end = cables
-        .find(old.far(), old.near())
-        .map_or(0, |at| cables.all()[at].downs);
+    let other_end = cables.find(old.far(), old.near()).map_or(0, |at| {
+        let other = &mut cables.all_mut()[at];
+        if other.downs < downs && rise > 0 {
+            // Its trap may have been lost with the cable, which would leave its baseline stale.
+            other.flags.insert(Flags::TO_READ);
+        }
+        other.downs
+    });
     let count = downs.saturating_sub(old.downs.max(other_end)) as u8;
     if count > 0 || at_least {
         outbox.push(EventKind::CableBounced {
@@ -86,6 +146,7 @@ pub(super) fn count(
             counter: value,
         });
     }
+    rise > 0
 }
 
 /// How far a counter has risen, and whether the link may have gone down more often than that.

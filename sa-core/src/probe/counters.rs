@@ -33,6 +33,10 @@ const CAPACITY: usize = URGENT_WINDOW + 3 * BACKGROUND_WINDOW;
 pub(super) enum Asker {
     /// Early warning, at a switch that has trapped.
     Scans,
+    /// Early warning, at a switch that may have lost its last cable.
+    Cutoffs,
+    /// The check whether a suspected cable carries packets.
+    Suspects,
     /// The count of each cable's losses of link.
     Bounces,
     /// The rounds of error counters.
@@ -41,7 +45,7 @@ pub(super) enum Asker {
 
 impl Asker {
     fn is_urgent(self) -> bool {
-        self == Self::Scans
+        matches!(self, Self::Scans | Self::Cutoffs)
     }
 }
 
@@ -102,11 +106,10 @@ impl Reader {
 
     /// Whether `asker` may ask for another Get. If not, a tick follows the end of an open one.
     pub(super) fn has_room(&self, asker: Asker) -> bool {
-        let window = match asker.is_urgent() {
-            true => self.urgent_window,
-            false => BACKGROUND_WINDOW,
-        };
-        !self.open.is_full() && self.count(|get| get.asker == asker) < window
+        match asker.is_urgent() {
+            true => self.count(|get| get.asker.is_urgent()) < self.urgent_window,
+            false => self.count(|get| get.asker == asker) < BACKGROUND_WINDOW,
+        }
     }
 
     /// How many of the open Gets match.

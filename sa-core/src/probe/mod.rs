@@ -1,35 +1,50 @@
 //! Early warning: probes ports directly, instead of waiting for the SM's sweep.
 //!
 //! Trap 128 comes within milliseconds of a link's change, but names only the switch (OpenSM
-//! forwards it at once: `osm_trap_rcv.c`). We probe that switch's end ports, and suspect those that
-//! stay silent while their neighbours answer.
+//! forwards it at once: `osm_trap_rcv.c`). There are two ways to find the cable, and the first to
+//! be sure wins: a rise in one of the switch's counters (`scans`, `losses`, `cutoff`), or a port
+//! that stays silent while its neighbours answer (`silence`, `round`).
 
 mod bounces;
+mod cable_suspects;
 mod counters;
+mod cutoff;
 mod errors;
+mod losses;
+mod own_link;
 mod rerouting;
 mod round;
+mod scans;
+mod silence;
 mod suspects;
 
 use core::time::Duration;
 
 use bounces::Bounces;
+use cable_suspects::CableSuspects;
 use counters::{Asker, Get, Reader};
+use cutoff::Cutoffs;
 pub(crate) use errors::ErrorRounds;
 pub use errors::{CounterSlot, PortCounterSlot};
+use own_link::OwnLink;
 use rerouting::Rerouting;
-use round::{Peer, Round, Verdict};
+use round::Round;
+use scans::{SAME_CHANGE, Scans};
+use silence::RoundTrips;
 use suspects::Suspects;
 
+use crate::event::{Cable, End, Event};
 use crate::id::{Guid, Lid};
-use crate::limits::{MIN_HEARTBEAT, PROBE_BURST, PROBE_FLOOR, PROBES_PER_SECOND};
+use crate::limits::{
+    MAX_PROBE_FLOOR, OMNI_PATH_PROBE_FLOOR, PROBE_BURST, PROBE_FLOOR, PROBES_PER_SECOND,
+};
 use crate::memory::Table;
 use crate::outbox::Outbox;
 use crate::port::{Address, PortState};
 use crate::roster::{Roster, Slot};
 use crate::schedule::Tick;
 use crate::time::Instant;
-use crate::topology::{CableSlot, Findings, Topology};
+use crate::topology::{CableSlot, Findings, Flags, Topology};
 use crate::transaction::Budget;
 use crate::wire::performance::{Probe, Response};
 use crate::wire::{Dialect, MadBuf};
@@ -42,15 +57,18 @@ use crate::wire::{Dialect, MadBuf};
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Probing {
-    /// Probe a switch's end ports when it reports a change, and read its counters.
+    /// Read a switch's counters when it reports a change, and probe its end ports if need be.
     pub early_warning: bool,
-    /// Probe the listed ports this often, but no more often than [`MIN_HEARTBEAT`].
+    /// Probe the listed ports this often, but no more often than
+    /// [`MIN_HEARTBEAT`](crate::limits::MIN_HEARTBEAT).
     pub heartbeat: Option<Duration>,
-    /// Probe only the end ports that are listed.
+    /// Probe and suspect only the end ports that are listed.
     pub only_listed: bool,
-    /// The shortest time that a port is given to answer each of three probes. It is never less than
-    /// [`PROBE_FLOOR`].
+    /// The shortest time that a port is given to answer each of three probes, on InfiniBand. It is
+    /// kept from [`PROBE_FLOOR`] to [`MAX_PROBE_FLOOR`]. Slow answers lengthen the waits.
     pub floor: Duration,
+    /// The same on Omni-Path.
+    pub omni_path_floor: Duration,
     /// Read the error counters at both ends of every cable this often, but no more often than
     /// [`MIN_COUNTER_INTERVAL`](crate::limits::MIN_COUNTER_INTERVAL). Not on Omni-Path.
     pub counters: Option<Duration>,
@@ -63,15 +81,25 @@ impl Default for Probing {
             heartbeat: None,
             only_listed: false,
             floor: PROBE_FLOOR,
+            omni_path_floor: OMNI_PATH_PROBE_FLOOR,
             counters: None,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Trigger {
-    Trap,
-    Heartbeat,
+impl Probing {
+    fn floor_on(&self, dialect: Dialect) -> Duration {
+        let floor = match dialect {
+            Dialect::InfiniBand => self.floor,
+            Dialect::OmniPath => self.omni_path_floor,
+        };
+        floor.clamp(PROBE_FLOOR, MAX_PROBE_FLOOR)
+    }
+
+    /// Sets the floor for every kind of fabric.
+    pub fn set_floor(&mut self, floor: Duration) {
+        (self.floor, self.omni_path_floor) = (floor, floor);
+    }
 }
 
 #[derive(Debug)]
@@ -80,7 +108,12 @@ pub(crate) struct Prober {
     /// While it is full, further switches wait.
     rounds: heapless::Vec<Round, 8>,
     rerouting: Rerouting,
+    round_trips: RoundTrips,
+    own_link: OwnLink,
+    scans: Scans,
+    cutoffs: Cutoffs,
     suspects: Suspects,
+    cable_suspects: CableSuspects,
     reader: Reader,
     bounces: Bounces,
     ended_errors: errors::Ended,
@@ -90,8 +123,9 @@ pub(crate) struct Prober {
     budget: Budget,
     /// The upper half of all our TIDs.
     tid_high: u32,
-    /// The lower half of the last TID that was sent.
-    tid_low: u32,
+    /// When the last probe was sent, raised as far as needed to make it unique. Its lower half is
+    /// that of the TID, so each answer gives its round trip and its place in the order of probes.
+    stamp: Instant,
     pub(crate) sent: u64,
 }
 
@@ -110,7 +144,12 @@ impl Prober {
             settings: Probing::default(),
             rounds: heapless::Vec::new(),
             rerouting: Rerouting::default(),
+            round_trips: RoundTrips::default(),
+            own_link: OwnLink::default(),
+            scans: Scans::default(),
+            cutoffs: Cutoffs::default(),
             suspects: Suspects::default(),
+            cable_suspects: CableSuspects::default(),
             reader: Reader::new(),
             bounces: Bounces::default(),
             ended_errors: errors::Ended::default(),
@@ -118,7 +157,7 @@ impl Prober {
             heartbeat_cursor: None,
             budget: Budget::new(PROBE_BURST, PROBES_PER_SECOND),
             tid_high: seed as u32,
-            tid_low: 0,
+            stamp: Instant::ZERO,
             sent: 0,
         }
     }
@@ -129,37 +168,56 @@ impl Prober {
             || self.settings.counters.is_some()
     }
 
-    pub(crate) fn configure(
-        &mut self,
-        settings: Probing,
-        context: ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
-    ) {
-        let is_enabling = settings.early_warning && !self.settings.early_warning;
+    /// Whether our own link loses so many packets that no port is suspected for its silence.
+    pub(crate) fn is_link_lossy(&self) -> bool {
+        self.own_link.is_lossy()
+    }
+
+    pub(crate) fn configure(&mut self, settings: Probing) {
+        if settings.early_warning && !self.settings.early_warning {
+            self.bounces = Bounces::default();
+        }
         self.settings = settings;
         if !self.is_on() {
-            self.reset(context.roster, context.outbox);
-        } else if is_enabling {
-            self.bounces.request(None, &mut context.topology.cables);
+            self.reset();
+            self.own_link = OwnLink::default();
         }
     }
 
     /// Stops probing, and clears every suspect.
-    pub(crate) fn reset(&mut self, roster: &Roster<impl Table<Slot>>, outbox: &mut Outbox) {
+    pub(crate) fn reset(&mut self) {
         self.rounds.clear();
-        self.suspects.clear_all(roster, outbox);
+        self.own_link.reset();
+        self.scans.reset();
+        self.cutoffs.reset();
+        self.suspects.clear_all();
+        self.cable_suspects.clear_all();
         self.reader.reset();
         self.ended_errors = errors::Ended::default();
         (self.bounces, self.heartbeat_cursor) = (Bounces::default(), None);
+    }
+
+    /// Takes the suspects of `other` along with its roster, to report that they are cleared.
+    pub(crate) fn inherit(&mut self, other: &mut Self) {
+        core::mem::swap(&mut self.suspects, &mut other.suspects);
+        core::mem::swap(&mut self.cable_suspects, &mut other.cable_suspects);
     }
 
     pub(crate) fn handle_trap(
         &mut self,
         now: Instant,
         switch: Option<Guid>,
+        dialect: Dialect,
         topology: &Topology<impl Table<CableSlot>>,
     ) {
         if self.is_on() {
             self.rerouting.handle_trap(now, switch, &topology.cables);
+        }
+        if let Some(switch) = switch
+            && self.settings.early_warning
+            && dialect == Dialect::InfiniBand
+        {
+            self.scans.handle_trap(now, switch);
         }
     }
 
@@ -170,13 +228,37 @@ impl Prober {
         topology: &mut Topology<impl Table<CableSlot>>,
     ) {
         self.rerouting.handle_findings(now, findings);
+        let cables = &mut topology.cables;
+        self.cable_suspects.handle_table(now, |end| {
+            let is_listed = |slot: &CableSlot| {
+                slot.port == end.port && slot.is_up && !slot.flags.contains(Flags::MISSING)
+            };
+            findings.switch.is_none_or(|switch| switch == end.guid)
+                && cables.of(end.guid).any(|(_, slot)| is_listed(slot))
+        });
         if self.settings.early_warning {
-            self.bounces.request(findings.switch, &mut topology.cables);
+            self.bounces.request(findings.switch, cables);
         }
     }
 
     pub(crate) fn handle_death(&mut self, guid: Guid) {
         self.suspects.confirm(guid);
+    }
+
+    pub(crate) fn handle_cable_down(&mut self, cable: Cable) {
+        self.cable_suspects.confirm(cable);
+    }
+
+    /// The next suspect that is cleared. These come before all other events, and so before a gap.
+    pub(crate) fn poll_cleared(&mut self, roster: &Roster<impl Table<Slot>>) -> Option<Event> {
+        let port = self.suspects.poll_cleared(roster);
+        port.or_else(|| self.cable_suspects.poll_cleared())
+    }
+
+    /// The next new suspect. These come after the states of ports and cables have been reported.
+    pub(crate) fn poll_suspect(&mut self, roster: &Roster<impl Table<Slot>>) -> Option<Event> {
+        let cable = self.cable_suspects.poll_new();
+        cable.or_else(|| self.suspects.poll_new(roster))
     }
 
     pub(crate) fn advance(
@@ -189,22 +271,13 @@ impl Prober {
         while let Some(get) = self.reader.take_overdue(tick) {
             self.handle_reading(now, get, None, &mut context);
         }
-        self.advance_rounds(tick, &mut context);
-        while !self.rounds.is_full()
-            && let Some(switch) = self.rerouting.next_switch(now)
-        {
-            if self.settings.early_warning {
-                // Restart the switch's round: the failed port may have answered it before failing.
-                self.rounds.retain(|round| round.switch != switch);
-                self.start_round(now, switch, Trigger::Trap, &context);
-            }
+        if self.settings.early_warning {
+            self.bounces.start(&mut context.topology.cables);
         }
-        if let Some(interval) = self.settings.heartbeat {
-            self.advance_heartbeat(tick, interval.max(MIN_HEARTBEAT), &context);
-        }
-        // Advance again, to register the deadlines of the new rounds.
-        self.advance_rounds(tick, &mut context);
-        self.suspects.advance(tick, context.roster, context.outbox);
+        self.advance_scans(tick, &mut context);
+        self.advance_silence(tick, &context);
+        self.suspects.advance(tick, context.roster);
+        self.cable_suspects.advance(tick, &mut self.reader);
         // Omni-Path's counters have another layout, and only a management node may read them.
         if context.port.dialect == Dialect::InfiniBand {
             self.bounces.advance(
@@ -215,120 +288,11 @@ impl Prober {
         }
     }
 
-    fn advance_rounds(
-        &mut self,
-        tick: &mut Tick,
-        context: &mut ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
-    ) {
-        let is_rerouting = self.rerouting.is_in_progress(tick.now);
-        self.rounds.retain_mut(|round| {
-            if is_rerouting && context.topology.our_switch() != Some(round.switch) {
-                return false;
-            }
-            let verdict = round.advance(tick);
-            for (guid, switch_port) in round
-                .silent()
-                .filter(|_| verdict == Some(Verdict::Suspects))
-            {
-                if let Some(((port, _), lid)) =
-                    context.roster.get(guid).zip(context.roster.live_lid(guid))
-                {
-                    self.suspects
-                        .add(tick.now, port, lid, switch_port, context.outbox);
-                }
-            }
-            verdict.is_none()
-        });
-    }
-
-    fn advance_heartbeat(
-        &mut self,
-        tick: &mut Tick,
-        interval: Duration,
-        context: &ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
-    ) {
-        if tick.repeat(&mut self.heartbeat_at, || interval) {
-            self.heartbeat_cursor.get_or_insert(0);
-        }
-        let cables = &context.topology.cables;
-        while let Some(at) = self.heartbeat_cursor.filter(|_| !self.rounds.is_full()) {
-            let Some(switch) = cables.all().get(at).map(|slot| slot.switch) else {
-                self.heartbeat_cursor = None;
-                return;
-            };
-            self.heartbeat_cursor = Some(at + 1);
-            let is_first_cable_of_switch = cables
-                .of(switch)
-                .next()
-                .is_some_and(|(first, _)| first == at);
-            if is_first_cable_of_switch && self.rounds.iter().all(|round| round.switch != switch) {
-                self.start_round(tick.now, switch, Trigger::Heartbeat, context);
-            }
-        }
-    }
-
-    fn start_round(
-        &mut self,
-        now: Instant,
-        switch: Guid,
-        trigger: Trigger,
-        context: &ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
-    ) {
-        let ProbeContext {
-            port,
-            roster,
-            topology,
-            ..
-        } = context;
-        let Some(lid) = roster.live_lid(switch) else {
-            return;
-        };
-        // Probes to the ports of our own switch cross no other switch.
-        let is_ours = topology.our_switch() == Some(switch);
-        let is_wanted = |guid: Guid| match trigger {
-            Trigger::Heartbeat => roster.is_listed(guid),
-            Trigger::Trap => {
-                !roster.ignores_probes(guid)
-                    && (!self.settings.only_listed || roster.is_listed(guid))
-            }
-        };
-        let is_aggregation_node = |guid| {
-            let name = roster.get(guid).and_then(|(port, _)| port.name);
-            name.is_some_and(|name| name.is_aggregation_node())
-        };
-        let peers = topology.cables.of(switch).filter_map(|(_, slot)| {
-            let should_probe = match slot.leads_to_switch() {
-                true => !is_ours,
-                false => {
-                    slot.peer != port.gid.guid()
-                        && is_wanted(slot.peer)
-                        && !is_aggregation_node(slot.peer)
-                        && !self.suspects.contains(slot.peer)
-                }
-            };
-            let lid = roster
-                .live_lid(slot.peer)
-                .filter(|_| slot.is_up && should_probe)?;
-            Some(Peer::new(slot.peer, lid, slot.port, slot.leads_to_switch()))
-        });
-        if let Some(round) = Round::new(
-            now,
-            (switch, lid),
-            peers,
-            self.settings.floor.max(PROBE_FLOOR),
-        ) {
-            let probes_all = trigger == Trigger::Trap && !self.settings.only_listed;
-            let _has_room = self.rounds.push(if probes_all {
-                round.require_live_neighbour()
-            } else {
-                round
-            });
-        }
-    }
-
     /// When [`transmit`](Self::transmit) will next have something.
     pub(crate) fn transmit_at(&self) -> Option<Instant> {
-        let is_sending = self.rounds.iter().any(Round::is_sending) || self.suspects.is_sending();
+        let is_sending = self.rounds.iter().any(Round::is_sending)
+            || self.own_link.is_sending()
+            || self.suspects.is_sending();
         let at = match is_sending {
             true => Instant::ZERO,
             false => self.reader.transmit_at()?,
@@ -344,12 +308,16 @@ impl Prober {
     ) -> Option<Address> {
         self.transmit_at()
             .filter(|&at| at <= now && self.budget.spend(now))?;
-        self.tid_low = self.tid_low.wrapping_add(1);
-        let tid = u64::from(self.tid_high) << 32 | u64::from(self.tid_low);
+        self.stamp = now.max(self.stamp + Duration::from_micros(1));
+        let stamp = self.stamp;
+        let tid = u64::from(self.tid_high) << 32 | u64::from(stamp.as_micros() as u32);
         let alive = match self.rounds.iter_mut().find(|round| round.is_sending()) {
             _ if self.reader.is_urgent() => None,
-            Some(round) => Some(round.next_target(now, tid)),
-            None => self.suspects.next_target(),
+            Some(round) => Some(round.next_target(stamp)),
+            None => self
+                .own_link
+                .next_target(stamp)
+                .or_else(|| self.suspects.next_target(stamp)),
         };
         let ((guid, lid), probe) = match alive {
             Some(to) => (to, Probe::Alive),
@@ -376,12 +344,24 @@ impl Prober {
         }
         // A completion holds only 16 bits of the sender's LID.
         let is_from = |lid: Lid| lid.0 as u16 == from.lid.0 as u16;
-        self.rounds
-            .iter_mut()
-            .for_each(|round| round.handle_answer(now, response.tid, is_from));
-        self.suspects.handle_answer(is_from);
+        let last = self.stamp.as_micros();
+        let age = (last as u32).wrapping_sub(response.tid as u32);
+        let stamp = Instant::from_micros(last.saturating_sub(age.into()));
+        for round in &mut self.rounds {
+            round.handle_answer(now, stamp, is_from);
+        }
+        self.own_link.handle_answer(stamp);
+        if let Some((switch, read_at)) = self.suspects.handle_answer(stamp, is_from)
+            && now - read_at < SAME_CHANGE
+        {
+            // The rise may have been old, and the trap that of a port whose counter is stuck.
+            self.scans.doubt(now, switch);
+            self.rerouting.repeat_round(switch);
+        }
         if let Some(get) = self.reader.take_answered(response.tid) {
             self.handle_reading(now, get, Some(response), &mut context);
+        } else if response.is_for(Probe::Alive) {
+            self.round_trips.add(now, now - stamp);
         }
         true
     }
@@ -395,14 +375,31 @@ impl Prober {
         context: &mut ProbeContext<'_, impl Table<Slot>, impl Table<CableSlot>>,
     ) {
         let cables = &mut context.topology.cables;
+        let link_downed = answer.and_then(|answer| answer.link_downed());
+        if answer.is_none() && matches!(get.asker, Asker::Scans | Asker::Bounces) {
+            self.own_link.handle_loss(now);
+        }
         match get.asker {
-            Asker::Bounces => {
-                let value = answer.and_then(|answer| answer.link_downed());
-                if let Some((cable, value)) = get.cable(cables).zip(value) {
-                    bounces::count(cable, value, cables, context.outbox);
+            Asker::Scans => self.handle_scanned(now, &get, link_downed, context),
+            Asker::Cutoffs if answer.is_some() => self.cutoffs.handle_answer(get.node),
+            Asker::Cutoffs => {}
+            Asker::Suspects => {
+                let packets = answer.and_then(|answer| answer.received_packets());
+                if let Some((port, packets)) = get.probe.port().zip(packets) {
+                    let guid = get.node;
+                    self.cable_suspects
+                        .handle_packets(End { guid, port }, packets);
                 }
             }
-            Asker::Scans => {}
+            Asker::Bounces => {
+                if let Some(value) = link_downed
+                    && let Some(risen) =
+                        self.bounces
+                            .handle_value(&get, value, cables, context.outbox)
+                {
+                    self.scans.keep_rise(now, risen, get.node);
+                }
+            }
             Asker::Errors => self.ended_errors.push(now, &get, answer),
         }
     }

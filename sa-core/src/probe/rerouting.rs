@@ -63,8 +63,13 @@ impl Rerouting {
             self.traps.push(trap).is_ok() && !is_pair
         });
         if !is_harmless {
-            self.until = now + REROUTING_TIME;
+            self.assume(now);
         }
+    }
+
+    /// Notes that a cable between switches has probably just been lost.
+    pub(super) fn assume(&mut self, now: Instant) {
+        self.until = now + REROUTING_TIME;
     }
 
     pub(super) fn handle_findings(&mut self, now: Instant, findings: &Findings) {
@@ -88,12 +93,21 @@ impl Rerouting {
                 .any(|trap| trap.may_be_switch_link && now < trap.at + REROUTING_TIME)
     }
 
-    /// The next switch whose trap has had no round.
-    pub(super) fn next_switch(&mut self, now: Instant) -> Option<Guid> {
-        let trap = self
-            .traps
-            .iter_mut()
-            .find(|trap| trap.awaits_round && now < trap.at + MAX_TRAP_AGE)?;
+    /// Gives the switch's latest trap another round.
+    pub(super) fn repeat_round(&mut self, switch: Guid) {
+        let of_switch = self.traps.iter_mut().filter(|trap| trap.switch == switch);
+        of_switch.for_each(|trap| trap.awaits_round = true);
+    }
+
+    /// The next switch whose trap has had no round, and that `is_ready` for one.
+    pub(super) fn next_switch(
+        &mut self,
+        now: Instant,
+        mut is_ready: impl FnMut(Guid) -> bool,
+    ) -> Option<Guid> {
+        let trap = self.traps.iter_mut().find(|trap| {
+            trap.awaits_round && now < trap.at + MAX_TRAP_AGE && is_ready(trap.switch)
+        })?;
         trap.awaits_round = false;
         Some(trap.switch)
     }

@@ -9,7 +9,7 @@ use core::time::Duration;
 
 use crate::event::End;
 use crate::id::{Guid, Lid};
-use crate::schedule::Tick;
+use crate::schedule::{Tick, backoff};
 use crate::time::Instant;
 
 /// How many witnessed waves a port must miss.
@@ -17,9 +17,13 @@ const WAVES: u32 = 3;
 /// Several ports that fall silent together more likely share a broken route. These longer
 /// waves leave time for the trap from the far end of an uplink, which a busy SM sends late.
 const WAVES_FOR_SEVERAL: u32 = 6;
-/// How long a wave waits for its witness, before it is sent again.
+/// With no trap to suggest a failure, or with probes known to be lost, a port must miss more.
+const WAVES_IN_DOUBT: u32 = 8;
+/// The waits after the third wave double from the first of these to the second, at the least.
+const LATER_WAITS: (Duration, Duration) = (Duration::from_millis(4), Duration::from_millis(16));
+/// How long a wave waits at least for its witness, before it is sent again.
 const WITNESS_TIMEOUT: Duration = Duration::from_millis(50);
-/// After this long the SM's own report will come first, so the round ends with no suspects.
+/// After this long and its waits, the SM's own report will come first, so the round ends.
 const ROUND_TIMEOUT: Duration = Duration::from_millis(500);
 /// More than the ports of any switch so far. A larger switch gets no round, since a partial one
 /// would prove nothing.
@@ -53,8 +57,8 @@ impl Peer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Sending,
-    /// Waiting for the witness's response with this TID, until this time.
-    AwaitingWitness(u64, Instant),
+    /// Waiting for the witness's response to the probe with this stamp, until this time.
+    AwaitingWitness(Instant, Instant),
     /// Waiting for the other ports' responses, until this time.
     Waiting(Instant),
 }
@@ -67,11 +71,13 @@ pub(super) struct Round {
     witness: (Guid, Lid),
     stage: Stage,
     deadline: Instant,
-    wave_started_at: Instant,
+    /// The stamp of the first wave's last probe.
+    first_wave_end: Option<Instant>,
+    needed_waves: u32,
+    has_lost_probes: bool,
     witnessed_waves: u32,
-    /// The longest that an end port or a witness has taken to answer.
-    slowest: Duration,
-    floor: Duration,
+    /// How long the ports are given after the witness. An end port's slower answer lengthens it.
+    wait: Duration,
     /// Whether another end port must answer before any is suspected.
     needs_neighbour: bool,
 }
@@ -90,7 +96,7 @@ impl Round {
         now: Instant,
         switch: (Guid, Lid),
         all: impl Iterator<Item = Peer>,
-        floor: Duration,
+        wait: Duration,
     ) -> Option<Self> {
         let mut peers = heapless::Vec::<Peer, MAX_PEERS>::new();
         for peer in all {
@@ -104,11 +110,12 @@ impl Round {
             peers,
             witness: switch,
             stage: Stage::Sending,
-            deadline: now + ROUND_TIMEOUT,
-            wave_started_at: now,
+            deadline: now + ROUND_TIMEOUT + wait * WAVES_IN_DOUBT,
+            first_wave_end: None,
+            needed_waves: WAVES,
+            has_lost_probes: false,
             witnessed_waves: 0,
-            slowest: Duration::ZERO,
-            floor,
+            wait,
             needs_neighbour: false,
         })
     }
@@ -122,22 +129,40 @@ impl Round {
         }
     }
 
+    /// For a round that no trap has caused.
+    pub(super) fn require_more_waves(self) -> Self {
+        Self {
+            needed_waves: WAVES_IN_DOUBT,
+            ..self
+        }
+    }
+
+    /// Whether a port that is alive has missed a probe.
+    pub(super) fn has_lost_probes(&self) -> bool {
+        self.has_lost_probes
+    }
+
     pub(super) fn is_sending(&self) -> bool {
         self.stage == Stage::Sending
     }
 
-    /// The port to probe next, under `tid`, while the round [`is_sending`](Self::is_sending).
-    pub(super) fn next_target(&mut self, now: Instant, tid: u64) -> (Guid, Lid) {
+    /// The port to probe next, under `stamp`, while the round [`is_sending`](Self::is_sending).
+    pub(super) fn next_target(&mut self, stamp: Instant) -> (Guid, Lid) {
         if let Some(peer) = self.peers.iter_mut().find(|peer| peer.needs_probe) {
             peer.needs_probe = false;
             return (peer.guid, peer.lid);
         }
-        self.stage = Stage::AwaitingWitness(tid, now + WITNESS_TIMEOUT);
+        self.first_wave_end.get_or_insert(stamp);
+        self.stage = Stage::AwaitingWitness(stamp, stamp + WITNESS_TIMEOUT.max(self.wait));
         self.witness
     }
 
-    pub(super) fn handle_answer(&mut self, now: Instant, tid: u64, is_from: impl Fn(Lid) -> bool) {
-        let took = now - self.wave_started_at;
+    pub(super) fn handle_answer(
+        &mut self,
+        now: Instant,
+        stamp: Instant,
+        is_from: impl Fn(Lid) -> bool,
+    ) {
         if let Some(peer) = self
             .peers
             .iter_mut()
@@ -145,25 +170,28 @@ impl Round {
         {
             (peer.has_answered, peer.needs_probe) = (true, false);
             if !peer.is_switch {
-                self.slowest = self.slowest.max(took);
+                self.wait = self.wait.max(now - stamp);
+                self.has_lost_probes |= self.first_wave_end.is_some_and(|end| stamp > end);
                 if self.witness.0 == self.switch {
                     self.witness = (peer.guid, peer.lid);
+                    // The switch may be slow or mute, and is no longer needed.
+                    if let Stage::AwaitingWitness(_, until) = &mut self.stage {
+                        *until = (*until).min(now + self.wait);
+                    }
                 }
             }
         }
-        if matches!(self.stage, Stage::AwaitingWitness(awaited, _) if awaited == tid) {
+        if matches!(self.stage, Stage::AwaitingWitness(awaited, _) if awaited == stamp) {
             // Later waves only wait for slow switches or a late trap, so their timeouts double.
-            let wait = self
-                .floor
-                .max(self.slowest)
-                .saturating_mul(1 << self.witnessed_waves.saturating_sub(WAVES - 1).min(8));
-            self.stage = Stage::Waiting(now + wait);
+            let later = self.witnessed_waves.checked_sub(WAVES);
+            let least = later.map(|nth| backoff(LATER_WAITS.0, nth, LATER_WAITS.1));
+            self.stage = Stage::Waiting(now + self.wait.max(least.unwrap_or_default()));
             self.witnessed_waves += 1;
         }
     }
 
-    /// `Some` when the round is over.
-    pub(super) fn advance(&mut self, tick: &mut Tick) -> Option<Verdict> {
+    /// `Some` when the round is over. It suspects no port while it `is_held`.
+    pub(super) fn advance(&mut self, tick: &mut Tick, is_held: bool) -> Option<Verdict> {
         if self.silent().next().is_none() || tick.due(self.deadline) {
             return Some(Verdict::NoSuspects);
         }
@@ -173,13 +201,21 @@ impl Round {
         if !tick.due(until) {
             return None;
         }
+        // A witness that was chosen for its answer has missed this wave.
+        self.has_lost_probes |= matches!(self.stage, Stage::AwaitingWitness(stamp, _)
+            if Some(stamp) > self.first_wave_end && self.witness.0 != self.switch);
         let all_switches_answered = self
             .peers
             .iter()
             .all(|peer| peer.has_answered || !peer.is_switch);
         let several = self.silent().count() > 1;
-        let waves = if several { WAVES_FOR_SEVERAL } else { WAVES };
-        if self.witnessed_waves >= waves
+        let waves = match (self.has_lost_probes, several) {
+            (true, _) => WAVES_IN_DOUBT,
+            (false, true) => WAVES_FOR_SEVERAL,
+            (false, false) => WAVES,
+        };
+        if self.witnessed_waves >= waves.max(self.needed_waves)
+            && !is_held
             && all_switches_answered
             && self.stage == Stage::Waiting(until)
         {
@@ -193,7 +229,7 @@ impl Round {
         for peer in &mut self.peers {
             peer.needs_probe = !peer.has_answered;
         }
-        (self.stage, self.wave_started_at) = (Stage::Sending, tick.now);
+        self.stage = Stage::Sending;
         None
     }
 

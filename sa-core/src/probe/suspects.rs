@@ -1,31 +1,74 @@
 //! Suspected ports, each kept until the SA confirms its death or it is cleared.
+//!
+//! Their events wait here until they are polled, since one dead leaf would overflow the outbox.
 
 use core::time::Duration;
 
-use crate::event::{ClearedCause, End, EventKind, Port};
+use crate::event::{ClearedCause, End, Event, EventKind, Evidence};
 use crate::id::{Guid, Lid};
 use crate::limits::{MAX_SUSPECTS, SUSPICION_TIME};
 use crate::memory::Table;
-use crate::outbox::Outbox;
 use crate::roster::{Roster, Slot};
-use crate::schedule::Tick;
+use crate::schedule::{Tick, backoff};
 use crate::time::Instant;
 
-const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// After this long we ask the SA about the port: the SM has swept even without a trap (OpenSM's
 /// `sweep_interval` is 10 s), so its Report may have been lost.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// When a suspect is asked again: after 2, 8, 32 and 128 ms, and then four times a second.
+#[derive(Debug)]
+pub(super) struct Recheck {
+    at: Instant,
+    step: u8,
+}
+
+impl Recheck {
+    /// Starts with the pause of this number, from 0.
+    pub(super) fn after(now: Instant, step: u8) -> Self {
+        let at = now + Self::pause(step);
+        Self { at, step }
+    }
+
+    fn pause(step: u8) -> Duration {
+        let (first, last) = (Duration::from_millis(2), Duration::from_millis(250));
+        backoff(first, 2 * u32::from(step), last)
+    }
+
+    /// The next pause is at least `millis`, by which the caller bounds the rate of many suspects.
+    pub(super) fn is_due(&mut self, tick: &mut Tick, millis: usize) -> bool {
+        tick.repeat(&mut self.at, || {
+            self.step = self.step.saturating_add(1);
+            Self::pause(self.step).max(Duration::from_millis(millis as u64))
+        })
+    }
+}
+
+/// Why a port is suspected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reason {
+    Silent,
+    /// Its switch has counted a loss of link.
+    LostLink,
+    /// It is a switch that has lost its last cables, or lies behind one.
+    CutOff,
+}
 
 #[derive(Debug)]
 struct Suspect {
     guid: Guid,
     lid: Lid,
-    switch: End,
+    /// The switch port that it is connected to.
+    switch: (Guid, u8),
+    reason: Reason,
     since: Instant,
-    probe_at: Instant,
+    recheck: Recheck,
     needs_probe: bool,
+    /// The stamp of the first probe whose answer clears it. An earlier one may precede the loss.
+    cleared_from: Instant,
     sa_was_asked: bool,
-    /// Why it is to be cleared, if it is.
+    is_reported: bool,
+    /// Why it is cleared, if that has yet to be reported.
     cleared: Option<ClearedCause>,
 }
 
@@ -34,98 +77,129 @@ struct Suspect {
 pub(super) struct Suspects(heapless::Vec<Suspect, MAX_SUSPECTS>);
 
 impl Suspects {
-    pub(super) fn contains(&self, guid: Guid) -> bool {
-        self.0.iter().any(|suspect| suspect.guid == guid)
+    fn open(&mut self) -> impl Iterator<Item = &mut Suspect> {
+        self.0.iter_mut().filter(|known| known.cleared.is_none())
     }
 
-    pub(super) fn add(
-        &mut self,
-        now: Instant,
-        port: Port,
-        lid: Lid,
-        switch: End,
-        outbox: &mut Outbox,
-    ) {
-        let guid = port.gid.guid();
-        let suspect = Suspect {
+    pub(super) fn contains(&self, guid: Guid) -> bool {
+        let is_it = |known: &Suspect| known.guid == guid && known.cleared.is_none();
+        self.0.iter().any(is_it)
+    }
+
+    pub(super) fn add(&mut self, now: Instant, guid: Guid, lid: Lid, switch: End, reason: Reason) {
+        if self.contains(guid) {
+            return;
+        }
+        let (first_step, cleared_from) = match reason {
+            Reason::Silent => (4, Instant::ZERO),
+            // The rise may be from a bounce that is over.
+            Reason::LostLink => (0, Instant::from_micros(u64::MAX)),
+            Reason::CutOff => (2, Instant::from_micros(u64::MAX)),
+        };
+        let _dropped_if_full = self.0.push(Suspect {
             guid,
             lid,
-            switch,
+            switch: (switch.guid, switch.port),
+            reason,
             since: now,
-            probe_at: now + PROBE_INTERVAL,
+            recheck: Recheck::after(now, first_step),
             needs_probe: false,
+            cleared_from,
             sa_was_asked: false,
+            is_reported: false,
             cleared: None,
-        };
-        if !self.contains(guid) && self.0.push(suspect).is_ok() {
-            outbox.push(EventKind::PortSuspect { port, switch });
-        }
+        });
     }
 
     /// Removes a suspect whose death the SA has confirmed. `PortDown` is the only event for that.
     pub(super) fn confirm(&mut self, guid: Guid) {
-        self.0.retain(|suspect| suspect.guid != guid);
+        self.0
+            .retain(|known| known.guid != guid || known.cleared.is_some());
     }
 
-    pub(super) fn handle_answer(&mut self, is_from: impl Fn(Lid) -> bool) {
-        for suspect in self.0.iter_mut().filter(|suspect| is_from(suspect.lid)) {
-            suspect.cleared = Some(ClearedCause::Answered);
-        }
-    }
-
-    pub(super) fn clear_all(&mut self, roster: &Roster<impl Table<Slot>>, outbox: &mut Outbox) {
-        for suspect in core::mem::take(&mut self.0) {
-            suspect.clear(ClearedCause::Gap, roster, outbox);
-        }
-    }
-
-    pub(super) fn advance(
+    /// Handles the answer to the probe with this stamp. If that clears a port whose switch had
+    /// counted a loss, returns that switch and when the rise was read.
+    pub(super) fn handle_answer(
         &mut self,
-        tick: &mut Tick,
-        roster: &mut Roster<impl Table<Slot>>,
-        outbox: &mut Outbox,
-    ) {
-        self.0.retain_mut(|suspect| {
-            if roster.live_lid(suspect.guid).is_none() {
-                return false;
-            }
-            if suspect.cleared.is_none() && tick.due(suspect.since + SUSPICION_TIME) {
+        stamp: Instant,
+        is_from: impl Fn(Lid) -> bool,
+    ) -> Option<(Guid, Instant)> {
+        let suspect = self
+            .open()
+            .find(|known| is_from(known.lid) && stamp >= known.cleared_from)?;
+        suspect.cleared = Some(ClearedCause::Answered);
+        (suspect.reason == Reason::LostLink).then_some((suspect.switch.0, suspect.since))
+    }
+
+    pub(super) fn clear_all(&mut self) {
+        self.open()
+            .for_each(|suspect| suspect.cleared = Some(ClearedCause::Gap));
+    }
+
+    pub(super) fn advance(&mut self, tick: &mut Tick, roster: &mut Roster<impl Table<Slot>>) {
+        self.0
+            .retain(|known| known.cleared.is_some() || roster.live_lid(known.guid).is_some());
+        let count = self.0.len();
+        for suspect in self.open() {
+            if tick.due(suspect.since + SUSPICION_TIME) {
                 // The port may be one that never answers probes.
                 roster.set_ignores_probes(suspect.guid);
                 suspect.cleared = Some(ClearedCause::Expired);
-            }
-            if let Some(cause) = suspect.cleared {
-                suspect.clear(cause, roster, outbox);
-                return false;
+                continue;
             }
             if !suspect.sa_was_asked && tick.due(suspect.since + REPORT_TIMEOUT) {
                 roster.recheck_lid(suspect.lid);
                 suspect.sa_was_asked = true;
             }
-            suspect.needs_probe |= tick.repeat(&mut suspect.probe_at, || PROBE_INTERVAL);
-            true
-        });
+            suspect.needs_probe |= suspect.recheck.is_due(tick, count);
+        }
     }
 
     pub(super) fn is_sending(&self) -> bool {
-        self.0.iter().any(|suspect| suspect.needs_probe)
+        let is_due = |known: &Suspect| known.needs_probe && known.cleared.is_none();
+        self.0.iter().any(is_due)
     }
 
-    pub(super) fn next_target(&mut self) -> Option<(Guid, Lid)> {
-        let suspect = self.0.iter_mut().find(|suspect| suspect.needs_probe)?;
-        suspect.needs_probe = false;
+    /// The port to probe next, under `stamp`.
+    pub(super) fn next_target(&mut self, stamp: Instant) -> Option<(Guid, Lid)> {
+        let suspect = self.open().find(|known| known.needs_probe)?;
+        (suspect.needs_probe, suspect.cleared_from) = (false, suspect.cleared_from.min(stamp));
         Some((suspect.guid, suspect.lid))
+    }
+
+    pub(super) fn poll_cleared(&mut self, roster: &Roster<impl Table<Slot>>) -> Option<Event> {
+        loop {
+            let at = self.0.iter().position(|known| known.cleared.is_some())?;
+            let suspect = self.0.remove(at);
+            if let Some((port, _)) = roster.get(suspect.guid).filter(|_| suspect.is_reported) {
+                let cleared = EventKind::PortCleared {
+                    port,
+                    switch: suspect.switch(),
+                    cause: suspect.cleared?,
+                };
+                return Some(cleared.into());
+            }
+        }
+    }
+
+    pub(super) fn poll_new(&mut self, roster: &Roster<impl Table<Slot>>) -> Option<Event> {
+        let is_new = |known: &Suspect| !known.is_reported && roster.live_lid(known.guid).is_some();
+        let suspect = self.open().find(|known| is_new(known))?;
+        suspect.is_reported = true;
+        let ((port, _), switch) = (roster.get(suspect.guid)?, suspect.switch());
+        Some(Event {
+            evidence: Some(match suspect.reason {
+                Reason::Silent => Evidence::Silence,
+                Reason::LostLink | Reason::CutOff => Evidence::Counter,
+            }),
+            ..EventKind::PortSuspect { port, switch }.into()
+        })
     }
 }
 
 impl Suspect {
-    fn clear(&self, cause: ClearedCause, roster: &Roster<impl Table<Slot>>, outbox: &mut Outbox) {
-        if let Some((port, _)) = roster.get(self.guid) {
-            outbox.push(EventKind::PortCleared {
-                port,
-                switch: self.switch,
-                cause,
-            });
-        }
+    fn switch(&self) -> End {
+        let (guid, port) = self.switch;
+        End { guid, port }
     }
 }

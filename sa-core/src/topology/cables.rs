@@ -20,6 +20,10 @@ bitflags::bitflags! {
         const TO_READ = 1 << 3;
         /// It was in the first table, so it is reported as a row and not as a change.
         const BASELINE = 1 << 4;
+        /// Its counter is to be read at once, for early warning.
+        const TO_SCAN = 1 << 5;
+        /// Its counter has not shown whether it caused its switch's last trap.
+        const UNJUDGED = 1 << 6;
     }
 }
 
@@ -41,9 +45,14 @@ pub struct CableSlot {
     /// The port's LinkDownedCounter when last read, and how far it has risen in all.
     pub(crate) counter: Option<u8>,
     pub(crate) downs: u32,
+    /// The same counter as early warning last saw it, which reads it sooner.
+    pub(crate) baseline: u8,
 }
 
 impl CableSlot {
+    /// The value at which the counter sticks, and so shows no rise.
+    pub(crate) const NO_BASELINE: u8 = u8::MAX;
+
     /// An unused slot, for arrays in static memory.
     pub const EMPTY: Self = Self {
         first: None,
@@ -58,6 +67,7 @@ impl CableSlot {
         hops: u8::MAX,
         counter: None,
         downs: 0,
+        baseline: Self::NO_BASELINE,
     };
 
     pub(crate) fn near(&self) -> End {
@@ -151,6 +161,12 @@ impl<T: Table<CableSlot>> Cables<T> {
             .filter(move |(_, slot)| slot.switch == switch)
     }
 
+    /// Whether the slot with this index is the one that stands for its switch.
+    pub(crate) fn is_first_of_switch(&self, at: usize) -> bool {
+        let first = self.of(self.all()[at].switch).next();
+        first.is_some_and(|(first, _)| first == at)
+    }
+
     /// Calls `change` on the slots of one switch, or of all.
     pub(crate) fn update(&mut self, switch: Option<Guid>, mut change: impl FnMut(&mut CableSlot)) {
         let Some(switch) = switch else {
@@ -233,7 +249,8 @@ impl<T: Table<CableSlot>> Cables<T> {
             .map(|slot| slot.switch)
     }
 
-    fn hops(&self, switch: Guid) -> u8 {
+    /// How many cables lie between `switch` and the SM's.
+    pub(crate) fn hops(&self, switch: Guid) -> u8 {
         self.of(switch)
             .next()
             .map_or(u8::MAX, |(_, slot)| slot.hops)

@@ -54,7 +54,9 @@ layouts! {
     struct PortErrorsExtended: 152 {
         pub reserved: u8,
         pub port_select: u8,
-        pub unread1: [u8; 70],
+        pub unread0: [u8; 30],
+        pub rcv_packets: U64,
+        pub unread1: [u8; 32],
         pub symbol_errors: U64,
         pub link_error_recoveries: U64,
         pub link_downed: U64,
@@ -84,13 +86,17 @@ impl Probe {
         }
     }
 
+    fn attribute(self) -> Attribute {
+        match self {
+            Self::Alive => Attribute::CLASS_PORT_INFO,
+            Self::Counters(_) => PORT_COUNTERS,
+            Self::Extended(_) => PORT_COUNTERS_EXTENDED,
+        }
+    }
+
     pub(crate) fn encode(self, dialect: Dialect, tid: u64, buf: &mut MadBuf) {
-        let (attribute, port_select) = match self {
-            Self::Alive => (Attribute::CLASS_PORT_INFO, 0),
-            Self::Counters(port) => (PORT_COUNTERS, port),
-            Self::Extended(port) => (PORT_COUNTERS_EXTENDED, port),
-        };
-        let mut header = Header::new(dialect, Method::GET, attribute, tid);
+        let port_select = self.port().unwrap_or(0);
+        let mut header = Header::new(dialect, Method::GET, self.attribute(), tid);
         header.class = CLASS;
         header.class_version = header.base_version;
         buf.compose(
@@ -129,6 +135,18 @@ impl<'a> Response<'a> {
     /// attribute itself starts after 8 bytes of padding.
     pub(crate) fn body(&self, attribute: Attribute) -> Option<&'a [u8]> {
         ((self.attribute, self.status) == (attribute, Status::OK)).then_some(self.body)
+    }
+
+    /// Whether it responds to a probe like this one, with any status.
+    pub(crate) fn is_for(&self, probe: Probe) -> bool {
+        self.attribute == probe.attribute()
+    }
+
+    /// PortRcvPkts, from PortCountersExtended.
+    pub(crate) fn received_packets(&self) -> Option<u64> {
+        let bytes = self.body(PORT_COUNTERS_EXTENDED)?.get(PADDING..)?;
+        let raw: &PortErrorsExtended = view("PortCountersExtended", bytes).ok()?;
+        Some(raw.rcv_packets.get())
     }
 
     pub(crate) fn link_downed(&self) -> Option<u8> {

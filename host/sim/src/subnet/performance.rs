@@ -26,9 +26,14 @@ impl Subnet {
             return;
         }
         header.method = Method::GET_RESP.0;
+        // There is no traffic here, so a port counts one packet each millisecond while it has a link.
+        let packets = |port| match self.nodes.links(to).any(|link| link.0 == port) {
+            true => self.now.as_micros() / 1000,
+            false => 0,
+        };
         match data
             .get_mut(PADDING..)
-            .and_then(|data| answer(node, header.attribute(), data))
+            .and_then(|data| answer(node, header.attribute(), packets, data))
         {
             Some(()) => {}
             None => header.status = Status::BAD_FIELD.0.into(),
@@ -40,7 +45,12 @@ impl Subnet {
 }
 
 /// Fills in the attribute of a Get. `None` if the node has no such attribute or port.
-fn answer(node: &Node, attribute: Attribute, data: &mut [u8]) -> Option<()> {
+fn answer(
+    node: &Node,
+    attribute: Attribute,
+    packets: impl Fn(u8) -> u64,
+    data: &mut [u8],
+) -> Option<()> {
     match attribute {
         Attribute::CLASS_PORT_INFO => {
             let (info, _) = ib::ClassPortInfo::mut_from_prefix(data).ok()?;
@@ -58,9 +68,13 @@ fn answer(node: &Node, attribute: Attribute, data: &mut [u8]) -> Option<()> {
             raw.rcv_errors = at_most(ErrorCounter::PortRcvErrors, 0xffff).into();
             raw.integrity_overruns = (at_most(ErrorCounter::LocalLinkIntegrity, 0xf) as u8) << 4;
         }
-        PORT_COUNTERS_EXTENDED if node.has_wide_counters => {
+        PORT_COUNTERS_EXTENDED => {
             let (raw, _) = PortErrorsExtended::mut_from_prefix(data).ok()?;
             let (errors, downed) = counters(node, raw.port_select)?;
+            raw.rcv_packets = packets(raw.port_select).into();
+            if !node.has_wide_counters {
+                return Some(());
+            }
             raw.symbol_errors = errors[ErrorCounter::SymbolError].into();
             raw.link_error_recoveries = errors[ErrorCounter::LinkErrorRecovery].into();
             raw.link_downed = downed.into();
