@@ -70,9 +70,17 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
     /// Asks a switch's ports as soon as it reports a change, and so warns of a death before the
     /// SA does. The tables must have room for cables.
     pub fn warn_early(&mut self, now: Instant) {
+        self.warn_early_with_floor(now, None);
+    }
+
+    /// Like [`warn_early`](Self::warn_early), with another [floor](Probing::floor) if one is given.
+    pub fn warn_early_with_floor(&mut self, now: Instant, floor: Option<Duration>) {
         let _empty_lists_are_valid = self.client.set_filter(now, &WITH_TOPOLOGY);
         let mut probing = Probing::default();
         probing.early_warning = true;
+        if let Some(floor) = floor {
+            probing.set_floor(floor);
+        }
         self.client.set_probing(now, probing);
         self.journal
             .with(|inner| inner.heartbeat.set(Flags::WARNS_EARLY, true));

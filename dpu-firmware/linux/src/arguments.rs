@@ -11,6 +11,7 @@ use dpu_firmware::DEFAULT_PORT;
 use ibwatch_verbs::Selection;
 use lexopt::prelude::*;
 use sa_core::id::SmKey;
+use sa_core::limits::{MAX_PROBE_FLOOR, PROBE_FLOOR};
 use sa_core::traps::{Topic, Traps};
 
 use crate::Failure;
@@ -28,7 +29,8 @@ Options:
       --listen ADDR       IP:PORT, IP or PORT [default: 127.0.0.1:7465]
       --trap N[,N...]     What to subscribe to besides 64, 65 and 128, or `all` [default: 66,67,144,145]
       --vendor            Subscribe to vendors' notices too
-      --probe             Early warning: ask a switch's ports as soon as it reports a change
+      --probe             Early warning: ask a switch which cable it has lost when it reports a change
+      --probe-floor TIME  Give a port at least this long to answer a probe, as 20ms or 1s [default: 2ms]
       --reconcile PERIOD  Compare the roster with the SA this often, as 90s, 5m or 1h [default: 5m]
       --smkey-file FILE   The SA key, for the security traps 256-259
   -h, --help              Print this
@@ -50,6 +52,7 @@ pub(crate) struct Settings {
     pub(crate) sm_key: SmKey,
     pub(crate) key_file: Option<PathBuf>,
     pub(crate) probe: bool,
+    pub(crate) probe_floor: Option<Duration>,
     pub(crate) reconcile_every: Option<Duration>,
 }
 
@@ -62,7 +65,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
     let mut listen = SocketAddr::new(LOOPBACK, DEFAULT_PORT);
     let (mut topics, mut vendor, mut sm_key) = (Vec::new(), None, SmKey::default());
     let mut key_file = None::<PathBuf>;
-    let (mut probe, mut reconcile_every) = (false, None);
+    let (mut probe, mut probe_floor, mut reconcile_every) = (false, None, None);
     while let Some(argument) = parser.next()? {
         match argument {
             Short('C') | Long("ca" | "Ca") => selection.device = Some(parser.value()?.string()?),
@@ -73,6 +76,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
             Long("trap") => topics.extend(parser.value()?.parse_with(trap_list)?),
             Long("vendor") => vendor = Some(Topic::Vendor),
             Long("probe") => probe = true,
+            Long("probe-floor") => probe_floor = Some(parser.value()?.parse_with(floor)?),
             Long("reconcile") => reconcile_every = Some(parser.value()?.parse_with(period)?),
             Long("smkey-file") => sm_key = read_key(key_file.insert(parser.value()?.into()))?,
             Short('h') | Long("help") => return Ok(Request::Print(HELP.into())),
@@ -82,6 +86,9 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
             }
             _ => return Err(argument.unexpected()),
         }
+    }
+    if probe_floor.is_some() && !probe {
+        return Err("--probe-floor needs --probe".into());
     }
     if topics.is_empty() {
         topics.extend(Traps::standard().topics());
@@ -101,6 +108,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
         sm_key,
         key_file,
         probe,
+        probe_floor,
         reconcile_every,
     }))
 }
@@ -119,6 +127,16 @@ fn period(text: &str) -> Result<Duration, &'static str> {
     number
         .map(|number| Duration::from_secs(u64::from(number) * unit))
         .ok_or("--reconcile takes a whole number of seconds, minutes or hours, such as 90s or 5m")
+}
+
+fn floor(text: &str) -> Result<Duration, &'static str> {
+    let floor = match text.strip_suffix("ms") {
+        Some(millis) => millis.parse().ok().map(Duration::from_millis),
+        None => period(text).ok(),
+    };
+    floor
+        .filter(|floor| (PROBE_FLOOR..=MAX_PROBE_FLOOR).contains(floor))
+        .ok_or("--probe-floor takes whole milliseconds or seconds, from 2ms to 2s")
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -213,11 +231,20 @@ mod tests {
     }
 
     #[test]
+    fn the_floor_of_probes_needs_probing() {
+        let floor = settings("--probe --probe-floor 20ms").unwrap().probe_floor;
+        assert_eq!(floor, Some(Duration::from_millis(20)));
+        assert!(settings("--probe-floor 1s").is_err());
+    }
+
+    #[test]
     fn a_bad_value_is_quoted_with_its_option() {
         for (option, value) in [
             ("--port", "0"),
             ("--reconcile", "0s"),
             ("--reconcile", "250ms"),
+            ("--probe-floor", "1ms"),
+            ("--probe-floor", "20"),
             ("--listen", "dpu"),
             ("--trap", "64,x"),
         ] {

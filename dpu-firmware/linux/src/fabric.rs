@@ -40,6 +40,8 @@ pub(crate) struct Fabric {
     link: Option<VerbsLink>,
     /// Whether the port has ever been up. From then on the agent uses no other.
     is_chosen: bool,
+    /// Whether it has been logged that the link loses packets.
+    is_link_lossy: bool,
     scan_at: Instant,
     read_key_at: Instant,
     /// The last error that was logged, while it lasts.
@@ -58,6 +60,7 @@ impl Fabric {
             port,
             link: None,
             is_chosen: false,
+            is_link_lossy: false,
             scan_at: Instant::ZERO + SCAN_INTERVAL,
             read_key_at: Instant::ZERO + SCAN_INTERVAL,
             last_error: None,
@@ -116,6 +119,12 @@ impl Fabric {
         };
         let result = self.agent.run(now, calendar, link, observe);
         self.is_chosen |= self.agent.client().local_port().link == LinkState::Active;
+        let is_lossy = self.agent.client().is_link_lossy();
+        if !std::mem::replace(&mut self.is_link_lossy, is_lossy) && is_lossy {
+            self.log.write(
+                "warning: our own link is losing packets, so no port is suspected for its silence",
+            );
+        }
         if let Err(error) = result {
             self.link = None;
             self.scan_at = now + SCAN_INTERVAL;
@@ -235,7 +244,7 @@ fn start_agent(now: Instant, settings: &Settings, port: &Port, log: &Log) -> Box
         &JOURNAL,
     ));
     if settings.probe {
-        agent.warn_early(now);
+        agent.warn_early_with_floor(now, settings.probe_floor);
     }
     agent
 }

@@ -81,6 +81,7 @@ pub(crate) struct Fabric {
     pub(crate) reconcile: Option<Period>,
     pub(crate) probe: bool,
     pub(crate) heartbeat: Option<Interval>,
+    pub(crate) probe_floor: Option<values::ProbeFloor>,
     pub(crate) probe_targets: Targets,
     pub(crate) counters: Option<Period>,
     pub(crate) expect_rails: Option<Rails>,

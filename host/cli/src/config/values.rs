@@ -35,6 +35,7 @@ textual! {
     Period(Duration) = period;
     Age(Duration) = age;
     Interval(Duration) = interval;
+    ProbeFloor(Duration) = ibwatch_lite::args::probe_floor;
     Address(ListenAddress) = str::parse;
     Kind(FabricKind) = |text| FabricKind::from_str(text, true).or(Err("it is ib or opa"));
     Size(u64) = size;

@@ -53,6 +53,8 @@ pub enum DiagnosticKind {
     Restricted,
     /// The watcher has closed, and the SA may still hold some of its subscriptions.
     Stranded,
+    /// A local port's own link loses packets, so no peer is suspected for its silence.
+    LossyLink,
 }
 
 impl Diagnostic {

@@ -55,6 +55,7 @@ pub struct Interest {
     reads_once: bool,
     early_warning: bool,
     heartbeat: Option<Duration>,
+    probe_floor: Option<Duration>,
     /// Whether every port is wanted even though no trap needs the roster.
     roster: bool,
     context: Option<u64>,
@@ -113,6 +114,7 @@ impl Interest {
             reads_once: false,
             early_warning: false,
             heartbeat: None,
+            probe_floor: None,
             roster: false,
             context: None,
         }
@@ -221,6 +223,13 @@ impl Interest {
     /// every port that any registration lists.
     pub fn with_heartbeat(mut self, interval: Duration) -> Self {
         self.heartbeat = Some(interval);
+        self
+    }
+
+    /// Gives a port at least this long, from 2 ms to 2 s, to answer each probe. The default is 2 ms,
+    /// and 50 ms on Omni-Path. Of several floors the highest holds.
+    pub fn with_probe_floor(mut self, floor: Duration) -> Self {
+        self.probe_floor = Some(floor);
         self
     }
 
@@ -370,6 +379,7 @@ impl Interest {
         demand.rates |= self.rates;
         demand.counters = demand.counters.into_iter().chain(self.counters).min();
         demand.all_ports |= cables;
+        demand.probe_floor = demand.probe_floor.max(self.probe_floor);
         demand.early_warning |= self.early_warning;
         demand.heartbeat = demand.heartbeat.into_iter().chain(self.heartbeat).min();
         // Only the roster can put a name to the LID in a `link_changed`.

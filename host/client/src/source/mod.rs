@@ -163,6 +163,8 @@ pub struct Demand {
     pub early_warning: bool,
     /// How often the listed ports are to be asked.
     pub heartbeat: Option<Duration>,
+    /// The shortest time that a port is given to answer, if not the default.
+    pub(crate) probe_floor: Option<Duration>,
     /// Whether early warning may ask ports that are not listed.
     pub(crate) probes_all: bool,
     /// The interests that have ports asked, and list some of them by name or LID.

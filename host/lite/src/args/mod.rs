@@ -18,4 +18,4 @@ pub use nats::{NatsArgs, NatsUrl};
 pub use probing::ProbeArgs;
 pub use remote::Remote;
 pub use selection::{TargetArgs, TrapArgs};
-pub use values::{event_name, interval, listen_address, period, topic};
+pub use values::{event_name, interval, listen_address, period, probe_floor, topic};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use ibwatch_client::{Kind, SaAddress, SmKey, Target, Topic};
-use sa_core::limits::MIN_HEARTBEAT;
+use sa_core::limits::{MAX_PROBE_FLOOR, MIN_HEARTBEAT, PROBE_FLOOR};
 
 use super::duration;
 
@@ -23,6 +23,13 @@ pub fn interval(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
         .filter(|interval| *interval >= MIN_HEARTBEAT)
         .ok_or_else(|| format!("the interval is at least {MIN_HEARTBEAT:?}"))
+}
+
+/// The shortest time that a port is given to answer a probe.
+pub fn probe_floor(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|floor| (PROBE_FLOOR..=MAX_PROBE_FLOOR).contains(floor))
+        .ok_or_else(|| format!("the floor is from {PROBE_FLOOR:?} to {MAX_PROBE_FLOOR:?}"))
 }
 
 pub fn topic(text: &str) -> Result<Topic, &'static str> {

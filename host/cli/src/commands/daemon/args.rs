@@ -91,6 +91,8 @@ impl Args {
             .probing
             .heartbeat
             .or(file.heartbeat.take().map(|span| span.0));
+        let floor = file.probe_floor.take().map(|span| span.0);
+        self.probing.probe_floor = self.probing.probe_floor.or(floor);
         self.probe_targets = parse_targets(&self.probe_lists)?;
         if self.probe_targets.is_empty() {
             self.probe_targets = file.probe_targets.0.expand()?;

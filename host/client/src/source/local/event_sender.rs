@@ -23,6 +23,8 @@ pub(super) struct EventSender {
     /// Whether the feed holds updates that callers have not been woken for.
     unflushed: bool,
     next_flush: Instant,
+    /// Whether a suspect has been pushed since the callers were last due to be woken.
+    has_suspect: bool,
 }
 
 impl EventSender {
@@ -34,6 +36,7 @@ impl EventSender {
             batch: Vec::with_capacity(BATCH),
             unflushed: false,
             next_flush: Instant::ZERO,
+            has_suspect: false,
         }
     }
 
@@ -51,8 +54,11 @@ impl EventSender {
 
     /// Buffers an event. The batch must be [sent](Self::send_batch) before another port's.
     pub(super) fn push(&mut self, origin: &Origin, event: core::Event) {
+        // A suspect follows its trap within the pause, and is only worth its speed.
+        let is_first_suspect = event.evidence.is_some() && !self.has_suspect;
+        self.has_suspect |= is_first_suspect;
         self.batch.push(event);
-        if self.batch.len() == BATCH {
+        if is_first_suspect || self.batch.len() == BATCH {
             self.send_batch(origin);
             // A table's rows must not pile up in the channel.
             self.flush();
@@ -76,7 +82,8 @@ impl EventSender {
 
     /// Wakes the callers unless that was just done, and says when to try again, if need be.
     pub(super) fn flush_if_due(&mut self, now: Instant) -> Option<Instant> {
-        if self.unflushed && self.next_flush <= now {
+        let is_due = std::mem::take(&mut self.has_suspect) || self.next_flush <= now;
+        if self.unflushed && is_due {
             self.flush();
             self.next_flush = now + FLUSH_PAUSE;
         }

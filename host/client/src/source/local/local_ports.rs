@@ -321,7 +321,8 @@ impl<L: Link> LocalPorts<L> {
             if matters && let Some(stall) = driver.take_stall() {
                 self.events.send(Update::Diagnostic(stall));
             }
-            if let Some(warning) = driver.take_probing_warning(&self.demand) {
+            let probing = driver.take_probing_warning(&self.demand);
+            for warning in probing.into_iter().chain(driver.take_link_warning()) {
                 self.events.send(Update::Diagnostic(warning));
             }
         }

@@ -50,6 +50,7 @@ struct Health {
     stall: Option<Stall>,
     is_stall_pending: bool,
     cannot_probe: bool,
+    is_link_lossy: bool,
 }
 
 impl<L: Link> PortDriver<L> {
@@ -204,6 +205,20 @@ impl<L: Link> PortDriver<L> {
         let (message, remedy) = reason.filter(|_| !was_reported)?;
         let warning = Diagnostic::new(DiagnosticKind::CannotProbe, message, remedy);
         Some(warning.at(self.origin.device.clone(), Some(self.origin.port)))
+    }
+
+    /// The warning that its own link loses packets, once each time that this comes about.
+    pub(super) fn take_link_warning(&mut self) -> Option<Diagnostic> {
+        let is_lossy = self.client.is_link_lossy();
+        let was_reported = std::mem::replace(&mut self.health.is_link_lossy, is_lossy);
+        (is_lossy && !was_reported).then(|| {
+            Diagnostic::new(
+                DiagnosticKind::LossyLink,
+                "our own link is losing packets, so no port is suspected for its silence",
+                "check this port's cable and its error counters, or probe from another host",
+            )
+            .at(self.origin.device.clone(), Some(self.origin.port))
+        })
     }
 
     /// The warning that it has closed without confirming that its subscriptions are gone.

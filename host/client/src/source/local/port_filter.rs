@@ -70,6 +70,9 @@ impl PortFilter {
         probing.heartbeat = demand.heartbeat;
         probing.counters = demand.counters;
         probing.only_listed = !demand.probes_all;
+        if let Some(floor) = demand.probe_floor {
+            probing.set_floor(floor);
+        }
         client.set_probing(now, probing);
         true
     }
