@@ -13,6 +13,7 @@ const HOSTS: usize = 1314;
 
 pub(crate) struct Bench {
     topology: Topology,
+    is_published: bool,
     met: usize,
     missed: usize,
 }
@@ -24,6 +25,7 @@ impl Bench {
         println!("{}\n\n{}", describe_machine(), Row::HEAD);
         Self {
             topology,
+            is_published: file.is_some(),
             met: 0,
             missed: 0,
         }
@@ -32,6 +34,11 @@ impl Bench {
     /// The fabric of this run: generated, or from `--topology`.
     pub(crate) fn topology(&self) -> Topology {
         self.topology.clone()
+    }
+
+    /// Whether that fabric is from `--topology`.
+    pub(crate) fn is_published(&self) -> bool {
+        self.is_published
     }
 
     /// OpenSM on that fabric.

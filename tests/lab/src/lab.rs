@@ -13,6 +13,7 @@ use std::time::Duration;
 use ibwatch_lab_wire::config::DEFAULT_PREFIX;
 use tempfile::TempDir;
 
+use crate::losses::Losses;
 use crate::simulator::Simulator;
 use crate::sm::{DEFAULT_PARTITIONS, Manager};
 use crate::{Client, Device, Machine, Port, Quirks, Subscription, Topology, Wire, scratch_folder};
@@ -77,6 +78,7 @@ pub struct Lab {
     monitor: Option<(Sender<()>, JoinHandle<()>)>,
     fabric: Arc<Fabric>,
     default_machines: Mutex<HashMap<String, Machine>>,
+    pub(crate) losses: Mutex<Losses>,
     folder: TempDir,
 }
 
@@ -109,6 +111,7 @@ impl Lab {
             monitor: Some((stop, monitor)),
             fabric,
             default_machines: Mutex::default(),
+            losses: Mutex::default(),
             folder,
         };
         lab.write_partitions(&lab.options.partitions);
@@ -191,27 +194,31 @@ impl Lab {
         self.client(&self.master()).subscriptions(self.gid(node))
     }
 
-    /// Pulls all of a node's cables.
+    /// Pulls all of a node's cables, and counts that as [`pull`](Self::pull) does.
     ///
     /// After ten link changes on one switch, each within 5 s of the last, OpenSM ignores that
     /// switch until its next periodic sweep, up to 10 s later. Spread a test's changes over
     /// several switches, or follow them with a [`sweep`](Self::sweep).
     pub fn unlink(&self, node: &str) {
-        self.act(&format!("Unlink \"{}\"", self.name(node)));
+        self.pull(node, None);
+        self.refresh_ports();
     }
 
     /// Puts a node's cables back. If no sweep ran while it was unlinked, no trap 64 or 65 is sent.
     pub fn relink(&self, node: &str) {
+        self.note_return(node, None);
         self.act(&format!("ReLink \"{}\"", self.name(node)));
     }
 
     /// Pulls the cable in one port.
     pub fn unlink_port(&self, node: &str, port: u8) {
-        self.act(&format!("Unlink \"{}\"[{port}]", self.name(node)));
+        self.pull(node, Some(port));
+        self.refresh_ports();
     }
 
     /// Puts the cable in one port back.
     pub fn relink_port(&self, node: &str, port: u8) {
+        self.note_return(node, Some(port));
         self.act(&format!("ReLink \"{}\"[{port}]", self.name(node)));
     }
 
@@ -222,6 +229,7 @@ impl Lab {
 
     /// Sets a performance counter, such as `PortCounters.LinkDownedCounter`.
     pub fn set_counter(&self, node: &str, port: u8, counter: &str, value: u64) {
+        self.note_counter(node, port, counter, value);
         self.act(&format!(
             "PerformanceSet \"{}\"[{port}] {counter}={value}",
             self.name(node)
@@ -284,9 +292,14 @@ impl Lab {
     }
 
     fn act(&self, line: &str) {
+        self.enter(line);
+        self.refresh_ports();
+    }
+
+    /// Enters a line that ibsim must accept.
+    pub(crate) fn enter(&self, line: &str) {
         let answer = self.console(line);
         assert!(!answer.starts_with('#'), "ibsim refused `{line}`: {answer}");
-        self.refresh_ports();
     }
 }
 

@@ -26,6 +26,7 @@ pub mod artifacts;
 mod client;
 mod inject;
 mod lab;
+mod losses;
 mod machine;
 mod packages;
 mod process;

@@ -174,14 +174,18 @@ impl Lab {
     /// Makes the master sweep the whole fabric, and waits until it knows of every earlier change.
     pub fn sweep(&self) {
         let master = self.master();
-        let sweeps = || self.sm_log(&master).matches(SWEPT).count();
         // The first sweep to end may have begun before this call.
         for _ in 0..2 {
-            let before = sweeps();
+            let before = self.sweep_count();
             self.signal_sm(&master, Signal::HUP);
-            eventually("OpenSM has swept", || sweeps() > before);
+            eventually("OpenSM has swept", || self.sweep_count() > before);
         }
         self.refresh_ports();
+    }
+
+    /// How many sweeps the master has finished.
+    pub fn sweep_count(&self) -> usize {
+        self.sm_log(&self.master()).matches(SWEPT).count()
     }
 
     /// Replaces `partitions.conf`, and waits until the master has applied it.

@@ -77,7 +77,7 @@ pub(crate) const ALL: &[Subject] = &[
     },
     Subject {
         name: "warning",
-        about: "From a cable's pull to `port_suspect`, against trap 65",
+        about: "From the failure of a cable or a leaf to its suspects, against trap 65",
         run: warning::run,
     },
     Subject {

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use ibwatch_e2e::{Leaves, topology_or, watch};
-use ibwatch_lab::{Lab, Notice, Options, Process, Topology, Value, eventually};
+use ibwatch_lab::{Lab, Machine, Notice, Options, Process, Topology, Value, eventually};
 
 use crate::support::*;
 
@@ -28,15 +28,73 @@ fn expect_suspect(lab: &Lab, watch: &mut Process, leaf: &str) -> (Value, bool) {
     (suspect.unwrap(), has_repeated)
 }
 
-#[test]
-fn every_pulled_cable_is_suspected_with_its_switch_port_and_then_confirmed() {
-    // A warning races with the SM's sweep, which on a simulated fabric can end first. This
-    // OpenSM forwards trap 128, but sweeps only when the test asks.
+/// A warning races with the SM's sweep, which on a simulated fabric can end first. This OpenSM
+/// forwards trap 128, but sweeps only when the test asks.
+fn lab_that_waits(topology: Topology) -> Lab {
     let options = Options {
         opensm_conf: "sweep_on_trap FALSE\nsweep_interval 0".into(),
         ..Options::default()
     };
-    let lab = Lab::start_with(Topology::eight_rails(4), options);
+    Lab::start_with(topology, options)
+}
+
+/// A watcher with `--probe` that has read every counter of [`Topology::small`].
+fn watch_with_baselines(lab: &Lab, machine: &Machine) -> Process {
+    // Only a counter that is full or reset is reported, and the second needs a second pass.
+    const COUNTER: &str = "PortCounters.LinkDownedCounter";
+    let port = lab.topology().node("host0").cables[0].peer_port;
+    lab.set_counter("leaf0", port, COUNTER, 255);
+    let mut watch = watch(machine, "--probe --reconcile 1s");
+    watch.expect_event("cable_bounced");
+    lab.set_counter("leaf0", port, COUNTER, 0);
+    watch.expect_event("cable_bounced");
+    watch
+}
+
+#[test]
+fn the_counters_name_a_hosts_cable_and_an_uplink() {
+    let lab = lab_that_waits(Topology::small());
+    let machine = lab.machine("host1");
+    let mut watch = watch_with_baselines(&lab, &machine);
+
+    lab.unlink("host5");
+    let suspect = watch.expect_event("port_suspect");
+    assert_eq!(suspect["guid"], lab.guid_text("host5"));
+    assert_eq!(suspect["switch_guid"], lab.guid_text("leaf1"));
+
+    let uplink = lab.topology().uplinks("leaf2").next().unwrap();
+    lab.unlink_port("leaf2", uplink.port);
+    let suspect = watch.expect_event("cable_suspect");
+    assert_eq!(suspect["evidence"], "counter");
+    let mut ends = [&suspect["switch_name"], &suspect["peer_name"]].map(|name| name.as_str());
+    ends.sort();
+    assert_eq!(ends, [Some("leaf2"), Some("spine0")]);
+
+    lab.sweep();
+    expect_failures(&watch, &["host5"], &["host5-leaf1", "leaf2-spine0"]);
+    finish(&mut watch, &machine);
+    assert_eq!(watch.events_named("port_suspect").len(), 1);
+}
+
+#[test]
+fn a_dead_leaf_is_suspected_with_its_hosts() {
+    let lab = lab_that_waits(Topology::small());
+    let machine = lab.machine("host1");
+    let mut watch = watch_with_baselines(&lab, &machine);
+    lab.unlink("leaf3");
+    let suspects = [(); 5].map(|()| watch.expect_event("port_suspect"));
+    assert!(suspects.iter().all(|event| event["evidence"] == "counter"));
+    for node in ["leaf3", "host12", "host13", "host14", "host15"] {
+        let guid = lab.guid_text(node);
+        assert!(suspects.iter().any(|event| event["guid"] == guid), "{node}");
+    }
+    finish(&mut watch, &machine);
+}
+
+#[test]
+fn with_stuck_counters_every_pulled_cable_is_suspected_for_its_silence() {
+    let lab = lab_that_waits(Topology::eight_rails(4));
+    lab.set_counters_stuck(true);
     let machine = lab.machine("host1");
     let mut watch = watch(&machine, "--probe");
     let pulls: Vec<_> = Leaves::of(&lab).one_adapter_each().collect();
@@ -50,6 +108,7 @@ fn every_pulled_cable_is_suspected_with_its_switch_port_and_then_confirmed() {
         assert_eq!(suspect["guid"], lab.guid_text(&cable.peer));
         assert_eq!(suspect["switch_guid"], lab.guid_text(leaf));
         assert_eq!(suspect["switch_port"], cable.port);
+        assert_eq!(suspect["evidence"], "silence");
         lab.sweep();
         assert_eq!(watch.expect_event("port_down")["guid"], suspect["guid"]);
     }
@@ -64,9 +123,10 @@ fn every_pulled_cable_is_suspected_with_its_switch_port_and_then_confirmed() {
 
 #[test]
 #[ignore = "slow: forty sweeps"]
-fn twenty_pulled_uplinks_on_our_own_paths_too_give_no_suspect() {
+fn with_stuck_counters_twenty_pulled_uplinks_on_our_own_paths_too_give_no_suspect() {
     // Large enough that a sweep leaves time for a false warning.
     let lab = Lab::start(topology_or(Topology::eight_rails(48)));
+    lab.set_counters_stuck(true);
     let leaves = Leaves::of(&lab);
     let (_, far_adapter) = leaves
         .one_adapter_each()
@@ -107,6 +167,53 @@ fn twenty_pulled_uplinks_on_our_own_paths_too_give_no_suspect() {
         lab.relink_port(leaf, cable.port);
         lab.sweep();
     }
+}
+
+#[test]
+#[ignore = "slow: 160 sweeps"]
+fn twenty_unpaced_pulls_of_uplinks_suspect_no_live_port() {
+    for topology in [Topology::small(), Topology::eight_rails(16)] {
+        let lab = Lab::start(topology);
+        let leaves = Leaves::of(&lab);
+        let (_, far_adapter) = leaves.one_adapter_each().last().unwrap();
+        let machines = [lab.machine("host1"), lab.machine(&far_adapter.peer)];
+        let mut watches = machines.each_ref().map(|machine| watch(machine, "--probe"));
+        let uplinks: Vec<_> = (0..leaves.count())
+            .flat_map(|nth| leaves.uplinks(nth))
+            .collect();
+
+        // First with each change routed before the next, and then with no wait at all. OpenSM
+        // soon ignores the switches' traps, so it is told to sweep.
+        for waits in [true, false] {
+            for (leaf, cable) in uplinks.iter().cycle().take(20) {
+                for change in [Lab::unlink_port, Lab::relink_port] {
+                    change(&lab, leaf, cable.port);
+                    if waits {
+                        lab.sweep();
+                    }
+                }
+            }
+        }
+        lab.sweep();
+        for watch in &mut watches {
+            watch.terminate();
+            let suspects = watch.events_named("port_suspect");
+            assert!(suspects.is_empty(), "{suspects:?}");
+        }
+        let warns = |watch: &Process| !watch.events_named("cable_suspect").is_empty();
+        assert!(watches.iter().any(warns));
+    }
+}
+
+#[test]
+fn our_own_lossy_cable_is_named_and_makes_no_suspects() {
+    let (lab, machine) = small_lab();
+    let mut watch = watch(&machine, "--heartbeat 200ms host[2-15]");
+    lab.set_error_rate("host1", 30);
+    watch.expect_stderr("our own link is losing packets");
+    lab.set_error_rate("host1", 0);
+    watch.terminate();
+    assert_eq!(watch.events_named("port_suspect"), [Value::Null; 0]);
 }
 
 #[test]
