@@ -43,6 +43,7 @@ pub enum Action {
     /// Adds to that counter.
     AddErrors(Guid, u8, ErrorCounter, u64),
     /// Gives a node error counters of 64 bits too, or takes them away. At first none has them.
+    /// Without them it refuses that whole attribute, whose traffic counts it gives at first.
     SetWideCounters(Guid, bool),
     /// Changes a node's description (trap 144).
     Rename(Guid, Description),

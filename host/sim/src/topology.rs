@@ -26,6 +26,8 @@ pub(crate) struct Node {
     /// Whether it ignores performance management.
     pub mute: bool,
     pub has_wide_counters: bool,
+    /// Whether it answers PortCountersExtended at all.
+    pub has_extended_counters: bool,
     /// Port 1 first.
     pub cables: Vec<Cable>,
     /// Whether an SM has brought the port up since it last had no link.
@@ -127,6 +129,7 @@ impl Topology {
             powered: true,
             mute: false,
             has_wide_counters: false,
+            has_extended_counters: true,
             cables: Vec::with_capacity(1),
             active: true,
             sm_lid: Lid(self.first_lid),

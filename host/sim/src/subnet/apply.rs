@@ -86,7 +86,10 @@ impl Subnet {
                 let value = &mut self.nodes[node].cable_mut(port).errors[counter];
                 *value = value.saturating_add(rise);
             }
-            Action::SetWideCounters(_, are_wide) => self.nodes[node].has_wide_counters = are_wide,
+            Action::SetWideCounters(_, are_wide) => {
+                let node = &mut self.nodes[node];
+                (node.has_wide_counters, node.has_extended_counters) = (are_wide, are_wide);
+            }
             Action::Rename(_, name) => {
                 self.nodes[node].name = name;
                 self.raise(self.local_change(node, LocalChanges::NODE_DESCRIPTION));

@@ -68,7 +68,7 @@ fn answer(
             raw.rcv_errors = at_most(ErrorCounter::PortRcvErrors, 0xffff).into();
             raw.integrity_overruns = (at_most(ErrorCounter::LocalLinkIntegrity, 0xf) as u8) << 4;
         }
-        PORT_COUNTERS_EXTENDED => {
+        PORT_COUNTERS_EXTENDED if node.has_extended_counters => {
             let (raw, _) = PortErrorsExtended::mut_from_prefix(data).ok()?;
             let (errors, downed) = counters(node, raw.port_select)?;
             raw.rcv_packets = packets(raw.port_select).into();

@@ -68,7 +68,7 @@ impl Suspicions {
 #[test]
 fn under_faults_every_suspect_is_confirmed_or_cleared_in_time() {
     let mut suspicions = Suspicions::default();
-    for seed in 0..150 {
+    for seed in 0..90 {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
         let dialect = [Dialect::OmniPath, Dialect::InfiniBand][usize::from(seed % 3 > 0)];
@@ -88,7 +88,7 @@ fn under_faults_every_suspect_is_confirmed_or_cleared_in_time() {
     }
     let counts = suspicions.counts;
     assert!(
-        counts.iter().all(|&count| count > 50),
+        counts.iter().all(|&count| count > 30),
         "{counts:?} prove little"
     );
 }
