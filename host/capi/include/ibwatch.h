@@ -249,6 +249,21 @@
 #define IBWATCH_EVENT_UNMUTED 43
 
 /**
+ * The host `name` has no rail left: all `count` are down. `detail` says why, for a person.
+ */
+#define IBWATCH_EVENT_HOST_DOWN 44
+
+/**
+ * `count` rails of the host `name` are down, but not all for certain. `detail` says why.
+ */
+#define IBWATCH_EVENT_HOST_DEGRADED 45
+
+/**
+ * The host `name`, which was down or degraded, has all of its rails again.
+ */
+#define IBWATCH_EVENT_HOST_UP 46
+
+/**
  * For `fabric`: detect it from the device's driver. A simulated fabric is then InfiniBand.
  */
 #define IBWATCH_FABRIC_AUTO 0
@@ -442,7 +457,7 @@ typedef struct ibwatch_event {
    */
   const char *device;
   /**
-   * The node description of the port or switch. The node's owner sets it, so it may not be unique.
+   * The node description of the port or switch, or the name of a host. The node's owner sets it, so it may not be unique.
    */
   const char *name;
   /**
@@ -660,6 +675,20 @@ int ibwatch_register_trap(const struct ibwatch *watcher,
                           uint16_t trap,
                           void *context,
                           uint64_t *registration);
+
+/**
+ * Like ibwatch_register(), for whole hosts: IBWATCH_EVENT_HOST_DOWN, IBWATCH_EVENT_HOST_DEGRADED
+ * and IBWATCH_EVENT_HOST_UP come in place of the events of their ports.
+ *
+ * `hosts` holds names and host lists, with commas between them, as SLURM_JOB_NODELIST does:
+ * "gpu[001-004],login1". A GUID, a GID or "lid:N" stands for the host of that port. NULL is
+ * refused, and so is an empty list. A host that is known to be down already is reported, and
+ * names that match no host give an IBWATCH_EVENT_DIAGNOSTIC.
+ */
+int ibwatch_register_hosts(const struct ibwatch *watcher,
+                           const char *hosts,
+                           void *context,
+                           uint64_t *registration);
 
 /**
  * Ends a registration, and every subscription that only it needed; -ENOENT if there is none.

@@ -48,7 +48,7 @@ pub struct ibwatch_event {
     pub port: u32,
     /// That port's device.
     pub device: *const c_char,
-    /// The node description of the port or switch. The node's owner sets it, so it may not be unique.
+    /// The node description of the port or switch, or the name of a host. The node's owner sets it, so it may not be unique.
     pub name: *const c_char,
     /// The kind as a word, such as "port_down".
     pub kind_name: *const c_char,
@@ -196,6 +196,9 @@ impl Owned {
                 let rises = errors.counters.nonzero().map(|(_, rise)| rise);
                 to.count = rises.fold(0, u64::saturating_add);
             }
+            Kind::HostDown(host) | Kind::HostDegraded(host) | Kind::HostUp(host) => {
+                (to.count, name) = (host.down.into(), Some(&host.host));
+            }
             _ => {}
         }
         if let Some(name) = name {
@@ -219,6 +222,7 @@ fn detail(kind: &Kind) -> &str {
         Kind::CableErrors(errors) => errors.end.as_str(),
         Kind::Muted(mute) | Kind::Unmuted(mute) => &mute.target,
         Kind::Incident(incident) => incident.state.as_str(),
+        Kind::HostDown(host) | Kind::HostDegraded(host) | Kind::HostUp(host) => &host.summary,
         _ => "",
     }
 }

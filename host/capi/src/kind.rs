@@ -90,6 +90,12 @@ pub const IBWATCH_EVENT_PROBLEM_STATE: u32 = 41;
 pub const IBWATCH_EVENT_MUTED: u32 = 42;
 /// The mute of the target in `detail` is over.
 pub const IBWATCH_EVENT_UNMUTED: u32 = 43;
+/// The host `name` has no rail left: all `count` are down. `detail` says why, for a person.
+pub const IBWATCH_EVENT_HOST_DOWN: u32 = 44;
+/// `count` rails of the host `name` are down, but not all for certain. `detail` says why.
+pub const IBWATCH_EVENT_HOST_DEGRADED: u32 = 45;
+/// The host `name`, which was down or degraded, has all of its rails again.
+pub const IBWATCH_EVENT_HOST_UP: u32 = 46;
 
 // `Kind` is non-exhaustive, so clippy has to do the compiler's check that no kind is missing.
 #[deny(clippy::wildcard_enum_match_arm)]
@@ -137,6 +143,9 @@ pub(crate) fn kind_number(kind: &Kind) -> u32 {
         Kind::ProblemState { .. } => IBWATCH_EVENT_PROBLEM_STATE,
         Kind::Muted { .. } => IBWATCH_EVENT_MUTED,
         Kind::Unmuted { .. } => IBWATCH_EVENT_UNMUTED,
+        Kind::HostDown { .. } => IBWATCH_EVENT_HOST_DOWN,
+        Kind::HostDegraded { .. } => IBWATCH_EVENT_HOST_DEGRADED,
+        Kind::HostUp { .. } => IBWATCH_EVENT_HOST_UP,
         Kind::Other { .. } => IBWATCH_EVENT_OTHER,
         _ => IBWATCH_EVENT_OTHER,
     }

@@ -129,10 +129,10 @@ impl ibwatch_options {
 
 /// Blocks every signal while it lives. A thread that is started meanwhile inherits that, and so
 /// never takes a signal that the program means to get by `sigwait` or `signalfd`.
-struct SignalsBlocked(libc::sigset_t);
+pub(crate) struct SignalsBlocked(libc::sigset_t);
 
 impl SignalsBlocked {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (mut all, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
         // SAFETY: both sets are ours, and all zeros is a valid one.
         unsafe {

@@ -1,13 +1,14 @@
 //! Registering and unregistering.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
-use ibwatch_client::{Error, Gid, Interest};
+use ibwatch_client::{Error, Gid, Interest, Registration, Target};
+use ibwatch_insight::HostInterest;
 
-use crate::arguments::required;
+use crate::arguments::{required, text};
 use crate::error::{Failure, guard};
 use crate::gid::ibwatch_gid;
-use crate::open::ibwatch;
+use crate::open::{SignalsBlocked, ibwatch};
 
 /// The listed ports going down or up. One that is already absent is reported as down.
 pub const IBWATCH_LISTED_PORTS: u32 = 1;
@@ -96,6 +97,36 @@ pub unsafe extern "C" fn ibwatch_register_trap(
     guard(|| unsafe { register(watcher, Interest::trap(trap), false, context, registration) })
 }
 
+/// Like ibwatch_register(), for whole hosts: IBWATCH_EVENT_HOST_DOWN, IBWATCH_EVENT_HOST_DEGRADED
+/// and IBWATCH_EVENT_HOST_UP come in place of the events of their ports.
+///
+/// `hosts` holds names and host lists, with commas between them, as SLURM_JOB_NODELIST does:
+/// "gpu[001-004],login1". A GUID, a GID or "lid:N" stands for the host of that port. NULL is
+/// refused, and so is an empty list. A host that is known to be down already is reported, and
+/// names that match no host give an IBWATCH_EVENT_DIAGNOSTIC.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ibwatch_register_hosts(
+    watcher: *const ibwatch,
+    hosts: *const c_char,
+    context: *mut c_void,
+    registration: *mut u64,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the header asks for a watcher and a C string.
+        let (open, hosts) = unsafe { (required("watcher", watcher)?, text(hosts)) };
+        let hosts = Target::parse_list(&hosts.ok_or_else(|| Failure::null("hosts"))?);
+        let mut hosts = HostInterest::new(&hosts.map_err(Failure::invalid)?)?;
+        if !context.is_null() {
+            hosts = hosts.with_context(context.expose_provenance() as u64);
+        }
+        // It starts a thread.
+        let _blocked = SignalsBlocked::new();
+        // SAFETY: the caller's pointer, passed on.
+        unsafe { give_number(hosts.register(&open.watcher)?, registration) };
+        Ok(0)
+    })
+}
+
 /// # Safety
 /// `watcher` is null or from `ibwatch_open`, and `number` is null or valid for writing.
 unsafe fn register(
@@ -114,11 +145,18 @@ unsafe fn register(
         true => watcher.register_with_snapshot(interest)?,
         false => watcher.register(interest)?,
     };
+    // SAFETY: guaranteed by the caller.
+    unsafe { give_number(registration, number) };
+    Ok(0)
+}
+
+/// # Safety
+/// `number` is null or valid for writing.
+unsafe fn give_number(registration: Registration, number: *mut u64) {
     if !number.is_null() {
         // SAFETY: guaranteed by the caller.
         unsafe { number.write(registration.into()) };
     }
-    Ok(0)
 }
 
 /// Ends a registration, and every subscription that only it needed; -ENOENT if there is none.

@@ -12,6 +12,7 @@
 //! | A DPU agent | [`DpuDecoder`] | [`DPU`] |
 //! | NATS | `ibwatch_nats::plumbing` | there too |
 
+pub use crate::hub::derive::{Derived, Deriver};
 pub use crate::hub::{Audience, Stream};
 pub use crate::model::target_list::unquoted;
 pub use crate::source::convert::Converter;

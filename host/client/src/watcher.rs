@@ -3,16 +3,18 @@
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use sa_core::id::{Pkey, SmKey};
 
+use crate::hub::derive::{self, Deriver};
 use crate::hub::{Audience, Hub, Stream, lock};
 use crate::model::target_index::PossibleRails;
 use crate::source::{Answers, Demand, Feed, Source, Update};
 use crate::{
     Diagnostic, Error, Event, Interest, Matches, Node, Peer, Reachability, Roster, State, Status,
-    Target,
+    Target, TargetSet,
 };
 
 /// Watches a fabric, on a thread of its own, for what is [registered](Self::register).
@@ -28,6 +30,7 @@ pub struct Watcher {
     source: Arc<dyn Source>,
     /// Held from making a demand until the source has it, so that demands arrive in order.
     demanding: Mutex<()>,
+    deriving: Mutex<Vec<JoinHandle<()>>>,
 }
 
 /// What [`Watcher::wait`] gives.
@@ -60,6 +63,7 @@ impl Watcher {
             source,
             hub,
             demanding: Mutex::new(()),
+            deriving: Mutex::default(),
         })
     }
 
@@ -83,6 +87,27 @@ impl Watcher {
     /// with `handover` and `retired`: enough to keep a [`Roster`](crate::Roster).
     pub fn register_relay(&self, interest: Interest) -> Result<Registration, Error> {
         self.add(interest, Audience::Relay)
+    }
+
+    /// Subscribes as `interest` says, which must be for all ports, and gives the messages of
+    /// `deriver` in place of its events. That is run after each change of `targets`, or of any
+    /// port if there are none.
+    #[doc(hidden)]
+    pub fn register_derived(
+        &self,
+        interest: Interest,
+        targets: &[Target],
+        deriver: Box<dyn Deriver>,
+    ) -> Result<Registration, Error> {
+        targets.iter().try_for_each(Target::check_port)?;
+        let targets = TargetSet::new(targets);
+        let id = self.change_demand(|stream| stream.register_derived(interest, targets))?;
+        let started = derive::start(self.hub.clone(), id, deriver);
+        let thread = started.inspect_err(|_| _ = self.unregister(id))?;
+        let mut threads = lock(&self.deriving);
+        threads.retain(|thread| !thread.is_finished());
+        threads.push(thread);
+        Ok(id)
     }
 
     /// Ends a registration, and every subscription that only it needed. Queued events stay.
@@ -302,18 +327,30 @@ impl Watcher {
     /// again, but not from a signal handler.
     pub fn close(&self) {
         self.source.close();
+        self.stop_deriving();
     }
 
     /// Like [`close`](Self::close), and warns if the SA may have kept some subscriptions.
     /// Only the call that stops the watcher gives the warning.
     pub fn close_checked(&self) -> Option<Diagnostic> {
-        self.source.close_checked()
+        let warning = self.source.close_checked();
+        self.stop_deriving();
+        warning
     }
 
     /// Replaces [`Options::sm_key`](crate::Options::sm_key), as after a restart of the subnet
     /// manager with a new key. Another key opens a gap. Only local ports have a key.
     pub fn set_key(&self, key: SmKey) {
         self.source.set_key(key);
+    }
+
+    fn stop_deriving(&self) {
+        let threads = std::mem::take(&mut *lock(&self.deriving));
+        for thread in threads {
+            self.hub.with(Stream::stop_deriving);
+            // A panic in it has been reported as the watcher's failure.
+            let _ = thread.join();
+        }
     }
 
     fn add(&self, interest: Interest, audience: Audience) -> Result<Registration, Error> {

@@ -39,7 +39,19 @@ const KINDS: &str = r#"
 "event":"port_forgotten","gid":"fe80::1","guid":"0x0000000000000001"}
 "event":"handover","from":{"device":"mlx5_1","port":1}}
 "event":"retired"}
-"event":"not_stored","count":3,"since":"2026-12-25T03:00:00.000000Z"}"#;
+"event":"not_stored","count":3,"since":"2026-12-25T03:00:00.000000Z"}
+"event":"cable_degraded","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1,"width":"1x","speed":"HDR","expected_width":"4x","expected_speed":"HDR","basis":"past"}
+"event":"cable_restored","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1,"width":"4x","speed":"HDR","expected_width":"4x","expected_speed":"HDR","basis":"past"}
+"event":"cable_errors","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1,"counters":{"PortRcvErrors":77},"window_seconds":60.0,"end":"switch"}
+"event":"cable_counters","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1,"end":"peer","totals":{"PortRcvErrors":77},"window_seconds":60.0}
+"event":"cable_suspect","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1,"evidence":"counter"}
+"event":"cable_cleared","switch_guid":"0x0000000000000002","switch_port":3,"peer_guid":"0x0000000000000001","peer_port":1,"cause":"expired"}
+"event":"problem_state","kind":"host_down","summary":"host a down","since":"2026-12-25T03:00:00.000000Z","guids":["0x0000000000000001"],"hosts":["a"],"key":"a","open":true}
+"event":"muted","target":"a","until":"2026-12-25T03:00:00.000000Z","reason":"new fans"}
+"event":"unmuted","target":"a","until":"2026-12-25T03:00:00.000000Z"}
+"event":"host_down","host":"a","rails":1,"up":0,"down":1,"guids":["0x0000000000000001"],"summary":"host a down"}
+"event":"host_degraded","host":"a","rails":2,"up":1,"down":1,"guids":["0x0000000000000001"],"summary":"host a lost mlx5_0"}
+"event":"host_up","host":"a","rails":2,"up":2,"down":0,"guids":[],"summary":"host a is up again"}"#;
 
 fn read(tail: &str) -> serde_json::Result<Event> {
     serde_json::from_str(&format!("{HEAD}{tail}"))

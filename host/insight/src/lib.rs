@@ -1,17 +1,20 @@
 //! Derives hosts and rails, incidents, flapping cables and the fabric's [`Health`] from ibwatch's
 //! events.
 //!
-//! Nothing here reads a clock or does I/O, and no event is delayed. Give each event to an
+//! A program that watches its peers needs only [`HostInterest`], which is stable.
+//!
+//! Nothing else here reads a clock or does I/O, and no event is delayed. Give each event to an
 //! [`Insight`] and pass it on. When the insight is [due](Insight::due_at), give it a [`Survey`] of
 //! the fabric's state after those events, and pass on the events that it returns.
 //!
 //! Incidents are derived from that state, so neither the order nor the pace of a sweep's events
-//! changes the final ones. This crate is a part of the `ibwatch` executable: its events are stable, and its Rust
-//! interface is not.
+//! changes the final ones. All this is a part of the `ibwatch` executable: its events are stable, and
+//! its Rust interface is not.
 
 mod expectations;
 mod flaps;
 mod health;
+mod host_events;
 mod host_list;
 mod hosts;
 mod incidents;
@@ -29,6 +32,7 @@ use ibwatch_client::{Event, Kind, Origin};
 pub use expectations::{CablePlan, ErrorThresholds, Expectations, PlannedCable};
 pub use flaps::{Doubt, Flap, Flaps, Threshold};
 pub use health::{Health, HostHealth, Link, PortCounts, Report, Verdict};
+pub use host_events::HostInterest;
 pub use host_list::host_list;
 pub use mutes::{Mutes, is_muted};
 pub use names::{Rail, switch_label, switch_name};

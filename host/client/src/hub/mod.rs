@@ -4,6 +4,7 @@
 //! and whoever next holds the lock on the [`Stream`] applies them: as a rule the source itself,
 //! which only tries that lock, and otherwise the caller that has it.
 
+pub(crate) mod derive;
 mod lookup;
 mod queue;
 mod stream;

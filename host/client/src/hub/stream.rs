@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
+use super::derive::Trigger;
 use super::queue::Queue;
 use crate::replica::{Output, Replica};
 use crate::source::relay::Questions;
 use crate::source::{Demand, Update};
 use crate::{
     Error, Event, Interest, Kind, Matches, Message, Node, Origin, Peer, Registration, Roster,
-    State, Target,
+    State, Target, TargetSet,
 };
 
 /// The outputs that the buffer keeps room for. The memory of a large snapshot is given back.
@@ -28,6 +29,8 @@ pub enum Audience {
     Relay,
     /// Events, and once the rows of each watching port.
     Snapshot,
+    /// Events about the watcher, and those of its [`Deriver`](super::derive::Deriver).
+    Derived,
 }
 
 #[derive(Debug)]
@@ -39,6 +42,7 @@ struct Entry {
     generation: u64,
     /// The watching ports whose rows it has been given.
     has_rows_of: BTreeSet<Origin>,
+    trigger: Option<Trigger>,
 }
 
 /// Takes a source's updates, and gives each registration its messages.
@@ -83,8 +87,55 @@ impl Stream {
             audience,
             generation: demand.generation,
             has_rows_of: BTreeSet::new(),
+            trigger: None,
         });
         Ok((id, demand.into()))
+    }
+
+    /// Adds a registration whose deriver is due at each change of `targets`.
+    pub(crate) fn register_derived(
+        &mut self,
+        interest: Interest,
+        targets: TargetSet,
+    ) -> Result<(Registration, Arc<Demand>), Error> {
+        let registered = self.register(interest, Audience::Derived)?;
+        if let Some(entry) = self.entries.last_mut() {
+            entry.trigger = Some(Trigger::new(targets));
+        }
+        Ok(registered)
+    }
+
+    pub(super) fn trigger(&mut self, id: Registration) -> Option<&mut Trigger> {
+        let entry = self.entries.iter_mut().find(|entry| entry.id == id)?;
+        entry.trigger.as_mut()
+    }
+
+    fn triggers(&mut self) -> impl Iterator<Item = &mut Trigger> {
+        let entries = self.entries.iter_mut();
+        entries.filter_map(|entry| entry.trigger.as_mut())
+    }
+
+    pub(crate) fn stop_deriving(&mut self) {
+        for entry in &mut self.entries {
+            entry.trigger = None;
+        }
+    }
+
+    pub(super) fn queue_derived(&mut self, id: Registration, message: Message) {
+        match message {
+            Message::Event(mut event) => {
+                event.simulated = self.replica.is_simulated();
+                self.queue_for(id, event);
+            }
+            Message::Diagnostic(diagnostic) => self.queue.push_diagnostic(diagnostic),
+        }
+    }
+
+    fn queue_for(&mut self, id: Registration, mut event: Event) {
+        if let Some(entry) = self.entries.iter().find(|entry| entry.id == id) {
+            event.contexts.extend(entry.interest.context());
+            self.queue.push_event(event);
+        }
     }
 
     /// Removes a registration, and returns what the source must do now.
@@ -168,6 +219,9 @@ impl Stream {
     }
 
     fn deliver(&mut self, now: SystemTime, output: Output) {
+        if let Output::Event(event) | Output::Row(event, _) | Output::LateRow(event) = &output {
+            self.triggers().for_each(|it| it.observe(&event.kind));
+        }
         match output {
             Output::Event(event) => {
                 match &event.kind {
@@ -207,15 +261,11 @@ impl Stream {
                 entry.has_rows_of.contains(&event.origin)
                     && event.kind.peer().is_some_and(is_wanted)
             }),
-            Output::Listed(id, mut event) => {
-                if let Some(entry) = self.entries.iter().find(|entry| entry.id == id) {
-                    event.contexts.extend(entry.interest.context());
-                    self.queue.push_event(event);
-                }
-            }
+            Output::Listed(id, event) => self.queue_for(id, event),
             Output::Diagnostic(diagnostic) => self.queue.push_diagnostic(diagnostic),
             Output::Settled => {
                 self.settled = self.applied;
+                self.triggers().for_each(Trigger::fire);
                 for origin in self.roster().origins().cloned().collect::<Vec<_>>() {
                     self.queue_rows(&origin, now);
                 }
@@ -234,7 +284,7 @@ impl Stream {
             if entry.generation > self.applied || entry.audience == Audience::Nobody {
                 continue;
             }
-            let matches = matches(entry, &event);
+            let matches = entry.audience != Audience::Derived && matches(entry, &event);
             let context = entry.interest.context().filter(|_| matches);
             event.contexts.extend(context);
             is_wanted |= matches || is_for_all || entry.audience == Audience::Relay;
@@ -268,6 +318,7 @@ impl Stream {
     /// No more updates will come. What is queued can still be read, but no port can be judged.
     pub(crate) fn end(&mut self) {
         self.ended = true;
+        self.stop_deriving();
         self.replica = Replica::default();
     }
 
@@ -310,9 +361,7 @@ impl Stream {
 
     /// The [`state`](Self::state) of each target.
     pub fn states(&self, targets: &[Target]) -> Vec<State> {
-        let has_all_ports = self
-            .all_ports_since
-            .is_some_and(|since| self.settled >= since);
+        let has_all_ports = self.has_all_ports();
         let mut states = self.roster().states(targets);
         // Without all the ports, a name or a LID can only be shown to be up.
         let mut unproven = Vec::new();
@@ -335,6 +384,12 @@ impl Stream {
             }
         }
         states
+    }
+
+    /// Whether every port is wanted, and has been reported.
+    pub(super) fn has_all_ports(&self) -> bool {
+        self.all_ports_since
+            .is_some_and(|since| self.settled >= since)
     }
 
     pub(crate) fn demanded(&self) -> u64 {

@@ -55,6 +55,8 @@ pub enum DiagnosticKind {
     Stranded,
     /// A local port's own link loses packets, so no peer is suspected for its silence.
     LossyLink,
+    /// Some registered targets belong to no host that is known. They are still watched.
+    Unmatched,
 }
 
 impl Diagnostic {

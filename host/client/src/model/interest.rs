@@ -290,6 +290,7 @@ impl Interest {
                 self.covers_fabric()
             }
             Kind::CableCounters(_) => self.wants_reading(kind),
+            Kind::HostDown(_) | Kind::HostDegraded(_) | Kind::HostUp(_) => self.covers_fabric(),
             Kind::Other { .. } => self.listed.is_none(),
             _ => kind.trap().is_some_and(wants),
         }

@@ -53,8 +53,8 @@ pub(super) fn render(shared: &Shared, per_port: bool) -> String {
 
     page.family("events_total", "Events, by kind.");
     // A counter that appears with its first event would hide that event from `increase`.
-    let known = ibwatch_client::Kind::NAMES
-        .iter()
+    let known = ibwatch_client::Kind::streamed_names()
+        .into_iter()
         .map(|name| (name.to_string(), 0));
     let events: std::collections::BTreeMap<_, _> = known.chain(counts.events.clone()).collect();
     for (kind, count) in &events {

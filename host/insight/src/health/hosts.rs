@@ -4,6 +4,7 @@ use ibwatch_client::event::Problem;
 use ibwatch_client::{Target, Text};
 
 use super::{Health, PortCounts};
+use crate::Port;
 use crate::hosts::is_adapter;
 
 /// The health of one host.
@@ -45,8 +46,29 @@ impl Health {
     /// The host of each target; `None` if it names no adapter. A target that names several hosts
     /// gets their sum, which is dead only if all of them are.
     pub fn hosts_of(&self, targets: &[Target]) -> Vec<Option<HostHealth>> {
+        let host_of = |ports: Vec<_>| (!ports.is_empty()).then(|| self.host_health(&ports));
+        self.ports_by_target(targets).map(host_of).collect()
+    }
+
+    /// Like [`hosts_of`](Self::hosts_of), or with no targets like [`hosts`](Self::hosts), with the
+    /// ports that each host is known to have.
+    pub(crate) fn hosts_with_ports(
+        &self,
+        targets: &[Target],
+    ) -> impl Iterator<Item = (Option<HostHealth>, Vec<&Port>)> {
+        let all = (0..self.missing_by_host.len()).filter(|_| targets.is_empty());
+        let all = all.map(|host| Vec::from_iter(self.ports_of(host)));
+        all.chain(self.ports_by_target(targets)).map(|ports| {
+            let known = ports.iter().filter_map(|&at| self.survey.ports.get(at));
+            let host = (!ports.is_empty()).then(|| self.host_health(&ports));
+            (host, known.collect())
+        })
+    }
+
+    /// For each target, the ports of the hosts that it names.
+    fn ports_by_target(&self, targets: &[Target]) -> impl Iterator<Item = Vec<usize>> {
         let named = self.find(targets);
-        let host_of = |target| {
+        targets.iter().map(move |target| {
             let (mut ports, mut hosts) = (Vec::new(), Vec::new());
             for at in named.of(target) {
                 match (self.ports[at].host, self.survey.ports.get(at)) {
@@ -59,9 +81,8 @@ impl Health {
                     (None, _) => {}
                 }
             }
-            (!ports.is_empty()).then(|| self.host_health(&ports))
-        };
-        targets.iter().map(host_of).collect()
+            ports
+        })
     }
 
     /// A host's ports, and then those that it lacks.

@@ -190,7 +190,7 @@ impl Survey {
         names
     }
 
-    fn host(&self, port: &Port) -> Option<&Host> {
+    pub(crate) fn host(&self, port: &Port) -> Option<&Host> {
         Some(&self.hosts[port.host.as_ref()?.0 as usize])
     }
 

@@ -2,6 +2,7 @@
 
 mod flaps;
 mod health;
+mod host_events;
 mod incidents;
 mod names;
 mod slow_sweeps;

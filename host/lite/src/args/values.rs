@@ -47,9 +47,10 @@ pub fn topic(text: &str) -> Result<Topic, &'static str> {
 /// The name of a kind of event. A mistyped one would silently match nothing.
 pub fn event_name(text: &str) -> Result<String, String> {
     let name = text.trim().to_ascii_lowercase().replace('-', "_");
-    match Kind::NAMES.contains(&name.as_str()) {
+    let kinds = Kind::streamed_names();
+    match kinds.contains(&name.as_str()) {
         true => Ok(name),
-        false => Err(format!("the kinds of event are {}", Kind::NAMES.join(", "))),
+        false => Err(format!("the kinds of event are {}", kinds.join(", "))),
     }
 }
 

@@ -278,6 +278,9 @@ pub(super) fn facts(kind: &Kind, naming: Naming) -> (Tone, String) {
             let times = format!("{}{}", bound(*at_least), counted(*count, "time"));
             (Tone::Bad, format!("{cable}: down {times} in {window:#}"))
         }
+        Kind::HostDown(host) => (Tone::Bad, host.summary.to_string()),
+        Kind::HostDegraded(host) => (Tone::Doubtful, host.summary.to_string()),
+        Kind::HostUp(host) => (Tone::Good, host.summary.to_string()),
         Kind::Incident(incident) => {
             let is_open = incident.state == IncidentState::Open;
             let tone = if is_open { Tone::Bad } else { Tone::Good };

@@ -77,6 +77,11 @@ const NOT_CARRIED: &[(&[&str], &[Hop], &str)] = &[
         &[Hop::Nats],
         "a watcher's port is not the reader's",
     ),
+    (
+        &["host_down", "host_degraded", "host_up"],
+        &[Hop::Core, Hop::Dpu, Hop::Journal],
+        "a program derives it for the hosts that it registers, so `--event` does not take it",
+    ),
 ];
 
 /// Fails unless `hop` carries exactly the samples that have no reason in [`NOT_CARRIED`].

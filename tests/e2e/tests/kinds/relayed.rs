@@ -121,7 +121,7 @@ fn the_daemon_serves_and_stores_it() {
     });
 
     relay.daemon.stop();
-    let kinds = format!("--event {}", Kind::NAMES.join(","));
+    let kinds = format!("--event {}", Kind::streamed_names().join(","));
     let events = without_first_synced(relay.home.log(&kinds));
     let text = relay
         .home

@@ -72,7 +72,15 @@ fn ports_and_groups() -> Vec<Sample> {
     let (mgid, group) = (Gid::new(0xff12 << 48, Guid(1)), json!({"mgid": "ff12::1"}));
     let plug = json!({"switch_guid": guid(1), "switch_port": 7, "switch_name": "renamed HCA-1"});
     let (port, switch) = (PORT, CABLE.switch);
+    let host = |kind, summary, guids: &[String]| {
+        let counts = json!({"rails": 2, "up": 2 - guids.len(), "down": guids.len()});
+        let rest = json!({"host": "node2", "guids": guids, "summary": summary});
+        Sample::new(kind, summary, &[counts, rest])
+    };
     vec![
+        host("host_degraded", "host node2 lost HCA-1", &[guid(2)]),
+        host("host_down", "host node2 down", &[guid(2), guid(3)]),
+        host("host_up", "host node2 is up again", &[]),
         Sample::new("port_down", "fe80::2 (trap 65)", &[report(65), peer(2)])
             .core(EventKind::PortDown(port)),
         Sample::new("port_up", "fe80::2 (trap 64)", &[report(64), peer(2)])

@@ -184,6 +184,60 @@ static void a_stopped_sm_is_a_gap_and_no_death(void)
     ibwatch_close(watcher);
 }
 
+static void set_rails(ibwatch *watcher, uint32_t action, const ibwatch_gid *rails, int count)
+{
+    while (count-- > 0)
+        CHECK(ibwatch_simulate(watcher, action, &rails[count]) == 0);
+}
+
+/* The next event about a host must be this one. */
+static void expect_host(ibwatch *watcher, uint32_t kind, uint64_t down, void *context)
+{
+    for (;;) {
+        ibwatch_event *event;
+        int is_host;
+
+        CHECK(ibwatch_wait(watcher, TIMEOUT, &event) == 0);
+        CHECK(event->kind != IBWATCH_EVENT_PORT_DOWN && event->kind != IBWATCH_EVENT_PORT_UP);
+        is_host = strncmp(event->kind_name, "host_", 5) == 0;
+        CHECK(!is_host || (event->kind == kind && event->count == down && event->context == context));
+        CHECK(!is_host || (!strcmp(event->name, "gpu003") && strstr(event->detail, "gpu003")));
+        ibwatch_event_free(event);
+        if (is_host)
+            return;
+    }
+}
+
+static void a_listed_host_gives_one_event_for_each_change(void)
+{
+    ibwatch *watcher = open_scenario("quiet");
+    ibwatch_gid rails[2];
+    uint64_t ports, hosts;
+    int found = 0;
+
+    CHECK(ibwatch_register(watcher, IBWATCH_ALL_PORTS | IBWATCH_WITH_SNAPSHOT, NULL, 0, NULL, &ports) == 0);
+    while (found < 2) {
+        ibwatch_event *event = expect(watcher, IBWATCH_EVENT_PORT_STATE);
+
+        if (strncmp(event->name, "gpu003 ", 7) == 0)
+            rails[found++] = event->gid;
+        ibwatch_event_free(event);
+    }
+    FAILS(ibwatch_register_hosts(watcher, NULL, NULL, NULL), EINVAL, "hosts is NULL");
+    FAILS(ibwatch_register_hosts(watcher, "", NULL, NULL), EINVAL, "it is empty");
+    FAILS(ibwatch_register_hosts(watcher, "gpu[4-1]", NULL, NULL), EINVAL, "a range is");
+    FAILS(ibwatch_register_hosts(watcher, "ff12::1", NULL, NULL), EINVAL, "multicast");
+    CHECK(ibwatch_register_hosts(watcher, "gpu[002-004],gpu007", &found, &hosts) == 0);
+    CHECK(ibwatch_unregister(watcher, ports) == 0);
+
+    set_rails(watcher, IBWATCH_SIM_KILL, rails, 1);
+    expect_host(watcher, IBWATCH_EVENT_HOST_DEGRADED, 1, &found);
+    set_rails(watcher, IBWATCH_SIM_KILL, rails + 1, 1);
+    expect_host(watcher, IBWATCH_EVENT_HOST_DOWN, 2, &found);
+    CHECK(ibwatch_unregister(watcher, hosts) == 0);
+    ibwatch_close(watcher);
+}
+
 static void each_bad_list_keeps_its_cause(void)
 {
     ibwatch *w = open_scenario("quiet");
@@ -309,6 +363,7 @@ static void signals_are_left_to_the_program(void)
     sigset_t usr1, before;
     int got;
 
+    CHECK(ibwatch_register_hosts(watcher, "gpu002", NULL, NULL) == 0);
     sigemptyset(&usr1);
     sigaddset(&usr1, SIGUSR1);
     CHECK(pthread_sigmask(SIG_BLOCK, &usr1, &before) == 0 && !sigismember(&before, SIGUSR1));
@@ -328,6 +383,7 @@ int main(int argc, char **argv)
     a_listed_port_comes_with_its_context_and_notice();
     the_descriptor_tells_of_a_listed_group();
     a_stopped_sm_is_a_gap_and_no_death();
+    a_listed_host_gives_one_event_for_each_change();
     each_bad_list_keeps_its_cause();
     null_is_refused_everywhere();
     gids_are_read_and_written();

@@ -15,6 +15,7 @@ const CRATES: &[&str] = &[
     "ibwatch-verbs",
     "ibwatch-sim",
     "ibwatch-client",
+    "ibwatch-insight",
 ];
 
 #[test]
@@ -59,13 +60,14 @@ fn each_library_builds_from_its_archive_which_has_its_readme_and_licences() {
     let shim = workspace().join("host/verbs/bindgen-shim");
     let manifest = format!(
         "[package]\nname = 'user'\nedition = '2024'\n[lib]\npath = 'user.rs'\n[workspace]\n\
-         [dependencies]\nibwatch-client = '{VERSION}'\n\
+         [dependencies]\nibwatch-client = '{VERSION}'\nibwatch-insight = '{VERSION}'\n\
          [patch.crates-io]\n{patches}bindgen.path = '{}'\n\
          [profile.dev]\ndebug = false\nincremental = false\n",
         shim.display()
     );
     fs::write(user.join("Cargo.toml"), manifest).unwrap();
-    fs::write(user.join("user.rs"), "pub use ibwatch_client::Watcher;").unwrap();
+    let source = "pub use {ibwatch_client::Watcher, ibwatch_insight::HostInterest};";
+    fs::write(user.join("user.rs"), source).unwrap();
     fs::copy(workspace().join("Cargo.lock"), user.join("Cargo.lock")).unwrap();
     succeed(&mut cargo("build", &user));
 }

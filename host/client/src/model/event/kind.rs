@@ -7,9 +7,9 @@ use sa_core::wire::Status;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cable, CableCounters, CableErrors, ClearedCause, Evidence, GapCause, GroupChange, Incident,
-    KeyViolation, LinkFault, LocalChange, Mute, PortChange, Problem, RateChange, Rates, Suspect,
-    UnknownCause,
+    Cable, CableCounters, CableErrors, ClearedCause, Evidence, GapCause, GroupChange, HostChange,
+    Incident, KeyViolation, LinkFault, LocalChange, Mute, PortChange, Problem, RateChange, Rates,
+    Suspect, UnknownCause,
 };
 use crate::{Node, Origin, Peer, State, Text, json};
 
@@ -316,6 +316,13 @@ pub enum Kind {
     Muted(Mute),
     /// A mute has expired, or an operator has ended it.
     Unmuted(Mute),
+    /// A host has no rail left. Only a registration of hosts, from `ibwatch-insight`, gives this
+    /// kind and the next two.
+    HostDown(Box<HostChange>),
+    /// Some of a host's rails are down, and others are not known to be.
+    HostDegraded(Box<HostChange>),
+    /// A host that was down or degraded has all of its rails again.
+    HostUp(Box<HostChange>),
     /// A kind that a newer version wrote. Its fields are in [`Event::extra`](super::Event::extra),
     /// so it has JSON only as part of its event.
     #[serde(skip)]
@@ -342,6 +349,16 @@ macro_rules! names {
             }
         }
     };
+}
+
+impl Kind {
+    /// The names of the kinds that the commands and the daemon give: all but those of hosts.
+    #[doc(hidden)]
+    pub fn streamed_names() -> Vec<&'static str> {
+        let mut names = Self::NAMES.to_vec();
+        names.retain(|name| !name.starts_with("host_"));
+        names
+    }
 }
 
 names! {
@@ -387,4 +404,7 @@ names! {
     ProblemState = "problem_state",
     Muted = "muted",
     Unmuted = "unmuted",
+    HostDown = "host_down",
+    HostDegraded = "host_degraded",
+    HostUp = "host_up",
 }

@@ -5,6 +5,7 @@ mod construct;
 mod convert;
 mod detail;
 mod errors;
+mod host;
 mod incident;
 mod kind;
 mod problem;
@@ -24,6 +25,7 @@ pub use detail::{
     FoundBy, GapCause, GroupChange, KeyViolation, LinkFault, LocalChange, PortChange, UnknownCause,
 };
 pub use errors::{CableCounters, CableEnd, CableErrors, ErrorCounter, ErrorCounts};
+pub use host::HostChange;
 #[doc(hidden)]
 pub use incident::IncidentSubject;
 pub use incident::{Incident, IncidentKind, IncidentState};

@@ -2,7 +2,7 @@
 
 use sa_core::id::{Gid, Guid};
 
-use super::{Cable, GroupChange, Kind, PortChange};
+use super::{Cable, GroupChange, HostChange, Kind, PortChange};
 use crate::{Node, Peer, Text};
 
 impl Kind {
@@ -120,6 +120,14 @@ impl Kind {
             }
             Self::LinkChanged { name: old, .. } => *old = Some(name),
             _ => {}
+        }
+    }
+
+    /// The host that a host event is about.
+    pub fn host(&self) -> Option<&HostChange> {
+        match self {
+            Self::HostDown(host) | Self::HostDegraded(host) | Self::HostUp(host) => Some(host),
+            _ => None,
         }
     }
 
