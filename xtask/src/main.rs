@@ -47,6 +47,11 @@ const TASKS: &[Task] = &[
         run: compat::run,
     },
     Task {
+        name: "python",
+        about: "Build the Python wheel, install it into an empty environment, and run pytest with ARGUMENTS",
+        run: python::run,
+    },
+    Task {
         name: "bench",
         about: "Measure a release build against its targets; --help lists the subjects",
         run: bench::run,

@@ -1,16 +1,21 @@
-//! Python's virtual environments, and the checks of all Python in the repository.
+//! Python's virtual environments, the tests of the wheel, and the checks of all Python.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::setup;
-use crate::shell;
+use crate::shell::{self, cargo};
 
 const RUFF: &str = "ruff==0.17.8";
 const MYPY: &str = "mypy==2.5.0";
+const MATURIN: &str = "maturin==1.17.0";
+const PYTEST: &str = "pytest==9.2.0";
+
+/// The package is a workspace of its own, because only it needs Python.
+const MANIFEST: &str = "--manifest-path=host/python/Cargo.toml";
 
 /// The `bin` folder of the virtual environment `target/python/NAME`, which has these pinned
 /// requirements. It is made again if they have changed, or if it no longer works.
@@ -52,14 +57,63 @@ fn pip_install(bin: &Path) -> Command {
 
 /// A program of an environment, at the root of the workspace.
 fn program(bin: &Path, name: &str) -> Command {
-    let mut command = Command::new(bin.join(name));
-    command.current_dir(shell::root());
-    command
+    shell::at_root(bin.join(name))
 }
 
 /// Ruff finds every `.py` and `.pyi` file that Git does not ignore.
 pub(crate) fn lint() -> Result<()> {
     let bin = environment("lint", &[RUFF, MYPY])?;
     shell::run(program(&bin, "ruff").arg("check"))?;
-    shell::run(program(&bin, "ruff").args(["format", "--check"]))
+    shell::run(program(&bin, "ruff").args(["format", "--check"]))?;
+    shell::run(
+        program(&bin, "mypy")
+            .args(["--config-file=host/python/pyproject.toml"])
+            .args(["--cache-dir=target/python/mypy-cache"])
+            .args(["host/python/python", "host/python/examples"]),
+    )?;
+    shell::run(&mut cargo(&["fmt", MANIFEST, "--check"]))?;
+    let clippy = ["clippy", MANIFEST, "--target-dir=target"];
+    shell::run(cargo(&clippy).args(["--", "--deny=warnings"]))
+}
+
+/// `cargo xtask python`. The arguments are for pytest.
+pub(crate) fn run(arguments: &[String]) -> Result<()> {
+    setup::install(setup::BUILD)?;
+
+    shell::run(&mut cargo(&["build", "--workspace", "--bin=ibwatch"]))?;
+    test_wheel(arguments)
+}
+
+/// The workspace's executables must have been built.
+pub(crate) fn test() -> Result<()> {
+    test_wheel(&[])
+}
+
+fn test_wheel(arguments: &[String]) -> Result<()> {
+    let wheel = build_wheel()?;
+    let bin = empty_environment("test")?;
+    // With no index, this fails if the wheel needs anything else.
+    shell::run(pip_install(&bin).arg("--no-index").arg(wheel))?;
+    shell::run(pip_install(&bin).arg(PYTEST))?;
+    shell::run(
+        program(&bin, "pytest")
+            .arg("host/python/tests")
+            .args(arguments)
+            .env("IBWATCH_BUILT", shell::root().join("target/debug")),
+    )
+}
+
+/// In the dev profile, and in the workspace's target folder, which has much of it built already.
+fn build_wheel() -> Result<PathBuf> {
+    let (bin, wheels) = (environment("build", &[MATURIN])?, folder("wheels"));
+    let _may_be_absent = fs::remove_dir_all(&wheels);
+    shell::run(
+        program(&bin, "maturin")
+            .args(["build", MANIFEST, "--profile=dev", "--target-dir=target"])
+            .arg("--out")
+            .arg(&wheels),
+    )?;
+    let built = fs::read_dir(&wheels)?.collect::<Result<Vec<_>, _>>()?;
+    ensure!(built.len() == 1, "maturin built {} wheels", built.len());
+    Ok(built[0].path())
 }

@@ -16,18 +16,25 @@ pub(crate) fn root() -> &'static Path {
 
 /// The Cargo that runs this task, at the root of the workspace.
 pub(crate) fn cargo(arguments: &[&str]) -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(root()).args(arguments);
+    let mut cargo = at_root(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(arguments);
+    cargo
+}
+
+/// A program that may run Cargo, at the root of the workspace.
+pub(crate) fn at_root(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(root());
     // These describe xtask, or the test that runs it. Build scripts that watch them would run again.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
             .iter()
             .any(|prefix| name.to_string_lossy().starts_with(prefix))
         {
-            cargo.env_remove(name);
+            command.env_remove(name);
         }
     }
-    cargo
+    command
 }
 
 /// Shows a command and runs it.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 
 use crate::shell::{self, cargo};
-use crate::{compat, cross, dist, fuzz, setup};
+use crate::{compat, cross, dist, fuzz, python, setup};
 
 type Suite = (&'static str, fn() -> Result<()>);
 
@@ -17,6 +17,7 @@ const QUICK: &[Suite] = &[("tests", tests)];
 const SLOW: &[Suite] = &[
     ("slow tests", slow_tests),
     ("compatibility", compat::test),
+    ("Python", python::test),
     ("fuzzers", fuzz::smoke_test),
     ("cross builds", cross::test),
     ("size of ibwatch-lite", dist::check_lite_size),

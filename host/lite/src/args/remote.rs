@@ -1,6 +1,5 @@
 //! The value of `--from`: a source of events other than this host's ports.
 
-use std::env;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -28,19 +27,13 @@ impl Remote {
     }
 }
 
-/// What `unix:` with no path stands for.
-fn host_daemon() -> PathBuf {
-    let named = env::var_os("IBWATCH_SOCKET").filter(|path| !path.is_empty());
-    named.map_or_else(|| socket::DEFAULT_PATH.into(), PathBuf::from)
-}
-
 impl FromStr for Remote {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
-            "unix" if rest.is_empty() => Ok(Self::Unix(host_daemon())),
+            "unix" if rest.is_empty() => Ok(Self::Unix(socket::host_path())),
             // `unix:///run/...` works too, as the kernel reads several slashes as one.
             "unix" => Ok(Self::Unix(rest.into())),
             "dpu" => rest

@@ -1,7 +1,7 @@
 //! The TCP connection on which an agent's stream is read.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +51,13 @@ impl DpuTransport {
         )
     }
 
+    /// A child of `fork` has a copy of the descriptor, which would keep our place at the agent.
+    fn hang_up(&mut self) {
+        if let Some(socket) = self.socket.take() {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
     fn read(&mut self, mut socket: &TcpStream, out: &mut Vec<Update>) -> io::Result<bool> {
         match socket.read(&mut self.buffer) {
             Ok(0) => Err(io::Error::other("it closed the connection")),
@@ -61,6 +68,12 @@ impl DpuTransport {
             Err(error) if error.kind() == ErrorKind::Interrupted => Ok(false),
             Err(error) => Err(error),
         }
+    }
+}
+
+impl Drop for DpuTransport {
+    fn drop(&mut self) {
+        self.hang_up();
     }
 }
 
@@ -125,7 +138,8 @@ impl Transport for DpuTransport {
     }
 
     fn restart(&mut self) {
-        (self.socket, self.answers_questions) = (None, None);
+        self.hang_up();
+        self.answers_questions = None;
         self.asker.set_line(Line::Waiting);
     }
 

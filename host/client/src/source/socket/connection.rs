@@ -1,6 +1,7 @@
 //! A client's end of the socket, in lines.
 
 use std::io::{self, ErrorKind, Read};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -137,6 +138,13 @@ impl Connection {
     fn failed(&self, cause: io::Error) -> Error {
         let path = self.path.clone();
         Error::NoDaemon { path, cause }
+    }
+}
+
+/// A child of `fork` has a copy of the descriptor, which would keep our place at the daemon.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
     }
 }
 

@@ -85,6 +85,13 @@ fn batches(targets: &[Target]) -> Vec<Vec<String>> {
     batches
 }
 
+/// The socket of this host's daemon, for which `unix:` with no path stands.
+#[doc(hidden)]
+pub fn host_path() -> std::path::PathBuf {
+    let named = std::env::var_os("IBWATCH_SOCKET").filter(|path| !path.is_empty());
+    named.unwrap_or_else(|| DEFAULT_PATH.into()).into()
+}
+
 /// The socket that the default open tries first, if there is one and `options` allow it.
 #[doc(hidden)]
 pub fn default_for(options: &Options) -> Option<std::path::PathBuf> {
