@@ -95,7 +95,7 @@ impl Mutes {
     }
 
     /// Whether a port is muted, is cabled to a muted switch, or has been cut off by one.
-    pub fn covers_port(&self, roster: &Roster, guid: Guid) -> bool {
+    fn covers_port(&self, roster: &Roster, guid: Guid) -> bool {
         self.names(roster, guid)
             || self.attached.binary_search(&guid).is_ok()
             || self.cuts_off(roster, guid)

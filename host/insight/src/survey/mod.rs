@@ -33,6 +33,13 @@ impl Link {
         self.nodes.map(|at| at as usize)
     }
 
+    /// It sorts as [`ends`](Self::ends) does, and compares faster.
+    fn order(&self) -> u128 {
+        let end =
+            |end: usize| (u128::from(self.nodes[end]) << 8) | u128::from(self.port_numbers[end]);
+        (end(0) << 40) | end(1)
+    }
+
     fn ends(&self) -> [(u32, u8); 2] {
         [0, 1].map(|end| (self.nodes[end], self.port_numbers[end]))
     }
@@ -285,17 +292,15 @@ impl Survey {
     /// Keeps one link for each cable, drops a dead cable if another now uses one of its ports, and
     /// gives each end port its link.
     fn resolve_links(&mut self) {
-        let rank = |link: &Link| {
-            let has_no_rate = link.rates.active.is_none();
-            [
-                link.state != State::Up,
-                link.state != State::Down,
-                has_no_rate,
-            ]
+        let rank = |link: &Link| match (link.state, link.rates.active) {
+            (State::Up, Some(_)) => 0,
+            (State::Up, None) => 1,
+            (State::Down, _) => 2,
+            (State::Unknown, _) => 3,
         };
         self.links
-            .sort_unstable_by_key(|link| (link.ends(), rank(link)));
-        self.links.dedup_by_key(|link| link.ends());
+            .sort_unstable_by_key(|link| (link.order() << 2) | rank(link));
+        self.links.dedup_by_key(|link| link.order());
         if self.links.iter().any(|link| link.state == State::Down) {
             self.drop_superseded_links();
         }

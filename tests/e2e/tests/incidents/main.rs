@@ -6,5 +6,6 @@
 mod alerts;
 mod causes;
 mod flaps;
+mod replacement;
 mod site;
 mod slurm;
