@@ -1,6 +1,7 @@
 //! The problems and mutes of a relay. They belong to no view, and are taken even during a gap.
 
 use super::Replica;
+use crate::event::{Problem, RateChange};
 use crate::{Kind, Origin, Roster};
 
 impl Replica {
@@ -29,12 +30,45 @@ impl Replica {
             Kind::ProblemState { problem, .. } => ours.problem(&problem.key) != Some(problem),
             _ => false,
         });
+        let mut missed = Vec::new();
         for kind in ended.chain(new) {
+            if let Kind::ProblemState { problem, is_open } = &kind {
+                missed.extend(match is_open {
+                    true => degradation(problem, &ours),
+                    false => restoration(problem, theirs),
+                });
+            }
             let event = self.new_event(&origin, kind);
             match has_baseline && !event.kind.is_row() {
                 true => self.emit(event),
                 false => self.emit_row(event),
             }
         }
+        for kind in missed.into_iter().filter(|_| has_baseline) {
+            self.emit(self.new_event(&origin, kind));
+        }
     }
+}
+
+/// The `cable_degraded` that opened or changed a problem, unless `ours` has had it.
+fn degradation(open: &Problem, ours: &Roster) -> Option<Kind> {
+    let known = ours.problem(&open.key).and_then(|known| known.rate);
+    let rate = open.rate.filter(|rate| known != Some(*rate))?;
+    let change = RateChange::new(
+        open.cable.clone()?,
+        rate,
+        open.expected_rate?,
+        open.basis.clone()?,
+    );
+    Some(Kind::CableDegraded(change.into()))
+}
+
+/// The `cable_restored` that closed a problem, if `theirs` shows that its cable has the rate again.
+/// A watcher that merely expects less has restored nothing.
+fn restoration(closed: &Problem, theirs: &Roster) -> Option<Kind> {
+    let (cable, expected) = (closed.cable.as_ref()?, closed.expected_rate?);
+    let mut views = theirs.views();
+    let rate = views.find_map(|(_, view)| view.rates(cable)?.active)?;
+    let change = RateChange::new(cable.clone(), rate, expected, closed.basis.clone()?);
+    (!rate.is_below(expected)).then(|| Kind::CableRestored(change.into()))
 }

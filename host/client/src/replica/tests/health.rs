@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::event::{Mute, Problem, ProblemKind, Rates};
+use crate::event::{Basis, Mute, Problem, ProblemKind, Rates};
 use crate::plumbing::DPU;
 
 fn relay() -> Reader {
@@ -111,6 +111,31 @@ fn the_first_mutes_are_no_events_and_those_that_were_missed_are() {
         reader.snapshot(&state(&[mute("b")], synced())),
         "unmuted, muted"
     );
+}
+
+#[test]
+fn a_degradation_or_a_restoration_that_was_missed_is_reported_once() {
+    let degraded = |text: &str| {
+        let mut row = problem("cable");
+        if let Kind::ProblemState { problem, .. } = &mut row {
+            (problem.kind, problem.cable) = (ProblemKind::Degraded, Some(cable()));
+            (problem.rate, problem.expected_rate) = (text.parse().ok(), "4xNDR".parse().ok());
+            problem.basis = Some(Basis::Past);
+        }
+        vec![rate(text), row]
+    };
+    let mut reader = Reader::new(Interest::everything());
+    for (rows, events) in [
+        (degraded("2xNDR"), "synced"),
+        (degraded("1xNDR"), "cable_degraded"),
+        (degraded("1xNDR"), ""),
+        (vec![rate("4xNDR")], "cable_restored"),
+        (degraded("1xNDR"), "cable_degraded"),
+        // This watcher has never seen it faster.
+        (vec![rate("1xNDR")], ""),
+    ] {
+        assert_eq!(reader.snapshot(&state(&rows, synced())), events);
+    }
 }
 
 #[test]
