@@ -103,6 +103,22 @@ fn every_answer_is_the_same_before_and_after_the_upgrade() {
 }
 
 #[test]
+fn the_upgrade_keeps_the_cables() {
+    let home = with_fixture(1);
+    let guids: String = read(
+        &home,
+        "SELECT group_concat(json ->> 'guid', ' 1 ') FROM (SELECT json FROM ports LIMIT 2)",
+    );
+    let db = Connection::open(home.path(JOURNAL)).unwrap();
+    let sql = "REPLACE INTO notes VALUES ('cables', json_quote(?))";
+    db.execute(sql, [format!("{guids} 1 down\n")]).unwrap();
+    drop(db);
+    home.run("forget --state-dir state nobody", 2);
+    let lines: String = read(&home, "SELECT lines FROM cables");
+    assert_eq!(lines, format!("{guids} 1 down - - -\n"));
+}
+
+#[test]
 fn an_upgrade_that_is_killed_leaves_one_version_or_the_other() {
     let events = (1..=1000).flat_map(|id| [incident(id, "open"), incident(id, "closed")]);
     let home = version_1_with(events);
@@ -194,4 +210,7 @@ fn the_journal_of_version_2_is_read_and_continued() {
     eventually("the port has returned", || states() == ["closed"; 2]);
     let returns = home.log("--event port_up");
     assert_eq!(column(&returns, "guid"), [2, 3].map(Upstream::guid));
+    // The source no longer has the mute and the problem that were saved.
+    assert_eq!(column(&home.log("--event unmuted"), "target"), ["node1"]);
+    assert_eq!(home.log("--event problem_state")[1]["open"], false);
 }
