@@ -20,11 +20,6 @@ use crate::journal::{CableTable, Cables, Journal};
 use crate::status::Flags;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-const WITH_TOPOLOGY: Filter<'static> = Filter::new(
-    Filter::EVERYTHING.interest.union(Interest::TOPOLOGY),
-    &[],
-    &[],
-);
 
 /// Watches every port and group of a subnet, and keeps what happens in a [`Journal`].
 pub struct Agent<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable = Cables<0>>
@@ -34,6 +29,9 @@ pub struct Agent<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: Cabl
     answerer: Answerer,
     journal: &'a Journal<EVENTS, PORTS, C>,
     heartbeat_at: Instant,
+    /// What the client has been asked for so far.
+    interest: Interest,
+    probing: Probing,
 }
 
 impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
@@ -52,18 +50,17 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
     ) -> Self {
         let mut client = Client::new(config, tables);
         client.set_traps(now, traps);
-        let filter = if C::IS_ENABLED {
-            &WITH_TOPOLOGY
-        } else {
-            &Filter::EVERYTHING
-        };
-        let _empty_lists_are_valid = client.set_filter(now, filter);
+        let mut interest = Filter::EVERYTHING.interest;
+        interest.set(Interest::TOPOLOGY, C::IS_ENABLED);
+        let _empty_lists_are_valid = client.set_filter(now, &Filter::new(interest, &[], &[]));
         Self {
             client,
             pump: Pump::new(),
             answerer: Answerer::default(),
             journal,
             heartbeat_at: now,
+            interest,
+            probing: Probing::default(),
         }
     }
 
@@ -75,15 +72,36 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
 
     /// Like [`warn_early`](Self::warn_early), with another [floor](Probing::floor) if one is given.
     pub fn warn_early_with_floor(&mut self, now: Instant, floor: Option<Duration>) {
-        let _empty_lists_are_valid = self.client.set_filter(now, &WITH_TOPOLOGY);
-        let mut probing = Probing::default();
-        probing.early_warning = true;
+        self.add_interest(now, Interest::TOPOLOGY);
+        self.probing.early_warning = true;
         if let Some(floor) = floor {
-            probing.set_floor(floor);
+            self.probing.set_floor(floor);
         }
-        self.client.set_probing(now, probing);
+        self.client.set_probing(now, self.probing);
         self.journal
             .with(|inner| inner.heartbeat.set(Flags::WARNS_EARLY, true));
+    }
+
+    /// Reads the width and speed of every cable. The journal must have room for cables, and the
+    /// tables for their rates. The traps should include 144.
+    pub fn read_rates(&mut self, now: Instant) {
+        self.add_interest(now, Interest::TOPOLOGY | Interest::RATES);
+    }
+
+    /// Reads the error counters at both ends of every cable this often. The journal and the tables
+    /// must have room for cables and for their counters.
+    pub fn read_counters(&mut self, now: Instant, interval: Duration) {
+        self.add_interest(now, Interest::TOPOLOGY);
+        self.probing.counters = Some(interval);
+        self.client.set_probing(now, self.probing);
+        self.journal
+            .with(|inner| inner.heartbeat.set(Flags::READS_COUNTERS, true));
+    }
+
+    fn add_interest(&mut self, now: Instant, more: Interest) {
+        self.interest |= more;
+        let filter = Filter::new(self.interest, &[], &[]);
+        let _empty_lists_are_valid = self.client.set_filter(now, &filter);
     }
 
     /// Does all that can be done now. Run it again when the link has input, when the journal

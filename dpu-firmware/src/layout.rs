@@ -20,6 +20,7 @@ pub(crate) mod kind {
     /// From the reader.
     pub(crate) const QUESTION: u8 = 9;
     pub(crate) const ANSWER: u8 = 10;
+    pub(crate) const COUNTERS: u8 = 11;
 }
 
 macro_rules! layouts {
@@ -83,10 +84,35 @@ layouts! {
         flags: u8,
     }
 
-    struct CableRow: 19 {
+    struct CableRow: 23 {
         /// 1 up, 2 down.
         state: u8,
         cable: Cable,
+        active: Rate,
+        /// The best that both ends enable.
+        enabled: Rate,
+    }
+
+    /// Zero if it is not known. [`crate::cable_rows`] has the codes.
+    struct Rate: 2 {
+        lanes: u8,
+        speed: u8,
+    }
+
+    /// The last reading of one end's error counters, in the order of `ErrorCounter::ALL`.
+    struct CountersRow: 123 {
+        cable: Cable,
+        is_peer: u8,
+        window_micros: U64,
+        /// A later release can append more.
+        counters: [Counter; 4],
+    }
+
+    struct Counter: 24 {
+        total: U64,
+        rise: U64,
+        /// Not zero if it is stuck at its maximum.
+        stuck: U64,
     }
 
     struct Cable: 18 {

@@ -20,6 +20,7 @@ pub mod frame;
 
 mod agent;
 mod answerer;
+mod cable_rows;
 mod journal;
 mod layout;
 mod question;

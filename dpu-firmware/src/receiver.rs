@@ -3,13 +3,14 @@
 use core::time::Duration;
 
 use sa_core::Reachability;
-use sa_core::event::{Cable, Event, Port, State};
+use sa_core::event::{Cable, ErrorReading, Event, EventKind, Port, State};
 use sa_core::id::Guid;
+use sa_core::rate::Rate;
 use zerocopy::big_endian::U64;
 
 use crate::frame::{self, Decoder, Encoded, Frame};
 use crate::layout::{
-    Answer, CableRow, Heartbeat, Hello, Identity, Numbered, PortRow, Position, kind,
+    Answer, CableRow, CountersRow, Heartbeat, Hello, Identity, Numbered, PortRow, Position, kind,
 };
 use crate::status::Status;
 
@@ -68,6 +69,38 @@ pub enum News {
         /// the SA answered. See [`Reachability::verdict`].
         sees_everything: bool,
     },
+    /// In place of [`Cable`](Self::Cable), a cable that is up and whose rate is known.
+    CableRate {
+        /// The cable.
+        cable: Cable,
+        /// What it runs at.
+        active: Rate,
+        /// The best that both of its ends enable.
+        enabled: Option<Rate>,
+    },
+    /// The last reading of one end's error counters. These follow the cables' rows.
+    Counters(ErrorReading),
+}
+
+impl News {
+    /// The core's event that a row stands for. `None` if this is no row.
+    pub fn row(&self) -> Option<EventKind> {
+        Some(match *self {
+            Self::Row(port, state) => EventKind::PortRow(port, state),
+            Self::Cable(cable, is_up) => EventKind::CableRow(cable, is_up),
+            Self::CableRate {
+                cable,
+                active,
+                enabled,
+            } => EventKind::CableRate {
+                cable,
+                active,
+                enabled,
+            },
+            Self::Counters(reading) => EventKind::CableCounters(reading),
+            _ => return None,
+        })
+    }
 }
 
 /// Why a stream cannot be followed further without a new request.
@@ -171,9 +204,17 @@ impl Cursor {
             }
             kind::CABLE => {
                 let row: CableRow = frame.read();
-                row.is_up()
-                    .map(|is_up| News::Cable(row.cable.cable(), is_up))
+                let (cable, enabled) = (row.cable.cable(), row.enabled.rate());
+                row.is_up().map(|is_up| match row.active.rate() {
+                    Some(active) if is_up => News::CableRate {
+                        cable,
+                        active,
+                        enabled,
+                    },
+                    _ => News::Cable(cable, is_up),
+                })
             }
+            kind::COUNTERS => Some(News::Counters(frame.read::<CountersRow>().reading())),
             kind::ANSWER => {
                 let answer: Answer = frame.read();
                 Some(News::Answer {

@@ -6,7 +6,8 @@
 use core::time::Duration;
 
 use sa_core::event::{
-    Cable, ClearedCause, End, Event, EventKind, GapCause, LocalChange, Port, State, UnknownCause,
+    Cable, ClearedCause, End, Event, EventKind, Evidence, GapCause, LocalChange, Port, State,
+    UnknownCause,
 };
 use sa_core::id::{Gid, Guid, Lid};
 use sa_core::traps::{Topic, Traps};
@@ -15,7 +16,7 @@ use zerocopy::big_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::frame::read_padded;
-use crate::layout::{self, Bounce, CableRow, PortRow, Record, Refusal, Subscription, Synced};
+use crate::layout::{self, Bounce, PortRow, Record, Refusal, Subscription, Synced};
 
 const NOTICE: u8 = 1;
 const PORT_UP: u8 = 2;
@@ -35,13 +36,15 @@ const PORT_CLEARED: u8 = 15;
 const CABLE_UP: u8 = 16;
 const CABLE_DOWN: u8 = 17;
 const CABLE_BOUNCED: u8 = 18;
+const CABLE_SUSPECT: u8 = 19;
+const CABLE_CLEARED: u8 = 20;
 
 /// In the flags of a port.
 const ALIAS: u8 = 1;
 
 // In these tables a value's code is its position, counted from 1.
 const DIALECTS: [Dialect; 2] = [Dialect::InfiniBand, Dialect::OmniPath];
-const STATES: [State; 2] = [State::Up, State::Down];
+pub(crate) const STATES: [State; 2] = [State::Up, State::Down];
 const UNKNOWN_CAUSES: [UnknownCause; 3] = [
     UnknownCause::Partition,
     UnknownCause::Refused,
@@ -52,6 +55,8 @@ const CLEARED_CAUSES: [ClearedCause; 3] = [
     ClearedCause::Expired,
     ClearedCause::Gap,
 ];
+/// The `cause` of a suspect.
+const EVIDENCE: [Option<Evidence>; 2] = [Some(Evidence::Counter), Some(Evidence::Silence)];
 const LOCAL_CHANGES: [LocalChange; 9] = [
     LocalChange::Active,
     LocalChange::Down,
@@ -145,6 +150,7 @@ impl Record {
             }
             EventKind::PortSuspect { port, switch } => record
                 .with_port(PORT_SUSPECT, port)
+                .with_cause(PORT_SUSPECT, code(&EVIDENCE, event.evidence))
                 .with_details(PORT_SUSPECT, &layout::End::new(*switch)),
             EventKind::PortCleared {
                 port,
@@ -160,6 +166,12 @@ impl Record {
             EventKind::CableDown(cable) => {
                 record.with_details(CABLE_DOWN, &layout::Cable::new(*cable))
             }
+            EventKind::CableSuspect(cable) => record
+                .with_cause(CABLE_SUSPECT, code(&EVIDENCE, event.evidence))
+                .with_details(CABLE_SUSPECT, &layout::Cable::new(*cable)),
+            EventKind::CableCleared(cable, cause) => record
+                .with_cause(CABLE_CLEARED, code(&CLEARED_CAUSES, *cause))
+                .with_details(CABLE_CLEARED, &layout::Cable::new(*cable)),
             &EventKind::CableBounced {
                 cable,
                 count,
@@ -262,9 +274,13 @@ impl Record {
             PORT_CLEARED => EventKind::PortCleared {
                 port,
                 switch: self.details::<layout::End>().end(),
-                // The suspicion must end even if the cause is from a later release.
-                cause: value(&CLEARED_CAUSES, self.cause).unwrap_or(ClearedCause::Expired),
+                cause: self.cleared_cause(),
             },
+            CABLE_SUSPECT => EventKind::CableSuspect(self.details::<layout::Cable>().cable()),
+            CABLE_CLEARED => {
+                let cable = self.details::<layout::Cable>().cable();
+                EventKind::CableCleared(cable, self.cleared_cause())
+            }
             CABLE_UP => EventKind::CableUp(self.details::<layout::Cable>().cable()),
             CABLE_DOWN => EventKind::CableDown(self.details::<layout::Cable>().cable()),
             CABLE_BOUNCED => {
@@ -283,7 +299,15 @@ impl Record {
         };
         let mut event = Event::from(kind);
         event.notice = notice;
+        if let PORT_SUSPECT | CABLE_SUSPECT = self.kind {
+            event.evidence = value(&EVIDENCE, self.cause).flatten();
+        }
         Some(event)
+    }
+
+    /// The suspicion must end even if the cause is from a later release.
+    fn cleared_cause(&self) -> ClearedCause {
+        value(&CLEARED_CAUSES, self.cause).unwrap_or(ClearedCause::Expired)
     }
 
     fn notice(&self) -> Option<Notice> {
@@ -324,20 +348,6 @@ impl PortRow {
 
     pub(crate) fn state(&self) -> State {
         value(&STATES, self.port.state).unwrap_or(State::Unknown)
-    }
-}
-
-impl CableRow {
-    pub(crate) fn new(cable: Cable, is_up: bool) -> Self {
-        Self {
-            state: code(&STATES, if is_up { State::Up } else { State::Down }),
-            cable: layout::Cable::new(cable),
-        }
-    }
-
-    /// `None` for a state that only a later release knows, which must not be read as down.
-    pub(crate) fn is_up(&self) -> Option<bool> {
-        value(&STATES, self.state).map(|state| state == State::Up)
     }
 }
 

@@ -20,6 +20,7 @@ bitflags::bitflags! {
         const HAS_CABLES = 1 << 4;
         const ANSWERS_QUESTIONS = 1 << 5;
         const RESTRICTED = 1 << 6;
+        const READS_COUNTERS = 1 << 7;
     }
 }
 
@@ -44,6 +45,8 @@ pub struct Status {
     pub answers_questions: bool,
     /// Whether the SA withholds its tables, so that only reported ports have rows.
     pub restricted: bool,
+    /// Whether the agent reads the cables' error counters.
+    pub reads_counters: bool,
     /// What the agent is waiting for.
     pub stall: Option<Stall>,
 }
@@ -84,6 +87,7 @@ impl Heartbeat {
             has_cables: flags.contains(Flags::HAS_CABLES),
             answers_questions: flags.contains(Flags::ANSWERS_QUESTIONS),
             restricted: flags.contains(Flags::RESTRICTED),
+            reads_counters: flags.contains(Flags::READS_COUNTERS),
             stall: self.stall.stall(),
         }
     }

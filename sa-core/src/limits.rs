@@ -35,6 +35,8 @@ pub const PROBE_BURST: u32 = 512;
 pub const PROBES_PER_SECOND: u32 = 4000;
 /// The most probes each second that read a counter, other than those that a trap causes at once.
 pub const COUNTER_READS_PER_SECOND: u32 = 500;
+/// How often a watcher that warns early reads the error counters, unless it is told otherwise.
+pub const DEFAULT_COUNTER_INTERVAL: Duration = Duration::from_secs(60);
 /// The shortest time between the starts of two rounds of error counters.
 pub const MIN_COUNTER_INTERVAL: Duration = Duration::from_millis(100);
 /// The shortest time that a port is given to answer each of three probes. An adapter's answer comes

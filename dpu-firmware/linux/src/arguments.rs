@@ -32,6 +32,7 @@ Options:
       --probe             Early warning: ask a switch which cable it has lost when it reports a change
       --probe-floor TIME  Give a port at least this long to answer a probe, as 20ms or 1s [default: 2ms]
       --reconcile PERIOD  Compare the roster with the SA this often, as 90s, 5m or 1h [default: 5m]
+      --counters PERIOD   Read every cable's error counters this often [default: 1m with --probe, or never]
       --smkey-file FILE   The SA key, for the security traps 256-259
   -h, --help              Print this
   -V, --version           Print the version
@@ -54,6 +55,7 @@ pub(crate) struct Settings {
     pub(crate) probe: bool,
     pub(crate) probe_floor: Option<Duration>,
     pub(crate) reconcile_every: Option<Duration>,
+    pub(crate) counters: Option<Duration>,
 }
 
 pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, Failure> {
@@ -61,7 +63,7 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Req
 }
 
 fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
-    let mut selection = Selection::default();
+    let (mut selection, mut counters) = (Selection::default(), None);
     let mut listen = SocketAddr::new(LOOPBACK, DEFAULT_PORT);
     let (mut topics, mut vendor, mut sm_key) = (Vec::new(), None, SmKey::default());
     let mut key_file = None::<PathBuf>;
@@ -78,6 +80,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
             Long("probe") => probe = true,
             Long("probe-floor") => probe_floor = Some(parser.value()?.parse_with(floor)?),
             Long("reconcile") => reconcile_every = Some(parser.value()?.parse_with(period)?),
+            Long("counters") => counters = Some(parser.value()?.parse_with(interval)?),
             Long("smkey-file") => sm_key = read_key(key_file.insert(parser.value()?.into()))?,
             Short('h') | Long("help") => return Ok(Request::Print(HELP.into())),
             Short('V') | Long("version") => {
@@ -110,6 +113,7 @@ fn try_parse(mut parser: lexopt::Parser) -> Result<Request, lexopt::Error> {
         probe,
         probe_floor,
         reconcile_every,
+        counters: counters.or(probe.then_some(sa_core::limits::DEFAULT_COUNTER_INTERVAL)),
     }))
 }
 
@@ -146,6 +150,12 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
         .or_else(|| Some(SocketAddr::new(text.parse().ok()?, DEFAULT_PORT)))
         .or_else(|| Some(SocketAddr::new(LOOPBACK, on_loopback.parse().ok()?)))
         .ok_or("--listen takes IP:PORT, IP or PORT, such as 192.168.100.2:7465")
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    period(text).or(Err(
+        "--counters takes a whole number of seconds, minutes or hours, such as 30s or 5m",
+    ))
 }
 
 fn trap_list(text: &str) -> Result<Vec<Topic>, &'static str> {
@@ -238,6 +248,20 @@ mod tests {
     }
 
     #[test]
+    fn counters_are_read_only_with_their_option_or_with_probe() {
+        for (line, seconds) in [
+            ("", None),
+            ("--probe", Some(60)),
+            ("--probe --counters 5s", Some(5)),
+        ] {
+            assert_eq!(
+                settings(line).unwrap().counters,
+                seconds.map(Duration::from_secs)
+            );
+        }
+    }
+
+    #[test]
     fn a_bad_value_is_quoted_with_its_option() {
         for (option, value) in [
             ("--port", "0"),
@@ -245,6 +269,7 @@ mod tests {
             ("--reconcile", "250ms"),
             ("--probe-floor", "1ms"),
             ("--probe-floor", "20"),
+            ("--counters", "0s"),
             ("--listen", "dpu"),
             ("--trap", "64,x"),
         ] {

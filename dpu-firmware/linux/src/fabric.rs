@@ -243,6 +243,10 @@ fn start_agent(now: Instant, settings: &Settings, port: &Port, log: &Log) -> Box
         &settings.traps,
         &JOURNAL,
     ));
+    agent.read_rates(now);
+    if let Some(interval) = settings.counters {
+        agent.read_counters(now, interval);
+    }
     if settings.probe {
         agent.warn_early_with_floor(now, settings.probe_floor);
     }

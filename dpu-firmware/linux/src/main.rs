@@ -26,8 +26,8 @@ const EVENTS: usize = 8192;
 /// More than a subnet can hold.
 const PORTS: usize = 65_536;
 
-/// Room for all the cables that the core can keep.
-type Cables = dpu_firmware::Cables<{ sa_core::limits::MAX_CABLE_ENDS }>;
+/// Room for all the cables that the core can keep, and for the ends that have errors.
+type Cables = dpu_firmware::Cables<{ sa_core::limits::MAX_CABLE_ENDS }, 65_536>;
 
 static JOURNAL: dpu_firmware::Journal<EVENTS, PORTS, Cables> = dpu_firmware::Journal::new();
 

@@ -82,10 +82,11 @@ impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Journal<EVENTS, POR
     pub fn record(&self, time: Duration, event: &Event) {
         let is_about_cable = matches!(
             event.kind,
-            EventKind::CableRow(..)
-                | EventKind::CableUp(_)
+            EventKind::CableUp(_)
                 | EventKind::CableDown(_)
                 | EventKind::CableBounced { .. }
+                | EventKind::CableSuspect(_)
+                | EventKind::CableCleared(..)
         );
         if is_about_cable && !C::IS_ENABLED {
             return;
@@ -159,7 +160,8 @@ impl<const EVENTS: usize, const PORTS: usize, C: CableTable> JournalInner<EVENTS
 
     fn apply(&mut self, event: &EventKind) {
         // Rows stay out of the ring, which a large fabric's would fill at start-up.
-        let is_row = matches!(event, EventKind::PortRow(..) | EventKind::CableRow(..));
+        self.cables.apply(event, &mut self.revision);
+        let is_row = matches!(event, EventKind::PortRow(..));
         self.revision += u64::from(is_row);
         let revision = is_row.then_some(self.revision);
         let (port, state) = match event {
@@ -167,9 +169,6 @@ impl<const EVENTS: usize, const PORTS: usize, C: CableTable> JournalInner<EVENTS
             EventKind::PortDown(port) => (port, State::Down),
             EventKind::PortUnknown(port, _) => (port, State::Unknown),
             EventKind::PortRow(port, state) => (port, *state),
-            EventKind::CableUp(cable) => return self.cables.set(*cable, true, revision),
-            EventKind::CableDown(cable) => return self.cables.set(*cable, false, revision),
-            EventKind::CableRow(cable, is_up) => return self.cables.set(*cable, *is_up, revision),
             other => return self.heartbeat.apply(other),
         };
         self.ports.set(PortRow::new(port, state), revision);

@@ -1,9 +1,9 @@
-//! A table of ports or cables, in which a row never moves.
+//! A table of ports, cables or counters, in which a row never moves.
 //!
 //! heapless's maps would not do: a removal moves another entry while a session is scanning
 //! the table, and their index is resident at full size however few entries it has.
 
-use crate::layout::{CableRow, PortRow};
+use crate::layout::{CableRow, CountersRow, PortRow};
 
 /// What a table holds.
 pub(crate) trait Row: Copy {
@@ -57,6 +57,11 @@ impl<R: Row, const N: usize> Rows<R, N> {
         let mut slots = (index..).zip(self.0.get(index..)?);
         let (index, slot) = slots.find(|(_, slot)| slot.revision > revision)?;
         Some((index, slot.row))
+    }
+
+    /// The row that has the same key as `row`.
+    pub(crate) fn get(&self, row: &R) -> Option<&R> {
+        Some(&self.0[self.find(row)?].row)
     }
 
     /// Adds or updates a row. `revision` is `None` if an event carries the change.
@@ -152,11 +157,34 @@ impl Row for CableRow {
     }
 
     fn hash(&self) -> u64 {
-        let switch = self.cable.switch;
-        switch.guid.get().rotate_left(u8::BITS) ^ u64::from(switch.port)
+        hash_of(self.cable.switch)
     }
 
     fn is_evictable(&self) -> bool {
         self.is_up() != Some(true)
     }
+}
+
+impl Row for CountersRow {
+    /// The end that counted.
+    type Key = crate::layout::End;
+
+    fn key(&self) -> Self::Key {
+        match self.is_peer {
+            0 => self.cable.switch,
+            _ => self.cable.peer,
+        }
+    }
+
+    fn hash(&self) -> u64 {
+        hash_of(self.key())
+    }
+
+    fn is_evictable(&self) -> bool {
+        self.counters.iter().all(|counter| counter.rise == 0)
+    }
+}
+
+fn hash_of(end: crate::layout::End) -> u64 {
+    end.guid.get().rotate_left(u8::BITS) ^ u64::from(end.port)
 }

@@ -8,7 +8,9 @@ use zerocopy::big_endian::U64;
 use self::questions::OpenQuestions;
 use crate::frame::{self, Decoder, Encoded};
 use crate::journal::{CableTable, Journal, JournalInner};
-use crate::layout::{Answer, CableRow, Heartbeat, Hello, Numbered, PortRow, Position, kind};
+use crate::layout::{
+    Answer, CableRow, CountersRow, Heartbeat, Hello, Numbered, PortRow, Position, kind,
+};
 
 /// Sends one reader what it has not yet received of a [`Journal`], at that reader's pace.
 ///
@@ -49,7 +51,9 @@ struct RowScan {
     revision: u64,
     /// The index of the next port to look at; `None` once it has reached the cables.
     port: Option<usize>,
-    cable: usize,
+    /// The same for the cables, and then for the counters.
+    cable: Option<usize>,
+    counters: usize,
 }
 
 /// A frame's body, copied out of the journal to be encoded outside its critical section.
@@ -59,6 +63,7 @@ enum Body {
     Event(Numbered),
     Port(PortRow),
     Cable(CableRow),
+    Counters(CountersRow),
     Answer(Answer),
     Heartbeat(Heartbeat),
 }
@@ -185,7 +190,8 @@ impl Cursor {
             let scan = self.scan.get_or_insert(RowScan {
                 revision: inner.revision,
                 port: Some(0),
-                cable: 0,
+                cable: Some(0),
+                counters: 0,
             });
             if let Some(row) = scan.next(inner, self.revision) {
                 return Some(row);
@@ -219,7 +225,7 @@ impl Cursor {
 }
 
 impl RowScan {
-    /// The next row that is newer than `revision`: the ports first, and then the cables.
+    /// The next row that is newer than `revision`: the ports, the cables, and then the counters.
     fn next<const E: usize, const P: usize>(
         &mut self,
         inner: &JournalInner<E, P, impl CableTable>,
@@ -232,9 +238,16 @@ impl RowScan {
         if let Some((_, row)) = port {
             return Some(Body::Port(row));
         }
-        let (at, cable, is_up) = inner.cables.next_changed(self.cable, revision)?;
-        self.cable = at + 1;
-        Some(Body::Cable(CableRow::new(cable, is_up)))
+        let cable = self
+            .cable
+            .and_then(|at| inner.cables.next_cable(at, revision));
+        self.cable = cable.map(|(at, _)| at + 1);
+        if let Some((_, row)) = cable {
+            return Some(Body::Cable(row));
+        }
+        let (at, row) = inner.cables.next_counters(self.counters, revision)?;
+        self.counters = at + 1;
+        Some(Body::Counters(row))
     }
 }
 
@@ -246,6 +259,7 @@ impl Body {
             Self::Event(event) => frame::encode(kind::EVENT, sequence, event),
             Self::Port(row) => frame::encode(kind::ROW, sequence, row),
             Self::Cable(row) => frame::encode(kind::CABLE, sequence, row),
+            Self::Counters(row) => frame::encode(kind::COUNTERS, sequence, row),
             Self::Answer(answer) => frame::encode(kind::ANSWER, sequence, answer),
             Self::Heartbeat(heartbeat) => frame::encode(kind::HEARTBEAT, sequence, heartbeat),
         }

@@ -4,6 +4,7 @@ mod agent;
 mod cables;
 mod extensions;
 mod frames;
+mod health;
 mod questions;
 mod resuming;
 mod rig;
@@ -108,7 +109,7 @@ fn journal<const E: usize, const P: usize>() -> Journal<E, P> {
     journal
 }
 
-fn journal_with_cables<const E: usize, const C: usize>() -> Journal<E, 256, Cables<C>> {
+fn journal_with_cables<const E: usize, const C: usize>() -> Journal<E, 256, Cables<C, 8>> {
     let journal = Journal::new();
     journal.begin(&identity(7));
     journal

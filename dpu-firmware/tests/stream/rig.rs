@@ -22,8 +22,8 @@ impl Memory for Heap {
 
 pub(crate) struct Rig {
     pub(crate) fabric: Fabric,
-    pub(crate) journal: &'static Journal<RING, 256, Cables<1024>>,
-    pub(crate) agent: Agent<'static, Heap, RING, 256, Cables<1024>>,
+    pub(crate) journal: &'static Journal<RING, 256, Cables<1024, 8>>,
+    pub(crate) agent: Agent<'static, Heap, RING, 256, Cables<1024, 8>>,
     /// The core's own events.
     pub(crate) observed: Vec<Event>,
     /// Each reader, and what it has received.

@@ -108,6 +108,7 @@ pub(crate) struct Replica {
     warnings: Vec<Diagnostic>,
     relay_warns_early: bool,
     relay_keeps_cables: bool,
+    relay_lacks_counters: bool,
     /// `None` until the relay has sent a snapshot.
     relay_judges_health: Option<bool>,
     is_settled_due: bool,
@@ -131,6 +132,7 @@ impl Default for Replica {
             warnings: Vec::new(),
             relay_warns_early: false,
             relay_keeps_cables: false,
+            relay_lacks_counters: false,
             relay_judges_health: None,
             is_settled_due: false,
             envelope: Envelope::default(),
@@ -230,6 +232,7 @@ impl Replica {
         self.incidents.handle_snapshot(&snapshot);
         (self.envelope, self.relay_warns_early) = (snapshot.envelope, snapshot.warns_early);
         self.relay_keeps_cables = snapshot.keeps_cables;
+        self.relay_lacks_counters = snapshot.lacks_counters;
         self.compare_findings(&snapshot.roster);
         self.relay_judges_health = Some(snapshot.judges_health);
         let source = snapshot.roster;

@@ -86,6 +86,12 @@ impl Replica {
                 relay.probe_remedy,
             ),
             (
+                // `--probe` implies counters, and its remedy is the same.
+                demand.counters.is_some() && self.relay_lacks_counters && !lacks_probing,
+                "read error counters".into(),
+                "start it with --counters",
+            ),
+            (
                 demand.srp_targets,
                 "look for SRP targets".into(),
                 "open a local port for that",

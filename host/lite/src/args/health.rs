@@ -30,7 +30,7 @@ pub struct HealthArgs {
 
 impl HealthArgs {
     /// The interval of `--counters` that `--probe` alone implies.
-    pub const DEFAULT_COUNTERS: Duration = Duration::from_secs(60);
+    pub const DEFAULT_COUNTERS: Duration = sa_core::limits::DEFAULT_COUNTER_INTERVAL;
     /// The most that `--expect-rails` takes.
     pub const MAX_RAILS: u32 = 255;
 

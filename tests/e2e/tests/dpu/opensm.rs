@@ -25,6 +25,36 @@ fn the_agent_reconciles_as_often_as_it_is_asked_to() {
 }
 
 #[test]
+fn a_daemon_behind_the_agent_finds_a_narrowed_cable_and_a_rise_of_errors() {
+    let lab = Lab::start(Topology::small());
+    let machine = lab.machine("host1");
+    let agent = Agent::spawn(Agent::command(&machine).arg("--counters=1s")).synced();
+    let home = Home::default();
+    let _daemon = home.start(&format!("--from dpu:{}", agent.address));
+    let mut client = home.connect().live();
+    lab.set_width("host5", 1, 1);
+    lab.sweep();
+    let degraded = client.expect("cable_degraded");
+    assert_eq!(degraded["peer_guid"], lab.guid_text("host5"));
+    assert_eq!(
+        [&degraded["width"], &degraded["expected_width"]],
+        ["1x", "4x"]
+    );
+
+    // The first reading of an end is only its baseline, so the counter rises until it is reported.
+    let mut total = 0;
+    ibwatch_lab::eventually("the errors are reported", || {
+        total += 25;
+        lab.set_errors("host2", 1, "SymbolErrorCounter", total);
+        !home.log("--event cable_errors").is_empty()
+    });
+    assert_eq!(
+        client.expect("cable_errors")["peer_guid"],
+        lab.guid_text("host2")
+    );
+}
+
+#[test]
 fn a_death_while_no_reader_is_connected_is_given_to_a_later_one() {
     let lab = Lab::start(Topology::small());
     let mut agent = Agent::start(&lab.machine("host1"));

@@ -33,7 +33,9 @@ impl Reader {
         };
         loop {
             match reader.next() {
-                News::Cable(cable, true) => reader.cables.push(cable),
+                News::Cable(cable, true) | News::CableRate { cable, .. } => {
+                    reader.cables.push(cable)
+                }
                 News::Heartbeat(status) => {
                     assert!(status.synced && status.has_cables && status.answers_questions);
                     return reader;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use dpu_firmware::{Cables, Identity, Journal, News, Receiver, Session};
 use ibwatch_client::{Event, Guid, Interest, Kind, Topic, Traps};
 use ibwatch_lab::Value;
-use sa_core::event::{self as core, EventKind};
+use sa_core::event as core;
 use serde_json::json;
 
 use crate::samples::Sample;
@@ -67,7 +67,7 @@ fn a_dpu_agent_passes_the_cores_event_on_unchanged() {
 
 /// What the reader of an agent gets if the agent has recorded only `event`.
 fn through_an_agent(event: &core::Event) -> Vec<core::Event> {
-    let journal = Journal::<8, 8, Cables<8>>::new();
+    let journal = Journal::<8, 8, Cables<8, 8>>::new();
     journal.begin(&Identity::new(1, "mlx5_0", 1, Guid(1)));
     journal.record(Duration::from_secs(1), event);
 
@@ -82,9 +82,7 @@ fn through_an_agent(event: &core::Event) -> Vec<core::Event> {
     let news = sent.iter().filter_map(|&byte| receiver.push(byte));
     news.filter_map(|news| match news.unwrap() {
         News::Event { event, .. } => Some(event),
-        News::Row(port, state) => Some(EventKind::PortRow(port, state).into()),
-        News::Cable(cable, is_up) => Some(EventKind::CableRow(cable, is_up).into()),
-        _ => None,
+        other => other.row().map(Into::into),
     })
     .collect()
 }

@@ -25,6 +25,8 @@ enum Hop {
     Interest,
     /// A daemon's socket, read with no ibwatch code.
     Socket,
+    /// The same, by a client that does not ask for `full`, as those of release 0.1.0 do not.
+    PlainSocket,
     /// A daemon's journal, as `log` prints it in JSON and as text.
     Journal,
     /// The text of `watch --from unix:`.
@@ -38,12 +40,26 @@ enum Hop {
 /// The kinds that some hops leave out on purpose, and why.
 const NOT_CARRIED: &[(&[&str], &[Hop], &str)] = &[
     (
-        &["incident", "flapping"],
+        &[
+            "incident",
+            "flapping",
+            "cable_degraded",
+            "cable_restored",
+            "cable_errors",
+            "problem_state",
+        ],
         &[Hop::Core, Hop::Dpu],
         "the host derives it from other events",
     ),
     (
-        &["port_forgotten", "handover", "retired", "not_stored"],
+        &[
+            "port_forgotten",
+            "handover",
+            "retired",
+            "not_stored",
+            "muted",
+            "unmuted",
+        ],
         &[Hop::Core, Hop::Dpu],
         "it is about the host's own roster or journal",
     ),
@@ -58,13 +74,25 @@ const NOT_CARRIED: &[(&[&str], &[Hop], &str)] = &[
         "it is no change, and comes with a snapshot",
     ),
     (
-        &["cable_state", "handover", "retired", "not_stored"],
+        &[
+            "cable_state",
+            "cable_counters",
+            "problem_state",
+            "handover",
+            "retired",
+            "not_stored",
+        ],
         &[Hop::Interest, Hop::Watch, Hop::C, Hop::Nats],
         "only a relay needs it, to keep its copy of the roster",
     ),
     (
+        &["cable_counters", "problem_state"],
+        &[Hop::PlainSocket],
+        "a released reader would print each such row as an event",
+    ),
+    (
         &["not_stored"],
-        &[Hop::Socket, Hop::Journal],
+        &[Hop::Socket, Hop::PlainSocket, Hop::Journal],
         "the sample is about the upstream daemon's journal, and each daemon reports on its own",
     ),
     (

@@ -6,11 +6,12 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::time::Instant;
 
-use ibwatch_client::Kind;
+use ibwatch_client::{Interest, Kind, Options, Watcher};
 use ibwatch_e2e::daemon::{Connection, Daemon, Home, Upstream};
 use ibwatch_e2e::nats::Server;
 use ibwatch_e2e::reader;
-use ibwatch_lab::{Process, TIMEOUT, Value, artifacts, succeed};
+use ibwatch_lab::{Process, TIMEOUT, Value, artifacts, eventually, succeed};
+use serde_json::json;
 
 use crate::samples::{Sample, samples};
 use crate::{Hop, check};
@@ -31,10 +32,16 @@ struct Relay {
 impl Relay {
     /// Starts a daemon and sends it the rows, so that the snapshots of later readers hold them.
     fn start(configuration: &str) -> Self {
+        Self::start_with(configuration, true)
+    }
+
+    fn start_with(configuration: &str, full: bool) -> Self {
         // A relay reports only the traps that it has asked for.
         let home = Home::configured(&format!("fabric.traps = ['all']\n{configuration}"));
         let (upstream, daemon) = Upstream::start(&home, 4);
-        let socket = home.connect().live();
+        let mut socket = home.connect();
+        socket.send(json!({"v": 1, "request": "watch", "full": full}));
+        socket.expect("live");
         let mut relay = Self {
             home,
             upstream,
@@ -42,12 +49,12 @@ impl Relay {
             socket,
             received: Vec::new(),
         };
-        relay.send(|kind| kind.ends_with("_state"));
+        relay.send(|kind| Kind::ROWS.contains(&kind));
         relay
     }
 
     fn send_changes(&mut self) {
-        self.send(|kind| !kind.ends_with("_state"));
+        self.send(|kind| !Kind::ROWS.contains(&kind));
     }
 
     /// Returns when the daemon has passed them on.
@@ -130,6 +137,57 @@ fn the_daemon_serves_and_stores_it() {
     check(Hop::Journal, |sample| {
         find(&events, sample).is_some() && has_text(&text, sample)
     });
+}
+
+#[test]
+fn a_plain_client_of_the_socket_gets_it() {
+    let mut relay = Relay::start_with("", false);
+    relay.send_changes();
+    check(Hop::PlainSocket, |sample| {
+        find(&relay.received, sample).is_some()
+    });
+}
+
+/// Whether the state that a daemon gives a new client has the samples of rows and of `muted`.
+fn has_every_row(home: &Home) -> bool {
+    let mut client = home.connect();
+    client.send(json!({"v": 1, "request": "watch", "full": true}));
+    let state = client.read_until("live");
+    let is_state = |kind: &str| Kind::ROWS.contains(&kind) || kind == "muted";
+    let mut rows = samples()
+        .into_iter()
+        .filter(|sample| is_state(sample.kind()));
+    rows.all(|sample| find(&state, &sample).is_some())
+}
+
+#[test]
+fn a_new_reader_of_the_socket_or_of_nats_has_it_if_it_is_state() {
+    let server = Server::start("");
+    let url = server.url();
+    let mut relay = Relay::start(&format!("[nats]\nurl = '{url}'\nsubnet = 'lab'"));
+    relay.send(|kind| kind == "muted");
+    assert!(has_every_row(&relay.home));
+
+    // The first `synced` of this reader shows that the stream exists.
+    drop(reader(&url));
+    let home = Home::default();
+    let _reads_nats = home.start(&format!("--from {url}"));
+    eventually("a reader of NATS has the same", || has_every_row(&home));
+}
+
+#[test]
+fn a_daemon_behind_one_that_does_not_judge_health_does_not_claim_to() {
+    let relay = Relay::start("");
+    let mut client = relay.home.connect();
+    client.send(json!({"v": 1, "request": "watch", "full": true}));
+    assert_eq!(client.expect("state")["health"], Value::Null);
+
+    let home = Home::default();
+    let _judges = home.start("--sim quiet");
+    let watcher = Watcher::open_socket(home.path("socket"), Options::default()).unwrap();
+    watcher.register(Interest::all_ports()).unwrap();
+    watcher.wait_synced(TIMEOUT).unwrap();
+    assert_eq!(watcher.source_judges_health(), Some(true));
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use ibwatch_lab::Value;
 use sa_core::event::{
-    Cable, ClearedCause, End, Event, EventKind, GapCause, LocalChange, Port, State, UnknownCause,
+    Cable, ClearedCause, End, ErrorCounter, ErrorReading, Event, EventKind, Evidence, GapCause,
+    LocalChange, Port, State, UnknownCause,
 };
 use sa_core::id::{Gid, Guid, Lid, Pkey};
 use sa_core::traps::{Topic, Traps};
@@ -47,23 +48,43 @@ impl Sample {
 }
 
 pub(crate) fn samples() -> Vec<Sample> {
-    [rows(), ports_and_groups(), notices(), cables(), watcher()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        rows(),
+        ports_and_groups(),
+        notices(),
+        cables(),
+        health(),
+        watcher(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn rows() -> Vec<Sample> {
     let row = json!({"name": "renamed HCA-1", "type": "ca", "state": "up"});
+    let rates =
+        json!({"state": "up", "rate": "1xHDR", "enabled_rate": "4xHDR", "best_rate": "4xHDR"});
+    let rate = EventKind::CableRate {
+        cable: CABLE,
+        active: "1xHDR".parse().unwrap(),
+        enabled: "4xHDR".parse().ok(),
+    };
+    let errors = json!({"SymbolErrorCounter": 5000});
+    let counters = json!({"end": "peer", "totals": errors, "rise": errors, "window_seconds": 60.0});
+    let mut reading = ErrorReading::new(CABLE, true);
+    reading.totals[ErrorCounter::SymbolError] = 5000;
+    let problem = json!({
+        "kind": "degraded", "summary": "a narrow cable", "since": "2026-01-01T00:00:00.000000Z",
+        "guids": [guid(4)], "hosts": ["node4"], "key": "sample", "open": true,
+    });
     vec![
         Sample::new("port_state", "fe80::1 ca up", &[peer(1), row])
             .core(EventKind::PortRow(PORT, State::Up)),
-        Sample::new(
-            "cable_state",
-            "port 1 up",
-            &[cable(), json!({"state": "up"})],
-        )
-        .core(EventKind::CableRow(CABLE, true)),
+        Sample::new("cable_state", "port 1 up", &[cable(), rates]).core(rate),
+        Sample::new("cable_counters", "5000", &[cable(), counters])
+            .core(EventKind::CableCounters(reading)),
+        Sample::new("problem_state", "a narrow cable", &[cable(), problem]),
     ]
 }
 
@@ -189,6 +210,40 @@ fn cables() -> Vec<Sample> {
             &[cable(), json!({"count": 5, "window_seconds": 60.0})],
         ),
         Sample::new("incident", "open: a sample", &[incident]),
+    ]
+}
+
+fn health() -> Vec<Sample> {
+    let rate = |width: &str| {
+        json!({
+            "width": width, "speed": "HDR", "expected_width": "4x", "expected_speed": "HDR",
+            "basis": "past",
+        })
+    };
+    let errors =
+        json!({"counters": {"PortRcvErrors": 77}, "window_seconds": 60.0, "end": "switch"});
+    let mute =
+        json!({"target": "node2", "until": "2200-01-01T00:00:00.000000Z", "reason": "new fans"});
+    let mut suspect = Event::from(EventKind::CableSuspect(CABLE));
+    suspect.evidence = Some(Evidence::Counter);
+    vec![
+        Sample::new("cable_degraded", "1x", &[cable(), rate("1x")]),
+        Sample::new("cable_restored", "4x", &[cable(), rate("4x")]),
+        Sample::new("cable_errors", "PortRcvErrors", &[cable(), errors]),
+        Sample::new(
+            "cable_suspect",
+            "port 5 to",
+            &[cable(), json!({"evidence": "counter"})],
+        )
+        .core(suspect),
+        Sample::new(
+            "cable_cleared",
+            "port 5 to",
+            &[cable(), json!({"cause": "expired"})],
+        )
+        .core(EventKind::CableCleared(CABLE, ClearedCause::Expired)),
+        Sample::new("muted", "new fans", std::slice::from_ref(&mute)),
+        Sample::new("unmuted", "node2", &[mute]),
     ]
 }
 

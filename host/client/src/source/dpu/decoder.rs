@@ -147,12 +147,6 @@ impl Decoder {
                 let time = time.and_then(|time| SystemTime::UNIX_EPOCH.checked_add(time));
                 self.handle_event(time.unwrap_or(now), &event, out);
             }
-            News::Row(port, state) => {
-                self.handle_event(now, &EventKind::PortRow(port, state).into(), out);
-            }
-            News::Cable(cable, is_up) => {
-                self.handle_event(now, &EventKind::CableRow(cable, is_up).into(), out);
-            }
             News::Heartbeat(status) => self.handle_heartbeat(status, out),
             News::Answer {
                 id,
@@ -162,7 +156,11 @@ impl Decoder {
                 let answers = Answers::new(vec![answer.into()], sees_everything);
                 self.answers.push((id, answers));
             }
-            _ => {}
+            other => {
+                if let Some(row) = other.row() {
+                    self.handle_event(now, &row.into(), out);
+                }
+            }
         }
     }
 
@@ -225,6 +223,7 @@ impl Decoder {
         let mut snapshot = Snapshot::new(roster);
         (snapshot.warns_early, snapshot.envelope) = (status.warns_early, self.envelope());
         snapshot.keeps_cables = status.has_cables;
+        snapshot.lacks_counters = !status.reads_counters;
         out.push(Update::Snapshot(snapshot.into()));
     }
 

@@ -130,6 +130,8 @@ pub struct Snapshot {
     pub is_other_journal: bool,
     /// Whether the relay is known to probe ports for early warning.
     pub warns_early: bool,
+    /// Whether the relay is known not to read error counters.
+    pub lacks_counters: bool,
     /// For the events that are derived from it.
     pub envelope: Envelope,
 }
