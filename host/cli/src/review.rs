@@ -4,14 +4,13 @@ use std::time::SystemTime;
 
 use ibwatch_client::Kind;
 use ibwatch_daemon::{Behind, History, Query};
-use ibwatch_lite::describe::joined;
+use ibwatch_lite::describe::{joined, local_time};
 use ibwatch_lite::failure::{Failure, note};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 use crate::args::ReviewArgs;
 use crate::error::Result;
-use crate::time::local_time;
 
 pub(crate) struct Review {
     pub(crate) history: History,

@@ -1,10 +1,7 @@
 //! The ways in which people write a point in time.
 
-use std::time::SystemTime;
-
 use ibwatch_lite::args::duration;
 use jiff::civil::{Date, DateTime, Time};
-use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 /// A time without an offset is in the zone of `now`. A time of day is the last such time, or the
@@ -65,10 +62,4 @@ fn time_of_day(text: &str) -> Option<Time> {
     text.chars()
         .all(is_plain)
         .then(|| format!("{hour:0>2}:{rest}").parse().ok())?
-}
-
-/// A time as tables and notes show it.
-pub(crate) fn local_time(zone: &TimeZone, time: SystemTime) -> String {
-    let time = zone.to_datetime(Timestamp::try_from(time).unwrap_or_default());
-    time.strftime("%F %T").to_string()
 }

@@ -43,6 +43,8 @@ mod writer;
 
 pub use error::Error;
 pub use feed::{Feed, FeedReader, Step};
+#[doc(hidden)]
+pub use history::CableRecord;
 pub use history::{Behind, Episode, History, Query};
 pub use journal::Line;
 pub use logger::LogMessage;

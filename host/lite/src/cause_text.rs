@@ -61,7 +61,8 @@ pub(crate) fn error_rise(errors: &CableErrors) -> String {
     format!("{counts} in {window:#}, counted by the {}", errors.end)
 }
 
-pub(crate) fn error_counts(counts: &ErrorCounts, sign: &str) -> String {
+/// Each counter that is not zero: its name, `sign`, and its number.
+pub fn error_counts(counts: &ErrorCounts, sign: &str) -> String {
     let each = counts.nonzero();
     joined(
         each.map(|(counter, count)| format!("{}{sign}{count}", counter.name())),

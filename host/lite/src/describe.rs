@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 pub(crate) use self::naming::Naming;
+pub use crate::cause_text::error_counts;
 use crate::failure::Result;
 use crate::output::{Output, Tone};
 
@@ -21,6 +22,12 @@ pub fn local_zone() -> TimeZone {
     let usual = || TimeZone::tzif("local", &fs::read("/etc/localtime").ok()?).ok();
     let zone = env::var_os("TZ").is_none().then(usual).flatten();
     zone.unwrap_or_else(TimeZone::system)
+}
+
+/// A time as tables and notes show it.
+pub fn local_time(zone: &TimeZone, time: SystemTime) -> String {
+    let time = zone.to_datetime(Timestamp::try_from(time).unwrap_or_default());
+    format!("{} {:.0}", time.date(), time.time())
 }
 
 /// Prints an event as one line of text.

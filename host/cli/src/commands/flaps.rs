@@ -1,12 +1,14 @@
-//! `ibwatch flaps`: the cables that go down most often, from the daemon's journal.
+//! `ibwatch flaps`: the cables to replace, from the daemon's journal.
 
-use ibwatch_client::event::Cable;
+use ibwatch_client::event::{Cable, Rate};
 use ibwatch_client::{Guid, Text};
+use ibwatch_daemon::CableRecord;
 use ibwatch_insight::{Doubt, Flap};
-use ibwatch_lite::describe::joined;
+use ibwatch_lite::describe::{error_counts, joined};
 use ibwatch_lite::failure::Exit;
-use ibwatch_lite::output::Output;
+use ibwatch_lite::output::{Output, Tone};
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 use crate::args::ReviewArgs;
 use crate::error::Result;
@@ -21,52 +23,88 @@ struct Row<'a> {
     doubts: Vec<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     last: Option<String>,
+    errors: Map<String, Value>,
+    #[serde(flatten)]
+    rates: Map<String, Value>,
 }
+
+impl<'a> Row<'a> {
+    fn new(record: &'a CableRecord) -> Self {
+        let flap = &record.flap;
+        let errors = record.errors.nonzero();
+        let mut rates = Map::new();
+        for (prefix, rate) in [("", record.rate), ("expected_", record.expected_rate)] {
+            if let Some(Rate { width, speed }) = rate {
+                rates.insert(format!("{prefix}width"), width.to_string().into());
+                rates.insert(format!("{prefix}speed"), speed.name().into());
+            }
+        }
+        Self {
+            cable: &flap.cable,
+            count: flap.count,
+            at_least: !flap.doubts.is_empty(),
+            doubts: flap.doubts.iter().map(|doubt| doubt.as_str()).collect(),
+            last: flap.last.map(stamp),
+            errors: errors
+                .map(|(counter, count)| (counter.name().into(), count.into()))
+                .collect(),
+            rates,
+        }
+    }
+}
+
+const HEADING: [&str; 7] = [
+    "FLAPS",
+    "SWITCH",
+    "PEER",
+    "LAST",
+    "RATE",
+    "ERRORS",
+    "A LOWER BOUND BECAUSE",
+];
 
 pub(super) fn run(args: ReviewArgs) -> Result<Exit> {
     let review = Review::open(&args)?;
-    let flaps = review.history.flaps(&review.query)?;
+    let records = review.history.cable_records(&review.query)?;
     let mut out = Output::new();
     if args.json {
-        for flap in &flaps {
-            let row = Row {
-                cable: &flap.cable,
-                count: flap.count,
-                at_least: !flap.doubts.is_empty(),
-                doubts: flap.doubts.iter().map(|doubt| doubt.as_str()).collect(),
-                last: flap.last.map(stamp),
-            };
-            out.json_row(&row, review.simulated)?;
+        for record in &records {
+            out.json_row(&Row::new(record), review.simulated)?;
         }
     } else {
-        let row = |Flap {
-                       cable,
-                       count,
-                       doubts,
-                       last,
-                   }: &Flap| {
-            let bound = if doubts.is_empty() { "" } else { ">=" };
-            [
-                Some(format!("{bound}{count}")),
-                Some(end(
-                    &cable.switch_name,
-                    cable.switch_guid,
-                    cable.switch_port,
-                )),
-                Some(end(&cable.peer_name, cable.peer_guid, cable.peer_port)),
-                last.map(|time| review.local(time)),
-                (!doubts.is_empty()).then(|| joined(doubts.iter().map(explain), ", ")),
-            ]
-            .map(Output::cell)
-        };
-        let rows: Vec<_> = flaps.iter().map(row).collect();
-        out.table(
-            ["FLAPS", "SWITCH", "PEER", "LAST", "A LOWER BOUND BECAUSE"],
-            &rows,
-        )?;
+        let rows: Vec<_> = records.iter().map(|it| cells(it, &review)).collect();
+        out.table(HEADING, &rows)?;
     }
     out.flush()?;
     Ok(Exit::Success)
+}
+
+fn cells(record: &CableRecord, review: &Review) -> [(Tone, String); 7] {
+    let Flap {
+        cable,
+        count,
+        doubts,
+        last,
+    } = &record.flap;
+    let bound = if doubts.is_empty() { "" } else { ">=" };
+    let rate = record.rate.map(|rate| match record.expected_rate {
+        Some(expected) => format!("{rate}, not {expected}"),
+        None => rate.to_string(),
+    });
+    [
+        Some(format!("{bound}{count}")),
+        Some(end(
+            &cable.switch_name,
+            cable.switch_guid,
+            cable.switch_port,
+        )),
+        Some(end(&cable.peer_name, cable.peer_guid, cable.peer_port)),
+        last.map(|time| review.local(time)),
+        rate,
+        (!record.errors.is_zero()).then(|| error_counts(&record.errors, " +")),
+        (!doubts.is_empty()).then(|| joined(doubts.iter().map(explain), ", ")),
+    ]
+    .map(Output::cell)
 }
 
 fn end(name: &Option<Text>, guid: Guid, port: u8) -> String {

@@ -20,7 +20,7 @@ pub(crate) enum Command {
     Log(log::Args),
     /// List what failed, one line for each cause, from the daemon's journal
     Incidents(incidents::Args),
-    /// Rank the cables that go down most often, from the daemon's journal
+    /// List the cables to replace, by flaps, errors and rate, from the daemon's journal
     Flaps(ReviewArgs),
     /// Retire ports that will not come back from the daemon's roster and metrics
     Forget(forget::Args),

@@ -6,13 +6,12 @@ use ibwatch_client::event::Mute;
 use ibwatch_client::socket::{self, MuteAction, MuteOutcome, Refusal};
 use ibwatch_client::{Error, Text};
 use ibwatch_lite::args::{TargetArgs, duration};
-use ibwatch_lite::describe::{counted, local_zone};
+use ibwatch_lite::describe::{counted, local_time, local_zone};
 use ibwatch_lite::failure::{Exit, Failure, note};
 use ibwatch_lite::output::Output;
 
 use crate::error::Result;
 use crate::journal::ChangeArgs;
-use crate::time::local_time;
 
 /// How many targets a message names.
 const MAX_NAMED: usize = 5;

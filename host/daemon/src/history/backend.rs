@@ -8,6 +8,7 @@ use ibwatch_client::event::Incident;
 use ibwatch_client::{Event, Roster};
 use ibwatch_insight::Survey;
 
+use super::cables::{RateRow, rate_rows};
 use super::local;
 use super::protocol::{Filter, Summary};
 use super::remote::Remote;
@@ -123,6 +124,14 @@ impl Backend {
         match self {
             Self::File { journal, .. } => Ok(survey::last_known(&journal.roster()?)),
             Self::Socket(remote) => remote.borrow_mut().survey(),
+        }
+    }
+
+    /// The cables whose rates are known.
+    pub(super) fn rates(&self) -> Result<Vec<RateRow>> {
+        match self {
+            Self::File { journal, .. } => Ok(rate_rows(&journal.roster()?).collect()),
+            Self::Socket(remote) => remote.borrow_mut().rates(),
         }
     }
 

@@ -194,19 +194,28 @@ impl History {
 
     /// Whether events of the query's period may be missing: nobody was watching, or they were lost.
     pub fn has_holes(&self, query: &Query) -> Result<bool> {
+        if let Some(since) = query.since
+            && !self.gaps_open_at(since)?.is_empty()
+        {
+            return Ok(true);
+        }
+        self.has_holes_marked(query, &["gap", "lost", "not_stored"])
+    }
+
+    /// Whether events of the query's period were lost, or the journal ends before the period does.
+    pub(super) fn has_holes_besides_gaps(&self, query: &Query) -> Result<bool> {
+        self.has_holes_marked(query, &["lost", "not_stored"])
+    }
+
+    fn has_holes_marked(&self, query: &Query, kinds: &[&str]) -> Result<bool> {
         let is_before_end = |time| query.until.is_none_or(|until| time < until);
         let behind_since = self.behind()?.map(|behind| behind.since);
         let ends = [self.unwatched_since()?, behind_since];
         if ends.into_iter().flatten().any(is_before_end) {
             return Ok(true);
         }
-        if let Some(since) = query.since
-            && !self.gaps_open_at(since)?.is_empty()
-        {
-            return Ok(true);
-        }
         // A hole is marked at its end, which may be after the period's.
-        let kinds = ["gap", "lost", "not_stored"].map(String::from).into();
+        let kinds = kinds.iter().map(|&kind| kind.into()).collect();
         let mut marks = Filter::of_kinds(kinds, self.backend.summary()?.last_seq);
         marks.since_us = query.since.map(to_micros);
         let mut found = false;

@@ -30,6 +30,7 @@ pub(super) fn summary(
         simulated: journal.note(note::SIMULATED)?.unwrap_or(false),
         trimmed_before_us: oldest.map(|(_, time)| time),
         has_spans: journal.is_current()?,
+        has_rates: true,
         not_stored: hole(last_seq).map(|hole| NotStored {
             count: hole.events,
             since_us: hole.since_us,

@@ -4,6 +4,7 @@ use ibwatch_client::event::{Cable, Incident};
 use ibwatch_client::{Guid, Node, State};
 use serde::{Deserialize, Serialize};
 
+use super::cables::RateRow;
 use crate::journal::{Alias, Span, SpanFilter};
 
 /// The value of `request` and of `reply`.
@@ -18,6 +19,7 @@ pub(crate) enum Request {
     Aliases { after: Option<Alias> },
     Ports { after: Option<GuidText> },
     Cables { after: Option<Cable> },
+    Rates { after: Option<Cable> },
     Incidents { after: Option<u64> },
     Spans(SpanFilter),
 }
@@ -40,6 +42,9 @@ pub(crate) enum Answer {
     Cables {
         cables: Vec<(Cable, State)>,
     },
+    Rates {
+        rates: Vec<RateRow>,
+    },
     /// Those that are open.
     Incidents {
         incidents: Vec<Incident>,
@@ -58,6 +63,9 @@ pub(crate) struct Summary {
     /// Whether [`Request::Spans`] is served. It needs version 2 of the schema.
     #[serde(default)]
     pub(crate) has_spans: bool,
+    /// Whether [`Request::Rates`] is served.
+    #[serde(default)]
+    pub(crate) has_rates: bool,
     pub(crate) not_stored: Option<NotStored>,
 }
 

@@ -14,6 +14,7 @@ use ibwatch_insight::Survey;
 use rustix::net::{SendFlags, send};
 use serde::de::DeserializeOwned;
 
+use super::cables::RateRow;
 use super::protocol::{Answer, Filter, GuidText, NAME, Request, Summary};
 use crate::error::{Error, Result};
 use crate::journal::{Alias, Span, SpanFilter};
@@ -152,6 +153,21 @@ impl Remote {
             },
         )?;
         Ok(Survey::new(ports.into_iter(), cables.into_iter()))
+    }
+
+    pub(super) fn rates(&mut self) -> Result<Vec<RateRow>> {
+        if !self.summary()?.has_rates {
+            return Ok(Vec::new());
+        }
+        self.pages(
+            |last: Option<&RateRow>| Request::Rates {
+                after: last.map(|row| row.cable.clone()),
+            },
+            |answer| match answer {
+                Answer::Rates { rates } => Some(rates),
+                _ => None,
+            },
+        )
     }
 
     /// Collects the items of every page. `request` makes a request from the last item so far.

@@ -1,7 +1,7 @@
 //! Queries of the journal for `ibwatch incidents` and `ibwatch flaps`.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use ibwatch_client::event::{Incident, IncidentState};
 use ibwatch_client::{Kind, Target};
@@ -10,7 +10,11 @@ use ibwatch_insight::{Doubt, Flap, Flaps};
 use super::backend::Backend;
 use super::events::{History, Query};
 use crate::error::{Error, Result};
-use crate::journal::{SpanKind, from_micros, to_micros};
+use crate::journal::{Span, SpanKind, from_micros, to_micros};
+
+/// A gap hides only a failure that also ends within it, and a link takes seconds to train and to be
+/// configured again. A shorter gap, such as a restart of the daemon, leaves the counts exact.
+const SHORTEST_FLAP: Duration = Duration::from_secs(3);
 
 /// An incident from its opening to its end.
 #[derive(Clone, Debug)]
@@ -99,12 +103,29 @@ impl History {
                     .iter()
                     .any(|(guid, _)| guids.contains(guid))
         });
-        if self.has_holes(query)? {
-            for flap in &mut flaps {
-                flap.doubts.insert(Doubt::Gap);
-            }
+        let doubt = self.gap_doubt(query)?;
+        for flap in &mut flaps {
+            flap.doubts.remove(&Doubt::Gap);
+            flap.doubts.extend(doubt);
         }
         Ok(flaps)
+    }
+
+    /// [`Doubt::Gap`], if a link can have failed and returned unseen in the query's period.
+    pub(super) fn gap_doubt(&self, query: &Query) -> Result<Option<Doubt>> {
+        let (since, until) = (query.since.map(to_micros), query.until.map(to_micros));
+        let is_long = |gap: &Span| match gap.opened_us.zip(gap.closed_us) {
+            Some((opened, closed)) => {
+                u128::from(opened.abs_diff(closed)) >= SHORTEST_FLAP.as_micros()
+            }
+            None => true,
+        };
+        let has_long_gap = self
+            .backend
+            .spans(SpanKind::Gap, since, until)?
+            .iter()
+            .any(is_long);
+        Ok((has_long_gap || self.has_holes_besides_gaps(query)?).then_some(Doubt::Gap))
     }
 
     pub(crate) fn link_failures(

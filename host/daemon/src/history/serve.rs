@@ -1,5 +1,6 @@
 //! The daemon's end of the `history` request. The work and the size of each answer are bounded.
 
+use super::cables::rate_rows;
 use super::local;
 use super::protocol::{Answer, Filter, Request};
 use crate::error::{Error, Result};
@@ -56,6 +57,11 @@ pub(crate) fn answer(
                 cable.ends()
             });
             Answer::Cables { cables }
+        }
+        Request::Rates { after } => {
+            let (roster, after) = (roster(), after.map(|cable| cable.ends()));
+            let rates = page(rate_rows(&roster), after, |row| row.cable.ends());
+            Answer::Rates { rates }
         }
         Request::Incidents { after } => {
             let roster = roster();

@@ -1,11 +1,10 @@
 //! `--event`, which `watch` and `log` share.
 
 use ibwatch_client::{Event, Kind};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::event_name;
-use crate::describe::describe;
+use crate::describe::{describe, local_time};
 use crate::failure::{Result, note};
 use crate::output::Output;
 
@@ -34,10 +33,9 @@ impl KindArgs {
             event.kind
         {
             out.flush()?;
-            let time = zone.to_datetime(Timestamp::try_from(event.time).unwrap_or_default());
+            let (time, origin) = (local_time(zone, event.time), &event.origin);
             let (kind, (_, facts)) = (event.kind.name(), describe(&event.kind));
-            let (date, time, origin) = (time.date(), time.time(), &event.origin);
-            note(format_args!("{date} {time:.0} {origin} {kind}: {facts}"));
+            note(format_args!("{time} {origin} {kind}: {facts}"));
         }
         Ok(())
     }
