@@ -130,6 +130,12 @@ impl Plan {
         self
     }
 
+    /// For when this host's daemon has been tried already.
+    pub(crate) fn without_daemon(mut self) -> Self {
+        self.daemon = DaemonUse::Never;
+        self
+    }
+
     /// The socket of the daemon that [`open`](Self::open) tries first, if it tries one.
     pub(crate) fn first_socket(&self) -> Option<PathBuf> {
         match (&self.scenario, &self.remote) {

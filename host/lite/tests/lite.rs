@@ -71,6 +71,10 @@ fn it_reads_a_fabric() {
     let nodes = run("nodes gpu002 --json --sim quiet --timeout 50000", 0).events();
     let names: Vec<_> = nodes.iter().map(|node| &node["name"]).collect();
     assert_eq!(names, ["gpu002 mlx5_0", "gpu002 mlx5_1"]);
+    let status = run("status gpu002 --brief --sim quiet --timeout 50000", 0);
+    assert_eq!(status.stdout(), "healthy: 2 ports up\n");
+    let links = run("links gpu002 --json --sim quiet --timeout 50000", 0);
+    assert_eq!(links.events().len(), 2);
 }
 
 #[test]

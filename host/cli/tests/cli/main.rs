@@ -5,6 +5,7 @@ mod capture;
 mod decode;
 mod files;
 mod generated;
+mod health;
 mod incidents;
 mod limits;
 mod local;

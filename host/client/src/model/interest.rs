@@ -361,7 +361,7 @@ impl Interest {
             .as_ref()
             .is_some_and(|listed| listed.others.has_names());
         // A port also says by this trap that it enables other rates.
-        let local_changes = (self.rates || has_names && wants_any(&[PORT_UP]))
+        let local_changes = (self.rates && !self.reads_once || has_names && wants_any(&[PORT_UP]))
             .then_some(Topic::Trap(CAPABILITIES_CHANGED));
         for topic in self
             .traps

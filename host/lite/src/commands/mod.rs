@@ -6,11 +6,13 @@ mod completions;
 mod decode;
 mod demo;
 mod doctor;
+mod links;
 mod manpages;
 mod nodes;
 mod ports;
 mod reachable;
 mod run;
+mod status;
 mod wait;
 pub(crate) mod watch;
 
@@ -22,6 +24,10 @@ pub(crate) enum Command<S: clap::Subcommand> {
     Watch(watch::Args),
     /// Watch a short tour of a simulated fabric
     Demo(watch::Args),
+    /// Say what is wrong now, in the fabric or with the targets
+    Status(status::Args),
+    /// List the cables with their rates and problems, or draw a map of them
+    Links(links::Args),
     /// List the ports that the SA knows
     Nodes(nodes::Args),
     /// Ask the SA whether there is a path to each target
@@ -56,6 +62,8 @@ impl<S: clap::Subcommand> Command<S> {
         match self {
             Self::Watch(args) => watch::run(args),
             Self::Demo(args) => demo::run(args),
+            Self::Status(args) => status::run(args),
+            Self::Links(args) => links::run(args),
             Self::Nodes(args) => nodes::run(args),
             Self::Reachable(args) => reachable::run(args),
             Self::Wait(args) => wait::run(args),
