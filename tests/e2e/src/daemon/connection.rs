@@ -15,7 +15,8 @@ impl Connection {
         Self::new(UnixStream::connect(path).expect("cannot connect to the daemon"))
     }
 
-    pub(crate) fn new(stream: UnixStream) -> Self {
+    /// Either end of a connection.
+    pub fn new(stream: UnixStream) -> Self {
         stream
             .set_read_timeout(Some(TIMEOUT))
             .expect("the timeout is valid");
