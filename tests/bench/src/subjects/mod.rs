@@ -4,6 +4,7 @@ mod burst;
 mod cluster;
 mod core;
 mod daemon;
+mod health;
 mod history;
 mod idle;
 mod job;
@@ -64,6 +65,11 @@ pub(crate) const ALL: &[Subject] = &[
         name: "nodes",
         about: "Listing the fabric, against ibnetdiscover",
         run: nodes::run,
+    },
+    Subject {
+        name: "health",
+        about: "`links`, `status` and the counters, against iblinkinfo and ibqueryerrors",
+        run: health::run,
     },
     Subject {
         name: "targets",

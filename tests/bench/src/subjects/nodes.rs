@@ -1,6 +1,6 @@
 //! Listing every port: `ibwatch nodes` asks the SA, and ibnetdiscover walks the fabric.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ibwatch_e2e::ibwatch;
 use ibwatch_lab::Lab;
@@ -14,9 +14,30 @@ const ROUNDS: usize = 7;
 /// What one listing takes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Cost {
-    time: Duration,
+    pub(super) time: Duration,
     /// Sent and received.
     pub(super) mads: u64,
+}
+
+impl Cost {
+    /// Runs `ibwatch` with these arguments, and gives its output too.
+    pub(super) fn of_ibwatch(lab: &Lab, arguments: &str) -> (Self, String) {
+        let machine = machine(lab);
+        let (time, output) = time_to_exit(ibwatch(&machine, arguments).env("IBWATCH_SOCKET", ""));
+        let mads = machine.counts().exchanged();
+        (Self { time, mads }, output)
+    }
+
+    /// Runs one of Debian's tools.
+    pub(super) fn of_tool(lab: &Lab, tool: &str) -> Self {
+        let before = lab.tool_counts(client_node(lab)).exchanged();
+        let (mut command, start) = (lab.tool(client_node(lab), tool), Instant::now());
+        let (output, time) = (command.output().expect("cannot run it"), start.elapsed());
+        let has_found_errors = tool == "ibqueryerrors" && output.status.code() == Some(1);
+        assert!(output.status.success() || has_found_errors, "{output:?}");
+        let mads = lab.tool_counts(client_node(lab)).exchanged() - before;
+        Self { time, mads }
+    }
 }
 
 pub(super) fn run(bench: &mut Bench) {
@@ -31,16 +52,11 @@ pub(super) fn run(bench: &mut Bench) {
 }
 
 pub(super) fn nodes(lab: &Lab) -> Cost {
-    let machine = machine(lab);
-    let (time, table) = time_to_exit(&mut ibwatch(&machine, "nodes"));
+    let (cost, table) = Cost::of_ibwatch(lab, "nodes");
     assert!(table.lines().count() > lab.topology().nodes().len());
-    let mads = machine.counts().exchanged();
-    Cost { time, mads }
+    cost
 }
 
 pub(super) fn ibnetdiscover(lab: &Lab) -> Cost {
-    let before = lab.tool_counts(client_node(lab)).exchanged();
-    let (time, _) = time_to_exit(&mut lab.tool(client_node(lab), "ibnetdiscover"));
-    let mads = lab.tool_counts(client_node(lab)).exchanged() - before;
-    Cost { time, mads }
+    Cost::of_tool(lab, "ibnetdiscover")
 }
