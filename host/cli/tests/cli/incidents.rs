@@ -57,6 +57,13 @@ fn a_heartbeat_needs_targets_and_a_long_enough_interval() {
 }
 
 #[test]
+fn the_floor_of_probes_has_a_range_and_needs_probing() {
+    let refusal = |args| run(&format!("watch --sim quiet {args}"), 2).stderr();
+    assert!(refusal("--probe --probe-floor 1ms").contains("from 2ms to 2s"));
+    assert!(refusal("--probe-floor 20ms").contains("nothing is probed"));
+}
+
+#[test]
 fn a_limited_member_says_that_it_does_not_probe() {
     start("watch --probe --sim limited").expect_stderr("gives no early warning");
 }

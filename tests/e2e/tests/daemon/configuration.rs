@@ -22,6 +22,7 @@ fn a_mistake_is_named_with_its_line() {
         ("[journal]\nmax_age = 90".into(), 2, "needs its unit"),
         ("[journal]\nmax_age = '3M'".into(), 2, "could mean months"),
         ("[fabric]\nheartbeat = '1ms'".into(), 2, "at least 100ms"),
+        ("[fabric]\nprobe_floor = '3s'".into(), 2, "from 2ms to 2s"),
         ("[fabric]\ntraps = [64, 'x']".into(), 2, "a trap is"),
         ("[fabric]\ntraps = 'all,x'".into(), 2, "a trap is"),
         ("[fabric]\ncounters = '10ms'".into(), 2, "at least 1s"),
