@@ -31,11 +31,14 @@ pub(crate) const TEST: &[&str] = &[
 /// Packages that start a service when installed. OpenSM's would take over a real fabric.
 const SERVICES: &[&str] = &[
     "ibacm",
+    "munge",
     "nats-server",
     "opensm",
     "prometheus",
     "prometheus-alertmanager",
     "rdma-core",
+    "slurmctld",
+    "slurmd",
     "srptools",
 ];
 

@@ -9,9 +9,11 @@ mod json;
 mod leaves;
 pub mod nats;
 mod site;
+pub mod slurm;
 pub mod verbs;
 mod wired;
 
+use std::net::Ipv4Addr;
 use std::{env, thread};
 
 use ibwatch_lab::Topology;
@@ -36,4 +38,9 @@ pub fn test_name() -> String {
         .name()
         .expect("each test has a thread named after it")
         .into()
+}
+
+/// An address of loopback that only this process uses, so that no other test takes its ports.
+fn own_loopback() -> Ipv4Addr {
+    Ipv4Addr::from(0x7f40_0000 | std::process::id())
 }

@@ -1,6 +1,6 @@
 //! Three servers as one NATS cluster, with a replicated stream.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::TcpListener;
 
 use ibwatch_lab::{Value, eventually};
 use serde_json::json;
@@ -19,9 +19,8 @@ pub struct Cluster {
 impl Cluster {
     /// Starts the servers, and creates the stream as the manual says.
     pub fn start() -> Self {
-        // Each server must know the others' ports beforehand. On an address of loopback that only
-        // this process uses, no other test takes them meanwhile.
-        let host = Ipv4Addr::from(0x7f40_0000 | std::process::id());
+        // Each server must know the others' ports beforehand.
+        let host = crate::own_loopback();
         let listeners = [(); 3].map(|()| TcpListener::bind((host, 0)).expect("no port is free"));
         let addresses = listeners.map(|listener| listener.local_addr().expect("it is bound"));
         let routes = addresses.map(|address| format!("nats://{address}"));
