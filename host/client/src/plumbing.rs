@@ -14,6 +14,7 @@
 
 pub use crate::hub::derive::{Derived, Deriver};
 pub use crate::hub::{Audience, Stream};
+pub use crate::model::host_list::expand_hosts;
 pub use crate::model::target_list::unquoted;
 pub use crate::source::convert::Converter;
 pub use crate::source::dpu::decoder::{Decoder as DpuDecoder, PROFILE as DPU};

@@ -31,7 +31,7 @@ pub struct Evidence {
 }
 
 /// The commands that only `ibwatch` has.
-pub const SERVICE_COMMANDS: [&str; 7] = [
+pub const SERVICE_COMMANDS: [&str; 8] = [
     "daemon",
     "log",
     "incidents",
@@ -39,6 +39,7 @@ pub const SERVICE_COMMANDS: [&str; 7] = [
     "forget",
     "mute",
     "unmute",
+    "slurm",
 ];
 
 /// What differs between the executables, apart from their commands.

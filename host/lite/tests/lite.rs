@@ -87,6 +87,7 @@ fn what_it_lacks_is_refused_with_the_ibwatch_command_that_has_it() {
         ("help incidents", "`ibwatch incidents`"),
         ("flaps", "`ibwatch flaps`"),
         ("doctor --sim quiet --report r", "`ibwatch doctor --report"),
+        ("slurm --apply", "`ibwatch slurm`"),
         ("forget gpu001", "`ibwatch forget`"),
         ("mute gpu001 --for 1h", "`ibwatch mute`"),
         ("unmute gpu001", "`ibwatch unmute`"),

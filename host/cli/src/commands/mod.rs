@@ -6,6 +6,7 @@ mod forget;
 mod incidents;
 mod log;
 mod mute;
+mod slurm;
 
 use ibwatch_lite::failure::Exit;
 
@@ -28,6 +29,8 @@ pub(crate) enum Command {
     Mute(mute::Args),
     /// End mutes before they expire
     Unmute(mute::UnmuteArgs),
+    /// Drain Slurm's nodes while they have a problem, and tell or requeue the jobs of dead ones
+    Slurm(Box<slurm::Args>),
 }
 
 impl Command {
@@ -40,6 +43,7 @@ impl Command {
             Self::Forget(args) => forget::run(args),
             Self::Mute(args) => mute::run(args),
             Self::Unmute(args) => mute::unmute(args),
+            Self::Slurm(args) => slurm::run(*args),
         }
     }
 }

@@ -2,6 +2,24 @@
 
 use crate::{Interest, Target, TargetError};
 
+/// The names in a list that Slurm has written, such as `gpu[1-2,4],login1`. Unlike targets, they
+/// may be plain numbers.
+pub fn expand_hosts(list: &str) -> Result<Vec<String>, TargetError> {
+    let mut in_range = false;
+    let separates = |c: char| {
+        in_range = c == '[' || (in_range && c != ']');
+        c == ',' && !in_range
+    };
+    let mut names = Vec::new();
+    for item in list.split(separates).filter(|item| !item.is_empty()) {
+        match HostList::parse(item)? {
+            Some(hosts) => names.append(&mut hosts.names()),
+            None => names.push(item.into()),
+        }
+    }
+    Ok(names)
+}
+
 /// A host list that is within the limits, so that expanding it is cheap.
 #[derive(Debug)]
 pub(crate) struct HostList {
@@ -162,6 +180,12 @@ mod tests {
             assert_eq!(hosts.count(), hosts.names().len());
             assert_eq!(hosts.first(), hosts.names()[0]);
         }
+    }
+
+    #[test]
+    fn slurms_lists_are_split_outside_their_brackets() {
+        let names = expand_hosts("gpu[1-2,4],login1,[08-09]").unwrap();
+        assert_eq!(names, ["gpu1", "gpu2", "gpu4", "login1", "08", "09"]);
     }
 
     #[test]

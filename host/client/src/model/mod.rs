@@ -3,7 +3,7 @@
 
 pub(crate) mod diagnostic;
 pub mod event;
-mod host_list;
+pub(crate) mod host_list;
 pub(crate) mod interest;
 pub(crate) mod json;
 pub(crate) mod name;
