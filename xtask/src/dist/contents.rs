@@ -36,6 +36,15 @@ pub(super) enum Part {
 }
 
 impl Part {
+    /// Its systemd units, for the packages' scripts.
+    pub(super) fn units(self) -> &'static str {
+        match self {
+            Self::Program => "ibwatch-slurm.service ibwatch.service",
+            Self::Agent => "ibwatch-dpu.service",
+            Self::Lite | Self::Library | Self::Headers => "",
+        }
+    }
+
     /// The crate whose code it holds.
     fn source_crate(self) -> Option<&'static str> {
         match self {
@@ -119,6 +128,7 @@ impl Stage<'_> {
     fn program(&self) -> Result<()> {
         self.binary("bin/ibwatch", PROGRAM, "ibwatch")?;
         self.unit(PACKAGING, "ibwatch.service")?;
+        self.unit(PACKAGING, "ibwatch-slurm.service")?;
         let user = format!("{PACKAGING}/ibwatch.sysusers");
         self.copy("lib/sysusers.d/ibwatch.conf", DATA, &user)?;
         for &(name, mode) in EXTRAS {

@@ -128,6 +128,7 @@ impl Package {
                 for name in ["postinst", "prerm", "postrm"] {
                     let script = source(&format!("{PACKAGING}/debian/{name}"))?;
                     let script = script.replace("@PACKAGE@", self.name);
+                    let script = script.replace("@UNITS@", self.part.units());
                     tree.write(&format!("DEBIAN/{name}"), PROGRAM, script)?;
                 }
             }

@@ -99,6 +99,7 @@ impl Package {
             ),
             Part::Lite => ("", String::new()),
         };
+        let scripts = scripts.replace("@UNITS@", self.deb.part.units());
         let (summary, description) = self.deb.description()?;
         Ok(format!(
             "Name: {}\nVersion: {}\nRelease: {RELEASE}\nSummary: {summary}\nLicense: {}\n\

@@ -7,11 +7,13 @@ fi
 
 %preun
 if [ "$1" -eq 0 ]; then
-    if [ -d /run/systemd/system ]; then
-        systemctl stop %{name}.service || true
-    fi
-    # The links that `systemctl enable` made would otherwise enable a later installation.
-    rm -f /etc/systemd/system/*.wants/%{name}.service
+    for unit in @UNITS@; do
+        if [ -d /run/systemd/system ]; then
+            systemctl stop "$unit" || true
+        fi
+        # The links that `systemctl enable` made would otherwise enable a later installation.
+        rm -f /etc/systemd/system/*.wants/"$unit"
+    done
 fi
 
 %postun
@@ -19,7 +21,9 @@ if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || true
     # After an upgrade, a service that is running restarts with the new executable.
     if [ "$1" -ge 1 ]; then
-        systemctl try-restart %{name}.service || true
+        for unit in @UNITS@; do
+            systemctl try-restart "$unit" || true
+        done
     fi
 fi
 # The journal cannot be recreated, so only the operator deletes it.

@@ -43,10 +43,10 @@ fn systemd_gets_ready_watchdog_and_stopping_notifications() {
 }
 
 #[test]
-fn systemd_analyze_finds_no_fault_in_the_unit() {
-    let unit =
-        fs::read_to_string(artifacts::workspace().join("host/cli/packaging/ibwatch.service"))
-            .unwrap();
+fn systemd_analyze_finds_no_fault_in_the_units() {
+    let packaging = artifacts::workspace().join("host/cli/packaging");
+    let [unit, slurm] = ["ibwatch.service", "ibwatch-slurm.service"]
+        .map(|name| fs::read_to_string(packaging.join(name)).unwrap());
     let systemd = unpack(&["systemd", "libsystemd-shared"]);
     let errors = |unit: &str| {
         let home = Home::default();
@@ -70,6 +70,7 @@ fn systemd_analyze_finds_no_fault_in_the_unit() {
         (!output.status.success() || message.contains("ibwatch.service")).then_some(message)
     };
     assert_eq!(errors(&unit), None);
+    assert_eq!(errors(&slurm), None);
     assert!(
         errors(&unit.replace("WatchdogSec", "WatchDog"))
             .unwrap()

@@ -26,6 +26,7 @@ fn ibwatch_runs_once_installed_and_purging_keeps_its_journal() {
     assert_eq!(root.service_requests(), NOTHING);
     assert_eq!(root.sh("find /etc -name '*ibwatch*.service'"), "");
     assert_eq!(root.sh("dpkg --verify ibwatch"), "");
+    root.sh("grep -x User=slurm /usr/lib/systemd/system/ibwatch-slurm.service");
     // libibverbs finds no device without its providers.
     root.sh("test -f /etc/libibverbs.d/mlx5.driver");
 
@@ -36,14 +37,24 @@ fn ibwatch_runs_once_installed_and_purging_keeps_its_journal() {
     root.sh("echo '# mine' >>/etc/ibwatch/ibwatch.toml; dpkg --install /tmp/ibwatch.deb");
     assert_eq!(
         root.service_requests(),
-        ["policy ibwatch.service try-restart"]
+        [
+            "policy ibwatch-slurm.service try-restart",
+            "policy ibwatch.service try-restart"
+        ]
     );
     root.sh("dpkg --remove ibwatch");
-    assert_eq!(root.service_requests(), ["policy ibwatch.service stop"]);
+    assert_eq!(
+        root.service_requests(),
+        [
+            "policy ibwatch-slurm.service stop",
+            "policy ibwatch.service stop"
+        ]
+    );
     assert_eq!(root.sh("tail -n1 /etc/ibwatch/ibwatch.toml"), "# mine\n");
 
     let message = root.sh("
         mkdir -p /etc/systemd/system/multi-user.target.wants
+        ln -s /usr/lib/systemd/system/ibwatch-slurm.service /etc/systemd/system/multi-user.target.wants
         ln -s /usr/lib/systemd/system/ibwatch.service /etc/systemd/system/multi-user.target.wants
         dpkg --purge ibwatch");
     assert!(message.contains("/var/lib/ibwatch is kept"), "{message}");

@@ -157,12 +157,16 @@ fn they_install_beside_nvidias_libibverbs_and_erasing_keeps_the_journal() {
         echo history >/var/lib/ibwatch/journal.db
         echo '# mine' >>/etc/ibwatch/ibwatch.toml
         mkdir -p /etc/systemd/system/multi-user.target.wants
+        ln -s /usr/lib/systemd/system/ibwatch-slurm.service /etc/systemd/system/multi-user.target.wants
         ln -s /usr/lib/systemd/system/ibwatch.service /etc/systemd/system/multi-user.target.wants");
     // This runs the scripts of both the new and the old package, as an upgrade does.
     succeed(root.rpm("--reinstall").arg(&files[0]));
     assert_eq!(
         root.service_requests(),
-        ["systemctl try-restart ibwatch.service"]
+        [
+            "systemctl try-restart ibwatch-slurm.service",
+            "systemctl try-restart ibwatch.service"
+        ]
     );
     assert_eq!(root.sh("tail -n1 /etc/ibwatch/ibwatch.toml"), "# mine\n");
     root.sh("test -L /etc/systemd/system/multi-user.target.wants/ibwatch.service");
@@ -175,6 +179,7 @@ fn they_install_beside_nvidias_libibverbs_and_erasing_keeps_the_journal() {
         requests,
         [
             "systemctl stop ibwatch-dpu.service",
+            "systemctl stop ibwatch-slurm.service",
             "systemctl stop ibwatch.service"
         ]
     );

@@ -41,6 +41,8 @@ fn the_executables_come_with_their_units_pages_and_notices() {
         let copyright = read(&format!("share/doc/{name}/copyright"));
         assert!(copyright.contains("\n  zerocopy ") && copyright.contains("Apache License"));
     }
+    let unit = read("lib/systemd/system/ibwatch-slurm.service");
+    assert!(unit.contains("\nExecStart=/usr/local/bin/ibwatch slurm "));
     assert!(read("share/bash-completion/completions/ibwatch").contains("reachable"));
     assert!(read("share/ibwatch/alerts.yml").contains("ibwatch_port_up"));
     assert!(!prefix.path().join("etc").exists());
