@@ -169,7 +169,7 @@ fn requests(input: &[u8]) {
 
 /// A refusal must be one of bad input, in a message of bounded length.
 fn accepted<T>(result: Result<T, impl Into<Failure>>) -> Option<T> {
-    let result = result.map_err(Into::into);
+    let result: Result<T> = result.map_err(Into::into);
     if let Err(failure) = &result {
         assert!(failure.exit == Exit::BadInput && failure.message.len() < 1500);
     }
