@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use ibwatch_e2e::daemon::{Home, get};
 use ibwatch_e2e::text;
@@ -62,6 +63,18 @@ fn the_labels_of_the_scrape_target_change_no_alert() {
     test_rules(&home.path("cases.yml"));
 }
 
+/// Debian's build reads its templates from `/usr/share`, so it gets the package's own in a mount
+/// namespace that no other process sees.
+fn alertmanager() -> Command {
+    let package = unpack(&["prometheus-alertmanager"]);
+    let script = r#"mount --bind "$0" /usr/share && exec "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", script]);
+    command.arg(package.root().join("usr/share"));
+    command.arg(package.program("prometheus-alertmanager"));
+    command
+}
+
 /// Prometheus and Alertmanager, with the packaged rules but without their delays.
 struct Monitor {
     _processes: [Process; 2],
@@ -72,8 +85,7 @@ impl Monitor {
     fn start(home: &Home, daemon: &str) -> Self {
         let write = |name, text: String| fs::write(home.path(name), text).unwrap();
         let read = |name| fs::read_to_string(packaged(name)).unwrap();
-        let start = |package, arguments: &str| {
-            let mut command = unpack(&[package]).command(package);
+        let start = |mut command: Command, arguments: &str| {
             command
                 .current_dir(home.path(""))
                 .args(arguments.split_whitespace());
@@ -85,7 +97,7 @@ impl Monitor {
         let route = "route: {receiver: nobody}\nreceivers: [{name: nobody}]";
         write("am.yml", format!("{route}\n{}", read("inhibit.yml")));
         let (alertmanager, address) = start(
-            "prometheus-alertmanager",
+            alertmanager(),
             "--config.file=am.yml --storage.path=am --cluster.listen-address=",
         );
 
@@ -105,7 +117,7 @@ impl Monitor {
             ),
         );
         let (prometheus, _) = start(
-            "prometheus",
+            unpack(&["prometheus"]).command("prometheus"),
             "--config.file=prometheus.yml --storage.tsdb.path=tsdb --rules.alert.resend-delay=1s",
         );
         Self {
