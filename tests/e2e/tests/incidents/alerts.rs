@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ibwatch_e2e::daemon::{Home, get};
+use ibwatch_e2e::daemon::{Daemon, Home, get};
 use ibwatch_e2e::text;
 use ibwatch_lab::{Process, Value, artifacts, eventually, succeed, unpack};
 
@@ -67,7 +67,7 @@ fn the_labels_of_the_scrape_target_change_no_alert() {
 /// namespace that no other process sees.
 fn alertmanager() -> Command {
     let package = unpack(&["prometheus-alertmanager"]);
-    let script = r#"mount --bind "$0" /usr/share && exec "$@""#;
+    let script = r#"mount --bind "$0" /usr/share && exec setpriv --pdeathsig KILL "$@""#;
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--mount", "sh", "-c", script]);
     command.arg(package.root().join("usr/share"));
@@ -169,8 +169,10 @@ fn a_leaf_and_a_host_page_once_each_unless_muted_and_a_dead_sm_resolves_neither(
     monitor.expect(&[&host_down], adapters.len());
     let cable = &lab.topology().node(&adapters[0]).cables[0];
     let place = format!(" port {}", cable.peer_port);
-    let ports = monitor.summaries("suppressed");
-    assert!(ports.iter().any(|it| it.ends_with(&place)), "{ports:?}");
+    eventually("a port's alert names its switch's port", || {
+        let ports = monitor.summaries("suppressed");
+        ports.iter().any(|summary| summary.ends_with(&place))
+    });
 
     site.home
         .run(&format!("mute {host} --for 1h --socket socket"), 0);
@@ -188,4 +190,15 @@ fn a_leaf_and_a_host_page_once_each_unless_muted_and_a_dead_sm_resolves_neither(
     monitor.expect(&["Fabric switch", "subnet manager does not answer"], dead);
     let incidents = site.home.run("incidents --open --state-dir state", 3);
     assert!(incidents.stderr().contains("blind now"));
+
+    // A daemon that starts now has never heard from this SA.
+    let silent = |daemon: &Daemon| {
+        let page = daemon.scrape();
+        let line = page.lines().find(|it| it.starts_with("ibwatch_sa_silent{"));
+        line.map(String::from)
+    };
+    let before = silent(&daemon);
+    drop(daemon);
+    let next = Daemon::listening(site.daemon_command(""));
+    eventually("it blames the same SM", || silent(&next) == before);
 }

@@ -7,5 +7,6 @@ mod alerts;
 mod causes;
 mod flaps;
 mod replacement;
+mod metrics;
 mod site;
 mod slurm;

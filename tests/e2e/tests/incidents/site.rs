@@ -1,6 +1,7 @@
 //! A fabric with a daemon on it, and the parts of it that a test may break.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 
 use ibwatch_e2e::daemon::{Daemon, Home};
 use ibwatch_e2e::topology_or;
@@ -34,8 +35,12 @@ impl Site {
 
     /// Starts a daemon, and waits until it has synced.
     pub(crate) fn start_daemon(&self, arguments: &str) -> Daemon {
+        Daemon::synced(self.daemon_command(arguments))
+    }
+
+    pub(crate) fn daemon_command(&self, arguments: &str) -> Command {
         let ibwatch = self.lab.command(&self.daemon_node, artifacts::ibwatch());
-        Daemon::synced(self.home.daemon(ibwatch, arguments))
+        self.home.daemon(ibwatch, arguments)
     }
 
     /// The rows of a command that reads the journal.
