@@ -47,14 +47,9 @@ impl Review {
     /// Why a running daemon cannot say what is wrong now, if it cannot.
     pub(crate) fn blindness(&self) -> Result<Option<String>> {
         let history = &self.history;
-        if history.unwatched_since()?.is_some() {
+        // The journal's gaps are then out of date, and a note has said why.
+        if history.unwatched_since()?.is_some() || history.behind()?.is_some() {
             return Ok(None);
-        }
-        if let Some(behind) = history.behind()? {
-            // If it is only refused by its disk, the journal's gaps are out of date.
-            let since = self.local(behind.since);
-            let is_stalled = behind.events.is_none();
-            return Ok(is_stalled.then(|| format!("it has recorded nothing since {since}")));
         }
         let gaps = history.open_gaps()?;
         let gaps = gaps.iter().filter_map(|gap| {

@@ -33,12 +33,17 @@ fn the_report_is_about_the_targets_and_is_unknown_in_a_gap() {
 
 #[test]
 fn a_long_report_comes_in_several_replies_which_the_client_joins() {
-    const HOSTS: u32 = 7000;
+    const PROBLEMS: usize = 25;
     let home = Home::default();
-    let (mut upstream, daemon) = Upstream::start(&home, HOSTS);
-    upstream.change("port_down", 1..=HOSTS);
-    eventually("all are down", || {
-        daemon.metric(r#"ports{state="up"}"#) == Some(0.0) && daemon.metric("synced") == Some(1.0)
+    let (mut upstream, daemon) = Upstream::start(&home, 1);
+    let (summary, since) = ("x".repeat(50_000), upstream.time.clone());
+    upstream.emit((0..PROBLEMS).map(|key| {
+        format!(
+            r#""event":"problem_state","open":true,"kind":"errors","key":"{key}","summary":"{summary}","since":"{since}","guids":[],"hosts":[]"#
+        )
+    }));
+    eventually("it has them all", || {
+        daemon.metric(r#"problems{kind="errors"}"#) == Some(PROBLEMS as f64)
     });
     let mut client = home.connect();
     client.send(r#"{"v":1,"request":"status"}"#);
@@ -49,7 +54,7 @@ fn a_long_report_comes_in_several_replies_which_the_client_joins() {
     let mut keys = column(report["problems"].as_array().unwrap(), "key");
     keys.sort();
     keys.dedup();
-    assert_eq!(keys.len(), HOSTS as usize);
+    assert_eq!(keys.len(), PROBLEMS);
 }
 
 #[test]
