@@ -1,12 +1,13 @@
-//! The options of the commands that read the journal.
+//! The options of the commands that read the journal, or change the daemon's state.
 
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use ibwatch_lite::args::TargetArgs;
 use ibwatch_lite::failure::{Failure, Result};
 use jiff::{Timestamp, ZonedDateTime};
 
-use crate::journal::JournalArgs;
+use crate::journal::{Journal, JournalArgs};
 use crate::time::parse_time;
 
 /// Which part of the journal to summarise, and how to print it.
@@ -21,6 +22,29 @@ pub(crate) struct ReviewArgs {
     pub(crate) json: bool,
     #[command(flatten)]
     pub(crate) journal: JournalArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct ChangeArgs {
+    #[command(flatten)]
+    pub(crate) targets: TargetArgs,
+    #[command(flatten)]
+    journal: JournalArgs,
+    /// The same as --from unix:PATH
+    #[arg(long, value_name = "PATH", conflicts_with = "from")]
+    socket: Option<PathBuf>,
+    /// Print one JSON object to a line
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl ChangeArgs {
+    pub(crate) fn journal(&self) -> Result<Journal> {
+        match &self.socket {
+            Some(path) => Ok(Journal::Socket(path.clone())),
+            None => self.journal.load(),
+        }
+    }
 }
 
 #[derive(Debug, clap::Args)]

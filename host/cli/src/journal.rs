@@ -22,25 +22,6 @@ pub(crate) struct JournalArgs {
     from: Option<Remote>,
 }
 
-/// The same, for the commands that change the daemon's state.
-#[derive(Debug, clap::Args)]
-pub(crate) struct ChangeArgs {
-    #[command(flatten)]
-    journal: JournalArgs,
-    /// The same as --from unix:PATH
-    #[arg(long, value_name = "PATH", conflicts_with = "from")]
-    socket: Option<PathBuf>,
-}
-
-impl ChangeArgs {
-    pub(crate) fn load(&self) -> Result<Journal, Failure> {
-        match &self.socket {
-            Some(path) => Ok(Journal::Socket(path.clone())),
-            None => self.journal.load(),
-        }
-    }
-}
-
 #[derive(Debug)]
 pub(crate) enum Journal {
     Socket(PathBuf),

@@ -10,7 +10,7 @@ mod slurm;
 
 use ibwatch_lite::failure::Exit;
 
-use crate::args::ReviewArgs;
+use crate::args::{ChangeArgs, ReviewArgs};
 use crate::error::Result;
 
 #[derive(Debug, clap::Subcommand)]
@@ -24,11 +24,11 @@ pub(crate) enum Command {
     /// List the cables to replace, by flaps, errors and rate, from the daemon's journal
     Flaps(ReviewArgs),
     /// Retire ports that will not come back from the daemon's roster and metrics
-    Forget(forget::Args),
+    Forget(ChangeArgs),
     /// Keep maintenance from paging and from running hooks; with no target, list the mutes
     Mute(mute::Args),
     /// End mutes before they expire
-    Unmute(mute::UnmuteArgs),
+    Unmute(ChangeArgs),
     /// Drain Slurm's nodes while they have a problem, and tell or requeue the jobs of dead ones
     Slurm(Box<slurm::Args>),
 }

@@ -5,13 +5,13 @@ use std::time::{Duration, SystemTime};
 use ibwatch_client::event::Mute;
 use ibwatch_client::socket::{self, MuteAction, MuteOutcome, Refusal};
 use ibwatch_client::{Error, Text};
-use ibwatch_lite::args::{TargetArgs, duration};
+use ibwatch_lite::args::duration;
 use ibwatch_lite::describe::{counted, local_time, local_zone};
 use ibwatch_lite::failure::{Exit, Failure, note};
 use ibwatch_lite::output::Output;
 
+use crate::args::ChangeArgs;
 use crate::error::Result;
-use crate::journal::ChangeArgs;
 
 /// How many targets a message names.
 const MAX_NAMED: usize = 5;
@@ -25,18 +25,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
-    common: UnmuteArgs,
-}
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct UnmuteArgs {
-    #[command(flatten)]
-    targets: TargetArgs,
-    #[command(flatten)]
-    daemon: ChangeArgs,
-    /// Print one JSON object to a line
-    #[arg(long)]
-    json: bool,
+    common: ChangeArgs,
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
@@ -71,7 +60,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     })
 }
 
-pub(super) fn unmute(args: UnmuteArgs) -> Result<Exit> {
+pub(super) fn unmute(args: ChangeArgs) -> Result<Exit> {
     let outcome = args.carry_out(&MuteAction::Unmute(args.targets.load_ports()?))?;
     if !outcome.unmatched.is_empty() {
         let message = format!("no mute has the target {}", some_of(&outcome.unmatched));
@@ -80,7 +69,7 @@ pub(super) fn unmute(args: UnmuteArgs) -> Result<Exit> {
     args.print(&outcome.mutes, |mute| format!("unmuted {}", mute.target))
 }
 
-fn list(args: &UnmuteArgs) -> Result<Exit> {
+fn list(args: &ChangeArgs) -> Result<Exit> {
     let mutes = args.carry_out(&MuteAction::List)?.mutes;
     if args.json {
         return args.print(&mutes, |_| String::new());
@@ -107,9 +96,9 @@ fn list(args: &UnmuteArgs) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-impl UnmuteArgs {
+impl ChangeArgs {
     fn carry_out(&self, action: &MuteAction) -> Result<MuteOutcome> {
-        let outcome = self.daemon.load()?.access(
+        let outcome = self.journal()?.access(
             |dir| ibwatch_daemon::change_mutes(dir, action),
             |socket| Ok(socket::change_mutes(socket, action)?),
         );

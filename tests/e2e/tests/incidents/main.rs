@@ -6,7 +6,7 @@
 mod alerts;
 mod causes;
 mod flaps;
-mod replacement;
 mod metrics;
+mod replacement;
 mod site;
 mod slurm;
