@@ -134,9 +134,10 @@ impl Server {
         let stream = Arc::new(stream);
         let user = socket_peercred(&stream).ok()?.uid.as_raw();
         // Without this, a client that asks and hangs up in a loop would take every descriptor.
-        let present = clients.len() + departed.len().saturating_sub(self.quota.max_clients);
-        let theirs = clients.iter().chain(departed);
-        let held = theirs.filter(|client| client.user == user).count();
+        let excess = |departed: usize| departed.saturating_sub(self.quota.max_clients);
+        let present = clients.len() + excess(departed.len());
+        let theirs = |all: &[Client]| all.iter().filter(|client| client.user == user).count();
+        let held = theirs(clients) + excess(theirs(departed));
         let started = self.quota.check(user, held, present).and_then(|()| {
             let (stream, shared, limits) = (stream.clone(), shared.clone(), limits.clone());
             let builder = thread::Builder::new().name("client".into());
