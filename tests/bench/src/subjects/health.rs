@@ -72,7 +72,13 @@ fn perfmgt_mads(lab: &Lab, arguments: &str) -> u64 {
 
 fn through_daemon(bench: &mut Bench, lab: &Lab, ports: &str) {
     let home = Home::default();
-    let command = home.daemon(ibwatch(&machine(lab), ""), "--counters 1h");
+    // Under ibsim, a tool can crash if it shares its node with a daemon that reads counters.
+    let third = lab
+        .topology()
+        .adapters()
+        .nth(2)
+        .expect("the fabric needs three adapters");
+    let command = home.daemon(ibwatch(&lab.machine(&third.name), ""), "--counters 1h");
     let _daemon = Daemon::synced(command);
     let mut tools = || {
         ["iblinkinfo", "ibqueryerrors"]
@@ -97,10 +103,12 @@ fn status(home: &Home) -> Duration {
 fn narrowing(bench: &mut Bench, lab: &Lab, ports: &str) {
     let mut watch = watch(&machine(lab), "");
     let (mut after_sweep, mut in_all) = (Vec::new(), Vec::new());
-    for (leaf, cable) in Leaves::of(lab).one_adapter_each().take(NARROWINGS) {
+    let leaves = Leaves::of(lab);
+    let uplinks = (1..leaves.count()).filter_map(|nth| leaves.uplinks(nth).next());
+    for (leaf, cable) in uplinks.take(NARROWINGS) {
         let start = Instant::now();
+        // This returns once the SM has swept.
         lab.set_width(leaf, cable.port, 1);
-        lab.sweep();
         let swept = Instant::now();
         watch.expect_event("cable_degraded");
         after_sweep.push(watch.matched_at().saturating_duration_since(swept));
