@@ -117,7 +117,7 @@ fn measure(lab: &Lab, stuck_pulls: usize) -> Outcome {
     let mut run = Run {
         lab,
         watch: watch(&machine, "--probe"),
-        pulled: HashSet::new(),
+        judge: Judge::default(),
     };
     lab.sweep();
     // No event shows when the counters have first been read. That takes 2 ms for each switch.
@@ -151,13 +151,14 @@ fn measure(lab: &Lab, stuck_pulls: usize) -> Outcome {
             run.until_swept(|run| run.kill_leaf(leaf))
         })
         .collect();
+    run.catch_up();
 
     Outcome {
         ports: grouped(lab.topology().nodes().len() as u64),
         trap_65: median(reported),
         warnings: [host, after_uplink, uplink, leaf],
         with_stuck_counters,
-        false_suspects: run.false_suspects(),
+        false_suspects: run.judge.false_suspects,
     }
 }
 
@@ -216,11 +217,37 @@ fn switch_port(event: &Value) -> Option<SwitchPort> {
     ))
 }
 
+/// Compares each suspect with what is dead when it is reported.
+#[derive(Default)]
+struct Judge {
+    /// Both ends of every pulled cable between two switches.
+    uplinks: HashSet<SwitchPort>,
+    /// The switch's end of every other pulled cable.
+    hosts: HashSet<SwitchPort>,
+    /// The GUIDs of the dead leaves.
+    leaves: Vec<String>,
+    false_suspects: usize,
+}
+
+impl Judge {
+    fn see(&mut self, event: &Value) {
+        let is_in =
+            |ends: &HashSet<SwitchPort>| switch_port(event).is_some_and(|end| ends.contains(&end));
+        let is_right = match event["event"].as_str() {
+            Some("cable_suspect") => is_in(&self.uplinks),
+            Some("port_suspect") => {
+                is_in(&self.hosts) || self.leaves.iter().any(|leaf| event["guid"] == *leaf)
+            }
+            _ => return,
+        };
+        self.false_suspects += usize::from(!is_right);
+    }
+}
+
 struct Run<'a> {
     lab: &'a Lab,
     watch: Process,
-    /// Both ends of every cable that has been pulled.
-    pulled: HashSet<SwitchPort>,
+    judge: Judge,
 }
 
 impl Run<'_> {
@@ -232,26 +259,46 @@ impl Run<'_> {
         result
     }
 
+    /// Judges the events that have arrived.
+    fn catch_up(&mut self) {
+        self.watch.within(Duration::ZERO, |event| {
+            self.judge.see(event);
+            false
+        });
+    }
+
+    /// Counts a cable as dead from now on, and gives its ends.
     fn note(&mut self, switch: &str, cable: &Cable) -> [SwitchPort; 2] {
-        let ends = [(switch, cable.port), (&cable.peer, cable.peer_port)]
+        self.catch_up();
+        let ends: [SwitchPort; 2] = [(switch, cable.port), (&cable.peer, cable.peer_port)]
             .map(|(node, port)| (self.lab.guid_text(node), port.into()));
-        self.pulled.extend(ends.clone());
+        if self.lab.topology().node(&cable.peer).is_switch {
+            self.judge.uplinks.extend(ends.clone());
+        } else {
+            self.judge.hosts.insert(ends[0].clone());
+        }
         ends
     }
 
-    /// Reads up to the event that `is_final`, and gives the time to the last suspect before it.
+    /// Reads up to the event that `is_final`, and gives the time until `count` different suspects
+    /// had been reported. Fewer are no warning.
     fn warning(
         &mut self,
         start: Instant,
+        count: usize,
         is_suspect: impl Fn(&Value) -> bool,
         is_final: impl Fn(&Value) -> bool,
     ) -> Duration {
-        let mut warning = NO_WARNING;
+        let (mut warning, mut suspected) = (NO_WARNING, HashSet::new());
         loop {
-            let event = self
-                .watch
-                .expect(|event| is_suspect(event) || is_final(event));
-            if is_suspect(&event) {
+            let event = self.watch.expect(|event| {
+                self.judge.see(event);
+                is_suspect(event) || is_final(event)
+            });
+            if is_suspect(&event)
+                && suspected.insert(event["guid"].to_string())
+                && suspected.len() == count
+            {
                 warning = self.watch.matched_at() - start;
             }
             if is_final(&event) {
@@ -266,6 +313,7 @@ impl Run<'_> {
         let start = self.lab.pull(leaf, Some(cable.port));
         let warning = self.warning(
             start,
+            1,
             |event| event["event"] == "port_suspect" && switch_port(event).as_ref() == Some(&near),
             |event| event["event"] == "port_down",
         );
@@ -280,6 +328,7 @@ impl Run<'_> {
         };
         self.warning(
             start,
+            1,
             |event| is("cable_suspect", event),
             |event| is("cable_suspect", event) || is("cable_down", event),
         )
@@ -291,25 +340,20 @@ impl Run<'_> {
             self.note(leaf, cable);
         }
         let guid = lab.guid_text(leaf);
+        self.judge.leaves.push(guid.clone());
+        let hosts: Vec<SwitchPort> = hosts_of(lab, leaf)
+            .iter()
+            .map(|cable| (guid.clone(), u64::from(cable.port)))
+            .collect();
         let start = lab.pull(leaf, None);
         self.warning(
             start,
+            1 + hosts.len(),
             |event| {
-                event["event"] == "port_suspect"
-                    && (event["guid"] == guid || event["switch_guid"] == guid)
+                let is_host = switch_port(event).is_some_and(|end| hosts.contains(&end));
+                event["event"] == "port_suspect" && (event["guid"] == guid || is_host)
             },
             |event| event["event"] == "port_down" && event["guid"] == guid,
         )
-    }
-
-    fn false_suspects(&self) -> usize {
-        let suspects = ["port_suspect", "cable_suspect"].map(|name| self.watch.events_named(name));
-        let is_right =
-            |event: &&Value| switch_port(event).is_some_and(|end| self.pulled.contains(&end));
-        suspects
-            .iter()
-            .flatten()
-            .filter(|event| !is_right(event))
-            .count()
     }
 }
