@@ -180,6 +180,12 @@ impl Watcher {
         self.hub.with(|stream| stream.source_judges_health())
     }
 
+    /// The roster as it is now, or as it was when the watcher closed.
+    #[doc(hidden)]
+    pub fn last_roster(&self) -> Roster {
+        self.hub.with(|stream| stream.last_roster())
+    }
+
     /// Every port that the SA knows, and every registered one that is remembered.
     ///
     /// Unless all ports are registered already, this fetches the SA's table. It subscribes to nothing.

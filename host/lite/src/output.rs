@@ -30,6 +30,8 @@ pub enum Tone {
 pub struct Output {
     pending: Vec<u8>,
     colour: bool,
+    /// What each line of text begins with.
+    pub(crate) prefix: &'static str,
 }
 
 impl Default for Output {
@@ -43,6 +45,7 @@ impl Output {
         Self {
             pending: Vec::with_capacity(2 * PIPE_BUF),
             colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
+            prefix: "",
         }
     }
 
@@ -61,7 +64,8 @@ impl Output {
     }
 
     pub fn line(&mut self, text: impl Display) -> Result<()> {
-        self.append(|pending| write!(pending, "{text}"))
+        let prefix = self.prefix;
+        self.append(|pending| write!(pending, "{prefix}{text}"))
     }
 
     pub fn json(&mut self, value: &impl Serialize) -> Result<()> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sa_core::event::Capabilities;
 use sa_core::id::{Description, Escaped, Gid, Guid, Pkey};
+use sa_core::rate::{Rate, Speed, Width};
 use sa_core::wire::Dialect;
 
 use crate::{Action, Config, Fabric, Faults};
@@ -25,7 +26,7 @@ impl Scenario {
     /// The guided tour, and the only scenario that [ends](Fabric::has_ended).
     pub const TOUR: Self = Self {
         name: "tour",
-        description: "a host dies and returns, a group comes and goes, the SM fails over, a leaf fails; ends after 17 s",
+        description: "a host dies and returns, a group comes and goes, the SM fails over, a leaf fails, a cable narrows; ends after 17 s",
         configure: |_| {},
         script: tour,
     };
@@ -223,6 +224,8 @@ fn tour(script: &Script<'_>) {
     script.at(10_000, Action::Revive(script.adapter(6, 1)));
     script.at(12_000, Action::Kill(script.node("leaf02")));
     script.at(14_500, Action::Revive(script.node("leaf02")));
+    let narrow = Rate::new(Width::X1, Speed::Hdr);
+    script.at(15_900, Action::SetRate(script.adapter(5, 0), 1, narrow));
     script.0.end_after(Duration::from_secs(17));
 }
 

@@ -11,6 +11,7 @@ mod limits;
 mod local;
 mod questions;
 mod stopping;
+mod terminal;
 mod usage;
 mod watch;
 

@@ -60,6 +60,8 @@ pub struct Stream {
     all_ports_since: Option<u64>,
     failure: Option<String>,
     ended: bool,
+    /// The roster at the end. Nothing is answered from it.
+    final_roster: Option<Roster>,
 }
 
 impl Stream {
@@ -319,7 +321,13 @@ impl Stream {
     pub(crate) fn end(&mut self) {
         self.ended = true;
         self.stop_deriving();
+        self.final_roster = Some(self.last_roster());
         self.replica = Replica::default();
+    }
+
+    /// The roster as it is now, or as it was at the end.
+    pub(crate) fn last_roster(&self) -> Roster {
+        self.final_roster.as_ref().unwrap_or(self.roster()).share()
     }
 
     pub(crate) fn check_open(&self) -> Result<(), Error> {

@@ -1,7 +1,13 @@
-//! `ibwatch demo`: `watch` on a simulated fabric whose script ends by itself.
+//! `ibwatch demo`: `watch` on a simulated fabric whose script ends by itself, and then `status`.
 
-use super::watch;
+use std::io::{self, IsTerminal};
+use std::time::SystemTime;
+
+use ibwatch_insight::{Expectations, Health};
+
+use super::{status, watch};
 use crate::failure::{Exit, Failure, Result};
+use crate::output::{Output, Tone};
 use crate::program::command_line;
 
 pub(super) fn run(mut args: watch::Args) -> Result<Exit> {
@@ -13,5 +19,17 @@ pub(super) fn run(mut args: watch::Args) -> Result<Exit> {
     }
     args.fabric.sim.get_or_insert_with(|| "tour".into());
     args.probing.probe = true;
-    watch::run(args)
+    let roster = watch::print_until_closed(&args)?.last_roster();
+    if !args.json {
+        let mut out = Output::new();
+        if !io::stdout().is_terminal() {
+            // As on every line of events, which may be read far from the opening note.
+            out.prefix = "(simulated) ";
+        }
+        out.line(out.paint(Tone::Quiet, "$ ibwatch status"))?;
+        let health = Health::judge(&roster, &Expectations::default(), SystemTime::now());
+        status::print_report(&mut out, health.report(&[]))?;
+        out.flush()?;
+    }
+    Ok(Exit::Success)
 }

@@ -90,6 +90,15 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     Ok(explain(&answer))
 }
 
+/// Prints a report as the command does.
+pub(super) fn print_report(out: &mut Output, report: Report) -> Result<()> {
+    let answer = Answer {
+        report,
+        ..Answer::default()
+    };
+    text::print(out, &answer, false)
+}
+
 /// Only bad input is an error. A source that cannot be reached gives an answer too.
 fn find_answer(args: &Args, shutdown: &Shutdown) -> Result<Answer> {
     let mut subject = match args.local {
