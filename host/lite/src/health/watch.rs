@@ -113,7 +113,11 @@ impl HealthWatch {
         {
             match message {
                 Message::Event(_) => has_changed = true,
-                Message::Diagnostic(diagnostic) => warn(&diagnostic),
+                Message::Diagnostic(diagnostic) => {
+                    warn(&diagnostic);
+                    // It may say why the watch is not synced.
+                    has_changed = true;
+                }
                 _ => {}
             }
             if first_at.get_or_insert_with(Instant::now).elapsed() >= MAX_BURST {

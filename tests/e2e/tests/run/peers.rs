@@ -124,3 +124,21 @@ fn a_job_outlasts_a_flap_a_bystanders_death_a_restart_and_a_failover() {
     fs::write(site.home.path("done"), "").unwrap();
     assert_eq!(finishes.wait().code(), Some(0));
 }
+
+#[test]
+fn a_peer_that_only_the_daemons_plan_has_is_dead() {
+    let home = Home::default();
+    let leaf = home
+        .run("nodes leaf01 --json --sim quiet --timeout 60000", 0)
+        .events();
+    let leaf = &leaf[0]["guid"].as_str().unwrap()[2..];
+    let plan =
+        format!("Switch 36 \"S-{leaf}\"\n[30] \"H-99\"[1](99) # \"gpu099 mlx5_0\" lid 9 4xHDR\n");
+    fs::write(home.path("plan"), plan).unwrap();
+    let _daemon = home.start("--sim quiet --plan plan");
+    let run = home.run(
+        "run --from unix:socket --timeout 60000 --peers gpu099 -- echo started",
+        75,
+    );
+    assert!(run.stderr().contains("leaf01 port 30"), "{}", run.stderr());
+}

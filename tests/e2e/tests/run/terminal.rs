@@ -55,3 +55,21 @@ fn in_a_pipeline_the_command_gets_the_terminal_when_it_reads() {
     writeln!(keyboard, "one").unwrap();
     shell.expect_line("read:one");
 }
+
+#[test]
+fn ctrl_c_ends_the_script_that_runs_the_wrapper() {
+    let (mut shell, mut keyboard) = bash();
+    let reader = "echo \\$((1))id \\$\\$; read line; echo read:\\$line; read line";
+    writeln!(
+        keyboard,
+        r#"bash -c '"$IBWATCH" $RUN sh -c "{reader}"; exit 7'"#
+    )
+    .unwrap();
+    let command = expect_id(&mut shell, "1id");
+    writeln!(keyboard, "one").unwrap();
+    shell.expect_line("read:one");
+    write!(keyboard, "\x03").unwrap();
+    eventually("the command has ended", || state_of(command).is_none());
+    writeln!(keyboard, "echo status:$?").unwrap();
+    shell.expect_line("status:130");
+}

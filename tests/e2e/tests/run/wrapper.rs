@@ -137,3 +137,25 @@ fn killing_the_wrapper_kills_the_commands_group() {
         state_of(child).is_none()
     });
 }
+
+#[test]
+fn a_child_that_the_shell_started_for_the_output_is_left_alone() {
+    let home = Home::default();
+    let script = format!("exec \"$0\" {QUIET} -- echo whole > >(sort > out)");
+    let mut bash = Command::new("bash");
+    bash.args(["-f", "-c", &script]).arg(artifacts::ibwatch());
+    Process::run(bash.current_dir(home.path("")), 0);
+    eventually("sort has written", || home.read("out") == "whole\n");
+}
+
+#[test]
+fn a_blocked_standard_error_does_not_keep_the_command_alive() {
+    let mut command = without_rdma(
+        "run --sim failover --timeout 60000 --peers gpu006 --hold 0 --grace 0.1 -- sh -c",
+    );
+    let mut run = Process::spawn(command.arg("trap '' TERM; exec yes >&2"));
+    run.pause_stderr(true);
+    eventually("it has ended", || !run.is_running());
+    run.pause_stderr(false);
+    assert_eq!(run.wait().code(), Some(75));
+}

@@ -86,6 +86,14 @@ impl<'a> Actor<'a> {
             let hint = "`ibwatch status` shows the cause; fix or mute it, or raise --breaker";
             self.warn(Failure::cannot_tell(message).hint(hint));
         }
+        if !decision.foreign.is_empty() {
+            let names = list(&decision.foreign);
+            let message = format!("not draining {names}: that would overwrite another's reason");
+            self.warn(
+                Failure::cannot_tell(message)
+                    .hint("drain them by hand; `ibwatch status` shows the cause"),
+            );
+        }
         for name in &decision.waiting {
             let text = format!("{name} is sound, but Slurm is to reboot it or cannot reach it");
             if self.is_new(&text) {

@@ -18,6 +18,8 @@ pub(super) struct Decision<'a> {
     pub(super) dead: Vec<(&'a str, &'a Cause)>,
     /// The nodes that the breaker keeps in service.
     pub(super) spared: Vec<&'a str>,
+    /// The faulty nodes that stay in service, because a drain would overwrite another's reason.
+    pub(super) foreign: Vec<&'a str>,
     /// The most nodes that the breaker allows.
     pub(super) limit: usize,
     /// The sound nodes of ours that cannot be resumed yet, as before their reboot.
@@ -83,6 +85,8 @@ impl<'a> Decision<'a> {
                     self.drain.entry(reason).or_default().push(&node.name);
                     is_out = true;
                 }
+            } else if !is_out {
+                self.foreign.push(&node.name);
             }
             if fault.ends_jobs && is_allowed && is_out {
                 self.dead.push((&node.name, &fault.cause));

@@ -6,7 +6,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU};
+use nix::sys::signal::Signal::{
+    SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU,
+};
 use nix::sys::signal::{Signal, kill, killpg, raise};
 use nix::unistd::{Pid, getpgrp, getpid, getsid};
 use rustix::process::{WaitOptions, set_child_subreaper, wait};
@@ -42,6 +44,10 @@ pub(super) struct Job {
     kill_at: Option<Instant>,
     /// The orphans outside the command's group that have had the signal.
     signalled: Vec<Pid>,
+    /// The children that we had before, such as a shell's `>(tee log)`. They are not the command's.
+    inherited: Vec<Pid>,
+    /// Whether a signal that a keyboard can also send has been passed on.
+    has_forwarded_interrupt: bool,
     terminal: Option<Terminal>,
     guard: Option<Guard>,
 }
@@ -52,6 +58,7 @@ impl Job {
         arguments: &[OsString],
         ending: Ending,
     ) -> io::Result<Self> {
+        let inherited = own_children().into_iter().map(|(child, _)| child).collect();
         // The command's orphans then become our children, wherever they have moved.
         set_child_subreaper(Some(rustix::process::getpid()))?;
         let mut guard = Guard::start()
@@ -74,6 +81,8 @@ impl Job {
             ending,
             kill_at: None,
             signalled: Vec::new(),
+            inherited,
+            has_forwarded_interrupt: false,
             terminal: Terminal::open(),
             guard,
         };
@@ -82,7 +91,8 @@ impl Job {
     }
 
     /// Passes on a signal that was sent to us.
-    pub(super) fn forward(&self, signal: Signal) {
+    pub(super) fn forward(&mut self, signal: Signal) {
+        self.has_forwarded_interrupt |= matches!(signal, SIGINT | SIGQUIT);
         if signal == SIGCONT {
             self.offer_terminal();
         }
@@ -144,8 +154,6 @@ impl Job {
             let _has_ended = send(child, signal).and_then(|()| send(child, SIGCONT));
         }
         if overdue >= Some(KILL_TIME) {
-            Failure::cannot_tell("some of the command's processes have not ended after SIGKILL")
-                .warn();
             return Some(self.outcome.unwrap_or(Outcome::Signalled(SIGKILL as i32)));
         }
         self.outcome.filter(|_| children.is_empty())
@@ -156,6 +164,8 @@ impl Job {
             let child = Pid::from_raw(child.as_raw_pid());
             let outcome = status.exit_status().map(Outcome::Exited);
             let outcome = outcome.or(status.terminating_signal().map(Outcome::Signalled));
+            self.inherited
+                .retain(|&it| it != child || outcome.is_none());
             if outcome.is_some() && self.guard.as_ref().is_some_and(|guard| guard.id() == child) {
                 self.guard = None;
             } else if child == self.command && !self.has_ended() {
@@ -204,33 +214,50 @@ impl Job {
         let _has_ended = killpg(self.command, signal);
     }
 
-    /// Our children other than the guard, each with its process group.
+    /// The children that are the command's, each with its process group.
     fn children(&self) -> Vec<(Pid, Pid)> {
-        let (own, guard) = (getpid(), self.guard.as_ref().map(Guard::id));
-        let child = |entry: fs::DirEntry| {
-            let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-            let stat = fs::read(entry.path().join("stat")).ok()?;
-            // The name before it may hold any byte. Then come the state, the parent and the group.
-            let rest = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-            let mut ids = rest
-                .split_whitespace()
-                .skip(1)
-                .map(|it| it.parse().ok().map(Pid::from_raw));
-            let (parent, group) = (ids.next()??, ids.next()??);
-            (parent == own && Some(id) != guard).then_some((id, group))
-        };
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(child).collect()
+        let (mut children, guard) = (own_children(), self.guard.as_ref().map(Guard::id));
+        // What an inherited child leaves behind is still in our own group.
+        children.retain(|&(id, group)| {
+            Some(id) != guard && !self.inherited.contains(&id) && group != getpgrp()
+        });
+        children
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        if let Some(terminal) = &self.terminal {
-            terminal.take_from(self.command);
+        let had_terminal = self
+            .terminal
+            .as_ref()
+            .is_some_and(|it| it.take_from(self.command));
+        let is_from_keyboard = had_terminal && !self.has_forwarded_interrupt;
+        // Without us, Ctrl-C would have reached the script that runs us too.
+        for signal in [SIGINT, SIGQUIT] {
+            let is_cause = self.outcome == Some(Outcome::Signalled(signal as i32));
+            if is_from_keyboard && is_cause && signal != self.ending.signal {
+                let _ = killpg(getpgrp(), signal);
+            }
         }
         if let Some(guard) = self.guard.take() {
             guard.dismiss();
         }
     }
+}
+
+/// This process's children, each with its process group.
+fn own_children() -> Vec<(Pid, Pid)> {
+    let own = getpid();
+    let child = |entry: fs::DirEntry| {
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        // The name before it may hold any byte. Then come the state, the parent and the group.
+        let rest = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let ids = rest.split_whitespace().skip(1);
+        let mut ids = ids.map(|it| it.parse().ok().map(Pid::from_raw));
+        let (parent, group) = (ids.next()??, ids.next()??);
+        (parent == own).then_some((id, group))
+    };
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(child).collect()
 }

@@ -31,6 +31,8 @@ const PEER_DEAD: Outcome = Outcome::Exited(75);
 /// As in a shell.
 const CANNOT_EXECUTE: Outcome = Outcome::Exited(126);
 const NOT_FOUND: Outcome = Outcome::Exited(127);
+/// How long a blocked standard error may delay the exit.
+const REPORT_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exit status: the command's own, or 75 if a peer is dead.")]
@@ -124,7 +126,8 @@ fn await_first_check(signals: &Signals, findings: &Findings, deadline: Instant) 
             return Some(Outcome::Signalled(signal as i32));
         }
         if let Some(verdict) = findings.verdict.get() {
-            return Some(report(verdict, "the command was not started"));
+            explain(verdict, "the command was not started").report();
+            return Some(PEER_DEAD);
         }
         if findings.may_start() {
             return None;
@@ -138,30 +141,38 @@ fn await_first_check(signals: &Signals, findings: &Findings, deadline: Instant) 
 }
 
 fn supervise(mut job: Job, signals: &Signals, findings: &Findings) -> Outcome {
-    let mut imposed = None;
-    loop {
+    let mut reporter = None;
+    let outcome = loop {
         signals.take().for_each(|signal| job.forward(signal));
         if let Some(outcome) = job.advance() {
-            return imposed.unwrap_or(outcome);
+            break outcome;
         }
-        if let Some(verdict) = findings
-            .verdict
-            .get()
-            .filter(|_| imposed.is_none() && !job.has_ended())
+        if let Some(verdict) = findings.verdict.get()
+            && reporter.is_none()
+            && !job.has_ended()
         {
             job.end();
-            imposed = Some(report(verdict, "ending the command"));
+            // Standard error may be blocked, which must not delay the SIGKILL.
+            let message = explain(verdict, "ending the command");
+            reporter = Some(thread::Builder::new().spawn(move || message.report()));
         }
         signals.wait(job.due_at());
+    };
+    let Some(reporter) = reporter else {
+        return outcome;
+    };
+    let give_up_at = Instant::now() + REPORT_TIME;
+    while reporter.as_ref().is_ok_and(|it| !it.is_finished()) && Instant::now() < give_up_at {
+        thread::sleep(Duration::from_millis(1));
     }
+    PEER_DEAD
 }
 
-fn report(verdict: &Failure, consequence: &str) -> Outcome {
+fn explain(verdict: &Failure, consequence: &str) -> Failure {
     let mut failure =
         Failure::cannot_tell(format!("ibwatch run: {}; {consequence}", verdict.message));
     failure.list = verdict.list.clone();
-    failure.report();
-    PEER_DEAD
+    failure
 }
 
 fn report_failed_start(program: &OsString, error: &io::Error) -> Outcome {

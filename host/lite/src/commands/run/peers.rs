@@ -55,7 +55,7 @@ impl Peers {
     ) -> Option<Failure> {
         let (mut dead, mut lacking) = (Vec::new(), Vec::new());
         for ((target, host), since) in self.targets.iter().zip(hosts).zip(&mut self.lacking_since) {
-            let Some(host) = host.as_ref().filter(|host| host.down > 0) else {
+            let Some(host) = host.as_ref().filter(|host| host.is_dead || host.down > 0) else {
                 *since = None;
                 continue;
             };
@@ -76,13 +76,15 @@ impl Peers {
     }
 }
 
-/// The problems that account for a host's ports that are down.
+/// The problems that account for a host's ports that are down. A host that only the plan has is
+/// dead with all of its rails missing.
 fn causes(host: &HostHealth) -> impl Iterator<Item = &Problem> {
-    use ProblemKind::{HostDown, RailDown, SwitchDown};
-    host.problems
-        .iter()
-        .chain(&host.muted)
-        .filter(|it| matches!(it.kind, SwitchDown | HostDown | RailDown))
+    let is_cause = |problem: &&Problem| match problem.kind {
+        ProblemKind::SwitchDown | ProblemKind::HostDown | ProblemKind::RailDown => true,
+        ProblemKind::RailMissing => host.is_dead,
+        _ => false,
+    };
+    host.problems.iter().chain(&host.muted).filter(is_cause)
 }
 
 fn failure(peers: &[(&Target, &HostHealth)], what: &str) -> Failure {

@@ -14,10 +14,11 @@ use nix::sys::signal::Signal::{
 
 use crate::shutdown::is_ignored;
 
-/// A terminal or a shell sends these to a whole process group.
-pub(super) const FOR_GROUP: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGCONT, SIGWINCH];
+/// A terminal, a shell or `timeout` sends these to a whole process group.
+pub(super) const FOR_GROUP: [Signal; 7] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGCONT, SIGWINCH];
 /// These are sent to one process, and would end the command's children if those got them too.
-const FOR_COMMAND: [Signal; 6] = [SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGURG];
+const FOR_COMMAND: [Signal; 5] = [SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGURG];
 
 pub(super) struct Signals {
     pending: Vec<(Signal, Arc<AtomicBool>)>,

@@ -44,7 +44,7 @@ impl Findings {
         self.has_started.store(true, Ordering::SeqCst);
     }
 
-    /// Warns that the peers are not watched, unless that has been said.
+    /// Warns that the peers are not watched, unless that has been said since they last were.
     pub(super) fn warn_once(&self, cause: Failure) {
         if !self.has_warned.swap(true, Ordering::SeqCst) {
             cause
@@ -79,7 +79,9 @@ impl PeerWatcher {
         }
     }
 
-    fn watch(&mut self, plan: Plan) -> Result<()> {
+    fn watch(&mut self, mut plan: Plan) -> Result<()> {
+        // If the daemon's socket refuses us and no port is usable, each retry would warn again.
+        plan.options.wait_for_source = self.fabric.from.is_none();
         let session = plan.prefer_daemon().open(&self.shutdown)?;
         let mut watch = HealthWatch::start(session, &HealthArgs::default())?;
         let mut is_first = true;
@@ -88,13 +90,17 @@ impl PeerWatcher {
                 .peers
                 .due_at()
                 .map(|at| at.saturating_duration_since(Instant::now()));
-            let findings = &self.findings;
-            match watch.next_with(timeout, &mut |warning| findings.warn_once(warning.into())) {
+            let mut trouble = None;
+            match watch.next_with(timeout, &mut |warning| trouble = Some(warning.into())) {
                 Err(Error::Closed) => return Ok(()),
                 next => _ = next?,
             }
             if !watch.is_synced() {
                 self.peers.handle_gap();
+                if let Some(trouble) = trouble {
+                    self.findings.warn_once(trouble);
+                    self.allow_start();
+                }
                 continue;
             }
             let hosts = watch.health().hosts_of(&self.peers.targets);
@@ -106,6 +112,9 @@ impl PeerWatcher {
                 self.waker.wake();
                 return Ok(());
             }
+            if self.findings.has_warned.swap(false, Ordering::SeqCst) {
+                note("the peers are now watched");
+            }
             if std::mem::take(&mut is_first) {
                 self.report_start(&hosts);
                 self.allow_start();
@@ -114,9 +123,6 @@ impl PeerWatcher {
     }
 
     fn report_start(&self, hosts: &[Option<HostHealth>]) {
-        if self.findings.has_warned.load(Ordering::SeqCst) {
-            note("the peers are now watched");
-        }
         let peers = self.peers.targets.iter().zip(hosts);
         let unmatched = peers
             .filter(|(_, host)| host.is_none())
