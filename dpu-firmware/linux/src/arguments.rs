@@ -40,6 +40,7 @@ Options:
 The stream is neither authenticated nor encrypted. Listen only on the link to the host.";
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "only one is ever made")]
 pub(crate) enum Request {
     Run(Settings),
     Print(String),

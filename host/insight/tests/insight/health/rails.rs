@@ -33,7 +33,8 @@ fn judged(hosts: &[(&str, usize)], expected: &[(&str, u32)]) -> Vec<String> {
 #[test]
 fn a_host_is_compared_with_hosts_of_its_own_kind() {
     let gpus = [("gpu1", 8), ("gpu2", 8), ("gpu3", 8)];
-    let cases: [(&[(&str, usize)], &[&str]); 8] = [
+    type Hosts<'a> = &'a [(&'a str, usize)];
+    let cases: [(Hosts, &[&str]); 8] = [
         (&[("gpu4", 7)], &["gpu4 1"]),
         (&[("GPU04.lab", 4)], &["GPU04.lab 4"]),
         (

@@ -39,6 +39,7 @@ fn actions(rows: &[(&str, &str, Condition)], breaker: Breaker) -> String {
         ("resume", decision.resume),
         ("jobs", decision.dead.iter().map(|dead| dead.0).collect()),
         ("spare", decision.spared),
+        ("warn", decision.foreign),
     ];
     let lists = lists.iter().filter(|(_, names)| !names.is_empty());
     Vec::from_iter(lists.map(|(verb, names)| format!("{verb} {}", names.join(",")))).join("; ")
@@ -63,7 +64,7 @@ fn a_faulty_node_is_drained_unless_another_has_a_say() {
         ("IDLE+DRAIN", "", ""),
         ("DOWN", "Not responding", ""),
         ("DOWN", HOOK, ""),
-        ("ALLOCATED+REBOOT_REQUESTED", "new kernel", ""),
+        ("ALLOCATED+REBOOT_REQUESTED", "new kernel", "warn n0"),
         // Slurm would never power it up again.
         ("IDLE+POWERED_DOWN", "", ""),
         ("ALLOCATED+POWERING_UP", "", ""),
