@@ -8,6 +8,7 @@ use fastrand::Rng;
 use ibwatch_client::{Interest, Target};
 use ibwatch_sim::{Action, Config, Fabric, Faults, PortView};
 use sa_core::id::Guid;
+use sa_core::rate::{Rate, Speed, Width};
 use sa_core::wire::Dialect;
 
 use crate::layout::{Path, Process, Wire};
@@ -34,7 +35,7 @@ impl Scope {
     pub(crate) fn of_readers(&self) -> Interest {
         let listing = |targets: &[Target]| Interest::targets(targets).unwrap();
         match self {
-            Self::Everything => Interest::everything().with_cables(),
+            Self::Everything => Interest::everything().with_rates(),
             Self::DeathsOnly => Interest::trap(65),
             Self::Guids(guids) => listing(&Vec::from_iter(guids.iter().copied().map(Target::Guid))),
             Self::Host(name) => listing(&[name.parse().unwrap()]),
@@ -71,6 +72,8 @@ pub(crate) enum Step {
     Resume(Wire),
     /// The connection ends now, and the next one after this many messages, if a number is given.
     Cut(Wire, Option<usize>),
+    /// An operator mutes this host on a daemon, or else unmutes it.
+    Mute(Process, &'static str, bool),
 }
 
 #[derive(Clone, Debug)]
@@ -173,6 +176,14 @@ impl Schedule {
         }
     }
 
+    /// The rate at which every cable begins.
+    pub(crate) fn full_rate(&self) -> Rate {
+        match self.fabric.dialect {
+            Dialect::OmniPath => Rate::new(Width::X4, Speed::Edr),
+            _ => Rate::new(Width::X4, Speed::Hdr),
+        }
+    }
+
     /// The time of the last step.
     pub(crate) fn end(&self) -> Duration {
         self.steps.last().unwrap().0
@@ -236,6 +247,7 @@ impl Generator {
             };
             self.schedule.steps.push((at, Step::Attach(path)));
         }
+        self.disturb_health();
         self.schedule.steps.sort_by_key(|(at, _)| *at);
         self.schedule.outages.sort_by_key(|(_, time)| time.start);
         self.schedule
@@ -291,6 +303,26 @@ impl Generator {
             12 => self.break_for_a_while(Action::Unplug(spine, port), Action::Plug(spine, port)),
             13 | 14 => self.act(Action::RemoveAlias(alias_of, ALIAS)),
             _ => self.act(Action::AddAlias(alias_of, ALIAS)),
+        }
+    }
+
+    /// Changes rates and mutes at any time among the other faults, and so often during one.
+    fn disturb_health(&mut self) {
+        let (host, spine) = (self.any("gpu003"), self.schedule.guid("spine02"));
+        for _ in 0..self.rng.u8(..8) {
+            let step = if self.rng.bool() {
+                let width = self.rng.choice([Width::X1, Width::X2, Width::X4]).unwrap();
+                let rate = Rate::new(width, self.schedule.full_rate().speed);
+                let node = self.rng.choice([host, spine]).unwrap();
+                Step::Fabric(Action::SetRate(node, 1, rate))
+            } else {
+                let daemon = self.rng.choice([Process::WatcherA, Process::WatcherB]);
+                let host = self.rng.choice(["gpu002", "gpu003"]).unwrap();
+                Step::Mute(daemon.unwrap(), host, self.rng.u8(..3) > 0)
+            };
+            let range = WARM_UP.as_micros() as u64..=self.now.as_micros() as u64;
+            let at = Duration::from_micros(self.rng.u64(range));
+            self.schedule.steps.push((at, step));
         }
     }
 

@@ -1,8 +1,10 @@
 //! A check that cannot fail proves nothing, so each is shown a reader that has been tampered with.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use ibwatch_client::event::{Incident, IncidentKind, IncidentState, PortChange};
+use ibwatch_client::event::{
+    Incident, IncidentKind, IncidentState, PortChange, Problem, ProblemKind, Rates,
+};
 use ibwatch_client::{Event, Kind, Node, State};
 
 use crate::layout::Path;
@@ -70,6 +72,22 @@ fn tamper(property: Property, reading: &mut Reading) -> Option<()> {
         Property::SamePorts => reading.roster.apply(&dead_port_as_up(reading)?.1),
         Property::SameCables => reading.roster.apply(&dead_cable_as_up(reading)?.1),
         Property::SameIncidents => reading.roster.apply(&open_incident_as_closed(reading)?.1),
+        Property::SameRates => {
+            let rates = Rates::new("1xSDR".parse().unwrap(), None);
+            for (origin, view) in reading.roster.share().views() {
+                for (cable, state) in view.cables() {
+                    let row = Kind::cable_row(cable, state, rates);
+                    reading.roster.apply(&Event::new(origin.clone(), row));
+                }
+            }
+        }
+        Property::SameFindings => {
+            let since = SystemTime::UNIX_EPOCH;
+            let stale = Problem::new(ProblemKind::Errors, "stale".into(), "over".into(), since);
+            reading
+                .roster
+                .restore_findings([Kind::problem_state(stale, true)]);
+        }
         Property::ReplayedPorts => reading.events.push(dead_port_as_up(reading)?),
         Property::ReplayedCables => reading.events.push(dead_cable_as_up(reading)?),
         Property::ReplayedIncidents => reading.events.push(open_incident_as_closed(reading)?),

@@ -18,6 +18,8 @@ pub(crate) struct Trace {
     /// Each run of a process that talks to the SA, oldest first.
     pub sources: Vec<SourceRun>,
     pub readers: Vec<Reading>,
+    /// The mutes and problems that each daemon has now.
+    pub findings: BTreeMap<Process, Vec<Kind>>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +50,7 @@ impl Trace {
             changes: BTreeMap::new(),
             sources: Vec::new(),
             readers: Vec::new(),
+            findings: BTreeMap::new(),
         }
     }
 
@@ -182,7 +185,7 @@ impl Trace {
         format!("{}{}", self.schedule, lines.collect::<String>())
     }
 
-    /// `None` for the rows of live ports and cables, and for events that no property reads.
+    /// `None` for the rows of live ports, and of live cables without a rate, and for events that no property reads.
     fn describe(&self, event: &Event) -> Option<String> {
         let name = |guid| self.schedule.name(guid);
         let detail = match &event.kind {
@@ -196,6 +199,10 @@ impl Trace {
             Kind::CableState { cable, state, .. } if *state != State::Up => {
                 format!("{} {state}", self.cable_name(cable.ends()))
             }
+            Kind::CableState { cable, rates, .. } => {
+                format!("{} {}", self.cable_name(cable.ends()), rates.active?)
+            }
+            Kind::Muted(mute) | Kind::Unmuted(mute) => mute.target.to_string(),
             Kind::CableUp(cable) | Kind::CableDown(cable) => self.cable_name(cable.ends()),
             Kind::Incident(incident) => {
                 format!("{} {}: {}", incident.id, incident.state, incident.summary)

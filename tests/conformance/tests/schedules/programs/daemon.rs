@@ -5,6 +5,7 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use ibwatch_client::plumbing::Audience;
+use ibwatch_client::socket::MuteAction;
 use ibwatch_client::source::Answers;
 use ibwatch_client::{Event, Guid, Interest, Kind, Options};
 use ibwatch_daemon::{Now, SavedState, Sequencer};
@@ -97,7 +98,8 @@ impl Daemon {
         if source.profile().is_none() && interest.covers_fabric() {
             self.sequencer
                 .enable_insight(Default::default(), Default::default());
-            interest = interest.with_cables();
+            self.sequencer.expect(Default::default());
+            interest = interest.with_rates();
         }
         self.watcher = Some(Watcher::open(
             now,
@@ -161,6 +163,23 @@ impl Daemon {
         }
         self.store();
         progress.emitted
+    }
+
+    pub(super) fn mute(&mut self, now: Duration, host: &str, is_muted: bool) {
+        let targets = vec![host.parse().unwrap()];
+        let action = match is_muted {
+            true => MuteAction::Mute {
+                targets,
+                duration: Duration::from_secs(3600),
+                reason: None,
+            },
+            false => MuteAction::Unmute(targets),
+        };
+        if self.watcher.is_some() {
+            // It is refused if the host is not known yet, or is not muted.
+            let _ = self.sequencer.change_mutes(&action, both_clocks(now));
+            self.store();
+        }
     }
 
     pub(super) fn ask(&mut self, now: Duration, ports: &[Guid], reply: Sender<Answers>) {

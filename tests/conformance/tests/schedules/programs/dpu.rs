@@ -54,8 +54,10 @@ impl Dpu {
         let boot = config.seed | 1;
         journal().begin(&Identity::new(boot, DEVICE, 1, guid));
         let (instant, traps) = (Instant::ZERO + now, Traps::standard());
+        let mut agent = Agent::new(instant, config, Tables::default(), &traps, journal());
+        agent.read_rates(instant);
         Self {
-            agent: Agent::new(instant, config, Tables::default(), &traps, journal()),
+            agent,
             link,
             boot,
             due: now,

@@ -46,8 +46,9 @@ fn since_start(instant: Instant) -> Duration {
     instant - *START
 }
 
+/// It is far ahead, so that no mute has expired by the real clock.
 fn calendar(now: Duration) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000) + now
+    SystemTime::UNIX_EPOCH + Duration::from_secs(7_000_000_000) + now
 }
 
 pub(crate) struct Programs {
@@ -114,6 +115,9 @@ impl Programs {
             Step::Expire(Process::Agent) => {}
             Step::Expire(Process::NatsServer) => self.nats.borrow_mut().purge(),
             Step::Expire(daemon) => self.daemons[&daemon].borrow_mut().journal.expire(),
+            Step::Mute(daemon, host, is_muted) => {
+                self.daemons[&daemon].borrow_mut().mute(now, host, is_muted);
+            }
             Step::Stall(wire) => self.wire(wire).stall(),
             Step::Resume(wire) => self.wire(wire).resume(),
             Step::Cut(wire, again_after) => self.wire(wire).cut(again_after),
@@ -144,6 +148,8 @@ impl Programs {
     pub(crate) fn run(&mut self, now: Duration, trace: &mut Trace) {
         for (&process, daemon) in &self.daemons {
             trace.record_emitted(now, process, daemon.borrow_mut().run(now));
+            let findings = daemon.borrow().sequencer.roster().findings().collect();
+            trace.findings.insert(process, findings);
         }
         if let Some(dpu) = &mut *self.dpu.borrow_mut() {
             trace.record_emitted(now, Process::Agent, dpu.run(now));

@@ -4,6 +4,7 @@
 //! Every exception is marked ALLOWED, with its reason.
 
 mod cables;
+mod health;
 mod incidents;
 mod ports;
 mod stream;
@@ -28,6 +29,10 @@ pub(crate) enum Property {
     SamePorts,
     SameCables,
     SameIncidents,
+    /// Each live cable ends with its rate, and is degraded if that is below the full rate.
+    SameRates,
+    /// A daemon's reader ends with its problems, and with the mutes of every daemon on its path.
+    SameFindings,
     /// The events, replayed, end with what the roster has.
     ReplayedPorts,
     ReplayedCables,
@@ -37,7 +42,7 @@ pub(crate) enum Property {
 use Property::*;
 
 impl Property {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 12] = [
         NoFalseDeath,
         NoOldDeath,
         NoSilentLoss,
@@ -45,6 +50,8 @@ impl Property {
         SamePorts,
         SameCables,
         SameIncidents,
+        SameRates,
+        SameFindings,
         ReplayedPorts,
         ReplayedCables,
         ReplayedIncidents,
@@ -62,6 +69,8 @@ impl Property {
             UniqueIncidentIds => incidents::ids_are_not_reused(reading),
             SameCables => cables::same_cables(trace, reading),
             SameIncidents => incidents::same_incidents(trace, reading),
+            SameRates => health::same_rates(trace, reading),
+            SameFindings => health::same_findings(trace, reading),
             ReplayedCables => cables::replay(trace, reading),
             ReplayedIncidents => incidents::replay(reading),
         }
@@ -81,9 +90,18 @@ pub(crate) fn violations(trace: &Trace) -> impl Iterator<Item = Violation> {
 
 /// Whether the run could end now.
 pub(crate) fn paths_agree(trace: &Trace) -> bool {
-    violations_of(&[SamePorts, SameCables, SameIncidents], trace)
-        .next()
-        .is_none()
+    violations_of(
+        &[
+            SamePorts,
+            SameCables,
+            SameIncidents,
+            SameRates,
+            SameFindings,
+        ],
+        trace,
+    )
+    .next()
+    .is_none()
 }
 
 fn violations_of(properties: &[Property], trace: &Trace) -> impl Iterator<Item = Violation> {
