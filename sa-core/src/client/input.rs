@@ -258,7 +258,7 @@ impl<M: Memory> Client<M> {
         if state == State::Up {
             self.srp.rescan();
         } else if M::HAS_CABLES {
-            self.prober.handle_death(gid.guid());
+            self.prober.handle_death(gid.guid(), &mut self.topology);
         }
         let is_switch_death = core::mem::take(&mut self.roster.has_lost_switch);
         if self.sweeps.handle_port_report(is_switch_death) {

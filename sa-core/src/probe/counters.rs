@@ -112,6 +112,11 @@ impl Reader {
         }
     }
 
+    /// How many urgent Gets one switch may have open, so that a mute one leaves room for others.
+    pub(super) fn urgent_share(&self) -> usize {
+        self.urgent_window.div_ceil(2)
+    }
+
     /// How many of the open Gets match.
     pub(super) fn count(&self, matches: impl Fn(&Get) -> bool) -> usize {
         self.open.iter().filter(|open| matches(&open.get)).count()

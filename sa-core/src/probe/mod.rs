@@ -241,8 +241,15 @@ impl Prober {
         }
     }
 
-    pub(crate) fn handle_death(&mut self, guid: Guid) {
+    pub(crate) fn handle_death(
+        &mut self,
+        guid: Guid,
+        topology: &mut Topology<impl Table<CableSlot>>,
+    ) {
         self.suspects.confirm(guid);
+        // If it is a switch, what it counts until it returns would look new.
+        let cables = &mut topology.cables;
+        cables.update(Some(guid), |slot| slot.baseline = CableSlot::NO_BASELINE);
     }
 
     pub(crate) fn handle_cable_down(&mut self, cable: Cable) {
@@ -380,6 +387,7 @@ impl Prober {
             self.own_link.handle_loss(now);
         }
         match get.asker {
+            Asker::Scans if answer.is_none() => self.scans.handle_timeout(get.node, cables),
             Asker::Scans => self.handle_scanned(now, &get, link_downed, context),
             Asker::Cutoffs if answer.is_some() => self.cutoffs.handle_answer(get.node),
             Asker::Cutoffs => {}

@@ -68,9 +68,12 @@ impl OwnLink {
             && (test.answered == u32::MAX || tick.due(test.next_at))
         {
             // Only a probe that was overtaken counts as lost: a busy switch delays all the last ones.
+            // But a test is passed only if every probe is answered.
             let lost = test.answered.count_zeros() - test.answered.leading_zeros();
             match lost {
-                0 => self.passes_needed = self.passes_needed.saturating_sub(1),
+                0 if test.answered == u32::MAX => {
+                    self.passes_needed = self.passes_needed.saturating_sub(1)
+                }
                 _ if lost >= MAX_LOST || self.is_lossy() => self.passes_needed = PASSES,
                 _ => {}
             }

@@ -14,8 +14,8 @@ use crate::time::Instant;
 use crate::topology::{CableSlot, Cables, Flags};
 use crate::wire::performance::Probe;
 
-/// How many reads of one switch are open at once.
-const WINDOW: u8 = 32;
+/// How many reads of one switch are open at once, at most.
+const WINDOW: usize = 32;
 /// How long a switch is read alone, so that it can name a dead neighbour before the next is read.
 const HEAD_START: Duration = Duration::from_millis(2);
 /// How long a late counter is given to rise, before the switch is read a second time.
@@ -166,6 +166,19 @@ impl Scans {
     pub(super) fn handle_end(&mut self, switch: Guid) {
         if let Some(scan) = self.get_mut(switch) {
             scan.open = scan.open.saturating_sub(1);
+        }
+    }
+
+    /// Ends an unanswered read, and drops the rest of its pass: each would wait as long.
+    pub(super) fn handle_timeout(
+        &mut self,
+        switch: Guid,
+        cables: &mut Cables<impl Table<CableSlot>>,
+    ) {
+        self.handle_end(switch);
+        if let Some(scan) = self.get_mut(switch).filter(|scan| scan.has_unasked) {
+            scan.has_unasked = false;
+            cables.update(Some(switch), |slot| slot.flags.remove(Flags::TO_SCAN));
         }
     }
 
@@ -338,7 +351,8 @@ impl Scan {
         cables: &mut Cables<impl Table<CableSlot>>,
         roster: &Roster<impl Table<Slot>>,
     ) {
-        while self.has_unasked && self.open < WINDOW && reader.has_room(Asker::Scans) {
+        let window = WINDOW.min(reader.urgent_share());
+        while self.has_unasked && usize::from(self.open) < window && reader.has_room(Asker::Scans) {
             let next = cables
                 .of(self.switch)
                 .find(|(_, slot)| slot.flags.contains(Flags::TO_SCAN))

@@ -18,6 +18,8 @@ use crate::topology::{CableSlot, Flags};
 const MAX_ROUND_TRIP: Duration = Duration::from_millis(250);
 /// How long a round trip counts in full.
 const ROUND_TRIP_AGE: Duration = Duration::from_secs(5);
+/// How long it takes to halve while no round measures it again.
+const IDLE_HALF_LIFE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Trigger {
@@ -34,13 +36,22 @@ pub(super) struct RoundTrips {
 
 impl RoundTrips {
     pub(super) fn add(&mut self, now: Instant, took: Duration) {
+        self.age(now);
         if took >= self.slowest {
             (self.slowest, self.changed_at) = (took.min(MAX_ROUND_TRIP), now);
         }
     }
 
-    /// The value for a new round. Only rounds age it, since only they measure it again.
+    fn age(&mut self, now: Instant) {
+        let halvings = (now - self.changed_at).as_secs() / IDLE_HALF_LIFE.as_secs();
+        if halvings > 0 {
+            (self.slowest, self.changed_at) = (self.slowest / (1 << halvings.min(31)), now);
+        }
+    }
+
+    /// The value for a new round. Rounds age it faster than time alone, since they measure it again.
     fn take(&mut self, now: Instant) -> Duration {
+        self.age(now);
         let slowest = self.slowest;
         if now - self.changed_at >= ROUND_TRIP_AGE {
             (self.slowest, self.changed_at) = (slowest / 2, now);

@@ -206,7 +206,10 @@ impl<T: Table<CableSlot>> Topology<T> {
         let to_switch = to.node_type == Some(NodeType::SWITCH);
         let mut is_new = false;
         self.set(near, far, to_switch, |slot| {
-            is_new |= !core::mem::replace(&mut slot.is_up, true);
+            if !core::mem::replace(&mut slot.is_up, true) {
+                // The loss that it returns from may never have been read.
+                (is_new, slot.baseline) = (true, CableSlot::NO_BASELINE);
+            }
             slot.flags.remove(Flags::MISSING);
             slot.flags.insert(Flags::SEEN);
         });
@@ -275,6 +278,8 @@ impl<T: Table<CableSlot>> Topology<T> {
             next = self.next_unseen(at + 1);
             let slot = self.cables.all()[at];
             if !slot.is_up || roster.live_lid(slot.switch).is_none() {
+                // Its counter may change unread, and no Report may have told of its switch's death.
+                self.cables.all_mut()[at].baseline = CableSlot::NO_BASELINE;
                 continue;
             }
             if slot.flags.contains(Flags::MISSING) {

@@ -408,3 +408,34 @@ fn our_own_lossy_link_is_noticed_and_makes_no_suspects() {
         }
     }
 }
+
+#[test]
+fn a_lossy_link_that_stops_giving_any_answer_stays_lossy() {
+    let rig = two_rails(Dialect::InfiniBand);
+    let listed = [peer(&rig, 1)];
+    let filter = Filter::new(Interest::TOPOLOGY, &listed, &[]);
+    let mut rig = probing(rig, &filter, |probing| {
+        probing.heartbeat = Some(seconds(0.2))
+    });
+    rig.set_faults(|faults| faults.loss = 0.3);
+    rig.wait(20.0);
+    assert!(rig.client.is_link_lossy());
+    rig.set_faults(|_| {});
+    for is_mute in [true, false] {
+        rig.apply(Action::SetMute(rig.guid("leaf01"), is_mute));
+        rig.wait(40.0);
+        assert_eq!(rig.client.is_link_lossy(), is_mute);
+    }
+}
+
+#[test]
+fn a_slow_answer_of_long_ago_delays_no_warning() {
+    let mut rig = with_early_warning(Dialect::InfiniBand);
+    rig.set_faults(|faults| faults.delay = seconds(0.02));
+    trap(&rig, "leaf02");
+    assert_eq!(warnings(&mut rig, 2.0), NOTHING);
+    rig.set_faults(|_| {});
+    rig.wait(600.0);
+    pull(&rig, 3);
+    assert_eq!(warnings(&mut rig, 0.008), ["suspect leaf02[3]"]);
+}

@@ -264,3 +264,46 @@ fn the_budget_holds_when_hundreds_of_switches_lose_a_cable_in_one_instant() {
         assert!(probe.at - sent[0].at >= least);
     }
 }
+
+#[test]
+fn uplinks_that_return_one_after_the_other_make_no_suspects() {
+    for pause in [0.05, 0.3, 0.6, 1.1, 2.1] {
+        let mut rig = rig();
+        pull(&rig, "leaf02", 9);
+        pull(&rig, "leaf02", 10);
+        suspects(&mut rig, 60.0);
+        // A host's link bounced while its leaf could not be reached.
+        set_counter(&rig, 4, 1);
+        plug(&rig, "leaf02", 9);
+        assert_eq!(suspects(&mut rig, pause), NOTHING, "{pause}");
+        plug(&rig, "leaf02", 10);
+        assert_eq!(suspects(&mut rig, 60.0), NOTHING, "{pause}");
+        pull(&rig, "leaf02", 4);
+        assert_eq!(suspects(&mut rig, 0.001), ["gpu004 mlx5_1"], "{pause}");
+    }
+}
+
+#[test]
+fn a_switch_that_does_not_answer_gets_half_the_window_and_no_more_of_that_pass() {
+    let fabric = Rig::new(Dialect::InfiniBand, |config| {
+        (config.rails, config.receives) = (2, Some(32))
+    });
+    let mut rig = probing(fabric, &CABLES, |_| {});
+    rig.apply(Action::SetMute(rig.guid("leaf02"), true));
+    trap(&rig, "leaf02");
+    rig.wait(0.105);
+    let mut reads = probes(&rig);
+    reads.retain(|sent| sent.header.attribute() == performance::PORT_COUNTERS);
+    assert_eq!(reads.len(), 4, "half of the window of 8");
+}
+
+#[test]
+fn a_port_that_ignores_probes_is_still_suspected_by_its_counter() {
+    let mut rig = rig();
+    rig.apply(Action::SetMute(peer(&rig, 3), true));
+    trap(&rig, "leaf02");
+    let events = warnings(&mut rig, 60.0);
+    assert_eq!(events, ["suspect leaf02[3]", "cleared (Expired)"]);
+    pull(&rig, "leaf02", 3);
+    assert_eq!(warnings(&mut rig, 60.0), ["lost leaf02[3]", "down"]);
+}
