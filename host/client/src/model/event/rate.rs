@@ -11,7 +11,7 @@ use crate::model::text::string_enum;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rates {
-    /// What it runs at. `None` while it is down, and until it has been read after its return.
+    /// What it runs at. `None` once it or one of its ends is down, until it has been read again.
     #[serde(
         rename = "rate",
         with = "json",

@@ -132,6 +132,10 @@ impl Ports {
 }
 
 impl Row {
+    pub(super) fn is_switch(&self) -> bool {
+        NODE_TYPES[usize::from(self.node_type)] == Some(NodeType::Switch)
+    }
+
     fn peer(&self, guid: Guid, description: Option<Text>) -> Peer {
         Peer {
             lid: self.lid.assigned(),

@@ -54,6 +54,9 @@ impl View {
                 return Vec::new();
             }
         };
+        if state == State::Down {
+            self.forget_rates_of(peer.guid);
+        }
         let ports = Arc::make_mut(&mut self.ports);
         let evicted = ports.make_room_for(peer.guid);
         match &event.kind {
@@ -92,6 +95,20 @@ impl View {
                 self.sync = SyncState::Synced(event.clone().into());
             }
             _ => {}
+        }
+    }
+
+    /// Takes the death of a port. Its cables may never be seen down, as the SA keeps those of a dead
+    /// switch, and they may return at another rate. The core reports their rates again when it is up.
+    fn forget_rates_of(&mut self, guid: Guid) {
+        let port = self.ports.get(guid).filter(|_| !self.cables.is_empty());
+        let Some(port) = port.filter(|port| port.last_verdict == State::Up) else {
+            return;
+        };
+        let cables = Arc::make_mut(&mut self.cables);
+        match port.is_switch() {
+            true => cables.forget_rates_of_switch(guid),
+            false => cables.forget_rate_of_end_port(guid),
         }
     }
 
