@@ -23,7 +23,7 @@ pub struct HostHealth {
     pub unknown: u32,
     /// How many more it should have.
     pub missing: u32,
-    /// Whether it surely has no rail left.
+    /// Whether it surely has no rail left. That is not known while any subnet is in a gap.
     pub is_dead: bool,
     /// Whether all of its rails are up, their rates have been read and judged, and it has no
     /// problem, muted or not.
@@ -114,14 +114,12 @@ impl Health {
             };
             counts.add(port.state);
             may_have_more |= survey.may_have_other_rails(port);
-            let link = survey.link_of(port);
-            is_ready &= !facts.is_returning && !link.is_some_and(|it| survey.awaits_rate(it));
+            is_ready &= !(facts.is_returning || facts.is_in_doubt || facts.awaits_rate);
         }
         (health.up, health.down, health.unknown) = (counts.up, counts.down, counts.unknown);
-        let can_tell = !self.is_restricted && counts.unknown == 0;
-        // Only a complete view shows that a host of the plan is absent.
-        let is_gone = counts.up == 0 && (counts.down > 0 || self.is_synced);
-        health.is_dead = can_tell && is_gone && !may_have_more;
+        // It may have further rails on a subnet that has not been seen.
+        let can_tell = self.is_synced && !self.is_restricted && counts.unknown == 0;
+        health.is_dead = can_tell && counts.up == 0 && !may_have_more;
         health.is_sound = can_tell && is_ready && counts.down == 0 && findings.is_empty();
         health.is_muted = ports.iter().all(|&at| self.is_missing_port_muted(at))
             || (health.problems.is_empty() && !health.muted.is_empty());

@@ -5,22 +5,23 @@ use ibwatch_client::{Roster, State};
 
 use crate::Expectations;
 use crate::hosts::Groups;
-use crate::problems::{Rules, is_cabling, is_failure};
+use crate::problems::{Recorder, Rules, is_cabling, is_failure};
 
 /// Every problem but the failures. A recorded one stays unless `expected` has a word on it.
+/// With them come the links whose rates `expected` gives, and which have not been read.
 pub(super) fn judge_again(
     rules: &Rules<'_>,
     roster: &Roster,
     expected: &Expectations,
-) -> Vec<Problem> {
-    let survey = rules.survey;
-    let deviations = rules.deviations(expected, false);
+    recorder: Recorder,
+) -> (Vec<Problem>, Vec<usize>) {
+    let deviations = rules.deviations(expected, recorder);
     let is_complete = deviations.cabling.is_some();
     let is_overruled = |problem: &Problem| match problem.basis {
         _ if is_failure(problem) || problem.kind == ProblemKind::Degraded => true,
         _ if !is_cabling(problem) || !is_complete => false,
         Some(Basis::Plan) => expected.plan.is_some(),
-        Some(Basis::Configured) => expected.plan.is_some() || !expected.rails.is_empty(),
+        // It has been found again, if it still holds.
         _ => true,
     };
     let kept = roster.problems().filter(|problem| !is_overruled(problem));
@@ -39,7 +40,16 @@ pub(super) fn judge_again(
     let cabling = deviations.cabling.into_iter().flatten();
     problems.extend(cabling.filter(|problem| !is_repeated(problem)));
     problems.extend(deviations.degraded);
+    // The source knows how old a reading is, what happened around it, and its own thresholds.
+    if recorder != Recorder::Source {
+        problems.extend(latest_errors(rules, roster, expected));
+    }
+    (problems, deviations.unread)
+}
 
+/// The errors that the last readings show, and that have not been recorded.
+fn latest_errors(rules: &Rules<'_>, roster: &Roster, expected: &Expectations) -> Vec<Problem> {
+    let (survey, mut problems) = (rules.survey, Vec::new());
     let mut has_errors = vec![false; survey.links.len()];
     for reading in roster.views().flat_map(|(_, view)| view.counters()) {
         if !expected

@@ -12,7 +12,7 @@ use ibwatch_client::event::{CableCounters, MissingPort, Problem, ProblemKind};
 use ibwatch_client::{Gid, Guid, Peer, Roster, State, Target, Text};
 
 use crate::hosts::{Groups, HostIndex};
-use crate::problems::{Rules, is_failure, links_of};
+use crate::problems::{Recorder, Rules, is_failure, links_of, successor_of};
 use crate::survey::Named;
 use crate::{Expectations, Survey, mutes};
 pub use hosts::HostHealth;
@@ -60,27 +60,38 @@ struct PortFacts {
     is_dormant: bool,
     /// Whether it has returned, and the source has yet to close its problem.
     is_returning: bool,
-    /// Whether its cable has returned, and may be about to be called degraded.
+    /// Whether its cable may be about to be called degraded: it has returned, or a rate is expected
+    /// of it and none has been read.
     is_in_doubt: bool,
+    /// Whether its cable has no rate, although the source gives rates.
+    awaits_rate: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 struct LinkFacts {
     kinds: Vec<ProblemKind>,
     counters: Vec<CableCounters>,
+    /// Whether it has no rate, although the source gives rates or one is expected.
+    is_unread: bool,
 }
 
 impl Health {
     /// The health of a fabric whose source judges it, as a daemon does. All problems but what is
     /// down are those that the source has recorded.
     pub fn of(roster: &Roster, now: SystemTime) -> Self {
-        Self::build(roster, None, now)
+        Self::build(roster, None, Recorder::Source, now)
     }
 
-    /// The health of a fabric that nobody has judged yet, or by the reader's own expectations.
-    /// Recorded problems that those do not overrule still count.
+    /// Like [`of`](Self::of), for a reader with its own expectations. What those have no word on
+    /// is as the source has judged it.
+    pub fn refine(roster: &Roster, expectations: &Expectations, now: SystemTime) -> Self {
+        Self::build(roster, Some(expectations), Recorder::Source, now)
+    }
+
+    /// The health of a fabric whose source does not judge it. Recorded problems that the
+    /// expectations do not overrule still count.
     pub fn judge(roster: &Roster, expectations: &Expectations, now: SystemTime) -> Self {
-        Self::build(roster, Some(expectations), now)
+        Self::build(roster, Some(expectations), Recorder::Other, now)
     }
 
     /// The ports, hosts and cables that were judged.
@@ -88,7 +99,12 @@ impl Health {
         &self.survey
     }
 
-    fn build(roster: &Roster, expectations: Option<&Expectations>, now: SystemTime) -> Self {
+    fn build(
+        roster: &Roster,
+        expectations: Option<&Expectations>,
+        recorder: Recorder,
+        now: SystemTime,
+    ) -> Self {
         let survey = Survey::of(roster);
         let rules = Rules {
             survey: &survey,
@@ -96,11 +112,11 @@ impl Health {
             now,
         };
         let failures = rules.failures(&Vec::from_iter(roster.incidents()));
-        let others = match expectations {
-            Some(expectations) => judge_again(&rules, roster, expectations),
+        let (others, unread) = match expectations {
+            Some(expectations) => judge_again(&rules, roster, expectations, recorder),
             None => {
                 let others = roster.problems().filter(|problem| !is_failure(problem));
-                others.cloned().collect()
+                (others.cloned().collect(), Vec::new())
             }
         };
 
@@ -114,8 +130,12 @@ impl Health {
         };
         health.add_facts(&survey, roster);
         health.add_missing_ports(&survey, &others);
+        for at in unread {
+            health.ports[survey.links[at].nodes()[1]].is_in_doubt = true;
+            health.links[at].is_unread = true;
+        }
         health.survey = survey;
-        if expectations.is_none() {
+        if recorder == Recorder::Source {
             health.mark_returning(roster);
         }
         for at in health.find(&mutes::targets(roster, now)).all() {
@@ -133,8 +153,12 @@ impl Health {
             facts.is_dormant =
                 port.state == State::Unknown && roster.best_view(port.guid).is_some_and(is_dormant);
         }
-        for link in survey.links.iter().filter(|it| it.rates.best.is_some()) {
-            self.ports[link.nodes()[1]].is_in_doubt |= survey.awaits_rate(link);
+        for (link, facts) in survey.links.iter().zip(&mut self.links) {
+            if survey.awaits_rate(link) {
+                let peer = &mut self.ports[link.nodes()[1]];
+                (facts.is_unread, peer.awaits_rate) = (true, true);
+                peer.is_in_doubt |= link.rates.best.is_some();
+            }
         }
         for reading in roster.views().flat_map(|(_, view)| view.counters()) {
             if let Some(at) = survey.find_link(&reading.cable.ends())
@@ -174,7 +198,8 @@ impl Health {
     fn mark_returning(&mut self, roster: &Roster) {
         let survey = &self.survey;
         let failures = roster.problems().filter(|problem| is_failure(problem));
-        for link in failures.flat_map(|problem| links_of(problem, survey)) {
+        let links = |it| links_of(it, survey).chain(successor_of(it, survey));
+        for link in failures.flat_map(links) {
             if survey.state_of(link) == State::Up {
                 let (facts, rates) = (&mut self.ports[link.nodes()[1]], link.rates);
                 let is_below = |other| rates.active.is_some_and(|rate| rate.is_below(other));

@@ -40,6 +40,16 @@ pub struct Report {
     /// The targets that name nothing in the fabric or in the plan.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmatched: Vec<Text>,
+    /// How many cables have no rate, although the source gives rates or one is expected.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unread_cables: u32,
+    /// How many cables have an error counter at its maximum, so that their errors are unknown.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub stuck_cables: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// Whether anything is wrong.
@@ -107,6 +117,7 @@ impl Health {
         let mut is_sure = !self.is_restricted && report.unmatched.is_empty();
         // For each finding, whether it affects the scope, and whether it counts there.
         let mut affects = vec![(targets.is_empty(), targets.is_empty()); self.findings.len()];
+        self.count_doubtful_cables(&scope, &mut report);
         for at in scope {
             let facts = &self.ports[at];
             for &finding in &facts.findings {
@@ -119,7 +130,8 @@ impl Health {
             report.ports.add(port.state);
             is_sure &= facts.is_muted
                 || match port.state {
-                    State::Up => !facts.is_in_doubt,
+                    // One cable whose rate can never be read leaves the whole fabric healthy.
+                    State::Up => !facts.is_in_doubt && (targets.is_empty() || !facts.awaits_rate),
                     State::Down => !facts.findings.is_empty(),
                     State::Unknown => facts.is_dormant && targets.is_empty(),
                 };
@@ -141,6 +153,22 @@ impl Health {
             _ => Verdict::Unknown,
         };
         report
+    }
+
+    /// Counts the cables of the ports in `scope` that are up, and are not fully known.
+    fn count_doubtful_cables(&self, scope: &[usize], report: &mut Report) {
+        let mut is_in_scope = vec![false; self.ports.len()];
+        scope.iter().for_each(|&at| is_in_scope[at] = true);
+        for (link, facts) in self.survey.links.iter().zip(&self.links) {
+            let is_stuck = facts.counters.iter().any(|it| !it.stuck.is_zero());
+            if (is_stuck || facts.is_unread)
+                && link.nodes().iter().any(|&at| is_in_scope[at])
+                && self.survey.state_of(link) == State::Up
+            {
+                report.unread_cables += u32::from(facts.is_unread);
+                report.stuck_cables += u32::from(is_stuck);
+            }
+        }
     }
 
     /// Whether a finding is muted as far as one port goes. Of hosts that lack the same rail, each

@@ -24,10 +24,30 @@ pub(crate) struct Rules<'a> {
     pub(crate) now: SystemTime,
 }
 
+/// Who found the recorded problems, which decides what they are worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Recorder {
+    /// The owner of the expectations. A problem whose expectation is no longer given is dropped.
+    Owner,
+    /// Somebody who may have other expectations, and may not have judged everything.
+    Other,
+    /// A source that judges everything. Nothing is inferred again, as it may accept what would be.
+    Source,
+}
+
+impl Recorder {
+    /// Whether the expectation of a recorded problem holds where none is given now.
+    fn upholds(self, basis: &Basis) -> bool {
+        self != Self::Owner || !matches!(basis, Basis::Configured | Basis::Plan)
+    }
+}
+
 /// What differs from the expectations, whether those are given or inferred.
 pub(crate) struct Deviations {
     /// The degraded cables, including recorded ones whose rates are not known now.
     pub(crate) degraded: Vec<Problem>,
+    /// The links that are up and have no rate to compare with the one that is given for them.
+    pub(crate) unread: Vec<usize>,
     /// Missing rails and the differences from the plan. `None` if the survey is not complete.
     pub(crate) cabling: Option<Vec<Problem>>,
 }
@@ -44,6 +64,11 @@ pub(crate) fn is_cabling(problem: &Problem) -> bool {
 /// The link of a problem's one cable.
 pub(crate) fn link_of<'a>(problem: &Problem, survey: &'a Survey) -> Option<&'a Link> {
     survey.link_between(&problem.cable.as_ref()?.ends())
+}
+
+/// The link that has taken the place of a problem's one cable.
+pub(crate) fn successor_of<'a>(problem: &Problem, survey: &'a Survey) -> Option<&'a Link> {
+    Some(&survey.links[survey.find_successor(&problem.cable.as_ref()?.ends())?])
 }
 
 /// The links of a problem's one cable and of its end ports.
@@ -64,23 +89,21 @@ pub(crate) fn cable_key(kind: &ProblemKind, ends: &Ends) -> Text {
 }
 
 impl<'a> Rules<'a> {
-    /// `are_recorded_ours` says whether the recorded problems were found under the same owner's
-    /// expectations. If so, one that rests on an expectation that is no longer given is dropped.
-    pub(crate) fn deviations(
-        &self,
-        expected: &Expectations,
-        are_recorded_ours: bool,
-    ) -> Deviations {
+    pub(crate) fn deviations(&self, expected: &Expectations, recorder: Recorder) -> Deviations {
         let links = self.survey.links_by_port();
         let comparison = expected.plan.as_ref().map(|it| self.compare(it, &links));
         let comparison = comparison.unwrap_or_default();
-        let degraded = self.degraded(&expected.rate, &comparison.rates, &links, are_recorded_ours);
+        let (degraded, unread) = self.degraded(&expected.rate, &comparison.rates, &links, recorder);
         let cabling = self.survey.is_complete.then(|| {
-            let mut problems = self.missing_rails(&expected.rails, &comparison);
+            let mut problems = self.missing_rails(&expected.rails, &comparison, recorder);
             problems.extend(comparison.problems);
             problems
         });
-        Deviations { degraded, cabling }
+        Deviations {
+            degraded,
+            unread,
+            cabling,
+        }
     }
 
     /// `cable errors: leaf3 port 7 to gpu007 mlx5_3: PortRcvErrors +50 in 60s, counted by leaf3`.

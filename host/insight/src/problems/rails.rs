@@ -1,12 +1,14 @@
 //! Hosts that have fewer rails than they should.
 
+use std::cell::LazyCell;
+
 use ibwatch_client::event::{Basis, MissingPort, Problem, ProblemKind};
 use ibwatch_client::{Target, Text};
 
 use super::plan::Comparison;
-use super::{Rules, pattern};
+use super::{Recorder, Rules, pattern};
 use crate::host_list;
-use crate::hosts::{Groups, MAX_HOST_PORTS};
+use crate::hosts::{Groups, HostIndex, MAX_HOST_PORTS};
 use crate::incidents::pluralize;
 
 /// The most missing ports in one problem, which must fit in one event.
@@ -31,8 +33,9 @@ impl<'a> Rules<'a> {
         &self,
         configured: &[(Vec<Target>, u32)],
         plan: &Comparison,
+        recorder: Recorder,
     ) -> Vec<Problem> {
-        let hosts = &self.survey.hosts;
+        let (hosts, recorded) = (&self.survey.hosts, self.recorded_counts(recorder));
         let entries = self.last_naming(&Vec::from_iter(configured.iter().map(|it| &it.0[..])));
         let for_every_host = configured.iter().rposition(|it| it.0.is_empty());
         let mut by_pattern = Groups::new();
@@ -54,7 +57,15 @@ impl<'a> Rules<'a> {
                     _ if plan.lacks_rail.get(at) == Some(&true) => continue,
                     Some(entry) => (configured[entry].1 as usize, Basis::Configured),
                     None if plan.has_host.get(at) == Some(&true) => continue,
-                    None => (usual[rails], Basis::Similar),
+                    None => match recorded[at] {
+                        Some((count, basis))
+                            if count >= usual[rails] || recorder == Recorder::Source =>
+                        {
+                            (count, basis.clone())
+                        }
+                        None if recorder == Recorder::Source => continue,
+                        _ => (usual[rails], Basis::Similar),
+                    },
                 };
                 let expected = expected.min(MAX_EXPECTED);
                 if rails + host.possible_ports.len() >= expected {
@@ -70,10 +81,7 @@ impl<'a> Rules<'a> {
                 if devices.len() != expected - rails {
                     devices.clear();
                 }
-                let key = format!(
-                    "rail_missing:{rails}/{expected}:{basis}:{}",
-                    devices.join(",")
-                );
+                let key = shortfall_key(rails, expected, &basis, &devices);
                 alike.entry(key).or_default().push(shortfalls.len());
                 shortfalls.push(Shortfall {
                     host: at,
@@ -97,6 +105,23 @@ impl<'a> Rules<'a> {
             }
         }
         problems
+    }
+
+    /// How many rails a recorded problem expects of each host. That holds until the host has them,
+    /// whatever becomes of the similar hosts.
+    fn recorded_counts(&self, recorder: Recorder) -> Vec<Option<(usize, &'a Basis)>> {
+        let index = LazyCell::new(|| HostIndex::of(self.survey));
+        let mut counts = vec![None; self.survey.hosts.len()];
+        for &problem in &self.recorded {
+            let basis = problem.basis.as_ref();
+            let basis = basis.filter(|it| **it != Basis::Plan && recorder.upholds(it));
+            if let Some(expected) = expected_in(&problem.key).zip(basis) {
+                for at in problem.hosts.iter().filter_map(|name| index.find(name)) {
+                    counts[at] = Some(expected);
+                }
+            }
+        }
+        counts
     }
 
     /// `18 hosts lack mlx5_5 (7 of the 8 rails that similar hosts have): gpu[001-018]`.
@@ -152,6 +177,20 @@ impl<'a> Rules<'a> {
     fn host_name(&self, host: usize) -> &'a Text {
         &self.survey.hosts[host].name
     }
+}
+
+/// What the keys of the hosts that lack the same rails begin with.
+fn shortfall_key(rails: usize, expected: usize, basis: &Basis, devices: &[&str]) -> String {
+    format!(
+        "rail_missing:{rails}/{expected}:{basis}:{}",
+        devices.join(",")
+    )
+}
+
+/// The `expected` of a [`shortfall_key`]. No other field of a problem has it.
+fn expected_in(key: &str) -> Option<usize> {
+    let (share, _) = key.strip_prefix("rail_missing:")?.split_once(':')?;
+    share.split_once('/')?.1.parse().ok()
 }
 
 /// `: gpu[001-018]`, or nothing if that is too long.

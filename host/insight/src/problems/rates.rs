@@ -3,52 +3,49 @@
 use ibwatch_client::event::{Basis, Problem, ProblemKind, Rate};
 use ibwatch_client::{State, Target};
 
-use super::Rules;
 use super::similar::Similar;
+use super::{Recorder, Rules};
 use crate::survey::Link;
 
 impl Rules<'_> {
+    /// The degraded cables, and the links whose rates are given and have not been read.
+    ///
     /// `planned` has the plan's rate for each link, or is empty. `links` has each port's links.
     pub(super) fn degraded(
         &self,
         configured: &[(Vec<Target>, Rate)],
         planned: &[Option<Rate>],
         links: &[Vec<usize>],
-        are_recorded_ours: bool,
-    ) -> Vec<Problem> {
-        let survey = self.survey;
-        let mut recorded = vec![None; survey.links.len()];
-        for &problem in &self.recorded {
-            let is_degraded = problem.kind == ProblemKind::Degraded;
-            let cable = problem.cable.as_ref().filter(|_| is_degraded);
-            if let Some(at) = cable.and_then(|cable| survey.find_link(&cable.ends())) {
-                recorded[at] = Some(problem);
-            }
-        }
+        recorder: Recorder,
+    ) -> (Vec<Problem>, Vec<usize>) {
+        let (survey, recorded) = (self.survey, self.recorded_by_link());
         let entries = self.last_naming(&Vec::from_iter(configured.iter().map(|it| &it.0[..])));
         let for_every_host = configured.iter().rposition(|it| it.0.is_empty());
         let similar = Similar::new(survey, links);
 
-        let mut problems = Vec::new();
+        let (mut problems, mut unread) = (Vec::new(), Vec::new());
         for (at, link) in survey.links.iter().enumerate() {
             let is_up = survey.state_of(link) == State::Up && !survey.is_internal(link);
-            let Some(rate) = link.rates.active.filter(|_| is_up) else {
-                problems.extend(recorded[at].cloned());
-                continue;
-            };
             let [switch, peer] = link.nodes();
             let entry = match survey.ports[peer].is_switch {
                 true => entries[peer].max(entries[switch]),
                 false => entries[peer].or(entries[switch]).or(for_every_host),
             };
             let given = entry.map(|entry| (configured[entry].1, Basis::Configured));
-            let given = given.or_else(|| Some(((*planned.get(at)?)?, Basis::Plan)));
+            // Every plan has rates, so it does not demand them of a source that gives none.
+            let planned = planned.get(at).filter(|_| link.is_rate_due);
+            let given = given.or_else(|| Some(((*planned?)?, Basis::Plan)));
+            if is_up && given.is_some() && link.rates.active.is_none() {
+                unread.push(at);
+            }
+            let is_judged_here = is_up && (given.is_some() || recorder != Recorder::Source);
+            let Some(rate) = link.rates.active.filter(|_| is_judged_here) else {
+                problems.extend(recorded[at].cloned());
+                continue;
+            };
             let expected = given.or_else(|| {
                 let kept = recorded[at].and_then(|it| it.expected_rate.zip(it.basis.clone()));
-                let is_withdrawn = |basis: &Basis| {
-                    are_recorded_ours && matches!(basis, Basis::Configured | Basis::Plan)
-                };
-                let kept = kept.filter(|(_, basis)| !is_withdrawn(basis));
+                let kept = kept.filter(|(_, basis)| recorder.upholds(basis));
                 highest([
                     kept,
                     link.rates.enabled.map(|rate| (rate, Basis::Enabled)),
@@ -60,7 +57,29 @@ impl Rules<'_> {
                 problems.push(self.degraded_cable(link, rate, expected, basis));
             }
         }
-        problems
+        (problems, unread)
+    }
+
+    /// The recorded `degraded` of each link. A link that has taken a degraded one's place has that
+    /// one's, unless it is faster: then it may be a sound link to an older adapter.
+    fn recorded_by_link(&self) -> Vec<Option<&Problem>> {
+        let survey = self.survey;
+        let mut recorded = vec![None; survey.links.len()];
+        for &problem in &self.recorded {
+            let (ProblemKind::Degraded, Some(cable)) = (&problem.kind, &problem.cable) else {
+                continue;
+            };
+            let is_no_faster = |at: &usize| {
+                let rates = problem.rate.zip(survey.links[*at].rates.active);
+                rates.is_none_or(|(before, now)| !before.is_below(now))
+            };
+            if let Some(at) = survey.find_link(&cable.ends()) {
+                recorded[at] = Some(problem);
+            } else if let Some(at) = survey.find_successor(&cable.ends()).filter(is_no_faster) {
+                recorded[at].get_or_insert(problem);
+            }
+        }
+        recorded
     }
 
     fn degraded_cable(&self, link: &Link, rate: Rate, expected: Rate, basis: Basis) -> Problem {

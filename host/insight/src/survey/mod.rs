@@ -24,7 +24,7 @@ pub(crate) struct Link {
     pub(crate) state: State,
     pub(crate) rates: Rates,
     /// Whether its source reads rates at all.
-    is_rate_due: bool,
+    pub(crate) is_rate_due: bool,
 }
 
 impl Link {

@@ -2,10 +2,31 @@
 
 use ibwatch_client::{Name, State};
 
-use super::{Link, Port, Survey};
+use super::{Ends, Link, Port, Survey};
 use crate::Rail;
 
 impl Survey {
+    /// The live link that has taken the place of a cable that is gone: the one to which its end port
+    /// has been moved, or else the one on its switch port.
+    pub(crate) fn find_successor(&self, gone: &Ends) -> Option<usize> {
+        if self.find_link(gone).is_some() {
+            return None;
+        }
+        let [(switch, switch_port), (peer, _)] = *gone;
+        let is_live = |at: &usize| self.links[*at].state == State::Up;
+        let moved = self.port(peer).and_then(|port| Some(port.link? as usize));
+        moved
+            .filter(is_live)
+            .or_else(|| self.find_live_link((self.find(switch)? as u32, switch_port)))
+    }
+
+    fn find_live_link(&self, switch_end: (u32, u8)) -> Option<usize> {
+        let from = self.links.partition_point(|it| it.ends()[0] < switch_end);
+        let same_port = self.links[from..].iter();
+        let mut same_port = same_port.take_while(|it| it.ends()[0] == switch_end);
+        Some(from + same_port.position(|link| link.state == State::Up)?)
+    }
+
     /// Drops each dead cable of which another now uses a port, and marks the replaced adapters.
     pub(super) fn drop_superseded_links(&mut self) {
         // The port numbers that live cables use on each node, as a set of 256 bits.
@@ -25,12 +46,7 @@ impl Survey {
 
         let mut successors = vec![None; self.ports.len()];
         for old in self.links.iter().filter(|link| is_superseded(link)) {
-            let from = self
-                .links
-                .partition_point(|it| it.ends()[0] < old.ends()[0]);
-            let same_port = self.links[from..].iter();
-            let mut same_port = same_port.take_while(|it| it.ends()[0] == old.ends()[0]);
-            let Some(new) = same_port.find(|link| link.state == State::Up) else {
+            let Some(new) = self.find_live_link(old.ends()[0]).map(|at| &self.links[at]) else {
                 continue;
             };
             let [was, is] = [old, new].map(|link| link.nodes()[1]);

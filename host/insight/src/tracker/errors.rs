@@ -42,8 +42,12 @@ struct History {
     report_at: Option<Instant>,
     /// The counters that opened its problem; none if an earlier run did.
     cause: ErrorCounts,
+    /// When the reading that opened its problem came, until a loss of link has followed that.
+    crossed_at: Option<Instant>,
     /// When its problem closes.
     quiet_at: Option<Instant>,
+    /// While the cable is down: how much of the quiet time was left then.
+    quiet_left: Option<Duration>,
     /// For each end, whether a counter of the cause is at its maximum, and so shows no quiet.
     is_stuck: [bool; 2],
 }
@@ -59,6 +63,31 @@ impl History {
             now.duration_since(period.read_at) < window.max(2 * LOSS_WAIT)
                 && !changes.iter().flatten().any(is_around)
         });
+    }
+
+    /// Whether a loss of link that was reported late explains the rises that opened its problem.
+    /// Call it after [`trim`](Self::trim).
+    fn is_explained(&mut self, changes: [Option<Instant>; 3], limits: &ErrorThresholds) -> bool {
+        let is_followed = |at: &mut Instant| {
+            let soon_after = *at..=*at + SWEEP_TIME;
+            changes.iter().flatten().any(|it| soon_after.contains(it))
+        };
+        let is_within_limits = |is_peer| self.sum(is_peer, limits).1.is_zero();
+        let is_quiet = is_within_limits(false) && is_within_limits(true);
+        self.crossed_at.take_if(is_followed).is_some() && is_quiet
+    }
+
+    /// When its problem closes; `None` while the cable is down, which is no quiet time.
+    fn closes_at(&mut self, now: Instant, window: Duration, is_up: bool) -> Option<Instant> {
+        let quiet_at = self.quiet_at.get_or_insert(now + window);
+        if !is_up {
+            self.quiet_left.get_or_insert(quiet_at.duration_since(now));
+            return None;
+        }
+        if let Some(left) = self.quiet_left.take() {
+            *quiet_at = (now + left).max(*quiet_at);
+        }
+        Some(*quiet_at)
     }
 
     fn add(&mut self, new: Period, window: Duration) {
@@ -203,7 +232,8 @@ impl Errors {
             let Some(link) = survey.link_between(ends) else {
                 return !survey.is_complete;
             };
-            history.trim(now, window, self.changes.of(ends));
+            let changes = self.changes.of(ends);
+            history.trim(now, window, changes);
             let state = survey.state_of(link);
             let mut problem = rules.find(&cable_key(&ProblemKind::Errors, ends)).cloned();
             // The next `synced` brings an evaluation.
@@ -211,7 +241,12 @@ impl Errors {
                 problems.extend(problem);
                 return true;
             }
-            if history.report_at.take_if(|at| *at <= now).is_some() && problem.is_none() {
+            if problem.is_some() && history.is_explained(changes, thresholds) {
+                return false;
+            }
+            if let Some(report_at) = history.report_at.take_if(|at| *at <= now)
+                && problem.is_none()
+            {
                 let sums = [false, true].map(|is_peer| history.sum(is_peer, thresholds));
                 let mut ends = [CableEnd::Switch, CableEnd::Peer].into_iter().zip(sums);
                 if let Some((end, (rise, excess, span))) = ends.find(|(_, it)| !it.1.is_zero()) {
@@ -220,11 +255,13 @@ impl Errors {
                     events.push(Kind::CableErrors(errors.into()));
                     let last_span = history.periods.last().map_or(span, |it| it.span);
                     history.quiet_at = Some(now + window.max(2 * last_span));
-                    history.cause = excess;
+                    (history.cause, history.crossed_at) =
+                        (excess, report_at.checked_sub(LOSS_WAIT));
                 }
             }
-            if problem.is_some() {
-                let quiet_at = *history.quiet_at.get_or_insert(now + window);
+            if problem.is_some()
+                && let Some(quiet_at) = history.closes_at(now, window, state == State::Up)
+            {
                 if quiet_at <= now && history.is_stuck == [false; 2] {
                     return false;
                 }

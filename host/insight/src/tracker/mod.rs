@@ -9,7 +9,7 @@ use ibwatch_client::event::{Problem, ProblemKind, RateChange};
 use ibwatch_client::{Event, Kind, Origin, Text};
 
 use crate::incidents::Incidents;
-use crate::problems::{Rules, is_cabling, is_failure, link_of, links_of};
+use crate::problems::{Recorder, Rules, is_cabling, is_failure, link_of, links_of, successor_of};
 use crate::{Expectations, Flaps, Survey, Threshold};
 use errors::Errors;
 
@@ -134,7 +134,7 @@ impl Tracker {
     fn find(&mut self, now: Instant, rules: &Rules<'_>, context: Context<'_>) -> Vec<Problem> {
         let survey = rules.survey;
         let is_settled = std::mem::take(&mut self.has_just_synced) || !context.is_in_burst;
-        let deviations = rules.deviations(&self.expectations, true);
+        let deviations = rules.deviations(&self.expectations, Recorder::Owner);
         let cabling = deviations.cabling.filter(|_| is_settled);
 
         // What cannot be judged now stays as it was, unless it is found again below.
@@ -192,8 +192,10 @@ fn rate_change(problem: &Problem, survey: &Survey) -> Option<Box<RateChange>> {
     Some(change.into())
 }
 
-/// Whether something that was down has returned, on a cable whose rate has not been read again.
+/// Whether something that was down has returned or been replaced, on a cable whose rate has not
+/// been read since.
 fn awaits_rate(failure: &Problem, survey: &Survey) -> bool {
-    let mut links = links_of(failure, survey);
-    links.any(|link| link.rates.best.is_some() && survey.awaits_rate(link))
+    let returned = links_of(failure, survey).filter(|link| link.rates.best.is_some());
+    let mut links = returned.chain(successor_of(failure, survey));
+    links.any(|link| survey.awaits_rate(link))
 }

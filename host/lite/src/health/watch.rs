@@ -151,9 +151,10 @@ impl HealthWatch {
     pub fn health(&self) -> Health {
         let (roster, now) = (self.roster(), SystemTime::now());
         let source_judges = self.session.source_judges_health() == Some(true);
-        match source_judges && !self.has_own_expectations {
-            true => Health::of(roster, now),
-            false => Health::judge(roster, &self.expectations, now),
+        match (source_judges, self.has_own_expectations) {
+            (true, false) => Health::of(roster, now),
+            (true, true) => Health::refine(roster, &self.expectations, now),
+            (false, _) => Health::judge(roster, &self.expectations, now),
         }
     }
 

@@ -41,6 +41,8 @@ class Status(_Status, total=False):
     muted: list[Problem]
     unmatched: list[str]
     restricted: bool
+    unread_cables: int
+    stuck_cables: int
     simulated: bool
 
 

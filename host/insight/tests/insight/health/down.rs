@@ -167,3 +167,22 @@ fn only_a_new_adapter_of_the_same_host_replaces_a_dead_one() {
     assert_eq!(count, 0);
     assert_eq!(rig.problems(), ["host_down: host gpu1 down: 1 of 1 rail"]);
 }
+
+#[test]
+fn no_host_is_dead_or_sound_while_a_subnet_has_not_been_seen() {
+    let mut rig = Rig::sound(4, 1);
+    rig.kill(&[rig.guid("gpu1 mlx5_0")]);
+    let origin = ibwatch_client::Origin {
+        device: "mlx5_1".into(),
+        port: 1,
+    };
+    let gap = serde_json::from_value(json!({"event": "gap", "cause": "sa_silent"})).unwrap();
+    for (kind, can_tell) in [(gap, false), (Kind::synced_state(false), true)] {
+        rig.roster
+            .apply(&ibwatch_client::Event::new(origin.clone(), kind));
+        assert_eq!(
+            (rig.host("gpu1").is_dead, rig.host("gpu2").is_sound),
+            (can_tell, can_tell)
+        );
+    }
+}

@@ -110,3 +110,62 @@ fn a_restart_a_gap_and_a_stuck_counter_are_no_quiet_time() {
     assert_eq!(rig.run(61 * MINUTE), [""; 0]);
     assert_eq!(rig.verdict(""), Verdict::Healthy);
 }
+
+#[test]
+fn a_reader_with_expectations_takes_errors_from_a_source_that_judges() {
+    let mut rig = Rig::sound(4, 2);
+    let own = expecting_rails("", 2);
+    rig.rise(60, 5000);
+    assert_eq!(rig.run(3000), EVENT);
+    assert_eq!(rig.refined(&own).state, Verdict::Problem);
+    rig.run(61 * MINUTE);
+    assert_eq!(rig.refined(&own).state, Verdict::Healthy);
+}
+
+#[test]
+fn a_loss_of_link_that_is_reported_late_closes_only_the_problem_that_it_explains() {
+    for (delay, verdict) in [(10_000, Verdict::Healthy), (MINUTE, Verdict::Problem)] {
+        let mut rig = Rig::sound(4, 2);
+        let rail = [rig.guid("gpu1 mlx5_0")];
+        rig.rise(60, 5000);
+        assert_eq!(rig.run(delay), EVENT);
+        rig.kill(&rail);
+        rig.run(2 * MINUTE);
+        rig.revive(&rail);
+        rig.read_rates();
+        rig.run(MINUTE);
+        assert_eq!(rig.verdict(""), verdict, "after {delay} ms");
+    }
+}
+
+#[test]
+fn the_time_for_which_a_cable_is_down_is_no_quiet_time() {
+    let mut rig = Rig::sound(4, 2);
+    let rail = [rig.guid("gpu1 mlx5_0")];
+    rig.rise(60, 5000);
+    assert_eq!(rig.run(20 * MINUTE), EVENT);
+    rig.kill(&rail);
+    rig.run(500 * MINUTE);
+    rig.revive(&rail);
+    rig.read_rates();
+    rig.run(39 * MINUTE);
+    assert!(matches!(&rig.problems()[..], [only] if only.starts_with("errors")));
+    rig.run(2 * MINUTE);
+    assert_eq!(rig.verdict(""), Verdict::Healthy);
+}
+
+#[test]
+fn a_counter_that_was_stuck_at_first_sight_is_counted_and_is_no_problem() {
+    let mut rig = Rig::sound(4, 2);
+    rig.read(0, json!({"stuck": {"SymbolErrorCounter": 65_535}}));
+    rig.run(MINUTE);
+    for (targets, count) in [("", 1), ("gpu1", 1), ("leaf0", 1), ("gpu2", 0)] {
+        let report = rig.report(targets);
+        assert_eq!(
+            (report.state, report.stuck_cables),
+            (Verdict::Healthy, count)
+        );
+    }
+    rig.rise(60, 0);
+    assert_eq!(rig.report("").stuck_cables, 0);
+}

@@ -99,6 +99,11 @@ impl Rig {
         Health::of(&self.roster, self.time())
     }
 
+    /// The report of a reader that has its own expectations.
+    fn refined(&self, expectations: &Expectations) -> Report {
+        Health::refine(&self.roster, expectations, self.time()).report(&[])
+    }
+
     fn report(&self, text: &str) -> Report {
         self.health().report(&targets(text))
     }
@@ -113,6 +118,20 @@ impl Rig {
 
     fn host(&self, name: &str) -> HostHealth {
         self.health().hosts_of(&targets(name)).remove(0).unwrap()
+    }
+}
+
+fn expecting_rails(hosts: &str, count: u32) -> Expectations {
+    Expectations {
+        rails: vec![(targets(hosts), count)],
+        ..Expectations::default()
+    }
+}
+
+fn expecting_rate(hosts: &str, text: &str) -> Expectations {
+    Expectations {
+        rate: vec![(targets(hosts), rate(text))],
+        ..Expectations::default()
     }
 }
 

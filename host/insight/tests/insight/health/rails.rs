@@ -110,3 +110,50 @@ fn the_hosts_of_a_leaf_that_was_never_seen_share_one_problem() {
         (Verdict::Problem, Verdict::Healthy)
     );
 }
+
+#[test]
+fn a_missing_rail_stays_missing_when_the_similar_hosts_change() {
+    let mut rig = Rig::unjudged(3, 4);
+    let plug_half = |rig: &mut Rig, host: &str, port| {
+        for rail in 0..2 {
+            rig.plug(
+                &format!("{host} mlx5_{rail}"),
+                &format!("leaf{rail}"),
+                port,
+                "4xHDR",
+            );
+        }
+    };
+    plug_half(&mut rig, "gpu8", 8);
+    rig.start(Expectations::default());
+    let before = rig.report("gpu8").problems;
+    assert_eq!(before[0].missing.len(), 2);
+    plug_half(&mut rig, "gpu9", 9);
+    rig.run(MINUTE);
+    assert_eq!(rig.report("gpu8").problems, before);
+    rig.start(Expectations::default());
+    assert_eq!(rig.report("gpu8").problems, before);
+
+    rig.plug("gpu8 mlx5_2", "leaf2", 8, "4xHDR");
+    rig.remove(&["gpu0 mlx5_3", "gpu1 mlx5_3"].map(|it| rig.guid(it)));
+    rig.start(Expectations::default());
+    assert_eq!(rig.host("gpu8").missing, 1);
+    rig.start(expecting_rails("gpu8", 3));
+    assert!(rig.host("gpu8").is_sound);
+    // An expectation that is withdrawn leaves nothing behind.
+    rig.start(expecting_rails("gpu8", 9));
+    rig.start(Expectations::default());
+    assert!(rig.host("gpu8").is_sound);
+}
+
+#[test]
+fn a_reader_overrides_only_the_numbers_that_it_expects() {
+    let mut rig = Rig::unjudged(8, 4);
+    rig.remove(&["gpu1 mlx5_3", "gpu2 mlx5_3", "gpu3 mlx5_3"].map(|it| rig.guid(it)));
+    rig.start(expecting_rails("gpu1", 3));
+    rig.run(MINUTE);
+    assert_eq!(rig.refined(&expecting_rate("", "4xHDR")), rig.report(""));
+    let hosts = |own| host_list(rig.refined(&own).problems.iter().flat_map(|it| &it.hosts));
+    assert_eq!(hosts(expecting_rails("gpu2", 3)), "gpu3");
+    assert_eq!(hosts(expecting_rails("", 4)), "gpu[1-3]");
+}

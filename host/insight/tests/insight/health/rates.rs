@@ -176,3 +176,105 @@ fn a_configured_rate_overrides_what_is_inferred_in_both_directions() {
     rig.start(Expectations::default());
     assert_eq!(rig.verdict("gpu0"), Verdict::Healthy);
 }
+
+#[test]
+fn a_reader_overrides_only_the_rates_that_it_expects() {
+    let mut rig = Rig::unjudged(8, 2);
+    for host in ["gpu1 mlx5_0", "gpu2 mlx5_0"] {
+        rig.set_rate(&rig.cable("leaf0", host), "1xHDR");
+    }
+    rig.start(expecting_rate("gpu1", "1xHDR"));
+    assert_eq!(rig.refined(&expecting_rails("", 2)), rig.report(""));
+    let count = |own| rig.refined(&own).problems.len();
+    assert_eq!(count(expecting_rails("", 2)), 1);
+    assert_eq!(count(expecting_rate("gpu2", "1xHDR")), 0);
+    assert_eq!(count(expecting_rate("", "4xHDR")), 2);
+}
+
+#[test]
+fn a_rate_from_before_a_death_is_not_trusted_although_the_cable_was_never_down() {
+    let mut rig = Rig::sound(4, 2);
+    let (leaf, cable) = (rig.with_ports("leaf0"), rig.cable("leaf0", "gpu1 mlx5_0"));
+    rig.kill(&leaf);
+    rig.run(MINUTE);
+    rig.revive(&leaf);
+    rig.run(5000);
+    assert_eq!(rig.verdict(""), Verdict::Unknown);
+    assert!(!rig.host("gpu1").is_sound);
+    rig.set_rate(&cable, "1xHDR");
+    rig.read_rates();
+    assert!(!rig.host("gpu1").is_sound);
+    assert_eq!(rig.run(200), [DEGRADED]);
+    assert!(rig.host("gpu2").is_sound);
+
+    let peer = rig.peers[rig.guid("gpu2 mlx5_0").0 as usize - 1].clone();
+    let change = ibwatch_client::event::PortChange::new(peer, Some(65));
+    rig.apply(Kind::PortDown(change.clone()));
+    rig.apply(Kind::PortUp(change));
+    rig.run(5000);
+    assert!(!rig.host("gpu2").is_sound && rig.host("gpu3").is_sound);
+    rig.read_rates();
+    assert!(rig.host("gpu2").is_sound);
+}
+
+#[test]
+fn an_expected_rate_that_has_not_been_read_is_unknown() {
+    let mut rig = Rig::new(4, 2);
+    let own = expecting_rate("", "4xHDR");
+    let health = Health::judge(&rig.roster, &own, rig.time());
+    let report = health.report(&[]);
+    assert_eq!((report.state, report.unread_cables), (Verdict::Unknown, 8));
+    assert!(health.hosts().all(|host| !host.is_sound));
+    rig.read_rates();
+    rig.start(Expectations::default());
+    assert_eq!(rig.refined(&own).state, Verdict::Healthy);
+
+    rig.attach("login1 mlx5_0", rig.guid("leaf0"), 20);
+    assert_eq!(rig.refined(&own).state, Verdict::Unknown);
+    let report = rig.report("");
+    assert_eq!((report.state, report.unread_cables), (Verdict::Healthy, 1));
+    assert_eq!(rig.verdict("login1"), Verdict::Unknown);
+}
+
+#[test]
+fn a_degraded_cable_keeps_its_expectation_with_a_new_adapter_or_on_another_port() {
+    let narrow = ["cable_degraded gpu1 mlx5_0: 4xEDR of 4xHDR, past"];
+    for (is_moved, new_rate, events) in [
+        (false, "4xEDR", &narrow[..]),
+        (true, "4xEDR", &narrow),
+        (false, "4xHDR", &[]),
+    ] {
+        let mut rig = Rig::sound(2, 1);
+        let cable = rig.cable("leaf0", "gpu1 mlx5_0");
+        rig.set_rate(&cable, "4xEDR");
+        assert_eq!(rig.run(200), narrow);
+        if is_moved {
+            rig.apply(Kind::CableDown(cable.clone()));
+            rig.connect((cable.switch_guid, 9), (cable.peer_guid, 1));
+        } else {
+            rig.kill(&[cable.peer_guid]);
+            rig.run(MINUTE);
+            rig.attach("gpu1 mlx5_0", cable.switch_guid, 2);
+            rig.remove(&[cable.peer_guid]);
+        }
+        assert_eq!(rig.run(MINUTE), [""; 0]);
+        rig.set_rate(&rig.cables.last().unwrap().clone(), new_rate);
+        assert!(!rig.host("gpu1").is_sound);
+        assert_eq!(rig.run(MINUTE), events);
+        assert_eq!(rig.problems().len(), events.len());
+    }
+}
+
+#[test]
+fn a_replaced_adapter_is_not_sound_until_its_rate_has_been_judged() {
+    let mut rig = Rig::sound(4, 2);
+    rig.kill(&[rig.guid("gpu1 mlx5_0")]);
+    rig.run(MINUTE);
+    rig.attach("gpu1 mlx5_0", rig.guid("leaf0"), 2);
+    rig.run(MINUTE);
+    assert_eq!(rig.verdict("gpu1"), Verdict::Unknown);
+    rig.read_rates();
+    assert!(!rig.host("gpu1").is_sound);
+    rig.run(200);
+    assert!(rig.host("gpu1").is_sound);
+}

@@ -89,7 +89,23 @@ pub(super) fn print(out: &mut Output, answer: &Answer, is_verbose: bool) -> Resu
         out.line(format_args!("{} muted:", report.muted.len()))?;
         print_lines(out, &lines(&report.muted, !is_verbose), Tone::Quiet, since)?;
     }
+    for note in notes(report) {
+        out.line(out.paint(Tone::Doubtful, note))?;
+    }
     Ok(())
+}
+
+/// What is not known of cables that are up.
+fn notes(report: &Report) -> impl Iterator<Item = String> {
+    let notes = [
+        (report.unread_cables, "no rate has been read"),
+        (
+            report.stuck_cables,
+            "a counter is stuck at its maximum, so errors are unknown,",
+        ),
+    ];
+    let notes = notes.into_iter().filter(|(count, _)| *count > 0);
+    notes.map(|(count, text)| format!("note: {text} on {}", counted(count, "cable")))
 }
 
 fn print_lines(out: &mut Output, lines: &[Line<'_>], tone: Tone, since: &str) -> Result<()> {
@@ -139,6 +155,7 @@ fn ports(counts: PortCounts) -> String {
 /// Why a synced report with no problem is still not healthy.
 fn doubt(report: &Report) -> String {
     match &report.unmatched[..] {
+        [] if report.unread_cables > 0 => "not every cable's rate has been read".into(),
         [] => "not every port can be judged now".into(),
         targets => format!("no port matches {}", joined(targets, ", ")),
     }
@@ -208,6 +225,15 @@ mod tests {
         );
         assert_eq!(folded[1].since, problems[2].since);
         assert_eq!(lines(&problems, false).len(), problems.len());
+    }
+
+    #[test]
+    fn stuck_counters_are_a_note() {
+        let mut report = Report::default();
+        assert_eq!(notes(&report).count(), 0);
+        report.stuck_cables = 2;
+        let note = "note: a counter is stuck at its maximum, so errors are unknown, on 2 cables";
+        assert_eq!(Vec::from_iter(notes(&report)), [note]);
     }
 
     #[test]
