@@ -58,6 +58,8 @@ pub use sa_core::traps::{Topic, Traps};
 pub use sa_core::wire::{Dialect, Notice};
 
 pub use error::Error;
+#[doc(hidden)]
+pub use model::compact;
 pub use model::diagnostic::{Diagnostic, DiagnosticKind};
 #[doc(inline)]
 pub use model::event;

@@ -3,9 +3,10 @@
 mod outages;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
+use ibwatch_client::compact::{self, CollectTree};
 use ibwatch_client::event::Cable;
 use ibwatch_client::{Event, Guid, Kind, State};
 
@@ -198,7 +199,7 @@ impl Flaps {
             .iter()
             .filter(|ends| !is_internal(ends))
             .map(|ends| (*ends, Tally::default()))
-            .collect();
+            .collect_tree();
         let mut had_gap = false;
         for &(time, record) in self.records.iter().filter(|(time, _)| is_in_period(*time)) {
             had_gap |= matches!(record, Record::Gap);
@@ -248,12 +249,12 @@ impl Flaps {
                 doubts: doubts
                     .into_iter()
                     .filter_map(|(holds, doubt)| holds.then_some(doubt))
-                    .collect(),
+                    .collect_tree(),
                 last: tally.last,
             })
         };
         let mut flaps: Vec<_> = tallies.into_iter().filter_map(flap).collect();
-        flaps.sort_by_key(|flap| Reverse((flap.count, flap.last)));
+        compact::sort_by_key(&mut flaps, |flap| Reverse((flap.count, flap.last)));
         flaps
     }
 
@@ -287,7 +288,8 @@ impl Flaps {
             let all = self.count(survey, threshold.start(now), None, &unrelated);
             let has_reached = |flap: &Flap| threshold.count > 0 && flap.count >= threshold.count;
             let all = all.into_iter().filter(has_reached);
-            self.flapping = &self.flapping & &all.map(|flap| flap.cable.ends()).collect();
+            let still = all.map(|flap| flap.cable.ends());
+            self.flapping = still.filter(|it| self.flapping.contains(it)).collect_tree();
         }
         &self.flapping
     }
@@ -325,8 +327,8 @@ impl Flaps {
         (flaps.into_iter().map(event).collect(), !waiting.is_empty())
     }
 
-    fn outages(&self) -> BTreeMap<Guid, Vec<Outage>> {
-        let mut outages: BTreeMap<_, Vec<Outage>> = BTreeMap::new();
+    fn outages(&self) -> HashMap<Guid, Vec<Outage>> {
+        let mut outages: HashMap<_, Vec<Outage>> = HashMap::new();
         for &(time, record) in &self.records {
             let (Record::Died(guid) | Record::Returned(guid)) = record else {
                 continue;

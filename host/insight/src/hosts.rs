@@ -1,7 +1,8 @@
 //! Groups ports into hosts. One name is read by [`Name`]; what needs all the names is decided here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use ibwatch_client::compact::CollectTree;
 use ibwatch_client::{Name, NameForm, Text};
 
 use crate::{Port, Rail, Survey};
@@ -34,7 +35,7 @@ pub(crate) fn group(ports: &mut [Port]) -> Vec<Host> {
     let suggested = suggested_hosts(ports);
 
     let mut hosts = Vec::with_capacity(groups.len());
-    let mut short_names = BTreeMap::<_, usize>::new();
+    let mut short_names = HashMap::<_, usize>::new();
     for key in groups.keys() {
         *short_names.entry(Name::without_domain(key)).or_default() += 1;
     }
@@ -142,12 +143,12 @@ fn undo_splitting_renames(ports: &mut [Port]) {
     for members in described.into_values() {
         let own = || members.iter().map(|&at| &ports[at]);
         let host_of = |port: &Port| port.named_rail().map(|rail| rail.host.to_ascii_lowercase());
-        let hosts: BTreeSet<_> = own().map(host_of).collect();
-        let is_split = hosts.len() > 1 || hosts.contains(&None);
+        let first_host = own().next().and_then(host_of);
+        let is_split = first_host.is_none() || own().any(|port| host_of(port) != first_host);
         // One description under several names is an image's default, which the map is meant to fix.
-        let names: BTreeSet<_> = own().map(|port| (description(port), &port.name)).collect();
-        let descriptions: BTreeSet<_> = own().map(description).collect();
-        if !is_split || descriptions.len() < names.len() {
+        let mut names = HashMap::new();
+        let mut first_name = |port| *names.entry(description(port)).or_insert(&port.name);
+        if !is_split || own().any(|port| *first_name(port) != port.name) {
             continue;
         }
         for port in members {
@@ -170,7 +171,9 @@ fn undo_splitting_renames(ports: &mut [Port]) {
 /// apart, and the result lists for each the names that may be the same host's.
 fn merge_domains(groups: &mut Groups) -> BTreeMap<String, Vec<String>> {
     let abbreviated = groups.keys().flat_map(|key| Name::abbreviations(key));
-    let abbreviated: BTreeSet<_> = abbreviated.filter(|it| groups.contains_key(*it)).collect();
+    let abbreviated: BTreeSet<_> = abbreviated
+        .filter(|it| groups.contains_key(*it))
+        .collect_tree();
     let mut full_names = BTreeMap::<String, Vec<String>>::new();
     for full in groups.keys().filter(|key| !abbreviated.contains(&***key)) {
         for short in Name::abbreviations(full).filter(|short| abbreviated.contains(short)) {

@@ -199,8 +199,13 @@ fn select<'a>(
 }
 
 fn sorted(list: &DeviceList) -> Vec<(String, Device<'_>)> {
-    let mut devices: Vec<_> = list.iter().map(|device| (device.name(), device)).collect();
-    devices.sort_by_cached_key(|(name, _)| natural_key(name));
+    // A host has few devices, and a standard sort is several kB of code.
+    let mut devices: Vec<(String, _)> = Vec::new();
+    for device in list.iter() {
+        let name = device.name();
+        let at = devices.partition_point(|(other, _)| natural_key(other) <= natural_key(&name));
+        devices.insert(at, (name, device));
+    }
     devices
 }
 

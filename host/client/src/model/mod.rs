@@ -1,6 +1,7 @@
 //! The data that every other part works with: events, ports, cables, targets and the roster.
 //! Nothing here has a thread or does I/O.
 
+pub mod compact;
 pub(crate) mod diagnostic;
 pub mod event;
 pub(crate) mod host_list;

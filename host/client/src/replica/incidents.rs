@@ -3,11 +3,12 @@
 //! Each daemon numbers its own, and a reader may change watchers or be away when one closes. So
 //! an incident is identified by its subject, and keeps the id under which we first reported it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use sa_core::id::Guid;
 
 use super::Replica;
+use crate::compact::CollectTree;
 use crate::event::{Incident, IncidentKind, IncidentState, IncidentSubject};
 use crate::source::relay::Snapshot;
 use crate::{Kind, Origin, Roster, State, View};
@@ -24,7 +25,7 @@ pub(super) struct Incidents {
     /// Whether we may have used an id that the source will use for another incident.
     has_own_ids: bool,
     /// The open incidents that the source's last snapshot lacks, and the polls since.
-    unconfirmed: BTreeMap<u64, u8>,
+    unconfirmed: HashMap<u64, u8>,
     /// Whether that snapshot lists its open incidents. Those of release 0.1.0 do not.
     source_lists_them: bool,
     is_reconcile_due: bool,
@@ -36,7 +37,7 @@ impl Incidents {
         let ids = saved.incidents();
         let ids = ids.filter_map(|incident| Some((incident.subject()?, incident.id)));
         Self {
-            ids: ids.collect(),
+            ids: ids.collect_tree(),
             last_id: saved.last_incident_id(),
             has_own_ids: saved.last_incident_id() > 0,
             has_baseline: saved.views().next().is_some(),
@@ -101,7 +102,7 @@ impl Replica {
         self.incidents.is_reconcile_due = false;
         let has_baseline = std::mem::replace(&mut self.incidents.has_baseline, true);
         let ours = self.roster.share();
-        let ours: BTreeMap<_, _> = ours.incidents().map(|open| (open.id, open)).collect();
+        let ours: HashMap<_, _> = ours.incidents().map(|open| (open.id, open)).collect();
         self.incidents.unconfirmed = ours.keys().map(|id| (*id, 0)).collect();
         let last_id = self.incidents.last_id;
         let theirs = self.incoming.iter().flat_map(Roster::incidents);

@@ -6,6 +6,7 @@ use sa_core::id::Guid;
 
 use super::compare::port_change;
 use super::{Output, Replica};
+use crate::compact::CollectTree;
 use crate::event::UnknownCause;
 use crate::{Interest, Origin, Registration, State, View};
 
@@ -41,7 +42,7 @@ impl Replica {
         self.lists.push(NewList {
             registration,
             interest,
-            reported: watched.map(|(guid, _)| guid).collect(),
+            reported: watched.map(|(guid, _)| guid).collect_tree(),
         });
     }
 

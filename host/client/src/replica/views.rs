@@ -10,6 +10,7 @@ use sa_core::subnet::Overlap;
 
 use super::compare::port_change;
 use super::{Output, Replica};
+use crate::compact::{self, CollectTree};
 use crate::event::{Cable, UnknownCause};
 use crate::{Event, Kind, Node, Origin, Peer, Roster, State, View};
 
@@ -96,7 +97,9 @@ impl Replica {
         };
         let mut views: Vec<_> = self.roster.views().filter(is_predecessor).collect();
         // An active view is more recent than a dormant one.
-        views.sort_by_key(|(_, view)| (view.port_count() == 0, view.is_dormant()));
+        compact::sort_by_key(&mut views, |(_, view)| {
+            (view.port_count() == 0, view.is_dormant())
+        });
         views.into_iter().map(|(old, _)| old.clone()).collect()
     }
 
@@ -208,7 +211,7 @@ impl Replica {
 
     /// Drops ports that the reader, a daemon, has forgotten and announced itself.
     pub(super) fn forget(&mut self, peers: &[Peer]) {
-        let guids: BTreeSet<_> = peers.iter().map(|peer| peer.guid).collect();
+        let guids: BTreeSet<_> = peers.iter().map(|peer| peer.guid).collect_tree();
         self.roster.retain(|guid| !guids.contains(&guid));
         self.missing.forget_ports(&guids);
         self.close_incidents_of(&guids);

@@ -1,7 +1,7 @@
 //! The outages that do not count against a cable: those of a switch or a rebooting host, and those
 //! too recent to classify.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use ibwatch_client::{Guid, State};
@@ -19,11 +19,11 @@ pub(super) type Outage = (SystemTime, Option<SystemTime>);
 
 /// For each node, in order, the periods in which its cables' failures do not count.
 #[derive(Default)]
-pub(super) struct UnrelatedOutages(BTreeMap<Guid, Vec<Outage>>);
+pub(super) struct UnrelatedOutages(HashMap<Guid, Vec<Outage>>);
 
 impl UnrelatedOutages {
     pub(super) fn find(
-        outages: &BTreeMap<Guid, Vec<Outage>>,
+        outages: &HashMap<Guid, Vec<Outage>>,
         survey: &Survey,
         now: SystemTime,
     ) -> Self {

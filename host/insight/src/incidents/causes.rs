@@ -1,6 +1,6 @@
 //! Finds the fewest causes that account for everything that is down.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Instant;
 
 use ibwatch_client::State;
@@ -14,7 +14,7 @@ pub(super) struct Causes<'a> {
     /// The ports attributed to each cause, a failed switch first. For a cable, its two switches.
     pub(super) found: BTreeMap<Subject, Vec<usize>>,
     /// The cause of each port that has been attributed to one.
-    cause_by_port: BTreeMap<usize, Subject>,
+    cause_by_port: HashMap<usize, Subject>,
     /// The cables between switches that are not known to be up, each with the failed switch that
     /// accounts for it, if one does.
     cables_not_up: BTreeMap<Subject, Option<Subject>>,
@@ -32,7 +32,7 @@ impl<'a> Causes<'a> {
     ) -> Self {
         let mut causes = Self {
             found: BTreeMap::new(),
-            cause_by_port: BTreeMap::new(),
+            cause_by_port: HashMap::new(),
             cables_not_up: BTreeMap::new(),
             timeline,
             survey,
@@ -111,7 +111,7 @@ impl<'a> Causes<'a> {
     /// switches behind it are only unreachable, and are attributed to it.
     fn find_switches(&mut self, open: &BTreeMap<Subject, OpenIncident>) {
         let survey = self.survey;
-        let mut behind: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        let mut behind: HashMap<usize, Vec<usize>> = HashMap::new();
         let (mut beside_live_node, mut beside_unknown_switch) = (BTreeSet::new(), BTreeSet::new());
         for link in &survey.links {
             let [a, b] = link.nodes();
@@ -148,12 +148,12 @@ impl<'a> Causes<'a> {
             open.get(&subject(*at))
                 .is_some_and(|open| !open.members.iter().copied().any(is_switch))
         };
-        let mut roots: Vec<_> = beside_live_node.into_iter().collect();
-        let latest = self.last_death(roots.iter().copied());
-        roots.sort_by_cached_key(|at| {
+        let latest = self.last_death(beside_live_node.iter().copied());
+        let (earlier, mut roots): (Vec<_>, Vec<_>) = beside_live_node.into_iter().partition(|at| {
             let died_at = self.last_death([*at].into_iter());
             is_earlier(died_at, latest) != Some(false) && cut_nothing_off(at)
         });
+        roots.extend(earlier);
         let (mut rest, without_incident): (Vec<_>, Vec<_>) = (0..survey.ports.len())
             .filter(|at| self.is_dead_switch(*at) && !beside_unknown_switch.contains(at))
             .partition(|&at| open.contains_key(&subject(at)));
@@ -254,9 +254,11 @@ impl<'a> Causes<'a> {
             .iter()
             .filter(|link| survey.ports[link.nodes()[1]].is_switch);
         let live = switch_links.clone().filter(|link| link.state == State::Up);
-        let connected: BTreeSet<_> = live.flat_map(Link::nodes).collect();
+        let mut is_connected = vec![false; survey.ports.len()];
+        for at in live.flat_map(Link::nodes) {
+            is_connected[at] = self.states[at] == State::Up;
+        }
         for link in switch_links.filter(|link| link.state != State::Up) {
-            let is_connected = |at: &usize| self.states[*at] == State::Up && connected.contains(at);
             // A switch that is only cut off does not account for a cable that failed earlier.
             let cause = link.nodes().into_iter().find_map(|at| {
                 let cause = self.cause_by_port.get(&at)?;
@@ -264,7 +266,7 @@ impl<'a> Causes<'a> {
                 (has_failed || self.was_lost_with_switch(link)).then(|| cause.clone())
             });
             let is_cut_off = |at: &usize| cause.is_none() && self.cause_by_port.contains_key(at);
-            let is_own_cause = link.nodes().iter().all(is_connected)
+            let is_own_cause = link.nodes().iter().all(|&at| is_connected[at])
                 || (self.timeline.has_failed_alone(&survey.ends(link))
                     && link.nodes().iter().any(is_cut_off));
             if link.state == State::Down && is_own_cause {

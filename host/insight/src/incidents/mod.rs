@@ -8,6 +8,7 @@ mod wording;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use ibwatch_client::compact::CollectTree;
 use ibwatch_client::event::{Incident, IncidentState, IncidentSubject as Subject};
 use ibwatch_client::{Guid, Kind, State};
 
@@ -62,7 +63,7 @@ impl Incidents {
     pub(crate) fn resume(open: Vec<Incident>, last_id: u64) -> Self {
         let entry = OpenIncident::from_report;
         Self {
-            open: open.into_iter().filter_map(entry).collect(),
+            open: open.into_iter().filter_map(entry).collect_tree(),
             last_id,
             ..Self::default()
         }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
+use ibwatch_client::compact::CollectTree;
 use ibwatch_client::{Guid, Kind, State};
 
 use super::{OpenIncident, Subject};
@@ -80,11 +81,14 @@ impl Timeline {
         };
         let not_up = survey.links.iter().filter(|link| link.state != State::Up);
         let (lost, others): (Vec<_>, Vec<_>) = not_up.partition(is_lost);
-        self.lost_with_switch = lost.into_iter().map(|link| survey.ends(link)).collect();
+        self.lost_with_switch = lost
+            .into_iter()
+            .map(|link| survey.ends(link))
+            .collect_tree();
         let others = others.into_iter().map(|link| survey.ends(link));
         self.failed_alone = others
             .filter(|ends| self.has_failed_alone(ends) || open.contains_key(&Subject::Cable(*ends)))
-            .collect();
+            .collect_tree();
     }
 
     pub(super) fn was_lost_with_switch(&self, ends: &Ends) -> bool {

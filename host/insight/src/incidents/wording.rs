@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ibwatch_client::compact::CollectTree;
 use ibwatch_client::event::{Cable, Incident, IncidentKind};
 use ibwatch_client::{Guid, State, Text};
 
@@ -186,11 +187,13 @@ fn rails(losses: &Losses<'_>, survey: &Survey) -> String {
         if owned == "1" { "" } else { "s" }
     );
     let devices = losses.values().flatten().map(|port| port.rail()?.device);
-    match devices.collect::<Option<BTreeSet<_>>>() {
-        Some(devices) if devices.len() <= 3 && devices.len().to_string() == lost => {
-            format!("{} ({share})", Vec::from_iter(devices).join(", "))
-        }
-        _ => share,
+    let Some(devices) = devices.collect::<Option<Vec<_>>>() else {
+        return share;
+    };
+    let devices: BTreeSet<_> = devices.into_iter().collect_tree();
+    match devices.len() <= 3 && devices.len().to_string() == lost {
+        true => format!("{} ({share})", Vec::from_iter(devices).join(", ")),
+        false => share,
     }
 }
 

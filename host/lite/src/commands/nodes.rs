@@ -1,5 +1,6 @@
 //! `ibwatch nodes`: the ports that the SA knows.
 
+use ibwatch_client::compact;
 use ibwatch_client::{Error, Matches, Node, Target};
 use ibwatch_insight::{Port, Survey};
 use serde::Serialize;
@@ -79,7 +80,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         unmatched.extend(targets.iter().filter(is_unmatched));
         nodes = matches.nodes().to_vec();
     }
-    nodes.sort_by_key(|node| (node.peer.gid.prefix(), node.peer.lid, node.peer.guid));
+    compact::sort_by_key(&mut nodes, |node| {
+        (node.peer.gid.prefix(), node.peer.lid, node.peer.guid)
+    });
 
     let mut out = Output::new();
     if let Some(survey) = &survey {

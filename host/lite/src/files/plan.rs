@@ -4,7 +4,7 @@ mod line;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::io::{BufReader, Read};
 use std::mem::swap;
 use std::path::Path;
@@ -52,10 +52,10 @@ struct Builder {
     described: Vec<Guid>,
     mentioned: Vec<Guid>,
     /// The switches whose port 0 has a GUID that is not the node's: the node's, then the port's.
-    port_guids: BTreeMap<Guid, Guid>,
+    port_guids: HashMap<Guid, Guid>,
     cables: Vec<PlannedCable>,
     /// The index of the cable at each end.
-    by_end: BTreeMap<(Guid, u8), usize>,
+    by_end: HashMap<(Guid, u8), usize>,
 }
 
 impl Builder {

@@ -15,7 +15,7 @@ mod rmpp;
 mod serve;
 mod transport;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -44,13 +44,13 @@ pub(crate) struct Subnet {
     prefix: u64,
     nodes: Topology,
     local_ports: Vec<NodeId>,
-    aliases: BTreeMap<Guid, NodeId>,
+    aliases: HashMap<Guid, NodeId>,
     /// Each multicast group, and the port whose death ends it.
     groups: BTreeMap<Gid, Option<NodeId>>,
     transport: Transport,
     managers: Managers,
     reports: Reports,
-    transfers: BTreeMap<TransferId, Transfer>,
+    transfers: HashMap<TransferId, Transfer>,
 }
 
 enum Task {
@@ -90,12 +90,12 @@ impl Subnet {
             prefix: Gid::DEFAULT_PREFIX,
             nodes: layout.topology,
             local_ports: layout.local_ports,
-            aliases: BTreeMap::new(),
+            aliases: HashMap::new(),
             groups: BTreeMap::new(),
             transport: Transport::default(),
             managers: Managers::new(layout.managers),
             reports: Reports::default(),
-            transfers: BTreeMap::new(),
+            transfers: HashMap::new(),
         };
         subnet.schedule_periodic_sweep();
         subnet

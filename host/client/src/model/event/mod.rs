@@ -33,6 +33,7 @@ pub use kind::Kind;
 pub use problem::{MissingPort, Mute, Problem, ProblemKind};
 pub use rate::{Basis, Rate, RateChange, RateError, Rates, Speed, Width};
 
+use crate::compact::CollectTree;
 use crate::{Bookmark, Text, json};
 
 /// One event. Its JSON is a line of `ibwatch watch --json`.
@@ -215,5 +216,5 @@ fn escape_fields(fields: impl IntoIterator<Item = (String, Value)>) -> Map<Strin
     fields
         .into_iter()
         .map(|(k, v)| (text(&k), value(v)))
-        .collect()
+        .collect_tree()
 }

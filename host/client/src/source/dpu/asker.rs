@@ -1,6 +1,6 @@
 //! Questions to an agent. They share the stream's connection, whose reader hands over the answers.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::io::Write;
 use std::net::TcpStream;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -29,7 +29,7 @@ struct State {
     line: Line,
     last_id: u32,
     /// The questions that the agent holds, and the answers that their callers have yet to take.
-    open: BTreeMap<u32, Option<Answers>>,
+    open: HashMap<u32, Option<Answers>>,
     is_closed: bool,
 }
 

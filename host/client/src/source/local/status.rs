@@ -8,6 +8,7 @@ use sa_core::time::Instant;
 
 use super::local_ports::LocalPorts;
 use super::port_driver::PortDriver;
+use crate::compact;
 use crate::{Diagnostic, LocalPort, Origin, Role, Status};
 
 impl<L: Link> LocalPorts<L> {
@@ -24,7 +25,7 @@ impl<L: Link> LocalPorts<L> {
             LocalPort::new(device, reason.port, Role::Skipped(reason.clone()))
         });
         let mut ports: Vec<_> = opened.chain(never_opened).collect();
-        ports.sort_by(natural_order);
+        compact::sort_by(&mut ports, natural_order);
         Status {
             ports,
             elected: self.is_elected(now),

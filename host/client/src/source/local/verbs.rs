@@ -1,6 +1,6 @@
 //! This host's real ports, as they come and go.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::io::ErrorKind::PermissionDenied;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub(super) struct Verbs {
     /// `None` before the first scan.
     list_at: Option<Instant>,
     /// The devices that have been scanned since they appeared, and when to try each again.
-    devices: BTreeMap<String, Option<Retry>>,
+    devices: HashMap<String, Option<Retry>>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl Verbs {
         Self {
             selection,
             list_at: None,
-            devices: BTreeMap::new(),
+            devices: HashMap::new(),
         }
     }
 
@@ -55,7 +55,7 @@ impl Verbs {
         let scan = scan(selection)?;
         let mut errors = scan.skipped;
         let mut found = Vec::new();
-        let mut retries = BTreeMap::new();
+        let mut retries = HashMap::new();
         for port in &scan.ports {
             retries.insert(port.device.as_str(), None);
             if !is_open(&origin(port)) {

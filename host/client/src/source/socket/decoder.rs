@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::connection::accepted;
 use super::{Reply, Request, Trouble};
+use crate::compact::CollectTree;
 use crate::event::GapCause;
 use crate::source::Update;
 use crate::source::relay::{Envelope, Profile, Snapshot};
@@ -214,9 +215,12 @@ impl Decoder {
         }
         snapshot.envelope = self.envelope();
         let views = snapshot.roster.views();
-        self.origins = views.clone().map(|(origin, _)| origin.clone()).collect();
+        self.origins = views
+            .clone()
+            .map(|(origin, _)| origin.clone())
+            .collect_tree();
         let subscribed = views.filter(|(_, view)| view.subscribed().is_some());
-        let subscribed = subscribed.map(|(origin, _)| origin.clone()).collect();
+        let subscribed = subscribed.map(|(origin, _)| origin.clone()).collect_tree();
         self.subscribed = (!self.origins.is_empty()).then_some(subscribed);
         out.push(Update::Snapshot(snapshot));
     }
