@@ -3,12 +3,11 @@
 //! Each daemon numbers its own, and a reader may change watchers or be away when one closes. So
 //! an incident is identified by its subject, and keeps the id under which we first reported it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use sa_core::id::Guid;
 
 use super::Replica;
-use crate::compact::CollectTree;
 use crate::event::{Incident, IncidentKind, IncidentState, IncidentSubject};
 use crate::source::relay::Snapshot;
 use crate::{Kind, Origin, Roster, State, View};
@@ -20,7 +19,7 @@ const POLLS_TO_CONFIRM: u8 = 3;
 #[derive(Debug, Default)]
 pub(super) struct Incidents {
     /// The id of each open incident.
-    ids: BTreeMap<IncidentSubject, u64>,
+    ids: HashMap<IncidentSubject, u64>,
     last_id: u64,
     /// Whether we may have used an id that the source will use for another incident.
     has_own_ids: bool,
@@ -37,7 +36,7 @@ impl Incidents {
         let ids = saved.incidents();
         let ids = ids.filter_map(|incident| Some((incident.subject()?, incident.id)));
         Self {
-            ids: ids.collect_tree(),
+            ids: ids.collect(),
             last_id: saved.last_incident_id(),
             has_own_ids: saved.last_incident_id() > 0,
             has_baseline: saved.views().next().is_some(),

@@ -40,6 +40,7 @@
 pub(crate) mod convert;
 pub(crate) mod dpu;
 pub(crate) mod local;
+mod oneshot;
 pub(crate) mod relay;
 pub mod socket;
 

@@ -17,7 +17,7 @@ pub(super) struct Causes<'a> {
     cause_by_port: HashMap<usize, Subject>,
     /// The cables between switches that are not known to be up, each with the failed switch that
     /// accounts for it, if one does.
-    cables_not_up: BTreeMap<Subject, Option<Subject>>,
+    cables_not_up: HashMap<Subject, Option<Subject>>,
     timeline: &'a Timeline,
     survey: &'a Survey,
     states: &'a [State],
@@ -33,7 +33,7 @@ impl<'a> Causes<'a> {
         let mut causes = Self {
             found: BTreeMap::new(),
             cause_by_port: HashMap::new(),
-            cables_not_up: BTreeMap::new(),
+            cables_not_up: HashMap::new(),
             timeline,
             survey,
             states,

@@ -66,7 +66,7 @@ impl Incident {
 }
 
 /// What an incident is about. At most one incident is open for each.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum IncidentSubject {
     /// A switch.
     Switch(Guid),

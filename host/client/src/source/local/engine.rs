@@ -123,7 +123,7 @@ impl<A: Adapters> Engine<A> {
                     self.ports.queries.push(query);
                     self.ports.advance_queries(self.now);
                 }
-                Command::Status(reply) => _ = reply.send(self.ports.status(self.now)),
+                Command::Status(reply) => reply.send(self.ports.status(self.now)),
                 Command::SetKey(key) => self.ports.set_key(self.now, key),
                 Command::Stop => return false,
             }

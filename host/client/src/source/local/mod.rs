@@ -38,7 +38,7 @@ use path_query::PathQuery;
 use poller::{Poller, Waker};
 use simulated::Simulated;
 
-use crate::source::{Answers, Demand, Feed, Source};
+use crate::source::{Answers, Demand, Feed, Source, oneshot};
 use crate::{Diagnostic, Error, Options, Origin, Reachability, Status, Target, Watcher, sim};
 
 impl Watcher {
@@ -149,7 +149,7 @@ enum Found<L> {
 enum Command {
     Demand(Arc<Demand>),
     Ask(PathQuery),
-    Status(mpsc::Sender<Status>),
+    Status(oneshot::Sender<Status>),
     SetKey(SmKey),
     Stop,
 }
@@ -194,7 +194,7 @@ fn start<A: Adapters>(
     let waker = poller.waker();
     let commands = Commands { sender, waker };
     let for_adapters = commands.clone();
-    let (report, opened) = mpsc::channel();
+    let (report, opened) = oneshot::channel();
     let thread = thread::Builder::new().name("ibwatch-fabric".into());
     let thread = thread.spawn(move || {
         let adapters = adapters(&options, for_adapters);
@@ -202,11 +202,11 @@ fn start<A: Adapters>(
         let ports = LocalPorts::new(options, feed, seed, simulated);
         match Engine::open(adapters, ports, poller, inbox) {
             Ok(engine) => {
-                let _ = report.send(Ok(()));
+                report.send(Ok(()));
                 engine.run()
             }
             Err(error) => {
-                let _ = report.send(Err(error));
+                report.send(Err(error));
                 None
             }
         }
@@ -217,7 +217,7 @@ fn start<A: Adapters>(
     };
     let opened = opened
         .recv()
-        .unwrap_or_else(|_| Err(Error::Failed(PANICKED.into())));
+        .unwrap_or_else(|| Err(Error::Failed(PANICKED.into())));
     opened.inspect_err(|_| handle.close()).map(|()| handle)
 }
 
@@ -245,9 +245,9 @@ impl Source for Handle {
     }
 
     fn status(&self) -> Option<Status> {
-        let (reply, status) = mpsc::channel();
+        let (reply, status) = oneshot::channel();
         self.commands.send(Command::Status(reply));
-        status.recv().ok()
+        status.recv()
     }
 
     fn resume(&self) {

@@ -14,7 +14,7 @@ use sa_core::limits::AUDIT_INTERVAL;
 use super::{Asker, LinkError, Outage, Profile, Transport};
 use crate::event::Cable;
 use crate::hub::{Hub, lock};
-use crate::source::{Answers, Demand, Feed, Source, Update};
+use crate::source::{Answers, Demand, Feed, Source, Update, oneshot};
 use crate::{Diagnostic, Error, LocalPort, Options, Reachability, Role, Status, Target, Watcher};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ pub fn open<T: Transport>(
             is_closed: AtomicBool::new(false),
         });
         let (demands, inbox) = mpsc::channel();
-        let (started, has_started) = mpsc::channel::<()>();
+        let (started, has_started) = oneshot::channel::<()>();
         let hub = feed.hub();
         let thread = thread::Builder::new().name("ibwatch-relay".into()).spawn({
             let shared = shared.clone();
@@ -49,7 +49,7 @@ pub fn open<T: Transport>(
             }
         })?;
         // The first status must be the transport's.
-        let _ = has_started.recv();
+        has_started.recv();
         Ok(Handle {
             shared,
             demands,

@@ -1,6 +1,6 @@
 //! The labels of switches, and the order in which people expect them.
 
-use ibwatch_client::Guid;
+use ibwatch_client::{Guid, compact};
 use ibwatch_insight::Survey;
 
 /// The label of a port or switch.
@@ -22,7 +22,7 @@ impl Switches {
         let switches: Vec<_> = survey.ports().filter(|port| port.is_switch).collect();
         let keys = switches.iter().map(|port| natural_key(&port.label()));
         let mut order: Vec<_> = keys.zip(0..).collect();
-        order.sort_unstable();
+        compact::sort_by(&mut order, Ord::cmp);
 
         let mut ranks: Vec<_> = switches.iter().map(|port| (port.guid, 0)).collect();
         let mut labels = Vec::new();
