@@ -52,6 +52,8 @@ impl OldGlibc {
             format!("-Clink-arg=--sysroot={sysroot}"),
             // The libibverbs and libgcc that we link with need a newer glibc. They are not shipped.
             "-Clink-arg=-Wl,--allow-shlib-undefined".into(),
+            // The tables for unwinding get smaller, and so do most references to the stack.
+            "-Cforce-frame-pointers=yes".into(),
         ];
         flags.extend_from_slice(rust_flags);
         let mut cargo = cargo_for(&self.target(), &flags, arguments);
