@@ -139,7 +139,7 @@ fn jobs_are_handled_only_on_dead_nodes_that_get_no_new_ones() {
         ("ALLOCATED+REBOOT_REQUESTED", "new kernel", dead()),
         ("ALLOCATED+POWERING_UP", "", dead()),
     ];
-    assert_eq!(actions(&rows, NO_LIMIT), "drain n0,n1; jobs n0,n2");
+    assert_eq!(actions(&rows, NO_LIMIT), "drain n0,n1; jobs n0,n2; warn n3");
 }
 
 #[test]
