@@ -140,5 +140,9 @@ fn a_peer_that_only_the_daemons_plan_has_is_dead() {
         "run --from unix:socket --timeout 60000 --peers gpu099 -- echo started",
         75,
     );
-    assert!(run.stderr().contains("leaf01 port 30"), "{}", run.stderr());
+    assert!(
+        run.stderr().contains("port 30 to gpu099"),
+        "{}",
+        run.stderr()
+    );
 }
