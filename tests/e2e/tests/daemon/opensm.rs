@@ -243,7 +243,8 @@ fn after_twenty_kills_in_storms_the_journal_has_all_that_a_client_saw() {
         });
     }
 
-    let stored = [home.log(""), home.log("--event port_state")].concat();
+    let rows = home.log("--event port_state,cable_state");
+    let stored = [home.log(""), rows].concat();
     let stored: BTreeMap<_, _> = stored.iter().map(|event| (seq(event), event)).collect();
     for (seq, event) in &seen {
         assert_eq!(stored.get(seq), Some(&event));

@@ -148,5 +148,7 @@ fn a_state_is_divided_to_fit_a_small_message_limit() {
 #[test]
 #[ignore = "slow: 49,151 ports in a debug build"]
 fn the_largest_subnets_state_fits_the_default_message_limit() {
-    assert_eq!(a_state_arrives_whole("large", ""), 49_151);
+    // The test's own client takes the whole stream at once, and reads it slowly.
+    let configuration = "max_pending: 1GB\nwrite_deadline: \"60s\"";
+    assert_eq!(a_state_arrives_whole("large", configuration), 49_151);
 }
