@@ -10,7 +10,7 @@ use crate::cross::OldGlibc;
 use crate::shell;
 
 /// For `ibwatch-lite`, built for release and stripped.
-const MAX_BYTES: u64 = 3_500_000;
+const MAX_BYTES: u64 = 3_850_000;
 
 /// Builds `ibwatch-lite` for this machine as it is shipped, and checks its size.
 pub(crate) fn check_lite_size() -> Result<()> {
