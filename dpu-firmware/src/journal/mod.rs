@@ -82,11 +82,7 @@ impl<const EVENTS: usize, const PORTS: usize, C: CableTable> Journal<EVENTS, POR
     pub fn record(&self, time: Duration, event: &Event) {
         let is_about_cable = matches!(
             event.kind,
-            EventKind::CableUp(_)
-                | EventKind::CableDown(_)
-                | EventKind::CableBounced { .. }
-                | EventKind::CableSuspect(_)
-                | EventKind::CableCleared(..)
+            EventKind::CableUp(_) | EventKind::CableDown(_) | EventKind::CableBounced { .. }
         );
         if is_about_cable && !C::IS_ENABLED {
             return;

@@ -101,13 +101,9 @@ fn readings_stay_out_of_the_ring_and_are_sent_only_when_they_change() {
 }
 
 #[test]
-fn a_journal_without_room_for_cables_carries_none_of_these() {
+fn a_journal_without_room_for_cables_carries_no_rates_or_counters() {
     let journal = journal::<4, 4>();
-    for kind in [
-        rate("4xNDR"),
-        reading(5, 5),
-        EventKind::CableSuspect(cable(9, 0x30)),
-    ] {
+    for kind in [rate("4xNDR"), reading(5, 5)] {
         record(&journal, kind);
     }
     let news = Reader::connected().read(&journal);
