@@ -281,6 +281,11 @@ impl Session {
         self.source.as_ref().is_some_and(Remote::reports_incidents)
     }
 
+    /// For an answer. A relay with a large state may not have said so when the session opened.
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.simulated || self.status().is_ok_and(|status| status.simulated)
+    }
+
     /// The watcher, for other threads. It is still closed when the session is dropped.
     pub fn share(&self) -> Arc<Watcher> {
         Arc::clone(&self.watcher)

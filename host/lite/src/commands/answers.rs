@@ -23,10 +23,10 @@ pub(super) fn print_states<S: Copy + Display + Serialize>(
         state: S,
     }
 
-    let mut out = Output::new();
+    let (mut out, simulated) = (Output::new(), session.is_simulated());
     for (target, &state) in targets.iter().map(Target::to_string).zip(states) {
         if json {
-            out.json_row(&Row { target, state }, session.simulated)?;
+            out.json_row(&Row { target, state }, simulated)?;
         } else {
             out.line(format_args!(
                 "{target}: {}",

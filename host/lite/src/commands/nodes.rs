@@ -85,10 +85,11 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     });
 
     let mut out = Output::new();
+    let simulated = session.is_simulated();
     if let Some(survey) = &survey {
         let mut rows = nodes.iter().map(|node| HostRow::new(node, survey));
         if args.json {
-            rows.try_for_each(|row| out.json_row(&row, session.simulated))?;
+            rows.try_for_each(|row| out.json_row(&row, simulated))?;
         } else {
             let rows: Vec<_> = rows.map(|row| row.cells()).collect();
             out.table(["LID", "GUID", "HOST", "RAIL", "STATE", "NAME"], &rows)?;
@@ -96,7 +97,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     } else if args.json {
         nodes
             .iter()
-            .try_for_each(|node| out.json_row(node, session.simulated))?;
+            .try_for_each(|node| out.json_row(node, simulated))?;
     } else {
         let rows: Vec<_> = nodes.iter().map(row).collect();
         out.table(["LID", "GUID", "GID", "TYPE", "STATE", "NAME"], &rows)?;

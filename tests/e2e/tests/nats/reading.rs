@@ -132,7 +132,10 @@ fn a_state_arrives_whole(scenario: &str, configuration: &str) -> usize {
 
     let nodes = |from: &str| run(&format!("nodes --json -t 60000 {from}"), 0);
     let direct = nodes(&format!("--sim {scenario}")).stdout();
-    assert!(nodes(&format!("--from {url}")).stdout() == direct);
+    let relayed = nodes(&format!("--from {url}")).stdout();
+    let difference = relayed.lines().zip(direct.lines()).find(|(a, b)| a != b);
+    let counts = [&relayed, &direct].map(|rows| rows.lines().count());
+    assert!(relayed == direct, "{counts:?} rows; {difference:?}");
     eventually("a state has several parts", || {
         let stored = Client::connect(&server).stored("big");
         stored.iter().any(|(_, part)| part["part"] == 2)

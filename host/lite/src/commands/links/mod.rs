@@ -47,7 +47,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
 
     let mut out = Output::new();
     if args.json {
-        let simulated = reading.watch.session().simulated;
+        let simulated = reading.watch.session().is_simulated();
         links.try_for_each(|link| out.json_row(&rows::Row::new(&link), simulated))?;
     } else if args.map {
         map::print(&mut out, &health, &mut links)?;

@@ -176,7 +176,7 @@ fn judged(reading: &Reading<'_>, health: &Health, targets: &[Target]) -> Answer 
     Answer {
         report,
         blind: None,
-        simulated: session.simulated,
+        simulated: session.is_simulated(),
         has_history: session.source_judges_health() == Some(true),
     }
 }
