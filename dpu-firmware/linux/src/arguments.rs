@@ -30,7 +30,8 @@ Options:
       --trap N[,N...]     What to subscribe to besides 64, 65 and 128, or `all` [default: 66,67,144,145]
       --vendor            Subscribe to vendors' notices too
       --probe             Early warning: ask a switch which cable it has lost when it reports a change
-      --probe-floor TIME  Give a port at least this long to answer a probe, as 20ms or 1s [default: 2ms]
+      --probe-floor TIME  Give a port at least this long to answer a probe, as 20ms or 1s
+                          [default: 2ms, or 50ms on Omni-Path]
       --reconcile PERIOD  Compare the roster with the SA this often, as 90s, 5m or 1h [default: 5m]
       --counters PERIOD   Read every cable's error counters this often [default: 1m with --probe, or never]
       --smkey-file FILE   The SA key, for the security traps 256-259

@@ -1,4 +1,4 @@
-//! Reports at once when a port of an InfiniBand or Omni-Path fabric dies or returns.
+//! Reports what is wrong in an InfiniBand or Omni-Path fabric, and at once when a port dies.
 //!
 //! The fabric commands are those of `ibwatch-lite`. This package adds the daemon, the commands
 //! that read its journal, and NATS.

@@ -11,7 +11,7 @@ use crate::commands::{Command, watch};
 use crate::failure::{Exit, Failure, Result};
 use crate::program::{Program, SERVICE_COMMANDS, command_line, needs_ibwatch};
 
-/// Reports at once when a port of an InfiniBand or Omni-Path fabric dies or returns
+/// Reports what is wrong in an InfiniBand or Omni-Path fabric, and at once when a port dies
 #[derive(Debug, Parser)]
 #[command(
     name = Program::running().name,

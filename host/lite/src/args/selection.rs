@@ -11,7 +11,8 @@ use crate::files::{TargetList, read_targets};
 
 #[derive(Debug, clap::Args)]
 pub struct TargetArgs {
-    /// A GUID, GID, MGID, lid:N, host name or node description; several may be joined by commas
+    /// A GUID, GID, lid:N, host name, host list or node description, or for events an MGID;
+    /// several may be joined by commas
     #[arg(value_name = "TARGET")]
     targets: Vec<String>,
     /// Read targets from a file, one to a line; `-` is standard input

@@ -73,7 +73,7 @@ fn gbps(rate: Rate) -> Option<Number> {
 }
 
 const HEADING: [&str; 9] = [
-    "SWITCH", "PORT", "PEER", "PORT", "STATE", "RATE", "GB/S", "PROBLEMS", "ERRORS",
+    "SWITCH", "PORT", "PEER", "PORT", "STATE", "RATE", "GBPS", "PROBLEMS", "ERRORS",
 ];
 
 pub(super) fn print_table(
