@@ -8,7 +8,7 @@ use sa_core::driver::{Input, Link, Pump, Signal, Sink};
 use sa_core::event::{Event, LocalChange};
 use sa_core::filter::{Filter, Interest};
 use sa_core::id::SmKey;
-use sa_core::memory::{Memory, Tables};
+use sa_core::memory::{Memory, NoTables, Tables};
 use sa_core::port::{Address, PortState};
 use sa_core::time::Instant;
 use sa_core::traps::Traps;
@@ -22,9 +22,15 @@ use crate::status::Flags;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Watches every port and group of a subnet, and keeps what happens in a [`Journal`].
-pub struct Agent<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable = Cables<0>>
-{
-    client: Client<M>,
+pub struct Agent<
+    'a,
+    M: Memory,
+    const EVENTS: usize,
+    const PORTS: usize,
+    C: CableTable = Cables<0>,
+    E: Memory = NoTables,
+> {
+    client: Client<M, E>,
     pump: Pump,
     answerer: Answerer,
     journal: &'a Journal<EVENTS, PORTS, C>,
@@ -34,8 +40,8 @@ pub struct Agent<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: Cabl
     probing: Probing,
 }
 
-impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
-    Agent<'a, M, EVENTS, PORTS, C>
+impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable, E: Memory>
+    Agent<'a, M, EVENTS, PORTS, C, E>
 {
     /// An agent that subscribes to `traps` once it is run.
     ///
@@ -44,7 +50,7 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
     pub fn new(
         now: Instant,
         config: Config,
-        tables: Tables<M>,
+        tables: Tables<M, E>,
         traps: &Traps,
         journal: &'a Journal<EVENTS, PORTS, C>,
     ) -> Self {
@@ -83,13 +89,13 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
     }
 
     /// Reads the width and speed of every cable. The journal must have room for cables, and the
-    /// tables for their rates. The traps should include 144.
+    /// [extended](Tables::extended) tables for their rates. The traps should include 144.
     pub fn read_rates(&mut self, now: Instant) {
         self.add_interest(now, Interest::TOPOLOGY | Interest::RATES);
     }
 
-    /// Reads the error counters at both ends of every cable this often. The journal and the tables
-    /// must have room for cables and for their counters.
+    /// Reads the error counters at both ends of every cable this often. The journal and the
+    /// [extended](Tables::extended) tables must have room for cables and for their counters.
     pub fn read_counters(&mut self, now: Instant, interval: Duration) {
         self.add_interest(now, Interest::TOPOLOGY);
         self.probing.counters = Some(interval);
@@ -167,13 +173,13 @@ impl<'a, M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable>
     }
 
     /// The client, for its counters and its port.
-    pub fn client(&self) -> &Client<M> {
+    pub fn client(&self) -> &Client<M, E> {
         &self.client
     }
 }
 
-impl<M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable> fmt::Debug
-    for Agent<'_, M, EVENTS, PORTS, C>
+impl<M: Memory, const EVENTS: usize, const PORTS: usize, C: CableTable, E: Memory> fmt::Debug
+    for Agent<'_, M, EVENTS, PORTS, C, E>
 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Agent")

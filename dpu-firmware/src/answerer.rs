@@ -21,7 +21,7 @@ impl Answerer {
     pub(crate) fn run<L: Link, const E: usize, const P: usize>(
         &mut self,
         now: Instant,
-        client: &mut Client<impl Memory>,
+        client: &mut Client<impl Memory, impl Memory>,
         link: &mut L,
         journal: &Journal<E, P, impl CableTable>,
     ) -> Result<(), L::Error> {

@@ -83,7 +83,7 @@ pub trait Memory {
 }
 
 /// The table of ports as the client holds it.
-pub(crate) type PortTable<M> = Hinted<<M as Memory>::Table<Slot>, <M as Memory>::Table<Hint>>;
+pub(crate) type PortTable<M, E> = Hinted<<M as Memory>::Table<Slot>, <E as Memory>::Table<Hint>>;
 
 /// Tables of a fixed size, borrowed for `'a`.
 #[derive(Debug)]
@@ -93,15 +93,41 @@ impl<'a> Memory for Lent<'a> {
     type Table<T: Copy + Default + 'static> = &'a mut [T];
 }
 
+/// Tables that are always empty, and take no space.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NoTables;
+
+impl Memory for NoTables {
+    type Table<T: Copy + Default + 'static> = Self;
+}
+
+impl<T> Table<T> for NoTables {
+    fn slots(&self) -> &[T] {
+        &[]
+    }
+
+    fn slots_mut(&mut self) -> &mut [T] {
+        &mut []
+    }
+
+    fn grow(&mut self, _len: usize) {}
+}
+
 /// All that a client borrows. The default is for tables that grow.
-pub struct Tables<M: Memory> {
+///
+/// `M` gives the tables of ports, Reports and cables. `E` gives those of rates and error counters,
+/// and an index that finds ports faster. A client has none of these unless its tables are
+/// [`extended`](Self::extended).
+// Any further table must come from `E`. Callers that are generic over `M` bound its three tables
+// one by one to make a client `Send` or `Sync`.
+pub struct Tables<M: Memory, E: Memory = NoTables> {
     pub(crate) ports: M::Table<Slot>,
     pub(crate) reports: M::Table<Seen>,
     pub(crate) cables: M::Table<CableSlot>,
-    pub(crate) cable_rates: M::Table<RateSlot>,
-    pub(crate) port_rates: M::Table<PortRate>,
-    pub(crate) cable_counters: M::Table<CounterSlot>,
-    pub(crate) port_counters: M::Table<PortCounterSlot>,
+    pub(crate) cable_rates: E::Table<RateSlot>,
+    pub(crate) port_rates: E::Table<PortRate>,
+    pub(crate) cable_counters: E::Table<CounterSlot>,
+    pub(crate) port_counters: E::Table<PortCounterSlot>,
 }
 
 impl<M: Memory> Tables<M> {
@@ -111,18 +137,37 @@ impl<M: Memory> Tables<M> {
             ports,
             reports,
             cables: Default::default(),
+            cable_rates: NoTables,
+            port_rates: NoTables,
+            cable_counters: NoTables,
+            port_counters: NoTables,
+        }
+    }
+
+    /// Adds the tables of rates and error counters, and the index of ports. All start empty, so
+    /// tables that cannot grow also need [`with_rates`](Tables::with_rates) or
+    /// [`with_counters`](Tables::with_counters).
+    pub fn extended(self) -> Tables<M, M> {
+        Tables {
+            ports: self.ports,
+            reports: self.reports,
+            cables: self.cables,
             cable_rates: Default::default(),
             port_rates: Default::default(),
             cable_counters: Default::default(),
             port_counters: Default::default(),
         }
     }
+}
 
+impl<M: Memory, E: Memory> Tables<M, E> {
     /// Lends room for the topology too: one [`CableSlot`] for each switch port in use.
     pub fn with_cables(self, cables: M::Table<CableSlot>) -> Self {
         Self { cables, ..self }
     }
+}
 
+impl<M: Memory> Tables<M, M> {
     /// Lends room for rates too: a [`RateSlot`] for each [`CableSlot`], and a [`PortRate`] for each
     /// [`Slot`]. Tables that grow do so only while rates are wanted.
     pub fn with_rates(self, cables: M::Table<RateSlot>, ports: M::Table<PortRate>) -> Self {
@@ -154,7 +199,7 @@ impl<M: Memory> Default for Tables<M> {
     }
 }
 
-impl<M: Memory> core::fmt::Debug for Tables<M> {
+impl<M: Memory, E: Memory> core::fmt::Debug for Tables<M, E> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         f.debug_struct("Tables")
             .field("ports", &self.ports.slots().len())

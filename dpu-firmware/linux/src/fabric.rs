@@ -28,7 +28,7 @@ impl Memory for Heap {
 }
 
 /// An agent is large, and each move of it would leave a copy resident on some stack.
-type BoxedAgent = Box<Agent<'static, Heap, EVENTS, PORTS, Cables>>;
+type BoxedAgent = Box<Agent<'static, Heap, EVENTS, PORTS, Cables, Heap>>;
 
 pub(crate) struct Fabric {
     settings: Settings,
@@ -239,7 +239,7 @@ fn start_agent(now: Instant, settings: &Settings, port: &Port, log: &Log) -> Box
     let mut agent = Box::new(Agent::new(
         now,
         config,
-        Tables::default(),
+        Tables::default().extended(),
         &settings.traps,
         &JOURNAL,
     ));

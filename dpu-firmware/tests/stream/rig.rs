@@ -23,7 +23,7 @@ impl Memory for Heap {
 pub(crate) struct Rig {
     pub(crate) fabric: Fabric,
     pub(crate) journal: &'static Journal<RING, 256, Cables<1024, 8>>,
-    pub(crate) agent: Agent<'static, Heap, RING, 256, Cables<1024, 8>>,
+    pub(crate) agent: Agent<'static, Heap, RING, 256, Cables<1024, 8>, Heap>,
     /// The core's own events.
     pub(crate) observed: Vec<Event>,
     /// Each reader, and what it has received.
@@ -39,7 +39,13 @@ impl Rig {
         let traps = Traps::from_topics([Topic::AllTraps, Topic::Vendor]).unwrap();
         let now = Instant::ZERO;
         Self {
-            agent: Agent::new(now, Default::default(), Tables::default(), &traps, journal),
+            agent: Agent::new(
+                now,
+                Default::default(),
+                Tables::default().extended(),
+                &traps,
+                journal,
+            ),
             link: fabric.attach(fabric.local_ports()[0].guid).unwrap(),
             readers: (0..2).map(|_| (Reader::connected(), Vec::new())).collect(),
             observed: Vec::new(),

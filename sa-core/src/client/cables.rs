@@ -8,7 +8,7 @@ use crate::table::Failure;
 use crate::topology::Known;
 use crate::wire::{Dialect, NodeType};
 
-impl<M: Memory> Client<M> {
+impl<M: Memory, E: Memory> Client<M, E> {
     /// Takes a notice, which may mean that a link has another rate.
     pub(super) fn check_rate_notice(&mut self, kind: &EventKind) {
         if !self.rates.schedule.is_wanted() {

@@ -98,7 +98,7 @@ impl Continuity {
     }
 }
 
-impl<M: Memory> Client<M> {
+impl<M: Memory, E: Memory> Client<M, E> {
     /// Assumes the worst: that the SA has lost our subscriptions, and that we have missed changes.
     pub(super) fn open_gap(&mut self, now: Instant, cause: GapCause) {
         let sm_is_suspect = matches!(

@@ -39,7 +39,7 @@ pub enum Ignored {
     Stray,
 }
 
-impl<M: Memory> Client<M> {
+impl<M: Memory, E: Memory> Client<M, E> {
     /// Takes a fresh reading of our port.
     pub fn handle_port_state(&mut self, now: Instant, port: &PortState) {
         self.read_port(now, port, None);

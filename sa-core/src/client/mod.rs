@@ -22,7 +22,8 @@ use crate::group::{Groups, MgidResolver};
 use crate::id::{Guid, Pkey, SmKey};
 use crate::limits::SHUTDOWN_TIME;
 use crate::memory::{
-    CableSlot, CounterSlot, Memory, PortCounterSlot, PortRate, PortTable, RateSlot, Seen, Tables,
+    CableSlot, CounterSlot, Memory, NoTables, PortCounterSlot, PortRate, PortTable, RateSlot, Seen,
+    Tables,
 };
 use crate::outbox::Outbox;
 use crate::port::{Address, LocalPort, PortState, SaAddress};
@@ -118,10 +119,12 @@ enum Role {
 ///    [`handle_timeout`](Self::handle_timeout).
 ///
 /// [`Pump`](crate::driver::Pump) does just that. No input makes a client panic.
+///
+/// `M` and `E` are those of its [`Tables`].
 // Small fields come first and stay there. On Arm a far field takes more instructions to reach, and
 // the bare-metal image has a budget.
 #[repr(C)]
-pub struct Client<M: Memory> {
+pub struct Client<M: Memory, E: Memory = NoTables> {
     config: Config,
     role: Role,
     traps: Traps,
@@ -139,7 +142,7 @@ pub struct Client<M: Memory> {
     stranded: Stranded,
     sweeps: SweepDetector,
     reconciler: Reconciler,
-    roster: Roster<PortTable<M>>,
+    roster: Roster<PortTable<M, E>>,
     access: Access,
     audit: Audit,
     srp: Srp,
@@ -153,13 +156,13 @@ pub struct Client<M: Memory> {
     outbox: Outbox,
     transactions: Transactions,
     prober: Prober,
-    rates: Rates<M::Table<RateSlot>, M::Table<PortRate>>,
-    errors: ErrorRounds<M::Table<CounterSlot>, M::Table<PortCounterSlot>>,
+    rates: Rates<E::Table<RateSlot>, E::Table<PortRate>>,
+    errors: ErrorRounds<E::Table<CounterSlot>, E::Table<PortCounterSlot>>,
 }
 
-impl<M: Memory> Client<M> {
+impl<M: Memory, E: Memory> Client<M, E> {
     /// A client that has yet to see its port.
-    pub fn new(config: Config, tables: Tables<M>) -> Self {
+    pub fn new(config: Config, tables: Tables<M, E>) -> Self {
         Self {
             role: Role::Watching,
             traps: Traps::default(),
@@ -487,7 +490,7 @@ impl<M: Memory> Client<M> {
     }
 }
 
-impl<M: Memory> core::fmt::Debug for Client<M> {
+impl<M: Memory, E: Memory> core::fmt::Debug for Client<M, E> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         f.debug_struct("Client")
             .field("role", &self.role)

@@ -10,7 +10,7 @@ use crate::time::Instant;
 use crate::wire::MadBuf;
 use crate::wire::request::Sender;
 
-impl<M: Memory> Client<M> {
+impl<M: Memory, E: Memory> Client<M, E> {
     /// Writes the next datagram into `buf`, and says where it is to go.
     pub fn poll_transmit(&mut self, now: Instant, buf: &mut MadBuf) -> Option<Address> {
         if let Some(to) = self.replies.transmit(buf) {

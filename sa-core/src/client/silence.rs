@@ -10,7 +10,7 @@ use crate::transaction::{Overdue, Owner, Transaction};
 use crate::wire::Status;
 use crate::wire::request::Request;
 
-impl<M: Memory> Client<M> {
+impl<M: Memory, E: Memory> Client<M, E> {
     /// Notes a sign of a sweep. The SM routes next, and its SA may be silent meanwhile.
     pub(super) fn expect_routing(&mut self) {
         self.transactions.wait_until(self.now + ROUTING_TIME);

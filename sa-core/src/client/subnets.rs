@@ -5,7 +5,7 @@ use crate::memory::{Memory, PortTable};
 use crate::roster::Roster;
 use crate::transaction::Owner;
 
-impl<M: Memory> Client<M> {
+impl<M: Memory, E: Memory> Client<M, E> {
     /// From now on, leaves the verdict on a listed port that this subnet has never had to
     /// [`judge_listed`](crate::subnet::judge_listed). Call it on every client of the host.
     #[doc(hidden)]
@@ -28,11 +28,11 @@ impl<M: Memory> Client<M> {
         }
     }
 
-    pub(crate) fn roster(&self) -> &Roster<PortTable<M>> {
+    pub(crate) fn roster(&self) -> &Roster<PortTable<M, E>> {
         &self.roster
     }
 
-    pub(crate) fn roster_mut(&mut self) -> &mut Roster<PortTable<M>> {
+    pub(crate) fn roster_mut(&mut self) -> &mut Roster<PortTable<M, E>> {
         &mut self.roster
     }
 

@@ -13,9 +13,10 @@ use crate::time::Instant;
 /// How long a sweep's other Reports are given to arrive, before a table shows their changes.
 const REPORTS_TIME: Duration = Duration::from_secs(1);
 
-type ClientProbeContext<'a, M> = ProbeContext<'a, PortTable<M>, <M as Memory>::Table<CableSlot>>;
+type ClientProbeContext<'a, M, E> =
+    ProbeContext<'a, PortTable<M, E>, <M as Memory>::Table<CableSlot>>;
 
-impl<M: Memory> Client<M> {
+impl<M: Memory, E: Memory> Client<M, E> {
     /// Lets every state machine do what is due, in the order in which they depend on each other:
     /// subscribe, then note the SM's activity count, then fetch.
     pub(super) fn tick(&mut self, now: Instant) {
@@ -136,7 +137,7 @@ impl<M: Memory> Client<M> {
         }
     }
 
-    pub(super) fn prober(&mut self) -> (&mut Prober, ClientProbeContext<'_, M>) {
+    pub(super) fn prober(&mut self) -> (&mut Prober, ClientProbeContext<'_, M, E>) {
         let Self {
             prober,
             port,

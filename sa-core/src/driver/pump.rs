@@ -48,7 +48,7 @@ impl Pump {
     pub fn run<L: Link>(
         &mut self,
         now: Instant,
-        client: &mut Client<impl Memory>,
+        client: &mut Client<impl Memory, impl Memory>,
         link: &mut L,
         sink: &mut impl Sink,
     ) -> Result<(), L::Error> {
@@ -75,7 +75,7 @@ impl Pump {
     }
 
     /// When to [`run`](Self::run) again if no input comes. It may be in the past.
-    pub fn poll_at(&self, client: &Client<impl Memory>) -> Instant {
+    pub fn poll_at(&self, client: &Client<impl Memory, impl Memory>) -> Instant {
         match client.poll_at() {
             _ if self.has_more_input => Instant::ZERO,
             Some(at) => at.min(self.read_port_at),
@@ -87,7 +87,7 @@ impl Pump {
         &mut self,
         now: Instant,
         input: Input,
-        client: &mut Client<impl Memory>,
+        client: &mut Client<impl Memory, impl Memory>,
         link: &mut L,
     ) -> Result<(), L::Error> {
         match input {
@@ -110,7 +110,7 @@ impl Pump {
     fn read_port<L: Link>(
         &mut self,
         now: Instant,
-        client: &mut Client<impl Memory>,
+        client: &mut Client<impl Memory, impl Memory>,
         link: &mut L,
     ) -> Result<(), L::Error> {
         client.handle_port_state(now, &link.port_state()?);
@@ -121,7 +121,7 @@ impl Pump {
     fn drain<L: Link>(
         &mut self,
         now: Instant,
-        client: &mut Client<impl Memory>,
+        client: &mut Client<impl Memory, impl Memory>,
         link: &mut L,
         sink: &mut impl Sink,
     ) -> Result<(), L::Error> {

@@ -29,10 +29,10 @@ fn watcher_indices(seats: &[Seat]) -> impl Iterator<Item = usize> + Clone {
     (0..seats.len()).filter(|&port| seats[port].role() == Role::Watching)
 }
 
-fn watchers<'a, M: Memory + 'a>(
+fn watchers<'a, M: Memory + 'a, E: Memory + 'a>(
     seats: &'a [Seat],
-    clients: &'a [impl AsRef<Client<M>>],
-) -> impl Iterator<Item = &'a Client<M>> + Clone {
+    clients: &'a [impl AsRef<Client<M, E>>],
+) -> impl Iterator<Item = &'a Client<M, E>> + Clone {
     watcher_indices(seats).map(|port| clients[port].as_ref())
 }
 
@@ -40,9 +40,9 @@ fn watchers<'a, M: Memory + 'a>(
 ///
 /// `has_saved_subnet` says whether an earlier run saw a local port on a subnet that has no
 /// watcher now.
-pub fn coverage<M: Memory>(
+pub fn coverage<M: Memory, E: Memory>(
     seats: &[Seat],
-    clients: &[impl AsRef<Client<M>>],
+    clients: &[impl AsRef<Client<M, E>>],
     has_saved_subnet: impl Fn(Guid) -> bool,
 ) -> Coverage {
     let mut watchers = watchers(seats, clients);
@@ -51,8 +51,8 @@ pub fn coverage<M: Memory>(
         .zip(clients)
         .filter(|(seat, _)| seat.role() == Role::Waiting);
     let is_out_of_sight = |(seat, client): (&Seat, &_)| {
-        let port = AsRef::<Client<M>>::as_ref(client).local_port();
-        let was_here = |watcher: &Client<M>| {
+        let port = AsRef::<Client<M, E>>::as_ref(client).local_port();
+        let was_here = |watcher: &Client<M, E>| {
             let manager = watcher.manager_guid();
             watcher.roster().sighting(port.gid.guid()) == Sighting::Here
                 || (manager.is_some() && manager == seat.last_manager())
@@ -83,7 +83,7 @@ pub fn coverage<M: Memory>(
 
 /// Whether a port that is down still has an address that the subnet of `watcher` did not give it.
 /// A spare port has no address at all.
-fn has_foreign_address<M: Memory>(port: &PortState, watcher: &Client<M>) -> bool {
+fn has_foreign_address<M: Memory, E: Memory>(port: &PortState, watcher: &Client<M, E>) -> bool {
     let ours = watcher.local_port();
     port.sm_lid.assigned().is_some()
         && ((port.gid.prefix(), port.sm_lid) != (ours.gid.prefix(), ours.sm_lid)
@@ -95,9 +95,9 @@ fn has_foreign_address<M: Memory>(port: &PortState, watcher: &Client<M>) -> bool
 ///
 /// This also takes [`Coverage::Complete`], from before the question until after a reading of
 /// the ports that follows the answers.
-pub fn denial_proves_death<M: Memory>(
+pub fn denial_proves_death<M: Memory, E: Memory>(
     seats: &[Seat],
-    clients: &[impl AsRef<Client<M>>],
+    clients: &[impl AsRef<Client<M, E>>],
     to: Destination,
     pkey: Option<Pkey>,
 ) -> bool {
@@ -109,7 +109,8 @@ pub fn denial_proves_death<M: Memory>(
         Destination::Guid(guid) => guid,
         Destination::Gid(gid) => {
             // An SA denies a live port under any prefix but its own.
-            let has_prefix = |client: &Client<M>| client.local_port().gid.prefix() == gid.prefix();
+            let has_prefix =
+                |client: &Client<M, E>| client.local_port().gid.prefix() == gid.prefix();
             if !watchers.clone().all(has_prefix) {
                 return false;
             }
@@ -121,7 +122,7 @@ pub fn denial_proves_death<M: Memory>(
 }
 
 /// Whether any client has ever seen a port. One that no longer watches keeps that much.
-fn was_seen<M: Memory>(clients: &[impl AsRef<Client<M>>], guid: Guid) -> bool {
+fn was_seen<M: Memory, E: Memory>(clients: &[impl AsRef<Client<M, E>>], guid: Guid) -> bool {
     let mut rosters = clients.iter().map(|client| client.as_ref().roster());
     rosters.any(|roster| roster.sighting(guid).was_seen())
 }
@@ -131,9 +132,9 @@ fn was_seen<M: Memory>(clients: &[impl AsRef<Client<M>>], guid: Guid) -> bool {
 ///
 /// Call it when a client [`awaits_verdicts`](Client::awaits_verdicts), and after an election's
 /// change. Then drain the watchers.
-pub fn judge_listed<M: Memory>(
+pub fn judge_listed<M: Memory, E: Memory>(
     seats: &[Seat],
-    clients: &mut [impl AsRef<Client<M>> + AsMut<Client<M>>],
+    clients: &mut [impl AsRef<Client<M, E>> + AsMut<Client<M, E>>],
     coverage: Coverage,
 ) {
     for port in watcher_indices(seats) {
@@ -148,14 +149,14 @@ pub fn judge_listed<M: Memory>(
 }
 
 /// Judges `guid`, which the watcher `port` has denied.
-fn judge_port<M: Memory>(
+fn judge_port<M: Memory, E: Memory>(
     seats: &[Seat],
-    clients: &mut [impl AsRef<Client<M>> + AsMut<Client<M>>],
+    clients: &mut [impl AsRef<Client<M, E>> + AsMut<Client<M, E>>],
     port: usize,
     guid: Guid,
     coverage: Coverage,
 ) {
-    let sighting = |client: &Client<M>| client.roster().sighting(guid);
+    let sighting = |client: &Client<M, E>| client.roster().sighting(guid);
     if watchers(seats, clients).any(|client| sighting(client).was_seen()) {
         return clients[port].as_mut().roster_mut().retract_verdict(guid);
     }

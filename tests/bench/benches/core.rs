@@ -45,7 +45,7 @@ impl Sink for Discard {
 }
 
 struct Storm {
-    client: Client<Heap>,
+    client: Client<Heap, Heap>,
     sa: Address,
     now: Instant,
     victims: Vec<Gid>,
@@ -62,7 +62,7 @@ impl Storm {
         let fabric = Fabric::new(&config).unwrap();
         let mut link = fabric.attach(fabric.local_ports()[0].guid).unwrap();
         let mut now = Instant::ZERO;
-        let mut client = Client::new(Config::default(), Tables::default());
+        let mut client = Client::new(Config::default(), Tables::default().extended());
         client.set_traps(now, &Traps::standard());
         client.set_filter(now, &Filter::EVERYTHING).unwrap();
         let mut pump = Pump::new();

@@ -16,14 +16,14 @@ use crate::tap::Tap;
 /// A port that no subnet has.
 pub(crate) const NOWHERE: Guid = Guid(0x77);
 
-impl AsRef<Client<Heap>> for Watcher {
-    fn as_ref(&self) -> &Client<Heap> {
+impl AsRef<Client<Heap, Heap>> for Watcher {
+    fn as_ref(&self) -> &Client<Heap, Heap> {
         &self.client
     }
 }
 
-impl AsMut<Client<Heap>> for Watcher {
-    fn as_mut(&mut self) -> &mut Client<Heap> {
+impl AsMut<Client<Heap, Heap>> for Watcher {
+    fn as_mut(&mut self) -> &mut Client<Heap, Heap> {
         &mut self.client
     }
 }

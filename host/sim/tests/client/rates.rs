@@ -1,14 +1,17 @@
 //! Learning the rates of the cables, and following their changes.
 
 use ibwatch_sim::{Action, Faults};
+use sa_core::driver::Pump;
 use sa_core::event::{Cable, EventKind};
 use sa_core::filter::{Filter, Interest};
-use sa_core::memory::Tables;
+use sa_core::memory::{Memory, Tables};
 use sa_core::rate::{Rate, Speed, Width};
+use sa_core::traps::Traps;
 use sa_core::wire::{Attribute, Dialect};
+use sa_core::{Client, Probing};
 
-use crate::rig::{Limited, NOTHING, Rig, in_both, seconds, traps};
-use crate::tap::{about, is_report};
+use crate::rig::{Heap, Limited, NOTHING, Reader, Rig, in_both, seconds, traps};
+use crate::tap::{Tap, about, is_report};
 use crate::topology::{CABLES, name, two_rails};
 
 pub(crate) const RATES: Filter<'_> = Filter::new(CABLES.interest.union(Interest::RATES), &[], &[]);
@@ -273,12 +276,48 @@ fn a_reader_that_falls_behind_loses_no_rate() {
 #[test]
 fn tables_with_too_little_room_still_sync() {
     let mut rig = two_rails(IB);
-    let tables = Tables::default().with_rates(Limited::to(5), Limited::to(0));
-    rig.add(0, sa_core::Config::default(), tables, &RATES);
+    let tables = Tables::default()
+        .extended()
+        .with_rates(Limited::to(5), Limited::to(0));
+    rig.add_extended(0, sa_core::Config::default(), tables, &RATES);
     rig.wait(2.0);
     let is_rate = |kind: &EventKind| matches!(kind, EventKind::CableRate { .. });
     assert_eq!(rig.take().iter().filter(|e| is_rate(&e.kind)).count(), 5);
     assert!(rig.client.is_synced());
+}
+
+#[test]
+fn tables_that_are_not_extended_act_as_ones_with_no_room_for_rates_or_counters() {
+    /// What a client that is asked for both emits and sends in 5 s.
+    fn trace(tables: Tables<Heap, impl Memory>) -> String {
+        let Rig {
+            fabric, mut now, ..
+        } = two_rails(IB);
+        let mut client = Client::new(sa_core::Config::default(), tables);
+        let mut probing = Probing::default();
+        probing.counters = Some(seconds(1.0));
+        client.set_traps(now, &Traps::standard());
+        client.set_filter(now, &RATES).unwrap();
+        client.set_probing(now, probing);
+        let mut tap = Tap::new(fabric.attach(fabric.local_ports()[0].guid).unwrap());
+        let (mut pump, mut reader) = (Pump::new(), Reader::default());
+        for _ in 0..5000 {
+            now = now + seconds(0.001);
+            fabric.advance(now);
+            tap.now = now;
+            pump.run(now, &mut client, &mut tap, &mut reader).unwrap();
+        }
+        assert!(client.is_synced());
+        format!("{:?} {:?}", reader.events, tap.sent)
+    }
+
+    let no_room = Tables::default()
+        .extended()
+        .with_rates(Limited::to(0), Limited::to(0))
+        .with_counters(Limited::to(0), Limited::to(0));
+    let plain = trace(Tables::default());
+    assert_eq!(plain, trace(no_room));
+    assert_ne!(plain, trace(Tables::default().extended()));
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl Sink for Reader {
 
 /// One client on one queue pair.
 pub(crate) struct Watcher {
-    pub client: Client<Heap>,
+    pub client: Client<Heap, Heap>,
     pub tap: Tap,
     pub reader: Reader,
     /// How often a timer, and not input, has woken it.
@@ -198,11 +198,22 @@ impl Rig {
         self.watching(&Filter::new(Interest::empty(), ports, groups))
     }
 
+    /// Adds a client whose tables of rates and counters grow without limit.
     pub(crate) fn add(
         &mut self,
         local_port: usize,
-        mut config: sa_core::Config,
+        config: sa_core::Config,
         tables: Tables<Heap>,
+        filter: &Filter<'_>,
+    ) {
+        self.add_extended(local_port, config, tables.extended(), filter);
+    }
+
+    pub(crate) fn add_extended(
+        &mut self,
+        local_port: usize,
+        mut config: sa_core::Config,
+        tables: Tables<Heap, Heap>,
         filter: &Filter<'_>,
     ) {
         config.seed += self.watchers.len() as u64;
@@ -278,7 +289,10 @@ impl Rig {
     }
 
     /// Calls the first client with the time.
-    pub(crate) fn call<T>(&mut self, call: impl FnOnce(&mut Client<Heap>, Instant) -> T) -> T {
+    pub(crate) fn call<T>(
+        &mut self,
+        call: impl FnOnce(&mut Client<Heap, Heap>, Instant) -> T,
+    ) -> T {
         call(&mut self.watchers[0].client, self.now)
     }
 

@@ -107,7 +107,7 @@ impl Link for Network {
 }
 
 pub(super) struct Endpoint {
-    pub client: Client<Fixed>,
+    pub client: Client<Fixed, Fixed>,
     pub reader: Reader,
     network: Network,
     pump: Pump,
@@ -152,6 +152,7 @@ impl World {
             (config.seed, config.reconcile_every) = (nth as u64, RECONCILE_EVERY);
             let tables = tables
                 .with_cables(Entries::new(size))
+                .extended()
                 .with_rates(Entries::new(size), Entries::new(size))
                 .with_counters(Entries::new(size), Entries::new(size));
             let mut client = Client::new(config, tables);

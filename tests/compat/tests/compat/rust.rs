@@ -1,6 +1,5 @@
 //! Released Rust programs, compiled against today's crates.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -11,43 +10,11 @@ use ibwatch_compat::run;
 #[test]
 fn every_public_item_is_still_there_with_its_type() {
     for release in &RELEASES {
-        let api = fs::read_to_string(release.frozen().join("api.rs")).unwrap();
-        let file = release.scratch().join("api.rs");
-        fs::write(&file, with_added_tables(&api)).unwrap();
         run(TODAY
-            .rustc(&file)
+            .rustc(&release.frozen().join("api.rs"))
             .args(["--crate-type=lib", "--emit=metadata", "--out-dir"])
             .arg(release.scratch()));
     }
-}
-
-/// The one known break. `Client<M>` and the types that hold its tables are `Send` and so on if each
-/// of `M`'s tables is, and there are now more tables. Code that is generic over `M` and bounds the
-/// released three one by one must bound these too. Code that names its `Memory` is not affected.
-fn with_added_tables(api: &str) -> String {
-    const TABLE: &str = "<M as sa_core::memory::Memory>::Table<sa_core::memory::";
-    const ADDED: [&str; 5] = [
-        "Hint",
-        "RateSlot",
-        "PortRate",
-        "CounterSlot",
-        "PortCounterSlot",
-    ];
-    let mut api = api.to_owned();
-    for bound in [
-        "marker::Send",
-        "marker::Sync",
-        "marker::Unpin",
-        "panic::UnwindSafe",
-        "panic::RefUnwindSafe",
-    ] {
-        let clause = |entry| format!("{TABLE}{entry}>: std::{bound},");
-        api = api.replace(
-            &clause("Slot"),
-            &(clause("Slot") + &ADDED.map(clause).concat()),
-        );
-    }
-    api
 }
 
 /// Compiles a file of a released package.

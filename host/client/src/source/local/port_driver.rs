@@ -19,7 +19,7 @@ use crate::{Diagnostic, DiagnosticKind, LocalPort, Origin, Role};
 
 pub(super) struct PortDriver<L> {
     pub(super) origin: Origin,
-    pub(super) client: Client<Heap>,
+    pub(super) client: Client<Heap, Heap>,
     /// Whether it has input, or has been changed, since it was last served.
     pub(super) is_due: bool,
     pump: Pump,
@@ -30,14 +30,14 @@ pub(super) struct PortDriver<L> {
     filter: PortFilter,
 }
 
-impl<L> AsRef<Client<Heap>> for PortDriver<L> {
-    fn as_ref(&self) -> &Client<Heap> {
+impl<L> AsRef<Client<Heap, Heap>> for PortDriver<L> {
+    fn as_ref(&self) -> &Client<Heap, Heap> {
         &self.client
     }
 }
 
-impl<L> AsMut<Client<Heap>> for PortDriver<L> {
-    fn as_mut(&mut self) -> &mut Client<Heap> {
+impl<L> AsMut<Client<Heap, Heap>> for PortDriver<L> {
+    fn as_mut(&mut self) -> &mut Client<Heap, Heap> {
         &mut self.client
     }
 }
@@ -56,7 +56,7 @@ struct Health {
 impl<L: Link> PortDriver<L> {
     /// A driver that stands by, and has no link yet.
     pub(super) fn new(now: Instant, origin: Origin, config: Config) -> Self {
-        let mut client = Client::new(config, Tables::default());
+        let mut client = Client::new(config, Tables::default().extended());
         client.stand_by(now);
         Self {
             origin,

@@ -44,7 +44,7 @@ impl PortFilter {
     }
 
     /// Gives the core its filter and its probing unless it has them, and says whether it did.
-    pub(super) fn apply(&mut self, now: Instant, client: &mut Client<Heap>) -> bool {
+    pub(super) fn apply(&mut self, now: Instant, client: &mut Client<Heap, Heap>) -> bool {
         if std::mem::replace(&mut self.is_applied, true) {
             return false;
         }

@@ -41,7 +41,7 @@ impl Memory for Heap {
 }
 
 pub(super) struct Dpu {
-    agent: Agent<'static, Heap, EVENTS, PORTS, CableRows>,
+    agent: Agent<'static, Heap, EVENTS, PORTS, CableRows, Heap>,
     link: SimLink,
     boot: u64,
     due: Duration,
@@ -54,7 +54,13 @@ impl Dpu {
         let boot = config.seed | 1;
         journal().begin(&Identity::new(boot, DEVICE, 1, guid));
         let (instant, traps) = (Instant::ZERO + now, Traps::standard());
-        let mut agent = Agent::new(instant, config, Tables::default(), &traps, journal());
+        let mut agent = Agent::new(
+            instant,
+            config,
+            Tables::default().extended(),
+            &traps,
+            journal(),
+        );
         agent.read_rates(instant);
         Self {
             agent,
