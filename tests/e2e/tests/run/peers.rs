@@ -59,7 +59,7 @@ fn a_dead_peer_ends_the_command_and_is_named_with_its_switch_ports() {
 }
 
 #[test]
-fn one_rail_ends_the_command_only_after_the_hold() {
+fn one_rail_ends_the_command_only_after_the_hold_and_unless_it_is_muted() {
     let site = JobSite::start(2);
     let (mut patient, _) = start(site.run("--peers gpu001 --hold 1h"), JOB);
     let (mut job, _) = start(site.run("--peers gpu001 --hold 1s"), JOB);
@@ -74,6 +74,12 @@ fn one_rail_ends_the_command_only_after_the_hold() {
         message.contains("mlx5_5") && message.contains("rail5-leaf0 port"),
         "{message}"
     );
+
+    let mut short_job = site.run("--peers gpu001 --hold 0");
+    Process::run(short_job.arg("true"), 75);
+    site.home.run("mute gpu001 --for 1h --from unix:socket", 0);
+    let mut on_muted_peer = site.run("--peers gpu001 --hold 0");
+    Process::run(on_muted_peer.arg("true"), 0);
 
     fs::write(site.home.path("done"), "").unwrap();
     assert_eq!(patient.wait().code(), Some(0));

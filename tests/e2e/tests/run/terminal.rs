@@ -73,3 +73,14 @@ fn ctrl_c_ends_the_script_that_runs_the_wrapper() {
     writeln!(keyboard, "echo status:$?").unwrap();
     shell.expect_line("status:130");
 }
+
+#[test]
+fn ctrl_c_reaches_the_calling_script_even_if_the_command_handles_it() {
+    let (mut shell, mut keyboard) = bash();
+    let job = "trap \\\"exit 1\\\" INT; echo \\$((1))id \\$\\$; while :; do sleep 0.05; done";
+    let script = format!(r#"trap "exit 8" INT; "$IBWATCH" $RUN sh -c "{job}"; exit 7"#);
+    writeln!(keyboard, "bash -c '{script}'; echo status:$?").unwrap();
+    expect_id(&mut shell, "1id");
+    write!(keyboard, "\x03").unwrap();
+    shell.expect_line("status:8");
+}

@@ -76,12 +76,13 @@ fn bad_usage_starts_nothing() {
 
 #[test]
 fn signals_reach_the_command() {
-    let script = "for s in USR1 INT HUP; do trap \"echo got $s\" $s; done; trap 'exit 9' TERM; \
+    let script = "for s in USR1 ABRT INT HUP; do trap \"echo got $s\" $s; done; trap 'exit 9' TERM; \
                   echo ready; while :; do sleep 0.05; done";
     let mut run = Process::spawn(&mut shell("", script));
     run.expect_line("ready");
     for (signal, name) in [
         (Signal::USR1, "USR1"),
+        (Signal::ABORT, "ABRT"),
         (Signal::INT, "INT"),
         (Signal::HUP, "HUP"),
     ] {
@@ -125,16 +126,33 @@ fn no_child_is_left_behind_even_in_another_session() {
 }
 
 #[test]
-fn killing_the_wrapper_kills_the_commands_group() {
+fn a_child_that_still_writes_the_commands_output_may_finish() {
+    let home = Home::default();
+    let script = "mkfifo pipe; (sort; sleep 0.2; echo end) <pipe >out & echo whole >pipe";
+    Process::run(shell("", script).current_dir(home.path("")), 0);
+    assert_eq!(home.read("out"), "whole\nend\n");
+}
+
+#[test]
+fn the_commands_end_is_noticed_although_sigchld_is_blocked() {
+    let mut command = Command::new("env");
+    command.arg("--block-signal=CHLD").arg(artifacts::ibwatch());
+    command.args(QUIET.split(' ')).args(["--", "sleep", "0.5"]);
+    Process::run(&mut command, 0);
+}
+
+#[test]
+fn killing_the_wrapper_kills_all_that_the_command_has_started() {
     // The guard is told of the group before any signal is passed on.
-    let script = "trap 'echo passed' USR1; sleep 600 & echo child $!; while :; do wait; done";
+    let script = "trap 'echo passed' USR1; sleep 600 & echo child $!; \
+                  setsid sh -c 'echo worker $$; exec sleep 600' & while :; do wait; done";
     let mut run = Process::spawn(&mut shell("", script));
-    let child = expect_id(&mut run, "child");
+    let children = ["child", "worker"].map(|label| expect_id(&mut run, label));
     run.signal(Signal::USR1);
     run.expect_line("passed");
     run.signal(Signal::KILL);
-    eventually("the command's child has ended", || {
-        state_of(child).is_none()
+    eventually("the command's children have ended", || {
+        children.map(state_of) == [None; 2]
     });
 }
 

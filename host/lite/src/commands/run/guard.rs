@@ -1,4 +1,4 @@
-//! A second process, which kills the command's group if `run` itself is killed.
+//! A second process, which kills the command and its descendants if `run` itself is killed.
 //!
 //! PR_SET_PDEATHSIG would reach only the command, and not its children.
 
@@ -6,9 +6,10 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::Pid;
 
+use super::processes;
 use crate::program::Program;
 
 pub(super) struct Guard(Child);
@@ -47,6 +48,12 @@ pub(super) fn serve() {
     let _ = SigSet::all().thread_block();
     let input = io::read_to_string(io::stdin()).unwrap_or_default();
     if let Ok(group @ 2..) = input.trim().parse() {
-        let _is_gone = killpg(Pid::from_raw(group), Signal::SIGKILL);
+        let group = Pid::from_raw(group);
+        // Listed first, because a child can no longer be traced once its parent is dead.
+        let descendants = processes::descending_from(group);
+        let _is_gone = killpg(group, Signal::SIGKILL);
+        for id in descendants {
+            let _is_gone = kill(id, Signal::SIGKILL);
+        }
     }
 }

@@ -1,10 +1,10 @@
 //! The command and all that it starts: passing signals on, stopping with it, and ending it.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use nix::sys::signal::Signal::{
     SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU,
@@ -14,10 +14,14 @@ use nix::unistd::{Pid, getpgrp, getpid, getsid};
 use rustix::process::{WaitOptions, set_child_subreaper, wait};
 
 use super::guard::Guard;
-use super::signals::FOR_GROUP;
+use super::processes;
+use super::signals::{FOR_GROUP, unblock_child_signal};
 use super::terminal::{Terminal, allow_background_use};
 use crate::failure::Failure;
 
+/// How long the processes that a command leaves behind have to end by themselves. One of them may
+/// still be writing its output, as after `exec > >(tee log)`.
+const FINISH_TIME: Duration = Duration::from_secs(2);
 /// How long to wait for processes that have been killed. One that is stuck in a driver may never end.
 const KILL_TIME: Duration = Duration::from_secs(5);
 
@@ -40,6 +44,8 @@ pub(super) struct Job {
     command: Pid,
     outcome: Option<Outcome>,
     ending: Ending,
+    /// When the processes that the command has left behind get the signal.
+    signal_at: Option<Instant>,
     /// When the grace period ends, once the signal has been sent.
     kill_at: Option<Instant>,
     /// The orphans outside the command's group that have had the signal.
@@ -75,10 +81,12 @@ impl Job {
         let command = Pid::from_raw(child.id() as i32);
         guard.iter_mut().for_each(|guard| guard.protect(command));
         allow_background_use();
+        unblock_child_signal();
         let job = Self {
             command,
             outcome: None,
             ending,
+            signal_at: None,
             kill_at: None,
             signalled: Vec::new(),
             inherited,
@@ -120,7 +128,9 @@ impl Job {
 
     /// When [`advance`](Self::advance) must be called, if no child changes state before.
     pub(super) fn due_at(&self) -> Option<Instant> {
-        let kill_at = self.kill_at?;
+        let Some(kill_at) = self.kill_at else {
+            return self.signal_at;
+        };
         Some(if Instant::now() < kill_at {
             kill_at
         } else {
@@ -131,7 +141,11 @@ impl Job {
     /// Reaps children, and kills them when that is due. Gives the outcome once none is left.
     pub(super) fn advance(&mut self) -> Option<Outcome> {
         self.reap();
-        if self.has_ended() {
+        if self.has_ended() && self.kill_at.is_none() {
+            let (now, time) = (Instant::now(), FINISH_TIME.min(self.ending.grace));
+            if now < *self.signal_at.get_or_insert(now + time) && !self.children().is_empty() {
+                return None;
+            }
             self.end();
         }
         let overdue = Instant::now().checked_duration_since(self.kill_at?);
@@ -248,16 +262,6 @@ impl Drop for Job {
 /// This process's children, each with its process group.
 fn own_children() -> Vec<(Pid, Pid)> {
     let own = getpid();
-    let child = |entry: fs::DirEntry| {
-        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name before it may hold any byte. Then come the state, the parent and the group.
-        let rest = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        let ids = rest.split_whitespace().skip(1);
-        let mut ids = ids.map(|it| it.parse().ok().map(Pid::from_raw));
-        let (parent, group) = (ids.next()??, ids.next()??);
-        (parent == own).then_some((id, group))
-    };
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(child).collect()
+    let children = processes::all().filter(|process| process.parent == own);
+    children.map(|child| (child.id, child.group)).collect()
 }

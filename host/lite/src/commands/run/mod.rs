@@ -3,6 +3,7 @@
 mod guard;
 mod job;
 mod peers;
+mod processes;
 mod signals;
 mod terminal;
 mod watcher;
@@ -49,7 +50,7 @@ pub(crate) struct Args {
     /// How long after that signal the command is killed
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10s")]
     grace: Duration,
-    /// Act as the process that kills the command's group if `run` is killed
+    /// Act as the process that kills the command and its descendants if `run` is killed
     #[arg(long, hide = true, exclusive = true)]
     guard: bool,
     #[command(flatten)]

@@ -55,7 +55,9 @@ impl Peers {
     ) -> Option<Failure> {
         let (mut dead, mut lacking) = (Vec::new(), Vec::new());
         for ((target, host), since) in self.targets.iter().zip(hosts).zip(&mut self.lacking_since) {
-            let Some(host) = host.as_ref().filter(|host| host.is_dead || host.down > 0) else {
+            // A mute keeps a node in service, so it must not fail every job that is sent there.
+            let is_faulty = |host: &&HostHealth| host.is_dead || (host.down > 0 && !host.is_muted);
+            let Some(host) = host.as_ref().filter(is_faulty) else {
                 *since = None;
                 continue;
             };

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
 use nix::sys::signal::Signal::{
-    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGURG, SIGUSR1, SIGUSR2,
-    SIGWINCH, SIGXCPU,
+    SIGABRT, SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPWR, SIGQUIT, SIGTERM, SIGTSTP, SIGURG,
+    SIGUSR1, SIGUSR2, SIGWINCH, SIGXCPU,
 };
+use nix::sys::signal::{SigSet, Signal};
 
 use crate::shutdown::is_ignored;
 
@@ -18,7 +18,7 @@ use crate::shutdown::is_ignored;
 pub(super) const FOR_GROUP: [Signal; 7] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGCONT, SIGWINCH];
 /// These are sent to one process, and would end the command's children if those got them too.
-const FOR_COMMAND: [Signal; 5] = [SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGURG];
+const FOR_COMMAND: [Signal; 7] = [SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGURG, SIGABRT, SIGPWR];
 
 pub(super) struct Signals {
     pending: Vec<(Signal, Arc<AtomicBool>)>,
@@ -79,6 +79,13 @@ impl Waker {
         // If the socket is full, the reader is about to wake anyway.
         let _ = (&self.0).write(&[0]);
     }
+}
+
+/// Our parent may have left SIGCHLD blocked. The command must inherit that, so call this only after
+/// it has started.
+pub(super) fn unblock_child_signal() {
+    // It fails only for a signal that does not exist.
+    let _ = SigSet::from(SIGCHLD).thread_unblock();
 }
 
 /// Whether a process that does not handle `signal` is ended by it.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+use nix::unistd::{Pid, getpgrp, getpid, tcgetpgrp, tcsetpgrp};
 
 /// The controlling terminal.
 pub(super) struct Terminal(File);
@@ -14,10 +14,10 @@ impl Terminal {
         File::open("/dev/tty").ok().map(Self)
     }
 
-    /// In a pipeline the other programs may need the terminal, so the command gets it only once
-    /// it tries to use it.
+    /// The other programs of a pipeline may need the terminal, and so may a script that has started
+    /// us in its own group. The command then gets it only once it tries to use it.
     pub(super) fn is_for_command_alone() -> bool {
-        io::stdin().is_terminal() && io::stdout().is_terminal()
+        getpgrp() == getpid() && io::stdin().is_terminal() && io::stdout().is_terminal()
     }
 
     /// Puts `group` in the foreground if we are there. Returns whether it is there now.
