@@ -282,7 +282,7 @@ impl Session {
     }
 
     /// For an answer. A relay with a large state may not have said so when the session opened.
-    pub(crate) fn is_simulated(&self) -> bool {
+    pub fn is_simulated(&self) -> bool {
         self.simulated || self.status().is_ok_and(|status| status.simulated)
     }
 

@@ -138,6 +138,11 @@ impl Cluster {
         // A job's slurmstepd, its parent, is no child of ours and would outlive its slurmd.
         let script = "--wrap=echo $PPID >>steps; echo started; \
                       flock --shared jobs.lock true && kill -KILL $PPID";
+        self.submit_script(script, options)
+    }
+
+    /// The same with a script of the caller's, given as `--wrap=COMMAND`. It must end by itself.
+    pub fn submit_script(&self, script: &str, options: &[&str]) -> String {
         let fixed = [
             "--parsable",
             "--output=job-%j.out",
@@ -151,7 +156,8 @@ impl Cluster {
     #[track_caller]
     pub fn job(&self, id: &str, field: &str) -> String {
         let format = format!("--Format={field}:");
-        self.run("squeue", &["--all", "--noheader", "--jobs", id, &format])
+        let options = ["--all", "--states=all", "--noheader", "--jobs", id, &format];
+        self.run("squeue", &options)
     }
 
     /// Starts the controller again with its saved state, once its process has ended.

@@ -1,8 +1,9 @@
 //! The jobs of a node that has no rail left.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
-use ibwatch_lab::eventually;
+use ibwatch_lab::{artifacts, eventually};
 
 use crate::site::Site;
 
@@ -91,4 +92,33 @@ fn a_requeued_job_starts_again_without_the_dead_node() {
     let restarts =
         [&job, &fixed, &tasks[0], &tasks[1]].map(|job| site.slurm.job(job, "RestartCnt"));
     assert_eq!(restarts, ["1", "0", "0", "1"]);
+}
+
+#[test]
+#[ignore = "slow: it runs Slurm"]
+fn a_job_that_run_has_ended_is_requeued_and_an_earlier_failure_is_not() {
+    let site = Site::start(4);
+    let earlier = site.slurm.submit_script("--wrap=false", &["--nodelist=n2"]);
+    let has_state = |job: &str, state: &str| site.slurm.job(job, "State") == state;
+    eventually("a job fails", || has_state(&earlier, "FAILED"));
+    thread::sleep(Duration::from_secs(7));
+
+    // Its second start ends at once.
+    let script = format!(
+        "--wrap=exec {} run --from unix:{} -- sh -c \
+         'echo started; [ -n \"$SLURM_RESTART_COUNT\" ] || sleep 60'",
+        artifacts::ibwatch().display(),
+        site.home.path("socket").display(),
+    );
+    let job = site.slurm.submit_script(&script, &["--nodes=2"]);
+    eventually("the job starts", || output(&site, &job).contains("started"));
+    site.pull(&["n2-0", "n2-1"]);
+    eventually("`run` ends the job", || has_state(&job, "FAILED"));
+
+    let _keeper = site.keeper("--apply --every 1s --jobs requeue");
+    eventually("it runs again", || has_state(&job, "COMPLETED"));
+    assert_eq!(site.slurm.job(&job, "NodeList"), "n[1,3]");
+    let comment = site.slurm.job(&job, "admin_comment");
+    assert!(comment.contains("node n2 has no rail left"), "{comment}");
+    assert_eq!(site.calls("requeue"), [format!("requeue {job}")]);
 }

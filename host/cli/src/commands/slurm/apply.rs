@@ -11,7 +11,7 @@ use ibwatch_lite::output::Output;
 use super::args::JobAction;
 use super::control::{Controller, Error, MAX_NAMES};
 use super::decide::Decision;
-use super::jobs::Job;
+use super::jobs::{Job, Stage};
 
 /// Slurm delivers a job's message in the background, and only while the job runs.
 const DELIVERY_TIME: Duration = Duration::from_secs(1);
@@ -27,7 +27,8 @@ pub(super) struct Actor<'a> {
     told: HashSet<(String, u32)>,
     /// What this round and the one before have printed. What stays true is printed once.
     said: [HashSet<String>; 2],
-    has_failed: bool,
+    /// Whether a command of this round has failed, or a job must be looked at again.
+    is_unfinished: bool,
     out: Output,
 }
 
@@ -43,18 +44,18 @@ impl<'a> Actor<'a> {
             job_action: jobs,
             told: HashSet::new(),
             said: Default::default(),
-            has_failed: false,
+            is_unfinished: false,
             out: Output::new(),
         }
     }
 
-    /// Ends a round that had this outcome, and returns whether all of it succeeded.
+    /// Ends a round that had this outcome, and returns whether it has left nothing to do.
     pub(super) fn finish(&mut self, outcome: Result<(), Error>) -> bool {
         if let Err(error) = outcome {
             self.fail(error.into());
         }
         self.said = [HashSet::new(), mem::take(&mut self.said[0])];
-        !mem::take(&mut self.has_failed)
+        !mem::take(&mut self.is_unfinished)
     }
 
     fn report_unmatched(&mut self, decision: &Decision<'_>) {
@@ -130,7 +131,7 @@ impl<'a> Actor<'a> {
         decision: &Decision<'_>,
         undrained: &HashSet<&str>,
     ) -> Result<(), Error> {
-        let causes: HashMap<_, _> = decision.dead.iter().copied().collect();
+        let faults: HashMap<_, _> = decision.dead.iter().copied().collect();
         let jobs = self.controller.jobs()?;
         let running: HashSet<_> = jobs.iter().map(|it| (&it.number, it.restarts)).collect();
         self.told
@@ -143,20 +144,25 @@ impl<'a> Actor<'a> {
                 self.warn(failure.at(format_args!("cannot read the nodes of job {}", job.id)));
                 Vec::new()
             });
-            dead.retain(|node| causes.contains_key(node.as_str()));
+            let death_of = |node: &str| faults.get(node)?.dead_since;
+            dead.retain(|node| death_of(node).is_some_and(|death| job.is_affected_by(death)));
             // A job that was requeued now could start again on a dead node.
             if dead.is_empty() || dead.iter().any(|node| undrained.contains(node.as_str())) {
                 continue;
             }
-            let message = job.message(&dead[0], dead.len(), causes[dead[0].as_str()]);
-            has_told |= self.tell(job, &message)?;
-            match action {
-                JobAction::Tell => {}
-                JobAction::Requeue if job.can_requeue => to_requeue.push(job.requeue_id()),
-                JobAction::Requeue => self.warn(Failure::cannot_tell(format!(
+            let message = job.message(&dead[0], dead.len(), &faults[dead[0].as_str()].cause);
+            if job.stage == Stage::Running {
+                has_told |= self.tell(job, &message)?;
+            }
+            match job.stage {
+                _ if action == JobAction::Tell => {}
+                _ if !job.can_requeue => self.warn(Failure::cannot_tell(format!(
                     "job {} cannot be requeued: it is no batch job, or has --no-requeue",
                     job.id
                 ))),
+                Stage::Running => to_requeue.push(job.requeue_id()),
+                Stage::Completing => self.is_unfinished = true,
+                Stage::Failed => self.requeue_failed(job, &message)?,
             }
         }
         if has_told && !to_requeue.is_empty() {
@@ -165,9 +171,20 @@ impl<'a> Actor<'a> {
         to_requeue.sort_unstable();
         to_requeue.dedup();
         for ids in to_requeue.chunks(MAX_NAMES).map(|ids| ids.join(",")) {
-            // `Incomplete` spares a job that has finished since it was listed.
+            // `Incomplete` spares a job that has ended since it was listed. The next round sees how.
+            self.is_unfinished |= !self.is_dry_run;
             let arguments = ["requeue", "Incomplete", &ids];
             self.act(["requeue", "requeued"], &format!("job {ids}"), &arguments)?;
+        }
+        Ok(())
+    }
+
+    /// Requeues a job that has failed with a node's death, as it does under `ibwatch run`.
+    fn requeue_failed(&mut self, job: &Job, message: &str) -> Result<(), Error> {
+        let (id, verbs) = (job.requeue_id(), ["requeue", "requeued"]);
+        // Slurm takes no comment for a job that has ended.
+        if self.act(verbs, &format!("job {id}"), &["requeue", id])? && !job.was_told() {
+            self.add_comment(job, message)?;
         }
         Ok(())
     }
@@ -189,15 +206,20 @@ impl<'a> Actor<'a> {
         if is_sent {
             self.told.insert(key);
         }
-        // The comment keeps the cause for the accounts, and keeps our successor from repeating it.
-        if let Some(comment) = job.comment_with(message) {
+        self.add_comment(job, message)?;
+        Ok(is_sent)
+    }
+
+    /// The comment keeps the cause for the accounts, and keeps our successor from repeating it.
+    fn add_comment(&mut self, job: &Job, message: &str) -> Result<(), Error> {
+        if let Some(comment) = job.comment_with(message).filter(|_| !self.is_dry_run) {
             let [id, comment] = [
                 format!("JobId={}", job.id),
                 format!("AdminComment={comment}"),
             ];
             self.scontrol(&["update", &id, &comment])?;
         }
-        Ok(is_sent)
+        Ok(())
     }
 
     fn update(
@@ -246,7 +268,7 @@ impl<'a> Actor<'a> {
     }
 
     fn fail(&mut self, failure: Failure) {
-        self.has_failed = true;
+        self.is_unfinished = true;
         self.warn(failure);
     }
 

@@ -56,10 +56,12 @@ impl Controller<'_> {
         }
     }
 
-    /// The jobs that have nodes.
+    /// The jobs that have nodes, and those that have failed lately.
     pub(super) fn jobs(&self) -> Result<Vec<Job>, Error> {
-        let states = "--states=RUNNING,SUSPENDED,STOPPED";
-        let text = self.run("squeue", &["--all", "--noheader", states, jobs::FORMAT])?;
+        let text = self.run(
+            "squeue",
+            &["--all", "--noheader", jobs::STATES, jobs::FORMAT],
+        )?;
         Ok(jobs::parse(&text))
     }
 
@@ -113,6 +115,9 @@ impl Controller<'_> {
             {
                 command.env_remove(variable);
             }
+        }
+        if program == "squeue" {
+            command.env("SLURM_TIME_FORMAT", "%s");
         }
         // In a group of its own, so that a site's wrapper is killed together with its children.
         let child = command

@@ -6,7 +6,6 @@ use super::args::Breaker;
 use super::hosts::{Condition, Fault, Host};
 use super::matching::match_nodes;
 use super::nodes::Node;
-use super::reason::Cause;
 
 /// What would bring Slurm into line with the fabric. Nodes have Slurm's own names.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -15,7 +14,7 @@ pub(super) struct Decision<'a> {
     pub(super) drain: BTreeMap<String, Vec<&'a str>>,
     pub(super) resume: Vec<&'a str>,
     /// The nodes with no rail left that are out of service once the drains are done.
-    pub(super) dead: Vec<(&'a str, &'a Cause)>,
+    pub(super) dead: Vec<(&'a str, &'a Fault)>,
     /// The nodes that the breaker keeps in service.
     pub(super) spared: Vec<&'a str>,
     /// The faulty nodes that stay in service, because a drain would overwrite another's reason.
@@ -72,10 +71,10 @@ impl<'a> Decision<'a> {
         // has taken one rail from every other node.
         let counted = || faulty.iter().filter(|(node, _)| is_ours_to_drain(node));
         let allows_all = counted().count() <= self.limit;
-        let allows_dead = counted().filter(|(_, fault)| fault.is_dead).count() <= self.limit;
+        let allows_dead = counted().filter(|(_, fault)| fault.is_dead()).count() <= self.limit;
 
         for &(node, fault) in faulty.iter().filter(|(_, fault)| fault.is_due) {
-            let is_allowed = allows_all || (fault.is_dead && allows_dead);
+            let is_allowed = allows_all || (fault.is_dead() && allows_dead);
             let reason = fault.cause.reason();
             let mut is_out = node.is_out_of_service();
             if is_ours_to_drain(node) {
@@ -89,7 +88,7 @@ impl<'a> Decision<'a> {
                 self.foreign.push(&node.name);
             }
             if fault.ends_jobs && is_allowed && is_out {
-                self.dead.push((&node.name, &fault.cause));
+                self.dead.push((&node.name, fault));
             }
         }
     }

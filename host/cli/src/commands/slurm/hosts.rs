@@ -43,12 +43,18 @@ impl Condition {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Fault {
     pub(super) cause: Cause,
-    /// Whether it has no rail left.
-    pub(super) is_dead: bool,
+    /// Since when it has had no rail left, if that is so.
+    pub(super) dead_since: Option<SystemTime>,
     /// Whether it has been faulty for the hold time.
     pub(super) is_due: bool,
     /// Whether it has been dead for the hold time.
     pub(super) ends_jobs: bool,
+}
+
+impl Fault {
+    pub(super) fn is_dead(&self) -> bool {
+        self.dead_since.is_some()
+    }
 }
 
 /// What is known of a host at one moment.
@@ -60,7 +66,7 @@ pub(super) enum Finding {
     Unknown,
     Problem {
         cause: Cause,
-        is_dead: bool,
+        dead_since: Option<SystemTime>,
         /// For how long the source has known of it.
         age: Duration,
     },
@@ -76,9 +82,10 @@ impl Finding {
             _ if host.unknown > 0 && host.down == 0 => Self::Unknown,
             Some(since) if host.is_dead || rails == Rails::Any => {
                 let summaries = host.problems.iter().map(|it| it.summary.as_str());
+                let newest = host.problems.iter().map(|problem| problem.since).max();
                 Self::Problem {
                     cause: Cause::new(&Vec::from_iter(summaries).join("; ")),
-                    is_dead: host.is_dead,
+                    dead_since: newest.filter(|_| host.is_dead),
                     age: now.duration_since(since).unwrap_or_default(),
                 }
             }
@@ -91,7 +98,8 @@ impl Finding {
 #[derive(Clone, Copy, Debug)]
 struct Deadlines {
     faulty: Instant,
-    dead: Option<Instant>,
+    /// With the time of the death as it was first given.
+    dead: Option<(Instant, SystemTime)>,
 }
 
 /// The hold times that are running or have run, by host.
@@ -135,7 +143,7 @@ impl Holds {
                 }
                 Finding::Problem {
                     cause,
-                    is_dead,
+                    dead_since,
                     age,
                 } => {
                     // Later, a problem's age may include times at which its rail was up.
@@ -144,15 +152,13 @@ impl Holds {
                         faulty: now + self.hold.unwrap_or(DEFAULT_HOLD).saturating_sub(age),
                         dead: None,
                     });
-                    let dead = deadlines
-                        .dead
-                        .unwrap_or(now + self.hold.unwrap_or_default());
-                    deadlines.dead = is_dead.then_some(dead);
+                    let due_at = now + self.hold.unwrap_or_default();
+                    deadlines.dead = dead_since.map(|at| deadlines.dead.unwrap_or((due_at, at)));
                     self.deadlines.insert(key, *deadlines);
-                    let ends_jobs = is_dead && dead <= now;
+                    let ends_jobs = deadlines.dead.is_some_and(|(due_at, _)| due_at <= now);
                     Condition::Faulty(Fault {
                         cause,
-                        is_dead,
+                        dead_since: deadlines.dead.map(|(_, since)| since),
                         is_due: ends_jobs || deadlines.faulty <= now,
                         ends_jobs,
                     })
@@ -166,7 +172,9 @@ impl Holds {
     /// The first end of a hold time that is later than `time`.
     pub(super) fn next_deadline(&self, time: Instant) -> Option<Instant> {
         let all = self.deadlines.values();
-        let all = all.flat_map(|it| [Some(it.faulty), it.dead]).flatten();
+        let all = all
+            .flat_map(|it| [Some(it.faulty), it.dead.map(|dead| dead.0)])
+            .flatten();
         all.filter(|&deadline| deadline > time).min()
     }
 }
@@ -186,7 +194,7 @@ mod tests {
                 '?' => Finding::Unknown,
                 _ => Finding::Problem {
                     cause: Cause::new("x"),
-                    is_dead: letter == 'd',
+                    dead_since: (letter == 'd').then(SystemTime::now),
                     age: Duration::from_secs(if letter == 'a' { 3600 } else { 0 }),
                 },
             };

@@ -1,12 +1,26 @@
 //! Slurm's jobs, as `squeue` gives them, and what they are told.
 
+use std::time::{Duration, SystemTime};
+
 use super::reason::Cause;
 
 /// A field with no width is not cut. The free text comes last.
-pub(super) const FORMAT: &str =
-    "--Format=JobID:|,JobArrayID:|,BatchFlag:|,Requeue:|,RestartCnt:|,NodeList:|,admin_comment:";
+pub(super) const FORMAT: &str = "--Format=JobID:|,JobArrayID:|,BatchFlag:|,Requeue:|,RestartCnt:|,\
+                                 State:|,EndTime:|,NodeList:|,admin_comment:";
+pub(super) const STATES: &str = "--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,FAILED";
+/// A job that ended this long before we learnt of a node's death may still have failed of it.
+const END_MARGIN: Duration = Duration::from_secs(5);
 /// Nothing is added to a comment that is longer than this.
 const MAX_COMMENT: usize = 4000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// Or suspended, or stopped.
+    Running,
+    /// It has ended, and Slurm does not yet say how.
+    Completing,
+    Failed,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Job {
@@ -18,6 +32,8 @@ pub(super) struct Job {
     pub(super) can_requeue: bool,
     /// How often it has been requeued.
     pub(super) restarts: u32,
+    pub(super) stage: Stage,
+    end: Option<SystemTime>,
     /// A host list.
     pub(super) nodes: String,
     comment: String,
@@ -37,8 +53,19 @@ pub(super) fn parse(text: &str) -> Vec<Job> {
 
 impl Job {
     fn parse(line: &str) -> Option<Self> {
-        let fields: Vec<_> = line.splitn(7, '|').collect();
-        let [number, id, is_batch, may_requeue, restarts, nodes, comment] = fields[..] else {
+        let fields: Vec<_> = line.splitn(9, '|').collect();
+        let [
+            number,
+            id,
+            is_batch,
+            may_requeue,
+            restarts,
+            state,
+            end,
+            nodes,
+            comment,
+        ] = fields[..]
+        else {
             return None;
         };
         Some(Self {
@@ -46,9 +73,23 @@ impl Job {
             id: id.into(),
             can_requeue: is_batch != "0" && may_requeue != "0",
             restarts: restarts.parse().ok()?,
+            stage: match state {
+                "COMPLETING" => Stage::Completing,
+                "FAILED" => Stage::Failed,
+                _ => Stage::Running,
+            },
+            end: end
+                .parse::<u32>()
+                .ok()
+                .map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into())),
             nodes: nodes.into(),
             comment: if comment == "(null)" { "" } else { comment }.into(),
         })
+    }
+
+    /// Whether it had not ended when one of its nodes died at `death`.
+    pub(super) fn is_affected_by(&self, death: SystemTime) -> bool {
+        self.stage == Stage::Running || self.end.is_some_and(|end| end + END_MARGIN >= death)
     }
 
     /// A heterogeneous job is requeued whole, through its first component.
@@ -95,7 +136,8 @@ mod tests {
     #[test]
     fn arrays_heterogeneous_jobs_and_long_comments_are_read() {
         let jobs = parse(
-            "2|2_4|1|1|0|n[01-02],m|(null)\n5|4+1|1|0|3|n3|a|b\nsecond line\n6|6|0|1|0|n4|\n",
+            "2|2_4|1|1|0|RUNNING|NONE|n[01-02],m|(null)\n5|4+1|1|0|3|STOPPED|9|n3|a|b\nsecond line\n\
+             6|6|0|1|0|FAILED|9|n4|\n",
         );
         let ids = jobs
             .iter()
@@ -108,8 +150,24 @@ mod tests {
     }
 
     #[test]
+    fn a_job_that_had_failed_before_a_death_is_not_affected_by_it() {
+        let death = SystemTime::UNIX_EPOCH + Duration::from_secs(1000);
+        for (state, is_affected) in [
+            ("RUNNING|NONE", true),
+            ("FAILED|1001", true),
+            ("FAILED|995", true),
+            ("FAILED|994", false),
+            ("COMPLETING|994", false),
+            ("FAILED|Unknown", false),
+        ] {
+            let job = parse(&format!("2|2|1|1|0|{state}|n1|")).remove(0);
+            assert_eq!(job.is_affected_by(death), is_affected, "{state}");
+        }
+    }
+
+    #[test]
     fn a_job_is_told_once_for_each_start() {
-        let mut job = parse("2|2|1|1|0|n1|the site's own").remove(0);
+        let mut job = parse("2|2|1|1|0|RUNNING|NONE|n1|the site's own").remove(0);
         for restarts in 0..12 {
             job.restarts = restarts;
             assert!(!job.was_told());

@@ -32,7 +32,7 @@ use crate::error::Result;
 /// Changes that follow each other within this time are one batch.
 const BATCH_PAUSE: Duration = Duration::from_millis(500);
 const MAX_BATCH: Duration = Duration::from_secs(3);
-/// The wait after a round that has failed. It doubles with each failure.
+/// The wait after a round that has left something to do. It doubles with each such round.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 
@@ -83,6 +83,12 @@ struct Service<'a> {
 
 impl Service<'_> {
     fn run(&mut self) -> Result<Infallible, Error> {
+        self.wait_until_synced()?;
+        if self.args.apply && self.watch.session().is_simulated() {
+            Failure::cannot_tell("the fabric is simulated, but the changes to Slurm are real")
+                .hint("leave out --apply, unless this Slurm is for tests")
+                .warn();
+        }
         loop {
             self.wait_until_synced()?;
             let now = Instant::now();

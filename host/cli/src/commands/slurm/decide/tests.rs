@@ -1,3 +1,6 @@
+use std::time::SystemTime;
+
+use super::super::reason::Cause;
 use super::*;
 
 const HOOK: &str = "ibwatch: InfiniBand port down";
@@ -7,7 +10,7 @@ const NO_LIMIT: Breaker = Breaker::Nodes(0);
 fn fault(is_dead: bool, is_due: bool) -> Condition {
     Condition::Faulty(Fault {
         cause: Cause::new("leaf1 port 3"),
-        is_dead,
+        dead_since: is_dead.then_some(SystemTime::UNIX_EPOCH),
         is_due,
         ends_jobs: is_dead && is_due,
     })
