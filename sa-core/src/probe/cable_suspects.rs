@@ -3,19 +3,14 @@
 //! Without an SMP nothing gives a link's state at once. But a port that receives packets has a
 //! link, so we watch the count of those.
 
-use core::time::Duration;
-
 use super::counters::{Asker, Get, Reader};
-use super::suspects::Recheck;
+use super::suspects::{Recheck, SWEEP_TIME};
 use crate::event::{Cable, ClearedCause, End, Event, EventKind, Evidence};
 use crate::id::{Guid, Lid};
 use crate::limits::{MAX_CABLE_SUSPECTS, SUSPICION_TIME};
 use crate::schedule::Tick;
 use crate::time::Instant;
 use crate::wire::performance::Probe;
-
-/// A cable that the SA still lists this long after its loss was found again by the sweep.
-const SWEEP_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 struct Suspect {

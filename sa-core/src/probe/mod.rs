@@ -229,13 +229,15 @@ impl Prober {
     ) {
         self.rerouting.handle_findings(now, findings);
         let cables = &mut topology.cables;
-        self.cable_suspects.handle_table(now, |end| {
+        let is_listed = |end: End| {
             let is_listed = |slot: &CableSlot| {
                 slot.port == end.port && slot.is_up && !slot.flags.contains(Flags::MISSING)
             };
             findings.switch.is_none_or(|switch| switch == end.guid)
                 && cables.of(end.guid).any(|(_, slot)| is_listed(slot))
-        });
+        };
+        self.cable_suspects.handle_table(now, is_listed);
+        self.suspects.handle_table(now, is_listed);
         if self.settings.early_warning {
             self.bounces.request(findings.switch, cables);
         }

@@ -15,6 +15,8 @@ use crate::time::Instant;
 /// After this long we ask the SA about the port: the SM has swept even without a trap (OpenSM's
 /// `sweep_interval` is 10 s), so its Report may have been lost.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A cable that the SA still lists this long after its loss was found again by the sweep.
+pub(super) const SWEEP_TIME: Duration = Duration::from_secs(5);
 
 /// When a suspect is asked again: after 2, 8, 32 and 128 ms, and then four times a second.
 #[derive(Debug)]
@@ -62,6 +64,8 @@ struct Suspect {
     switch: (Guid, u8),
     reason: Reason,
     since: Instant,
+    /// When its switch last counted a loss.
+    lost_at: Instant,
     recheck: Recheck,
     needs_probe: bool,
     /// The stamp of the first probe whose answer clears it. An earlier one may precede the loss.
@@ -87,7 +91,10 @@ impl Suspects {
     }
 
     pub(super) fn add(&mut self, now: Instant, guid: Guid, lid: Lid, switch: End, reason: Reason) {
-        if self.contains(guid) {
+        if let Some(known) = self.open().find(|known| known.guid == guid) {
+            if reason == Reason::LostLink {
+                known.lost_at = now;
+            }
             return;
         }
         let (first_step, cleared_from) = match reason {
@@ -102,6 +109,7 @@ impl Suspects {
             switch: (switch.guid, switch.port),
             reason,
             since: now,
+            lost_at: now,
             recheck: Recheck::after(now, first_step),
             needs_probe: false,
             cleared_from,
@@ -129,6 +137,16 @@ impl Suspects {
             .find(|known| is_from(known.lid) && stamp >= known.cleared_from)?;
         suspect.cleared = Some(ClearedCause::Answered);
         (suspect.reason == Reason::LostLink).then_some((suspect.switch.0, suspect.since))
+    }
+
+    /// Handles a table of cables. `is_listed` says whether it has shown the one with this end.
+    /// Nothing else ends the suspicion early after a bounce of a port that ignores probes.
+    pub(super) fn handle_table(&mut self, now: Instant, is_listed: impl Fn(End) -> bool) {
+        for suspect in self.open().filter(|it| it.reason == Reason::LostLink) {
+            if now - suspect.lost_at >= SWEEP_TIME && is_listed(suspect.switch()) {
+                suspect.cleared = Some(ClearedCause::Expired);
+            }
+        }
     }
 
     pub(super) fn clear_all(&mut self) {

@@ -307,3 +307,13 @@ fn a_port_that_ignores_probes_is_still_suspected_by_its_counter() {
     pull(&rig, "leaf02", 3);
     assert_eq!(warnings(&mut rig, 60.0), ["lost leaf02[3]", "down"]);
 }
+
+#[test]
+fn a_bounce_of_a_port_that_ignores_probes_is_cleared_once_the_sa_has_swept() {
+    let mut rig = rig();
+    rig.apply(Action::SetMute(peer(&rig, 3), true));
+    set_counter(&rig, 3, 1);
+    trap(&rig, "leaf02");
+    assert_eq!(warnings(&mut rig, 5.0), ["lost leaf02[3]"]);
+    assert_eq!(warnings(&mut rig, 4.0), ["cleared (Expired)"]);
+}
