@@ -2,6 +2,7 @@
 //!
 //! This library has no stable interface: programs use `ibwatch-client`.
 
+mod allocator;
 #[doc(hidden)]
 pub mod args;
 #[doc(hidden)]

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use ibwatch_client::{Error, Event, Kind, Message, Origin, Roster};
 use ibwatch_insight::{Expectations, Insight, Survey, Threshold};
 
+use crate::allocator::release_free_memory;
 use crate::session::Session;
 
 /// How soon to retry when the watcher's roster could not be read.
@@ -17,6 +18,8 @@ pub(crate) struct JudgedStream {
     /// The state after the messages given so far. Without it, the watcher's own roster is judged.
     roster: Option<Roster>,
     added: std::vec::IntoIter<(Origin, Kind)>,
+    /// Whether a survey has been dropped since the stream last slept.
+    has_freed_survey: bool,
 }
 
 impl JudgedStream {
@@ -32,6 +35,7 @@ impl JudgedStream {
             insight,
             roster,
             added: Vec::new().into_iter(),
+            has_freed_survey: false,
         }
     }
 
@@ -76,6 +80,9 @@ impl JudgedStream {
             if deadline.is_some_and(|deadline| deadline <= now) {
                 return Ok(None);
             }
+            if std::mem::take(&mut self.has_freed_survey) {
+                release_free_memory();
+            }
             let wake_at = due_at.into_iter().chain(deadline).min();
             pause = wake_at.map(|at| at - now);
         }
@@ -119,6 +126,7 @@ impl JudgedStream {
             return false;
         };
         self.added = insight.conclude(now, &survey).into_iter();
+        self.has_freed_survey = true;
         true
     }
 }
