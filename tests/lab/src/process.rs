@@ -347,6 +347,14 @@ impl Process {
         self.statm(1).saturating_sub(self.statm(2))
     }
 
+    /// The most resident memory that it has had.
+    pub fn peak_resident_bytes(&self) -> u64 {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.id())).expect("it is running");
+        let peak = status.lines().find(|line| line.starts_with("VmHWM:"));
+        number(peak.expect("the kernel keeps it"), 1) * 1024
+    }
+
     fn statm(&self, column: usize) -> u64 {
         let statm =
             fs::read_to_string(format!("/proc/{}/statm", self.id())).expect("it is running");

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant, SystemTime};
 use ibwatch_client::Event;
 use ibwatch_e2e::JobSite;
 use ibwatch_lab::{Process, Signal, artifacts, succeed};
-use rustix::process::{Pid, kill_process};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, kill_process, pidfd_open};
 
 use crate::bench::Bench;
 use crate::measure::median;
@@ -23,28 +24,25 @@ const ROUNDS: usize = 5;
 /// The job's hosts are the first three. The last of them dies.
 const NODES: usize = 3;
 const VICTIM: &str = "gpu002";
+/// Twice the collective time-out in `worker.py`.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const PYTORCH: &str = "pytorch-cpu=2.13";
 
 pub(super) fn run(bench: &mut Bench) {
     let torchrun = install_pytorch();
     let mut site = JobSite::start(SERVERS);
     let ports = grouped(site.lab.topology().nodes().len() as u64);
-    let baseline = fail(&site, &torchrun, false).ended;
+    let baseline = fail(&site, &torchrun, false);
     let rounds: Vec<_> = (0..ROUNDS).map(|_| fail(&site, &torchrun, true)).collect();
     let median_of = |part: fn(&Times) -> Duration| median(rounds.iter().map(part));
 
-    let row = || {
-        Row::new(
-            format!("A host's death to the survivors' end, {ports} ports"),
-            median_of(|it| it.ended),
-        )
-    };
-    bench.report(row().at_most(Duration::from_secs(1)));
-    bench.report(
-        row()
-            .against("a collective time-out of 30 s", baseline)
-            .times_faster(50.0),
+    let unwrapped = "without `run`";
+    let workers = Row::new(
+        format!("A host's death to the surviving workers' end, {ports} ports"),
+        median_of(|it| it.workers_ended),
     );
+    let workers = workers.against(unwrapped, baseline.workers_ended);
+    bench.report(workers.times_faster(50.0));
     bench.report(Row::new(
         "Of that, until the last `port_down`",
         median_of(|it| it.known),
@@ -54,10 +52,13 @@ pub(super) fn run(bench: &mut Bench) {
         median_of(|it| it.signalled.saturating_sub(it.known)),
     );
     bench.report(signal.at_most(Duration::from_millis(10)));
-    bench.report(Row::new(
-        "From there until torchrun has exited",
-        median_of(|it| it.ended - it.signalled),
-    ));
+    let launchers = || {
+        let ended = median_of(|it| it.launchers_ended);
+        Row::new("The same death, until each torchrun has exited too", ended)
+    };
+    bench.report(launchers().at_most(Duration::from_secs(1)));
+    let launchers = launchers().against(unwrapped, baseline.launchers_ended);
+    bench.report(launchers.with_ratio());
 
     let (mut nodes, _) = start(&site, &torchrun, [true; NODES]);
     site.disturb("gpu001", "gpu020");
@@ -78,7 +79,8 @@ struct Times {
     known: Duration,
     /// When the last survivor's wrapper said that it had sent the signal.
     signalled: Duration,
-    ended: Duration,
+    workers_ended: Duration,
+    launchers_ended: Duration,
 }
 
 fn fail(site: &JobSite, torchrun: &Path, is_wrapped: bool) -> Times {
@@ -87,16 +89,23 @@ fn fail(site: &JobSite, torchrun: &Path, is_wrapped: bool) -> Times {
     let mut watch = site.home.watch(VICTIM);
     site.lab.sweep();
 
+    let exits = workers.map(|it| pidfd_open(it, PidfdFlags::empty()).expect("the worker runs"));
     let (start, start_time) = (Instant::now(), SystemTime::now());
     kill_process(workers[NODES - 1], Signal::STOP).expect("the worker runs");
     site.unlink_server(VICTIM);
+    for exit in &exits[..NODES - 1] {
+        let limit = LONGEST_WAIT.try_into().expect("it is in range");
+        let ready = poll(&mut [PollFd::new(exit, PollFlags::IN)], Some(&limit));
+        assert_eq!(ready, Ok(1), "a surviving worker has not ended");
+    }
+    let workers_ended = start.elapsed();
     let (survivors, victim) = nodes.split_at_mut(NODES - 1);
     let mut signalled = Duration::ZERO;
     for survivor in survivors.iter_mut() {
         let status = survivor.wait().code();
         assert_eq!(status, Some(if is_wrapped { 75 } else { 1 }));
     }
-    let ended = start.elapsed();
+    let launchers_ended = start.elapsed();
     for survivor in survivors.iter_mut().filter(|_| is_wrapped) {
         survivor.expect_stderr("has no rail left");
         signalled = signalled.max(survivor.matched_at() - start);
@@ -115,7 +124,8 @@ fn fail(site: &JobSite, torchrun: &Path, is_wrapped: bool) -> Times {
     Times {
         known,
         signalled,
-        ended,
+        workers_ended,
+        launchers_ended,
     }
 }
 

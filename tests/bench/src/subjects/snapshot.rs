@@ -1,9 +1,11 @@
 //! How the first snapshot grows with the fabric. OpenSM on ibsim cannot manage the largest
 //! subnet, so the executable talks to the simulated SA, whose own work is part of the time.
 
+use std::thread;
 use std::time::Duration;
 
 use ibwatch_e2e::{WiredSim, ibwatch};
+use ibwatch_lab::{Process, eventually};
 use ibwatch_sim::Config;
 
 use crate::bench::Bench;
@@ -23,13 +25,16 @@ struct Snapshot {
     time: Duration,
     memory: u64,
     private: u64,
+    peak: u64,
     ports: u32,
 }
 
 impl Snapshot {
     fn take(sim: &WiredSim) -> Self {
         let (time, mut watch) = time_to_event(&mut ibwatch(&sim.machine, "watch --json"), "synced");
+        wait_until_idle(&watch);
         let (memory, private) = (watch.resident_bytes(), watch.private_bytes());
+        let peak = watch.peak_resident_bytes();
         let ports = sim.fabric.ports().len() as u32;
         assert_eq!(watch.events_named("synced")[0]["ports"], ports);
         watch.terminate();
@@ -37,6 +42,7 @@ impl Snapshot {
             time,
             memory,
             private,
+            peak,
             ports,
         }
     }
@@ -49,6 +55,15 @@ impl Snapshot {
             Figure::Bytes(self.private.saturating_sub(base.private) / u64::from(ports)),
         ]
     }
+}
+
+/// A watcher judges the fabric's health after `synced`.
+fn wait_until_idle(watch: &Process) {
+    eventually("the watcher is idle", || {
+        let before = watch.cpu_time();
+        thread::sleep(Duration::from_millis(200));
+        watch.cpu_time() - before < Duration::from_millis(2)
+    });
 }
 
 pub(super) fn run(bench: &mut Bench) {
@@ -70,14 +85,17 @@ pub(super) fn run(bench: &mut Bench) {
         Figure::Bytes(full.memory),
     );
     bench.report(memory.at_most(Figure::Bytes(24_000_000)));
+    let own = "Of that, not pages of files";
+    bench.report(Row::new(own, Figure::Bytes(full.private)));
+    let peak = "The peak, while the fabric's health is judged";
+    bench.report(Row::new(peak, Figure::Bytes(full.peak)));
     let (_, lite) = time_to_event(&mut lite_watch(&largest.machine), "synced");
+    wait_until_idle(&lite);
     let thin = Figure::Bytes(lite.resident_bytes());
     bench.report(Row::new(
-        format!("The same for `ibwatch-lite`, {all}"),
+        format!("Resident memory of `ibwatch-lite`, {all}"),
         thin,
     ));
-    let own = format!("Of the former, not pages of files, {all}");
-    bench.report(Row::new(own, Figure::Bytes(full.private)));
     let costs = full.per_port(tiny).into_iter().zip(quarter.per_port(tiny));
     for (what, (large, small)) in ["time", "memory"].into_iter().zip(costs) {
         let row = Row::new(format!("Snapshot, {all}: {what} for each"), large);
