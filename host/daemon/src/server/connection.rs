@@ -37,7 +37,10 @@ const STATUS_COST: usize = 19;
 /// What is to be sent for a request that was not refused.
 enum Answer {
     Reply(Reply),
-    Status(Vec<Target>),
+    Status {
+        targets: Vec<Target>,
+        whole_hosts: bool,
+    },
     Mutes(MuteOutcome),
     History(Vec<Line>, protocol::Answer),
 }
@@ -155,10 +158,16 @@ impl Connection<'_> {
                 timeout_ms,
             } => self.reachable(&targets, pkey.as_deref(), timeout_ms),
             Request::Forget { targets } => self.forget(&targets),
-            Request::Status { targets } => {
+            Request::Status {
+                targets,
+                whole_hosts,
+            } => {
                 let targets = parse_targets(&targets)?;
                 self.charge(&self.limits.queries, STATUS_COST + targets.len())?;
-                Ok(Answer::Status(targets))
+                Ok(Answer::Status {
+                    targets,
+                    whole_hosts,
+                })
             }
             Request::Mutes => {
                 self.charge(&self.limits.queries, STATUS_COST)?;
@@ -185,7 +194,10 @@ impl Connection<'_> {
     fn send(&mut self, answer: Answer) -> io::Result<()> {
         match answer {
             Answer::Reply(reply) => self.out.send(&reply),
-            Answer::Status(targets) => status::answer(&mut self.out, self.shared, &targets),
+            Answer::Status {
+                targets,
+                whole_hosts,
+            } => status::answer(&mut self.out, self.shared, &targets, whole_hosts),
             Answer::Mutes(outcome) => mutes::send(&mut self.out, &outcome),
             Answer::History(lines, answer) => {
                 self.out.send_lines(&lines)?;

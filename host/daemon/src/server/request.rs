@@ -55,7 +55,7 @@ pub fn targets_of_request(line: &[u8]) -> Option<Vec<Target>> {
         AnyRequest::Other(
             Request::Reachable { targets, .. }
             | Request::Forget { targets }
-            | Request::Status { targets }
+            | Request::Status { targets, .. }
             | Request::Mute { targets, .. }
             | Request::Unmute { targets, .. },
         ) => parse_targets(&targets).ok(),

@@ -16,18 +16,27 @@ use crate::shared::Shared;
 /// A reply ends once its problems have this many bytes.
 const MAX_BYTES: usize = 1 << 20;
 
-pub(super) fn answer(out: &mut Output, shared: &Shared, targets: &[Target]) -> io::Result<()> {
+pub(super) fn answer(
+    out: &mut Output,
+    shared: &Shared,
+    targets: &[Target],
+    whole_hosts: bool,
+) -> io::Result<()> {
+    let report_of = |health: &Health| match whole_hosts {
+        true => health.report_of_hosts(targets),
+        false => health.report(targets),
+    };
     let (report, trouble) = match fresh_snapshot(&shared.published) {
         Some(snapshot) => {
             let health = shared.health.of(&snapshot);
-            (health.report(targets), trouble(&snapshot))
+            (report_of(&health), trouble(&snapshot))
         }
         None => {
             let trouble = Trouble {
                 message: format!("the daemon is stuck: {}", hung().1),
                 remedy: "look at its log and at its disks".into(),
             };
-            (stale_health(shared).report(targets), Some(trouble))
+            (report_of(&stale_health(shared)), Some(trouble))
         }
     };
     replies(report, trouble)?

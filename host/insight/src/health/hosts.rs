@@ -6,6 +6,7 @@ use ibwatch_client::{Target, Text};
 use super::{Health, PortCounts};
 use crate::Port;
 use crate::hosts::is_adapter;
+use crate::survey::Named;
 
 /// The health of one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,6 +84,19 @@ impl Health {
             }
             ports
         })
+    }
+
+    /// The named ports and all the other ports of their hosts, each once.
+    pub(super) fn with_whole_hosts(&self, named: &Named) -> Vec<usize> {
+        let (mut ports, mut is_added) = (Vec::new(), vec![false; self.missing_by_host.len()]);
+        for at in named.all() {
+            match self.ports[at].host {
+                Some(host) if std::mem::replace(&mut is_added[host], true) => {}
+                Some(host) => ports.extend(self.ports_of(host)),
+                None => ports.push(at),
+            }
+        }
+        ports
     }
 
     /// A host's ports, and then those that it lacks.

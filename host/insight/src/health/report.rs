@@ -101,6 +101,15 @@ impl PortCounts {
 impl Health {
     /// The problems that affect any of `targets`; with none, those of the whole fabric.
     pub fn report(&self, targets: &[Target]) -> Report {
+        self.report_on(targets, false)
+    }
+
+    /// Like [`report`](Self::report), but a target that names one port of a host names all of them.
+    pub fn report_of_hosts(&self, targets: &[Target]) -> Report {
+        self.report_on(targets, true)
+    }
+
+    fn report_on(&self, targets: &[Target], whole_hosts: bool) -> Report {
         let mut report = Report {
             synced: self.is_synced,
             restricted: self.is_restricted,
@@ -111,6 +120,7 @@ impl Health {
         report.unmatched = unmatched.map(|it| it.to_string().as_str().into()).collect();
         let scope: Vec<_> = match targets {
             [] => (0..self.ports.len()).collect(),
+            _ if whole_hosts => self.with_whole_hosts(&named),
             _ => named.all().collect(),
         };
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ibwatch_client::socket::status;
+use ibwatch_client::socket::{status, status_of_hosts};
 use ibwatch_e2e::daemon::{Daemon, Home, Upstream};
 use ibwatch_lab::{TIMEOUT, Value, eventually};
 
@@ -29,6 +29,20 @@ fn the_report_is_about_the_targets_and_is_unknown_in_a_gap() {
     upstream.emit([r#""event":"gap","cause":"sa_silent""#]);
     eventually("it is blind", || ask(&home, "")["state"] == "unknown");
     assert_eq!(ask(&home, "")["ports"]["unknown"], 3);
+}
+
+#[test]
+fn a_request_for_whole_hosts_has_the_rails_that_its_guids_leave_out() {
+    let home = Home::default();
+    let (mut upstream, _daemon) = Upstream::start(&home, 2);
+    upstream.emit([
+        r#""event":"port_state","gid":"fe80::99","guid":"0x99","name":"node2 HCA-2","type":"ca","state":"down""#,
+    ]);
+    eventually("it is a problem", || ask(&home, "")["state"] == "problem");
+    let (path, live) = (home.path("socket"), [Upstream::guid(2).parse().unwrap()]);
+    let states = [status::<Value>, status_of_hosts::<Value>]
+        .map(|ask| ask(&path, &live, TIMEOUT).unwrap().unwrap().report["state"].clone());
+    assert_eq!(states, ["healthy", "problem"]);
 }
 
 #[test]

@@ -63,6 +63,9 @@ pub enum Request {
         /// Written as on the command line. None means the whole fabric.
         #[serde(default)]
         targets: Vec<String>,
+        /// Whether a target that names one port of a host names all of them.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        whole_hosts: bool,
     },
     /// Mutes targets.
     Mute {

@@ -35,13 +35,34 @@ pub fn status<R: DeserializeOwned>(
     targets: &[Target],
     timeout: Duration,
 ) -> Result<Option<StatusAnswer<R>>, Error> {
+    ask(path, targets, false, timeout)
+}
+
+/// Like [`status`], but a target that names one port of a host names all of them.
+pub fn status_of_hosts<R: DeserializeOwned>(
+    path: &Path,
+    targets: &[Target],
+    timeout: Duration,
+) -> Result<Option<StatusAnswer<R>>, Error> {
+    ask(path, targets, true, timeout)
+}
+
+fn ask<R: DeserializeOwned>(
+    path: &Path,
+    targets: &[Target],
+    whole_hosts: bool,
+    timeout: Duration,
+) -> Result<Option<StatusAnswer<R>>, Error> {
     let mut batches = batches(targets);
     let targets = batches.pop().unwrap_or_default();
     if !batches.is_empty() {
         return Ok(None);
     }
     let mut connection = Connection::open(path)?;
-    connection.send(&Request::Status { targets });
+    connection.send(&Request::Status {
+        targets,
+        whole_hosts,
+    });
     let (mut is_simulated, mut lists) = (false, [Vec::new(), Vec::new()]);
     loop {
         let (mut report, trouble, more) = match connection.reply(timeout) {

@@ -186,3 +186,17 @@ fn no_host_is_dead_or_sound_while_a_subnet_has_not_been_seen() {
         );
     }
 }
+
+#[test]
+fn the_report_of_a_ports_whole_host_has_its_other_rails() {
+    let mut rig = Rig::sound(4, 3);
+    rig.kill(&[rig.guid("gpu1 mlx5_2")]);
+    rig.run(MINUTE);
+    let live = |host| [0, 1].map(|rail| Target::Guid(rig.guid(&format!("{host} mlx5_{rail}"))));
+    let health = rig.health();
+    assert_eq!(health.report(&live("gpu1")).state, Verdict::Healthy);
+    assert_eq!(rig.verdict("gpu1"), Verdict::Problem);
+    for host in ["gpu1", "gpu2"] {
+        assert_eq!(health.report_of_hosts(&live(host)), rig.report(host));
+    }
+}

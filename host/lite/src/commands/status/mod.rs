@@ -122,8 +122,10 @@ fn find_answer(args: &Args, shutdown: &Shutdown) -> Result<Answer> {
 fn ask_source(args: &ReadingArgs, subject: &mut Subject, shutdown: &Shutdown) -> Result<Answer> {
     let expectations = args.health.load()?;
     let mut plan = args.plan()?;
+    // An adapter that has vanished from this machine is not among the ports that it can list.
+    let whole_hosts = matches!(subject, Subject::Local(_));
     if let Some(path) = plan.first_socket().filter(|_| args.accepts_verdict()) {
-        match subject.answer(&|targets| ask_daemon(&path, targets, plan.timeout)) {
+        match subject.answer(&|targets| ask_daemon(&path, targets, whole_hosts, plan.timeout)) {
             Ok(Some(answer)) => {
                 if answer.simulated {
                     note("this fabric is simulated");
@@ -160,7 +162,8 @@ fn ask_source(args: &ReadingArgs, subject: &mut Subject, shutdown: &Shutdown) ->
         blind = blind.or_else(|| reading.partial_view());
     }
     let health = reading.watch.health();
-    let answer = subject.answer(&|targets| Ok(Some(judged(&reading, &health, targets))))?;
+    let answer =
+        subject.answer(&|targets| Ok(Some(judged(&reading, &health, targets, whole_hosts))))?;
     let mut answer = answer.unwrap_or_default();
     if blind.is_some() && answer.report.state == Verdict::Healthy {
         answer.report.state = Verdict::Unknown;
@@ -168,8 +171,12 @@ fn ask_source(args: &ReadingArgs, subject: &mut Subject, shutdown: &Shutdown) ->
     Ok(Answer { blind, ..answer })
 }
 
-fn judged(reading: &Reading<'_>, health: &Health, targets: &[Target]) -> Answer {
-    let (mut report, session) = (health.report(targets), reading.watch.session());
+fn judged(reading: &Reading<'_>, health: &Health, targets: &[Target], whole_hosts: bool) -> Answer {
+    let session = reading.watch.session();
+    let mut report = match whole_hosts {
+        true => health.report_of_hosts(targets),
+        false => health.report(targets),
+    };
     if !reading.watch.is_synced() {
         (report.state, report.synced) = (Verdict::Unknown, false);
     }
@@ -181,8 +188,17 @@ fn judged(reading: &Reading<'_>, health: &Health, targets: &[Target]) -> Answer 
     }
 }
 
-fn ask_daemon(path: &Path, targets: &[Target], timeout: Duration) -> Result<Option<Answer>> {
-    let Some(answer) = socket::status::<Report>(path, targets, timeout)? else {
+fn ask_daemon(
+    path: &Path,
+    targets: &[Target],
+    whole_hosts: bool,
+    timeout: Duration,
+) -> Result<Option<Answer>> {
+    let ask = match whole_hosts {
+        true => socket::status_of_hosts::<Report>,
+        false => socket::status::<Report>,
+    };
+    let Some(answer) = ask(path, targets, timeout)? else {
         return Ok(None);
     };
     let report = answer.report;
