@@ -31,7 +31,7 @@ use ibwatch_client::{Event, Kind, Origin};
 
 pub use expectations::{CablePlan, ErrorThresholds, Expectations, PlannedCable};
 pub use flaps::{Doubt, Flap, Flaps, Threshold};
-pub use health::{Health, HostHealth, Link, PortCounts, Report, Verdict};
+pub use health::{Health, HostHealth, Link, OpenProblem, PortCounts, Report, Verdict};
 pub use host_events::HostInterest;
 pub use host_list::host_list;
 pub use mutes::{Mutes, is_muted};

@@ -35,12 +35,13 @@ pub(super) fn render(page: &mut Page, health: &Health, last_known: &Survey, per_
         "problem_start_time_seconds",
         "When a problem that is not muted began.",
     );
-    for problem in &report.problems {
-        of_problem(page, survey, problem, unix_seconds(problem.since));
+    let problems = health.open_problems();
+    for open in problems.iter().filter(|it| !it.is_muted) {
+        of_problem(page, survey, open.problem, unix_seconds(open.problem.since));
     }
     page.family("problem_muted", "A problem that is muted.");
-    for problem in &report.muted {
-        of_problem(page, survey, problem, 1);
+    for open in problems.iter().filter(|it| it.is_muted) {
+        of_problem(page, survey, open.problem, 1);
     }
 
     let (mut by_rate, mut dead_ports) = (BTreeMap::<_, u32>::new(), BTreeMap::new());

@@ -3,6 +3,7 @@
 mod hosts;
 mod judge;
 mod links;
+mod open;
 mod report;
 
 use std::cell::LazyCell;
@@ -18,6 +19,7 @@ use crate::{Expectations, Survey, mutes};
 pub use hosts::HostHealth;
 use judge::judge_again;
 pub use links::Link;
+pub use open::OpenProblem;
 pub use report::{PortCounts, Report, Verdict};
 
 /// What is wrong with a fabric at one moment. It holds no part of the roster that it was made from.
@@ -28,6 +30,8 @@ pub use report::{PortCounts, Report, Verdict};
 pub struct Health {
     survey: Survey,
     findings: Vec<Finding>,
+    /// The other problems of the cables that are down, which no report lists.
+    unlisted: Vec<Finding>,
     /// For each port of the survey, and then for each of `missing`.
     ports: Vec<PortFacts>,
     /// For each link of the survey.
@@ -259,14 +263,11 @@ impl Health {
         for problem in problems {
             let missing = next_missing..next_missing + problem.missing.len();
             next_missing = missing.end;
+            let mut has_failure = false;
             if let Some(at) = self.link_at(&problem).filter(|_| missing.is_empty()) {
                 let kinds = &mut self.links[at].kinds;
-                let has_failure = kinds.first().is_some_and(is_kind_of_failure);
+                has_failure = kinds.first().is_some_and(is_kind_of_failure);
                 kinds.push(problem.kind.clone());
-                // While a cable is down, that is its one problem.
-                if has_failure {
-                    continue;
-                }
             }
             let ends = problem
                 .cable
@@ -281,6 +282,11 @@ impl Health {
                     Some(_) => missing.clone().all(|at| self.is_missing_port_muted(at)),
                     None => false,
                 };
+            // While a cable is down, that is its one problem in a report.
+            if has_failure {
+                self.unlisted.push(Finding { problem, is_muted });
+                continue;
+            }
             for at in missing {
                 let host = self.ports[at].host.and_then(|it| self.survey.hosts.get(it));
                 ports.extend(host.into_iter().flat_map(|host| &host.ports).chain([&at]));

@@ -99,3 +99,34 @@ fn what_is_reached_only_through_muted_switches_is_muted_before_they_are_reported
     assert!(!is_muted(&rig.roster, &incident, rig.time()));
     assert_eq!(rig.counts(""), (1, 0));
 }
+
+#[test]
+fn a_cables_problems_stay_open_while_it_is_down_and_can_be_muted() {
+    let mut rig = Rig::sound(4, 2);
+    let open = |rig: &Rig| {
+        let health = rig.health();
+        let open = health.open_problems().into_iter();
+        Vec::from_iter(open.map(|it| format!("{} {}", it.problem.kind, it.is_muted)))
+    };
+    let port = [rig.guid("gpu1 mlx5_0")];
+    for _ in 0..5 {
+        rig.kill(&port);
+        rig.run(5000);
+        rig.revive(&port);
+        rig.set_rate(&rig.cable("leaf0", "gpu1 mlx5_0"), "1xHDR");
+        rig.run(MINUTE);
+    }
+    assert_eq!(open(&rig), ["degraded false", "flapping false"]);
+    rig.kill(&port);
+    rig.run(2 * MINUTE);
+    assert_eq!(rig.counts(""), (1, 0));
+    assert_eq!(
+        open(&rig),
+        ["rail_down false", "degraded false", "flapping false"]
+    );
+    rig.mute("gpu1");
+    assert_eq!(
+        open(&rig),
+        ["rail_down true", "degraded true", "flapping true"]
+    );
+}
