@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use ibwatch_client::event::{Cable, Problem, Rate};
 use ibwatch_client::{Guid, State, Text};
-use ibwatch_insight::{Health, Link, Port, Survey, host_list};
+use ibwatch_insight::{Health, Link, OpenProblem, Port, Survey, host_list};
 
 use super::page::{Page, unix_seconds};
 
@@ -37,11 +37,11 @@ pub(super) fn render(page: &mut Page, health: &Health, last_known: &Survey, per_
     );
     let problems = health.open_problems();
     for open in problems.iter().filter(|it| !it.is_muted) {
-        of_problem(page, survey, open.problem, unix_seconds(open.problem.since));
+        of_problem(page, survey, open, unix_seconds(open.problem.since));
     }
     page.family("problem_muted", "A problem that is muted.");
     for open in problems.iter().filter(|it| it.is_muted) {
-        of_problem(page, survey, open.problem, 1);
+        of_problem(page, survey, open, 1);
     }
 
     let (mut by_rate, mut dead_ports) = (BTreeMap::<_, u32>::new(), BTreeMap::new());
@@ -112,9 +112,13 @@ fn errors(page: &mut Page, survey: &Survey, links: &[Link]) {
     }
 }
 
-fn of_problem(page: &mut Page, survey: &Survey, problem: &Problem, value: impl Display) {
-    let (kind, key, place) = (&problem.kind, &problem.key, place(survey, problem));
-    page.sample(&[("kind", kind), ("key", key), ("place", &place)], value);
+fn of_problem(page: &mut Page, survey: &Survey, open: &OpenProblem<'_>, value: impl Display) {
+    let (problem, kind) = (open.problem, &open.problem.kind);
+    let (key, place) = match open.host {
+        Some(host) => (format!("{kind}:{host}"), host.to_string()),
+        None => (problem.key.to_string(), place(survey, problem)),
+    };
+    page.sample(&[("kind", kind), ("key", &key), ("place", &place)], value);
 }
 
 fn of_cable(
@@ -165,5 +169,56 @@ fn label(survey: &Survey, guid: Guid, name: &Option<Text>) -> String {
         (Some(port), _) => port.label(),
         (None, Some(name)) => name.to_string(),
         (None, None) => guid.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use ibwatch_client::Roster;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The series of problems, when these hosts share a missing rail and one of them is muted.
+    fn series(hosts: &[&str], muted: &str) -> Vec<String> {
+        let missing = hosts
+            .iter()
+            .flat_map(|host| [0, 1].map(|_| json!({"host": host})));
+        let events = [
+            json!({"event": "problem_state", "open": true, "kind": "rail_missing", "key": "k", "summary": "s",
+                "since": "1970-01-01T00:00:07Z", "guids": [], "hosts": hosts, "missing": Value::from_iter(missing)}),
+            json!({"event": "muted", "target": muted, "until": "2026-01-01T00:00:00Z"}),
+        ];
+        let mut roster = Roster::default();
+        for mut event in events {
+            let envelope =
+                json!({"v": 1, "seq": 1, "time": "2026-01-01T00:00:00Z", "device": "d", "port": 1});
+            let envelope = envelope.as_object().unwrap().clone();
+            event.as_object_mut().unwrap().extend(envelope);
+            roster.apply(&serde_json::from_value(event).unwrap());
+        }
+        let (mut page, health) = (Page::default(), Health::of(&roster, UNIX_EPOCH));
+        render(&mut page, &health, health.survey(), false);
+        let lines = page.text.lines();
+        let lines = lines.filter_map(|line| line.strip_prefix("ibwatch_problem_"));
+        lines.map(String::from).collect()
+    }
+
+    #[test]
+    fn each_host_that_lacks_rails_has_one_series_whatever_the_others_do() {
+        let labels =
+            |host| format!(r#"{{kind="rail_missing",key="rail_missing:{host}",place="{host}"}}"#);
+        let counted = |host| format!("start_time_seconds{} 7", labels(host));
+        assert_eq!(
+            series(&["gpu1", "gpu2", "gpu3"], "gpu2"),
+            [
+                counted("gpu1"),
+                counted("gpu3"),
+                format!("muted{} 1", labels("gpu2"))
+            ]
+        );
+        assert_eq!(series(&["gpu3"], "gpu2"), [counted("gpu3")]);
     }
 }

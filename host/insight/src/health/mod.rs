@@ -7,6 +7,7 @@ mod open;
 mod report;
 
 use std::cell::LazyCell;
+use std::ops::Range;
 use std::time::SystemTime;
 
 use ibwatch_client::event::{CableCounters, MissingPort, Problem, ProblemKind};
@@ -51,6 +52,8 @@ pub struct Health {
 struct Finding {
     problem: Problem,
     is_muted: bool,
+    /// The indexes in `Health::ports` of the problem's missing ports.
+    missing: Range<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -236,7 +239,11 @@ impl Health {
             if let (ProblemKind::CableDown, Some(at)) = (&problem.kind, self.link_at(&problem)) {
                 self.links[at].kinds.push(ProblemKind::CableDown);
             }
-            self.findings.push(Finding { problem, is_muted });
+            self.findings.push(Finding {
+                problem,
+                is_muted,
+                missing: 0..0,
+            });
         }
         // A cable that is lost with one of its ends affects the other too.
         for (link, facts) in self.survey.links.iter().zip(&mut self.links) {
@@ -284,10 +291,14 @@ impl Health {
                 };
             // While a cable is down, that is its one problem in a report.
             if has_failure {
-                self.unlisted.push(Finding { problem, is_muted });
+                self.unlisted.push(Finding {
+                    problem,
+                    is_muted,
+                    missing,
+                });
                 continue;
             }
-            for at in missing {
+            for at in missing.clone() {
                 let host = self.ports[at].host.and_then(|it| self.survey.hosts.get(it));
                 ports.extend(host.into_iter().flat_map(|host| &host.ports).chain([&at]));
             }
@@ -298,7 +309,11 @@ impl Health {
                     findings.push(finding);
                 }
             }
-            self.findings.push(Finding { problem, is_muted });
+            self.findings.push(Finding {
+                problem,
+                is_muted,
+                missing,
+            });
         }
     }
 
