@@ -203,3 +203,34 @@ fn a_long_reading_shows_its_progress_only_on_a_terminal() {
     assert_eq!(piped.wait().code(), Some(3));
     assert!(!piped.stderr().contains("list of ports"));
 }
+
+#[test]
+fn links_shows_the_cables_that_only_the_plan_has() {
+    let leaf = &ask("links leaf01 --sim quiet --json", 0).events()[0]["switch_guid"];
+    let (leaf, scratch) = (text(leaf), Scratch::new());
+    let plan = scratch.write(
+        "plan",
+        format!(
+            "SW 1 12 {leaf} 4x HDR - CA 2 1 0xa1 ( 'leaf01' - 'gpu099 mlx5_0' )\n\
+             SW 3 2 0xb0 4x HDR - CA 4 1 0xa2 ( 'leaf09' - 'gpu099 mlx5_1' )\n"
+        ),
+    );
+    let links = |more| ask(&format!("links --sim quiet --plan {plan} {more}"), 0);
+    for options in ["--problems --json", "gpu099 --json"] {
+        let rows = links(options).events();
+        assert_eq!(
+            column(&rows, "peer_name"),
+            ["gpu099 mlx5_1", "gpu099 mlx5_0"]
+        );
+        assert_eq!(column(&rows, "state"), ["down"; 2]);
+        assert_eq!(rows[0]["problems"], json!(["rail_missing"]));
+    }
+    let table = links("gpu099").stdout();
+    let last: Vec<_> = table.lines().nth(2).unwrap().split_whitespace().collect();
+    assert_eq!(last[..6], ["leaf09", "2", "gpu099", "mlx5_1", "1", "down"]);
+    let map = links("--map --problems").stdout();
+    assert!(map.contains("==.X\nleaf09  .X\n"), "{map}");
+
+    let unplanned = ask("links --sim quiet --problems --expect-rails 3", 0).stderr();
+    assert!(unplanned.contains("no row for "), "{unplanned}");
+}

@@ -1,20 +1,29 @@
 //! Judges a roster by the reader's own expectations.
 
-use ibwatch_client::event::{Basis, CableErrors, Problem, ProblemKind};
-use ibwatch_client::{Roster, State};
+use ibwatch_client::event::{Basis, Cable, CableErrors, Problem, ProblemKind};
+use ibwatch_client::{Roster, State, Text};
 
 use crate::Expectations;
 use crate::hosts::Groups;
 use crate::problems::{Recorder, Rules, is_cabling, is_failure};
 
-/// Every problem but the failures. A recorded one stays unless `expected` has a word on it.
-/// With them come the links whose rates `expected` gives, and which have not been read.
+/// What a roster has besides its failures.
+#[derive(Default)]
+pub(super) struct Judgement {
+    pub(super) problems: Vec<Problem>,
+    /// The links whose rates are expected, and have not been read.
+    pub(super) unread: Vec<usize>,
+    /// The planned cables that are missing, each with its problem's key, in the order of `problems`.
+    pub(super) absent: Vec<(Text, Cable)>,
+}
+
+/// A recorded problem stays unless `expected` has a word on it.
 pub(super) fn judge_again(
     rules: &Rules<'_>,
     roster: &Roster,
     expected: &Expectations,
     recorder: Recorder,
-) -> (Vec<Problem>, Vec<usize>) {
+) -> Judgement {
     let deviations = rules.deviations(expected, recorder);
     let is_complete = deviations.cabling.is_some();
     let is_overruled = |problem: &Problem| match problem.basis {
@@ -44,7 +53,11 @@ pub(super) fn judge_again(
     if recorder != Recorder::Source {
         problems.extend(latest_errors(rules, roster, expected));
     }
-    (problems, deviations.unread)
+    Judgement {
+        problems,
+        unread: deviations.unread,
+        absent: deviations.absent,
+    }
 }
 
 /// The errors that the last readings show, and that have not been recorded.

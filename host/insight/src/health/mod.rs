@@ -18,7 +18,7 @@ use crate::problems::{Recorder, Rules, is_failure, links_of, successor_of};
 use crate::survey::Named;
 use crate::{Expectations, Survey, mutes};
 pub use hosts::HostHealth;
-use judge::judge_again;
+use judge::{Judgement, judge_again};
 pub use links::Link;
 pub use open::OpenProblem;
 pub use report::{PortCounts, Report, Verdict};
@@ -37,6 +37,10 @@ pub struct Health {
     ports: Vec<PortFacts>,
     /// For each link of the survey.
     links: Vec<LinkFacts>,
+    /// The planned cables that are missing, by their ends.
+    missing_links: Vec<Link>,
+    /// The findings of something missing whose cables are not known.
+    without_links: Vec<usize>,
     /// The ports that problems say are missing.
     missing: Vec<Peer>,
     /// The indexes in `ports` of the missing ports of each host of the survey, and then of each of
@@ -119,11 +123,14 @@ impl Health {
             now,
         };
         let failures = rules.failures(&Vec::from_iter(roster.incidents()));
-        let (others, unread) = match expectations {
+        let others = match expectations {
             Some(expectations) => judge_again(&rules, roster, expectations, recorder),
             None => {
                 let others = roster.problems().filter(|problem| !is_failure(problem));
-                (others.cloned().collect(), Vec::new())
+                Judgement {
+                    problems: others.cloned().collect(),
+                    ..Judgement::default()
+                }
             }
         };
 
@@ -136,8 +143,8 @@ impl Health {
             ..Self::default()
         };
         health.add_facts(&survey, roster);
-        health.add_missing_ports(&survey, &others);
-        for at in unread {
+        health.add_missing_ports(&survey, &others.problems);
+        for at in others.unread {
             health.ports[survey.links[at].nodes()[1]].is_in_doubt = true;
             health.links[at].is_unread = true;
         }
@@ -149,7 +156,8 @@ impl Health {
             health.ports[at].is_muted = true;
         }
         health.add_failures(failures);
-        health.add_others(others);
+        health.add_others(others.problems);
+        health.add_missing_links(others.absent);
         health
     }
 

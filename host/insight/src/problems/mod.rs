@@ -9,7 +9,7 @@ mod similar;
 
 use std::time::{Duration, SystemTime};
 
-use ibwatch_client::event::{Basis, CableEnd, CableErrors, Problem, ProblemKind};
+use ibwatch_client::event::{Basis, Cable, CableEnd, CableErrors, Problem, ProblemKind};
 use ibwatch_client::{Target, Text};
 
 use crate::survey::{Ends, Link};
@@ -50,6 +50,8 @@ pub(crate) struct Deviations {
     pub(crate) unread: Vec<usize>,
     /// Missing rails and the differences from the plan. `None` if the survey is not complete.
     pub(crate) cabling: Option<Vec<Problem>>,
+    /// The planned cables that are missing, each with its problem's key, in the order of `cabling`.
+    pub(crate) absent: Vec<(Text, Cable)>,
 }
 
 /// Whether a problem is of the sort that [`Deviations::cabling`] has.
@@ -92,9 +94,11 @@ impl<'a> Rules<'a> {
     pub(crate) fn deviations(&self, expected: &Expectations, recorder: Recorder) -> Deviations {
         let links = self.survey.links_by_port();
         let comparison = expected.plan.as_ref().map(|it| self.compare(it, &links));
-        let comparison = comparison.unwrap_or_default();
+        let mut comparison = comparison.unwrap_or_default();
         let (degraded, unread) = self.degraded(&expected.rate, &comparison.rates, &links, recorder);
+        let mut absent = Vec::new();
         let cabling = self.survey.is_complete.then(|| {
+            absent = std::mem::take(&mut comparison.absent);
             let mut problems = self.missing_rails(&expected.rails, &comparison, recorder);
             problems.extend(comparison.problems);
             problems
@@ -103,6 +107,7 @@ impl<'a> Rules<'a> {
             degraded,
             unread,
             cabling,
+            absent,
         }
     }
 

@@ -17,6 +17,8 @@ use crate::{CablePlan, Rail, Survey};
 #[derive(Default)]
 pub(super) struct Comparison {
     pub(super) problems: Vec<Problem>,
+    /// The planned cables that are missing, each with its problem's key, in the order of `problems`.
+    pub(super) absent: Vec<(Text, Cable)>,
     /// For each link, its planned rate.
     pub(super) rates: Vec<Option<Rate>>,
     /// For each host, whether the plan has it.
@@ -168,6 +170,7 @@ impl Rules<'_> {
         matcher.switches.sort_unstable();
         let mut comparison = Comparison {
             problems: Vec::new(),
+            absent: Vec::new(),
             rates: vec![None; survey.links.len()],
             has_host: vec![false; survey.hosts.len()],
             lacks_rail: vec![false; survey.hosts.len()],
@@ -221,6 +224,11 @@ impl Rules<'_> {
                 let mut problem = self.absent(&format!("{key}:{part}"), &ends);
                 if let &[only] = members {
                     problem.cable = Some(absent[only].0.clone());
+                }
+                for &at in members {
+                    comparison
+                        .absent
+                        .push((problem.key.clone(), absent[at].0.clone()));
                 }
                 for host in problem.hosts.iter().filter_map(|name| hosts.find(name)) {
                     comparison.lacks_rail[host] = true;

@@ -7,6 +7,10 @@ use super::*;
 
 /// Four hosts of two rails, judged by their plan after `change`.
 fn changed(change: impl FnOnce(&mut Rig)) -> Rig {
+    changed_with_plan(change).0
+}
+
+fn changed_with_plan(change: impl FnOnce(&mut Rig)) -> (Rig, Expectations) {
     let mut rig = Rig::new(4, 2);
     let name = |guid: ibwatch_client::Guid| rig.peers[guid.0 as usize - 1].name.clone();
     let planned = |cable: &Cable| {
@@ -27,9 +31,9 @@ fn changed(change: impl FnOnce(&mut Rig)) -> Rig {
     change(&mut rig);
     rig.read_rates();
     let judged = Health::judge(&rig.roster, &expectations, rig.time()).report(&[]);
-    rig.start(expectations);
+    rig.start(expectations.clone());
     assert_eq!(rig.report(""), judged);
-    rig
+    (rig, expectations)
 }
 
 #[test]
@@ -119,4 +123,35 @@ fn a_moved_cable_is_miscabled() {
             "miscabled: cable moved: leaf1 port 35 to spine1 port 2: the plan has leaf1 port 34 to spine1 port 2",
         ]
     );
+}
+
+#[test]
+fn a_missing_cable_is_a_link_that_is_down_or_else_its_problem_is_counted() {
+    let (mut rig, plan) = changed_with_plan(|rig| {
+        rig.remove(&["gpu1 mlx5_0", "gpu2 mlx5_0", "gpu2 mlx5_1"].map(|it| rig.guid(it)));
+    });
+    let missing = |health: &Health, text| {
+        let links = health
+            .links(&targets(text))
+            .filter(|it| it.state == State::Down);
+        let names =
+            links.map(|link| format!("{} {}", link.cable.peer_name.unwrap(), link.problems[0]));
+        (
+            Vec::from_iter(names),
+            health.problems_without_links(&targets(text)),
+        )
+    };
+    let rows = ["gpu1 mlx5_0", "gpu2 mlx5_0", "gpu2 mlx5_1"].map(|it| format!("{it} rail_missing"));
+    let own = Health::refine(&rig.roster, &plan, rig.time());
+    assert_eq!(missing(&own, ""), (rows.to_vec(), 0));
+    assert_eq!(missing(&own, "gpu2"), (rows[1..].to_vec(), 0));
+    assert_eq!(missing(&own, "leaf0"), (rows[..2].to_vec(), 0));
+    assert!(own.links(&[]).map(|link| link.cable.ends()).is_sorted());
+
+    // Only the source has the plan.
+    assert_eq!(missing(&rig.health(), ""), (rows[..1].to_vec(), 1));
+    assert_eq!(missing(&rig.health(), "gpu2"), (vec![], 1));
+    assert_eq!(missing(&rig.health(), "gpu3"), (vec![], 0));
+    rig.gap();
+    assert_eq!(rig.health().missing_links()[0].state, State::Unknown);
 }

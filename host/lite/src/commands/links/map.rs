@@ -20,7 +20,7 @@ pub(super) fn print(
     health: &Health,
     shown: &mut dyn Iterator<Item = Link>,
 ) -> Result<()> {
-    let switches = Switches::of(health.survey());
+    let switches = Switches::of(health);
     let mut is_drawn = vec![false; switches.labels.len()];
     for (guid, _) in shown.flat_map(|link| link.cable.ends()) {
         if let Some(rank) = switches.rank(guid) {
@@ -34,7 +34,10 @@ pub(super) fn print(
             if let Some((rank, at)) = rank.zip(usize::from(port).checked_sub(1)) {
                 let line = &mut lines[rank];
                 line.resize(line.len().max(at + 1), NO_CABLE);
-                line[at] = symbol(&link);
+                // Another cable may be on the port of a missing one.
+                if !link.is_missing || line[at] == NO_CABLE {
+                    line[at] = symbol(&link);
+                }
             }
         }
     }

@@ -7,9 +7,11 @@ mod switches;
 use ibwatch_insight::Link;
 
 use crate::args::TargetArgs;
-use crate::failure::{Exit, Failure, Result};
+use crate::describe::counted;
+use crate::failure::{Exit, Failure, Result, note};
 use crate::health::{Counters, Reading, ReadingArgs};
 use crate::output::Output;
+use crate::program::command_line;
 use crate::shutdown::{Purpose, Shutdown};
 
 #[derive(Debug, clap::Args)]
@@ -52,7 +54,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     } else if args.map {
         map::print(&mut out, &health, &mut links)?;
     } else {
-        rows::print_table(&mut out, health.survey(), &mut links)?;
+        rows::print_table(&mut out, &health, &mut links)?;
     }
     out.flush()?;
 
@@ -61,6 +63,13 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     }
     if let Some(partial) = reading.partial_view() {
         partial.warn();
+    }
+    if let count @ 1.. = health.problems_without_links(&targets) {
+        note(format!(
+            "no row for {} whose missing cables are not known; see {}, or give --plan",
+            counted(count as u32, "problem"),
+            command_line("status")
+        ));
     }
     let unmatched = match &targets[..] {
         [] => Vec::new(),

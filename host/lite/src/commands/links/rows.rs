@@ -2,7 +2,7 @@
 
 use ibwatch_client::State;
 use ibwatch_client::event::{Cable, CableEnd, ErrorCounts, ProblemKind, Rate};
-use ibwatch_insight::{Link, Survey};
+use ibwatch_insight::{Health, Link};
 use serde::Serialize;
 use serde_json::{Map, Number, Value};
 
@@ -78,21 +78,21 @@ const HEADING: [&str; 9] = [
 
 pub(super) fn print_table(
     out: &mut Output,
-    survey: &Survey,
+    health: &Health,
     links: &mut dyn Iterator<Item = Link>,
 ) -> Result<()> {
-    let switches = Switches::of(survey);
-    let name = |guid| match switches.rank(guid) {
+    let switches = Switches::of(health);
+    let name = |guid, name: Option<&str>| match switches.rank(guid) {
         Some(rank) => switches.labels[rank].clone(),
-        None => label(survey, guid),
+        None => label(health.survey(), guid, name),
     };
     let mut by_switch = vec![Vec::new(); switches.labels.len() + 1];
     for link in links {
         let (cable, rate) = (&link.cable, link.rates.active);
         let row = [
-            Output::cell(Some(name(cable.switch_guid))),
+            Output::cell(Some(name(cable.switch_guid, None))),
             Output::cell(Some(cable.switch_port)),
-            Output::cell(Some(name(cable.peer_guid))),
+            Output::cell(Some(name(cable.peer_guid, cable.peer_name.as_deref()))),
             Output::cell(Some(cable.peer_port)),
             (tone_of(link.state), link.state.to_string()),
             Output::cell(rate),
