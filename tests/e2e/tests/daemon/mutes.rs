@@ -152,3 +152,33 @@ fn an_incident_that_outlasts_its_mute_is_given_when_that_ends() {
     eventually("it has run again", || summaries().len() > 1);
     assert_eq!(summaries(), ["host node3 down", "host node2 down"]);
 }
+
+#[test]
+fn a_hook_gets_the_repair_of_a_cable_when_the_mute_ends() {
+    let events = "events = ['cable_degraded', 'cable_restored']";
+    let home = Home::configured(&format!(
+        "[[hook]]\nname = 'a'\ncommand = ['sh', '-c', 'cat >> fired']\n{events}"
+    ));
+    let (mut upstream, _daemon) = Upstream::start(&home, 2);
+    let (switch, peer) = (Upstream::guid(1), Upstream::guid(2));
+    let change = |kind, width| {
+        format!(
+            r#""event":"{kind}","switch_guid":"{switch}","switch_port":1,"peer_guid":"{peer}","peer_port":1,"width":"{width}","speed":"HDR","expected_width":"4x","expected_speed":"HDR","basis":"past""#
+        )
+    };
+    upstream.emit([change("cable_degraded", "1x")]);
+    eventually("the hook has run", || !fired(&home).is_empty());
+    home.run(&format!("mute node2 --for 1h {SOCKET}"), 0);
+    let mut client = home.connect().live();
+    upstream.emit([
+        change("cable_degraded", "2x"),
+        change("cable_restored", "4x"),
+    ]);
+    assert_eq!(client.expect("cable_restored")["muted"], true);
+    home.run(&format!("unmute node2 {SOCKET}"), 0);
+    eventually("the hook has run again", || fired(&home).len() > 1);
+    assert_eq!(
+        column(&fired(&home), "event"),
+        ["cable_degraded", "cable_restored"]
+    );
+}

@@ -166,7 +166,8 @@ impl<'a> Gate<'a> {
             (_, Some(mgid)) => self.targets.is_empty() || self.targets.has_group(mgid),
             _ => true,
         };
-        if is_listed && self.wants(event.kind.name()) && self.withheld.admits(event, &line) {
+        let is_wanted = is_listed && self.wants(event.kind.name());
+        if self.withheld.admits(event, &line, is_wanted) {
             self.passed.push(Passed {
                 line,
                 change: None,
@@ -180,6 +181,7 @@ impl<'a> Gate<'a> {
         self.held.clear();
         self.held_at.clear();
         self.synced.clear();
+        self.withheld.reset();
         self.unchecked = None;
     }
 

@@ -35,7 +35,7 @@ impl Gate<'_> {
                     self.reconcile_port(now, snapshot, muted, guid);
                 }
                 // Under their own numbers they would move the hook's cursor back.
-                let (seq, lines) = (snapshot.seq, self.withheld.take_incidents(muted));
+                let (seq, lines) = (snapshot.seq, self.withheld.take_unmuted(muted));
                 self.passed.extend(lines.into_iter().map(|line| Passed {
                     line: Line { seq, ..line },
                     change: None,

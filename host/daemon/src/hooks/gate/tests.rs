@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use ibwatch_client::Gid;
 use ibwatch_client::event::PortChange;
+use ibwatch_client::{Gid, Roster};
 use serde_json::{Value, json};
 
 use super::*;
@@ -9,6 +9,7 @@ use super::*;
 /// A gate on a clock of whole seconds, in a fabric of 1,000 ports.
 struct Fixture<'a> {
     gate: Gate<'a>,
+    roster: Roster,
     now: Instant,
     seq: u64,
 }
@@ -23,6 +24,7 @@ impl<'a> Fixture<'a> {
     fn new(hook: &'a Hook) -> Self {
         let mut fixture = Self {
             gate: Gate::new(hook, 0, Restored::New(Vec::new())),
+            roster: Roster::default(),
             now: Instant::now(),
             seq: 0,
         };
@@ -44,8 +46,42 @@ impl<'a> Fixture<'a> {
             seq: self.seq,
             json: format!("{} {}", event["event"].as_str().unwrap(), event["lid"]).into(),
         };
-        self.gate
-            .take(self.now, &serde_json::from_value(event).unwrap(), line);
+        let event = serde_json::from_value(event).unwrap();
+        self.roster.apply(&event);
+        self.gate.take(self.now, &event, line);
+    }
+
+    /// Sends events of one cable or one incident, each after its problem's row. `errors_end` is
+    /// only a row.
+    fn problems(&mut self, steps: &str, muted: bool) {
+        for step in steps.split_whitespace() {
+            let (event, kind, state) = match step {
+                "cable_degraded" => (step, "degraded", "open"),
+                "cable_restored" => (step, "degraded", "closed"),
+                "cable_errors" => (step, "errors", "open"),
+                "errors_end" => ("", "errors", "closed"),
+                "flapping" => (step, "flapping", "open"),
+                _ => ("incident", "cable", step),
+            };
+            let mut fields = json!({"kind": kind, "state": state, "open": state == "open", "key": kind, "id": 1, "summary": "s",
+                "since": "2026-01-01T00:00:00Z", "guids": [], "hosts": [], "muted": muted, "lid": 1,
+                "switch_guid": "0x1", "switch_port": 1, "peer_guid": "0x2", "peer_port": 1});
+            let details = json!({"width": "1x", "speed": "HDR", "expected_width": "4x", "expected_speed": "HDR",
+                "basis": "past", "end": "switch", "counters": {}, "count": 5, "window_seconds": 60.0});
+            let details = details.as_object().unwrap().clone();
+            fields.as_object_mut().unwrap().extend(details);
+            let row = (event != "incident").then_some("problem_state");
+            for name in row.into_iter().chain([event]).filter(|it| !it.is_empty()) {
+                fields["event"] = name.into();
+                self.send(fields.clone());
+            }
+        }
+    }
+
+    /// What the gate releases while nothing is muted.
+    fn unmuted(&mut self) -> Vec<String> {
+        let lines = self.gate.withheld.take_unmuted(&Muted::new(&self.roster));
+        lines.iter().map(|it| it.json.replace(" 1", "")).collect()
     }
 
     fn port(&mut self, kind: &str, n: u32) {
@@ -267,5 +303,70 @@ fn deaths_whose_runs_failed_do_not_trip_the_breaker_after_a_restart() {
         (1..=150).for_each(|n| fixture.port("port_down", n));
         fixture.synced(1);
         assert_eq!(fixture.after(10).len(), given);
+    }
+}
+
+#[test]
+fn a_mute_ends_with_the_newest_event_of_each_problem_unless_it_came_and_went() {
+    let all = "cable_degraded cable_restored cable_errors flapping incident";
+    for (wanted, before, during, expected) in [
+        (all, "cable_degraded", "cable_restored", "cable_restored"),
+        (
+            all,
+            "cable_degraded",
+            "cable_degraded cable_restored",
+            "cable_restored",
+        ),
+        (
+            all,
+            "cable_degraded",
+            "cable_restored cable_degraded cable_restored",
+            "cable_restored",
+        ),
+        (
+            all,
+            "",
+            "flapping cable_degraded cable_errors cable_degraded",
+            "flapping cable_errors cable_degraded",
+        ),
+        (
+            all,
+            "",
+            "cable_degraded cable_errors cable_restored errors_end",
+            "",
+        ),
+        (
+            all,
+            "cable_degraded cable_restored",
+            "cable_degraded cable_restored",
+            "",
+        ),
+        ("cable_degraded", "", "cable_degraded cable_restored", ""),
+        (
+            "cable_restored",
+            "cable_degraded",
+            "cable_restored",
+            "cable_restored",
+        ),
+        (all, "", "open", "incident"),
+        (all, "", "open open closed", ""),
+        (all, "open", "open closed", "incident"),
+    ] {
+        let mut hook = hook();
+        hook.events = wanted.split(' ').map(Into::into).collect();
+        for has_restarted in [false, true] {
+            let mut fixture = Fixture::new(&hook);
+            fixture.unmuted();
+            fixture.problems(before, false);
+            fixture.after(0);
+            if has_restarted {
+                fixture.gate = Gate::new(&hook, fixture.seq, Restored::New(Vec::new()));
+                fixture.unmuted();
+            }
+            fixture.problems(during, true);
+            assert_eq!(fixture.after(0), NOTHING);
+            assert_eq!(fixture.unmuted().join(" "), expected, "{before}; {during}");
+            assert_eq!(fixture.unmuted(), NOTHING);
+        }
     }
 }
