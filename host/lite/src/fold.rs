@@ -1,15 +1,16 @@
 //! Folds a burst of events into a few lines, for a person at a terminal. No clock and no I/O.
 //!
 //! The first change of each kind is shown at once. The others are counted, and the count goes on
-//! the line of the burst's incident, or on a line of its own.
+//! the line of the incident that they belong to, or on a line of its own.
 
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use ibwatch_client::event::{Incident, IncidentKind};
-use ibwatch_client::{Event, Kind, Text};
+use ibwatch_client::{Event, Guid, Kind, Text};
 use ibwatch_insight::{Rail, host_list};
 
 use crate::describe::{EventLine, Naming, counted, joined};
@@ -23,9 +24,12 @@ const MAX_BURST: Duration = Duration::from_secs(12);
 const INCIDENT_SPREAD: Duration = Duration::from_millis(50);
 /// How many events of one kind a burst shows, if no incident will describe them.
 const MAX_SHOWN: u32 = 5;
-/// The most lines of incidents at one time, and the most names that are kept for a host list.
+/// The most lines of incidents at one time, and the most folded events of one kind that are kept.
 const MAX_INCIDENT_LINES: usize = 10;
-const MAX_HOSTS: usize = 10_000;
+const MAX_KEPT: usize = 10_000;
+
+/// A node's GUID, with the number of one of its ports or with 0 for all of them.
+type End = (Guid, u8);
 
 #[derive(Debug)]
 pub(crate) struct Fold {
@@ -36,6 +40,8 @@ pub(crate) struct Fold {
     /// The incidents that wait for others like them, and when the last one came.
     incidents: Vec<IncidentLine>,
     incidents_at: Option<Instant>,
+    /// What those incidents are about, each with its index in `incidents`.
+    incident_by_end: HashMap<End, usize>,
 }
 
 /// The events of one kind in a burst.
@@ -45,7 +51,28 @@ struct Tally {
     folded: u32,
     /// The last event that was folded, or else the first of all.
     line: EventLine,
-    hosts: Vec<Text>,
+    /// The first of the folded events.
+    kept: Vec<Folded>,
+}
+
+#[derive(Debug)]
+struct Folded {
+    line: EventLine,
+    /// Its cable's ends, or its port twice.
+    ends: Option<[End; 2]>,
+    host: Option<Text>,
+}
+
+impl Folded {
+    fn new(kind: &Kind, line: EventLine) -> Self {
+        let (ends, name) = match (kind.peer(), kind.cable()) {
+            (Some(peer), _) => (Some([(peer.guid, 0); 2]), peer.name.as_deref()),
+            (_, Some(cable)) => (Some(cable.ends()), cable.peer_name.as_deref()),
+            _ => (None, None),
+        };
+        let host = name.and_then(Rail::of).map(|rail| rail.host.into());
+        Self { line, ends, host }
+    }
 }
 
 /// Incidents whose summaries differ only in the host.
@@ -55,6 +82,8 @@ struct IncidentLine {
     /// The state, and the summary before and after the host's name.
     pattern: Option<[String; 3]>,
     hosts: Vec<Text>,
+    /// How many folded events belong to them.
+    events: u32,
 }
 
 impl Fold {
@@ -66,6 +95,7 @@ impl Fold {
             tallies: Vec::new(),
             incidents: Vec::new(),
             incidents_at: None,
+            incident_by_end: HashMap::new(),
         }
     }
 
@@ -97,7 +127,7 @@ impl Fold {
                 shown: 0,
                 folded: 0,
                 line: line.clone(),
-                hosts: Vec::new(),
+                kept: Vec::new(),
             });
             self.tallies.len() - 1
         });
@@ -107,12 +137,10 @@ impl Fold {
             lines.push(line);
             return lines;
         }
+        if tally.kept.len() < MAX_KEPT {
+            tally.kept.push(Folded::new(&event.kind, line.clone()));
+        }
         (tally.line, tally.folded) = (line, tally.folded + 1);
-        let name = event.kind.peer().and_then(|peer| peer.name.as_deref());
-        let host = name
-            .and_then(Rail::of)
-            .filter(|_| tally.hosts.len() < MAX_HOSTS);
-        tally.hosts.extend(host.map(|rail| rail.host.into()));
         lines
     }
 
@@ -136,21 +164,47 @@ impl Fold {
     pub(crate) fn finish(&mut self) -> Vec<EventLine> {
         (self.burst, self.incidents_at) = (None, None);
         let mut tallies = std::mem::take(&mut self.tallies);
-        tallies.retain(|tally| tally.folded > 0);
-        let mut incidents = self.incident_lines();
-        if let Some(last) = incidents.last_mut() {
-            let described = tallies.extract_if(.., |tally| is_described(&tally.line.name));
-            let count: u32 = described.map(|tally| tally.folded).sum();
-            if count > 0 {
-                last.facts += &format!(" (+{})", counted(count, "event"));
-            }
+        for tally in &mut tallies {
+            self.move_to_incidents(tally);
         }
+        tallies.retain(|tally| tally.folded > 0);
+        self.incident_by_end.clear();
+        let mut incidents = self.incident_lines();
         let mut lines = match tallies.iter().map(|tally| tally.folded).sum::<u32>() {
             0..=1 => tallies.into_iter().map(|tally| tally.line).collect(),
             _ => vec![summary(&tallies)],
         };
         lines.append(&mut incidents);
         lines
+    }
+
+    /// Takes the events that belong to a held incident out of `tally`, and counts them there.
+    fn move_to_incidents(&mut self, tally: &mut Tally) {
+        let Some(last) = self
+            .incidents
+            .last_mut()
+            .filter(|_| is_described(&tally.line.name))
+        else {
+            return;
+        };
+        // It names no port, and the change that it announces has events of its own.
+        if tally.line.name == "link_changed" {
+            last.events += std::mem::take(&mut tally.folded);
+            return;
+        }
+        tally.kept.retain(|event| {
+            let ends = event.ends.iter().flatten();
+            let mut ends = ends.flat_map(|&end| [end, (end.0, 0)]);
+            let Some(&at) = ends.find_map(|end| self.incident_by_end.get(&end)) else {
+                return true;
+            };
+            self.incidents[at].events += 1;
+            tally.folded -= 1;
+            false
+        });
+        if let Some(event) = tally.kept.last() {
+            tally.line = event.line.clone();
+        }
     }
 
     /// `None` for a kind that is never folded.
@@ -183,18 +237,26 @@ impl Fold {
                 format!("{after}{muted}"),
             ]
         });
-        let like = self
-            .incidents
-            .iter_mut()
+        let like = (0..self.incidents.len())
             .rev()
             .take(MAX_INCIDENT_LINES)
-            .find(|it| it.pattern.is_some() && it.pattern == pattern);
-        match like {
+            .find(|&at| pattern.is_some() && self.incidents[at].pattern == pattern);
+        let at = like.unwrap_or(self.incidents.len());
+        // A cable's incident lists its two switches, whose other cables are no part of it.
+        let ends = match &incident.cable {
+            Some(cable) => cable.ends().to_vec(),
+            None => incident.guids.iter().map(|&guid| (guid, 0)).collect(),
+        };
+        for end in ends {
+            self.incident_by_end.insert(end, at);
+        }
+        match self.incidents.get_mut(at) {
             Some(like) => like.hosts.extend(host.cloned()),
             None => self.incidents.push(IncidentLine {
                 first: line,
                 pattern,
                 hosts: host.into_iter().cloned().collect(),
+                events: 0,
             }),
         }
     }
@@ -207,12 +269,13 @@ impl Fold {
             let hosts: Vec<_> = rest.iter().flat_map(|it| it.hosts.clone()).collect();
             let mut line = rest[0].first.clone();
             line.facts = format!("{count} more{}; --verbose shows all", of_hosts(&hosts));
-            line
+            with_events(line, rest.iter().map(|it| it.events).sum())
         });
         let line = |IncidentLine {
                         mut first,
                         pattern,
                         hosts,
+                        events,
                     }| {
             if let (Some([state, before, after]), 2..) = (pattern, Vec::len(&hosts)) {
                 first.facts = format!(
@@ -221,10 +284,17 @@ impl Fold {
                     host_list(&hosts)
                 );
             }
-            first
+            with_events(first, events)
         };
         held.into_iter().map(line).chain(more).collect()
     }
+}
+
+fn with_events(mut line: EventLine, count: u32) -> EventLine {
+    if count > 0 {
+        line.facts += &format!(" (+{})", counted(count, "event"));
+    }
+    line
 }
 
 fn is_warning(kind: &str) -> bool {
@@ -246,7 +316,7 @@ fn is_secondary(kind: &str) -> bool {
     )
 }
 
-/// Whether an incident accounts for the events of this kind.
+/// Whether an incident can account for the events of this kind.
 fn is_described(kind: &str) -> bool {
     matches!(kind, "port_down" | "port_up") || is_warning(kind) || is_secondary(kind)
 }
@@ -257,7 +327,10 @@ fn summary(tallies: &[Tally]) -> EventLine {
     let is_named = |it: &&Tally| !is_minor(it) || tallies.iter().all(is_minor);
     let named = tallies.iter().filter(is_named);
     let mut parts: Vec<_> = named
-        .map(|it| format!("{} {}{}", it.folded, it.line.name, of_hosts(&it.hosts)))
+        .map(|it| {
+            let hosts = Vec::from_iter(it.kept.iter().filter_map(|event| event.host.clone()));
+            format!("{} {}{}", it.folded, it.line.name, of_hosts(&hosts))
+        })
         .collect();
     let others: u32 = tallies
         .iter()
