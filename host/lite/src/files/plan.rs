@@ -9,12 +9,12 @@ use std::io::{BufReader, Read};
 use std::mem::swap;
 use std::path::Path;
 
-use ibwatch_client::event::{Cable, Rate};
+use ibwatch_client::event::Cable;
 use ibwatch_client::{Guid, Text};
 use ibwatch_insight::{CablePlan, PlannedCable};
 use sa_core::limits::MAX_CABLE_ENDS;
 
-use self::line::{End, Line};
+use self::line::{End, Line, WrittenRate};
 use super::input::{Input, too_large};
 use super::lines::Lines;
 use crate::failure::{Failure, Result};
@@ -23,9 +23,17 @@ use crate::failure::{Failure, Result};
 const MAX_BYTES: usize = 64 << 20;
 const MAX_LINE: usize = 4096;
 const HINT: &str = "a plan is what ibnetdiscover prints: ibnetdiscover > plan.txt";
+const RATE_HINT: &str = "a rate is a width and a speed, as in 4xHDR; HDR100 is 2xHDR";
 
 /// Reads a plan one line at a time. Text that is no part of it, such as a header, is skipped.
+/// Rates that cannot be read are ignored, with one warning.
 pub fn read_plan(path: &Path) -> Result<CablePlan> {
+    let (plan, warning) = read_with_warning(path)?;
+    warning.iter().for_each(Failure::warn);
+    Ok(plan)
+}
+
+fn read_with_warning(path: &Path) -> Result<(CablePlan, Option<Failure>)> {
     let Input { name, size, reader } = Input::open(path)?;
     if size > Some(MAX_BYTES as u64) {
         return Err(too_large(&name, MAX_BYTES));
@@ -34,6 +42,7 @@ pub fn read_plan(path: &Path) -> Result<CablePlan> {
     let mut builder = Builder::default();
     let mut lines = Lines::new(BufReader::new(&mut limited), MAX_LINE);
     let read = lines.try_for_each(|(number, line)| {
+        builder.line = number;
         let added = line.map_err(Failure::from).and_then(|it| builder.add(&it));
         added.map_err(|failure| failure.at_line(&name, number).hint(HINT))
     });
@@ -41,11 +50,22 @@ pub fn read_plan(path: &Path) -> Result<CablePlan> {
         return Err(too_large(&name, MAX_BYTES));
     }
     read?;
-    builder.finish().map_err(|it| it.at(&name).hint(HINT))
+    let warning = builder.bad_rate.take().map(|(number, text)| {
+        let message = format!("'{text}' is no rate, and is ignored, as are any others like it");
+        Failure::bad_input(message)
+            .at_line(&name, number)
+            .hint(RATE_HINT)
+    });
+    let plan = builder.finish().map_err(|it| it.at(&name).hint(HINT))?;
+    Ok((plan, warning))
 }
 
 #[derive(Default)]
 struct Builder {
+    /// The number of the line that is being read.
+    line: u64,
+    /// The first rate that could not be read, after the number of its line.
+    bad_rate: Option<(u64, String)>,
     /// The node whose ports are being listed.
     node: Option<End>,
     /// The switches that have a section, and those that a cable leads to.
@@ -102,7 +122,11 @@ impl Builder {
     }
 
     /// Each cable is listed at both of its ends, which must agree.
-    fn add_cable(&mut self, near: End, far: End, rate: Option<Rate>) -> Result<()> {
+    fn add_cable(&mut self, near: End, far: End, rate: WrittenRate) -> Result<()> {
+        let rate = rate.unwrap_or_else(|text| {
+            self.bad_rate.get_or_insert((self.line, text));
+            None
+        });
         let order = |end: &End| (!end.is_switch, end.guid, end.port);
         let (switch, peer) = match order(&near) <= order(&far) {
             true => (near, far),

@@ -18,6 +18,24 @@ pub(super) struct End {
     pub(super) name: Option<String>,
 }
 
+/// A cable's rate if its line has one, or the text that is in its place and is no rate.
+pub(super) type WrittenRate = Result<Option<Rate>, String>;
+
+fn read_rate(text: &str) -> WrittenRate {
+    match text.parse() {
+        Ok(rate) => Ok(Some(rate)),
+        // ibnetdiscover prints `??` for a width that it does not know, and `???` for a speed.
+        Err(_) if text.is_empty() || text.contains("??") => Ok(None),
+        Err(_) => Err(text.into()),
+    }
+}
+
+/// Whether a word after a node's name is meant as a rate, unlike `lid`, `5` and `w=2`.
+fn resembles_rate(word: &str) -> bool {
+    let after_number = word.trim_start_matches(|c: char| c.is_ascii_digit());
+    (1..word.len()).contains(&after_number.len()) || word.contains("DR")
+}
+
 #[derive(Debug)]
 pub(super) enum Line {
     /// `switchguid=0xNODE(PORT)`.
@@ -29,10 +47,10 @@ pub(super) enum Line {
         port: u8,
         guid: Option<Guid>,
         far: End,
-        rate: Option<Rate>,
+        rate: WrittenRate,
     },
     /// A line of `ibnetdiscover --ports`, which has both ends.
-    Cable(End, End, Option<Rate>),
+    Cable(End, End, WrittenRate),
     /// Anything that says nothing of cables.
     Other,
 }
@@ -87,9 +105,11 @@ impl Line {
             far.guid = rest.port_guid()?;
         }
         let after_name = comment.rsplit(QUOTES).next()?;
-        let rate = after_name
-            .split_whitespace()
-            .find_map(|word| word.parse().ok());
+        let mut words = after_name.split_whitespace();
+        let rate = match words.clone().find_map(|word| word.parse().ok()) {
+            Some(rate) => Ok(Some(rate)),
+            None => read_rate(words.find(|word| resembles_rate(word)).unwrap_or("")),
+        };
         Some(Self::Port {
             port,
             guid,
@@ -110,7 +130,7 @@ impl Line {
         let (mut near, mut far) = (Fields(near), Fields(far));
         let [near_name, far_name] = [names.map(|it| it.0), names.map(|it| it.1)];
         let ends = (near.row_end(near_name)?, far.row_end(far_name)?);
-        Some(Self::Cable(ends.0, ends.1, near.0.trim().parse().ok()))
+        Some(Self::Cable(ends.0, ends.1, read_rate(near.0.trim())))
     }
 }
 

@@ -107,3 +107,28 @@ fn a_plan_has_a_size_limit() {
     let message = read_plan(file.path()).unwrap_err().message;
     assert!(message.ends_with("larger than the limit of 64 MiB"));
 }
+
+#[test]
+fn the_first_rate_that_cannot_be_read_gives_a_warning() {
+    let warning = |text: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let (plan, warning) = read_with_warning(file.path()).unwrap();
+        assert_eq!(plan.cables[0].rate, None, "{text}");
+        warning.map(|failure| failure.message)
+    };
+    let row = |rate| format!("SW 3 1 0xb0 {rate} - CA 5 2 0x12 ( 'leaf' - 'gpu001 mlx5_0' )\n");
+    for rate in ["4xHDR10", "5xHDR", "HDR100", "400G"] {
+        for (text, line) in [(PLAN.replace("4xNDR", rate), 8), (row(rate), 1)] {
+            let message = warning(&text).unwrap();
+            assert!(
+                message.contains(&format!("line {line}: '{rate}'")),
+                "{message}"
+            );
+        }
+    }
+    for rate in ["4x???", "??HDR", "?????", "4x??? s=4 w=2 v=4", ""] {
+        assert_eq!(warning(&PLAN.replace("4xNDR", rate)), None, "{rate}");
+    }
+    assert_eq!(warning(&row("4x ???")), None);
+}
