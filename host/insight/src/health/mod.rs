@@ -3,9 +3,11 @@
 mod hosts;
 mod judge;
 mod links;
+mod open;
 mod report;
 
 use std::cell::LazyCell;
+use std::ops::Range;
 use std::time::SystemTime;
 
 use ibwatch_client::event::{CableCounters, MissingPort, Problem, ProblemKind};
@@ -16,8 +18,9 @@ use crate::problems::{Recorder, Rules, is_failure, links_of, successor_of};
 use crate::survey::Named;
 use crate::{Expectations, Survey, mutes};
 pub use hosts::HostHealth;
-use judge::judge_again;
+use judge::{Judgement, judge_again};
 pub use links::Link;
+pub use open::OpenProblem;
 pub use report::{PortCounts, Report, Verdict};
 
 /// What is wrong with a fabric at one moment. It holds no part of the roster that it was made from.
@@ -28,10 +31,16 @@ pub use report::{PortCounts, Report, Verdict};
 pub struct Health {
     survey: Survey,
     findings: Vec<Finding>,
+    /// The other problems of the cables that are down, which no report lists.
+    unlisted: Vec<Finding>,
     /// For each port of the survey, and then for each of `missing`.
     ports: Vec<PortFacts>,
     /// For each link of the survey.
     links: Vec<LinkFacts>,
+    /// The planned cables that are missing, by their ends.
+    missing_links: Vec<Link>,
+    /// The findings of something missing whose cables are not known.
+    without_links: Vec<usize>,
     /// The ports that problems say are missing.
     missing: Vec<Peer>,
     /// The indexes in `ports` of the missing ports of each host of the survey, and then of each of
@@ -47,6 +56,8 @@ pub struct Health {
 struct Finding {
     problem: Problem,
     is_muted: bool,
+    /// The indexes in `Health::ports` of the problem's missing ports.
+    missing: Range<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -112,11 +123,14 @@ impl Health {
             now,
         };
         let failures = rules.failures(&Vec::from_iter(roster.incidents()));
-        let (others, unread) = match expectations {
+        let others = match expectations {
             Some(expectations) => judge_again(&rules, roster, expectations, recorder),
             None => {
                 let others = roster.problems().filter(|problem| !is_failure(problem));
-                (others.cloned().collect(), Vec::new())
+                Judgement {
+                    problems: others.cloned().collect(),
+                    ..Judgement::default()
+                }
             }
         };
 
@@ -129,8 +143,8 @@ impl Health {
             ..Self::default()
         };
         health.add_facts(&survey, roster);
-        health.add_missing_ports(&survey, &others);
-        for at in unread {
+        health.add_missing_ports(&survey, &others.problems);
+        for at in others.unread {
             health.ports[survey.links[at].nodes()[1]].is_in_doubt = true;
             health.links[at].is_unread = true;
         }
@@ -142,7 +156,8 @@ impl Health {
             health.ports[at].is_muted = true;
         }
         health.add_failures(failures);
-        health.add_others(others);
+        health.add_others(others.problems);
+        health.add_missing_links(others.absent);
         health
     }
 
@@ -232,7 +247,11 @@ impl Health {
             if let (ProblemKind::CableDown, Some(at)) = (&problem.kind, self.link_at(&problem)) {
                 self.links[at].kinds.push(ProblemKind::CableDown);
             }
-            self.findings.push(Finding { problem, is_muted });
+            self.findings.push(Finding {
+                problem,
+                is_muted,
+                missing: 0..0,
+            });
         }
         // A cable that is lost with one of its ends affects the other too.
         for (link, facts) in self.survey.links.iter().zip(&mut self.links) {
@@ -259,14 +278,11 @@ impl Health {
         for problem in problems {
             let missing = next_missing..next_missing + problem.missing.len();
             next_missing = missing.end;
+            let mut has_failure = false;
             if let Some(at) = self.link_at(&problem).filter(|_| missing.is_empty()) {
                 let kinds = &mut self.links[at].kinds;
-                let has_failure = kinds.first().is_some_and(is_kind_of_failure);
+                has_failure = kinds.first().is_some_and(is_kind_of_failure);
                 kinds.push(problem.kind.clone());
-                // While a cable is down, that is its one problem.
-                if has_failure {
-                    continue;
-                }
             }
             let ends = problem
                 .cable
@@ -281,7 +297,16 @@ impl Health {
                     Some(_) => missing.clone().all(|at| self.is_missing_port_muted(at)),
                     None => false,
                 };
-            for at in missing {
+            // While a cable is down, that is its one problem in a report.
+            if has_failure {
+                self.unlisted.push(Finding {
+                    problem,
+                    is_muted,
+                    missing,
+                });
+                continue;
+            }
+            for at in missing.clone() {
                 let host = self.ports[at].host.and_then(|it| self.survey.hosts.get(it));
                 ports.extend(host.into_iter().flat_map(|host| &host.ports).chain([&at]));
             }
@@ -292,7 +317,11 @@ impl Health {
                     findings.push(finding);
                 }
             }
-            self.findings.push(Finding { problem, is_muted });
+            self.findings.push(Finding {
+                problem,
+                is_muted,
+                missing,
+            });
         }
     }
 
