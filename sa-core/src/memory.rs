@@ -217,6 +217,11 @@ pub(crate) fn entry<T>(table: &mut impl Table<T>, index: usize) -> Option<&mut T
     table.slots_mut().get_mut(index)
 }
 
+/// The size that a full hash table grows to. The steps are small, since all of it becomes resident.
+pub(crate) fn next_size(len: usize) -> usize {
+    len + (len / 8).max(64)
+}
+
 /// Spreads `key` evenly over `0..buckets`, for the tables' hash chains.
 pub(crate) fn bucket(key: u64, buckets: usize) -> usize {
     let hash = (key ^ key >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;

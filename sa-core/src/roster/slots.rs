@@ -12,7 +12,7 @@ use super::hints::{self, Hint};
 use crate::event::State;
 use crate::id::{Description, Guid, Lid};
 use crate::limits::MAX_PORTS;
-use crate::memory::{Table, bucket};
+use crate::memory::{Table, bucket, next_size};
 use crate::time::Instant;
 use crate::wire::NodeType;
 
@@ -205,8 +205,7 @@ impl<T: Table<Slot>> Slots<T> {
     pub(super) fn reserve(&mut self, len: usize) -> usize {
         let before = self.capacity();
         if before < len {
-            self.table
-                .grow(len.max(before + before / 2).clamp(64, MAX_PORTS));
+            self.table.grow(len.max(next_size(before)).min(MAX_PORTS));
         }
         if self.capacity() != before {
             self.table

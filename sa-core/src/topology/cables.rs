@@ -5,7 +5,7 @@ use core::num::NonZeroU32;
 use crate::event::{Cable, End};
 use crate::id::Guid;
 use crate::limits::MAX_CABLE_ENDS;
-use crate::memory::{Table, bucket};
+use crate::memory::{Table, bucket, next_size};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -215,8 +215,7 @@ impl<T: Table<CableSlot>> Cables<T> {
         }
 
         if self.used == self.capacity() {
-            self.table
-                .grow((self.used + self.used / 2).clamp(64, MAX_CABLE_ENDS));
+            self.table.grow(next_size(self.used).min(MAX_CABLE_ENDS));
             if self.used == self.capacity() {
                 return None;
             }
