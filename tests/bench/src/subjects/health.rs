@@ -102,27 +102,22 @@ fn status(home: &Home) -> Duration {
 
 fn narrowing(bench: &mut Bench, lab: &Lab, ports: &str) {
     let mut watch = watch(&machine(lab), "");
-    let (mut after_sweep, mut in_all) = (Vec::new(), Vec::new());
+    let mut times = Vec::new();
     let leaves = Leaves::of(lab);
     let uplinks = (1..leaves.count()).filter_map(|nth| leaves.uplinks(nth).next());
     for (leaf, cable) in uplinks.take(NARROWINGS) {
         let start = Instant::now();
         // This returns once the SM has swept.
         lab.set_width(leaf, cable.port, 1);
-        let swept = Instant::now();
         watch.expect_event("cable_degraded");
-        after_sweep.push(watch.matched_at().saturating_duration_since(swept));
-        in_all.push(watch.matched_at() - start);
+        times.push(watch.matched_at() - start);
     }
     let measure = format!(
-        "A cable narrows, from the sweep to `cable_degraded`, {ports}, worst of {}",
-        in_all.len()
+        "A cable narrows, to `cable_degraded`, the sweep included: {ports}, worst of {}",
+        times.len()
     );
-    let row = Row::new(measure, after_sweep.into_iter().max().unwrap_or_default());
-    bench.report(
-        row.against("from the change, median", median(in_all))
-            .at_most(Duration::from_secs(1)),
-    );
+    let row = Row::new(measure, times.into_iter().max().unwrap_or_default());
+    bench.report(row.at_most(Duration::from_secs(1)));
 }
 
 /// OpenSM on ibsim cannot manage the largest subnet, so this daemon watches the simulator.

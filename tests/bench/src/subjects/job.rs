@@ -32,8 +32,9 @@ pub(super) fn run(bench: &mut Bench) {
     let torchrun = install_pytorch();
     let mut site = JobSite::start(SERVERS);
     let ports = grouped(site.lab.topology().nodes().len() as u64);
-    let baseline = fail(&site, &torchrun, false);
-    let rounds: Vec<_> = (0..ROUNDS).map(|_| fail(&site, &torchrun, true)).collect();
+    let baseline = fail(&site, &torchrun, None);
+    let [rounds, killed] = ["", "--signal KILL"]
+        .map(|options| [(); ROUNDS].map(|()| fail(&site, &torchrun, Some(options))));
     let median_of = |part: fn(&Times) -> Duration| median(rounds.iter().map(part));
 
     let unwrapped = "without `run`";
@@ -59,8 +60,15 @@ pub(super) fn run(bench: &mut Bench) {
     bench.report(launchers().at_most(Duration::from_secs(1)));
     let launchers = launchers().against(unwrapped, baseline.launchers_ended);
     bench.report(launchers.with_ratio());
+    let ended = median(killed.iter().map(|it| it.launchers_ended));
+    let killed = Row::new("The same with `--signal KILL`", ended);
+    bench.report(
+        killed
+            .against(unwrapped, baseline.launchers_ended)
+            .times_faster(50.0),
+    );
 
-    let (mut nodes, _) = start(&site, &torchrun, [true; NODES]);
+    let (mut nodes, _) = start(&site, &torchrun, [Some(""); NODES]);
     site.disturb("gpu001", "gpu020");
     fs::write(site.home.path("done"), "").expect("cannot end the job");
     let finished = nodes
@@ -83,9 +91,11 @@ struct Times {
     launchers_ended: Duration,
 }
 
-fn fail(site: &JobSite, torchrun: &Path, is_wrapped: bool) -> Times {
+/// `wrapper` has the options of `ibwatch run`, if that is used.
+fn fail(site: &JobSite, torchrun: &Path, wrapper: Option<&str>) -> Times {
+    let is_wrapped = wrapper.is_some();
     // The victim has no wrapper, which would end its worker and so close gloo's connections.
-    let (mut nodes, workers) = start(site, torchrun, [is_wrapped, is_wrapped, false]);
+    let (mut nodes, workers) = start(site, torchrun, [wrapper, wrapper, None]);
     let mut watch = site.home.watch(VICTIM);
     site.lab.sweep();
 
@@ -133,14 +143,14 @@ fn fail(site: &JobSite, torchrun: &Path, is_wrapped: bool) -> Times {
 fn start(
     site: &JobSite,
     torchrun: &Path,
-    is_wrapped: [bool; NODES],
+    wrappers: [Option<&str>; NODES],
 ) -> ([Process; NODES], [Pid; NODES]) {
     let free = TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr());
     let port = free.expect("loopback has a free port").port();
     let mut nodes: [_; NODES] = std::array::from_fn(|rank| {
         let mut command = Command::new(torchrun);
-        if is_wrapped[rank] {
-            command = site.run("--peers gpu[000-002]");
+        if let Some(options) = wrappers[rank] {
+            command = site.run(&format!("--peers gpu[000-002] {options}"));
             command.arg(torchrun);
         }
         let options = format!(
