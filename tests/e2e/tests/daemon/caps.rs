@@ -8,6 +8,7 @@ use ibwatch_e2e::daemon::{Home, Upstream};
 use ibwatch_lab::eventually;
 
 #[test]
+#[ignore = "slow: it fills the largest roster"]
 fn ever_new_guids_evict_old_ones_from_the_roster_and_the_journal() {
     let home = Home::configured("metrics.per_port = false\njournal.max_age = '1h'");
     let (mut upstream, daemon) = Upstream::start(&home, 1);

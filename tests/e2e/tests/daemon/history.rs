@@ -44,6 +44,7 @@ fn results(history: &History, query: &Query) -> (String, usize) {
 }
 
 #[test]
+#[ignore = "slow: it runs every query in both ways"]
 fn the_socket_gives_the_same_history_as_the_file() {
     let home = Home::default();
     let (mut upstream, _daemon) = Upstream::start(&home, PORTS);

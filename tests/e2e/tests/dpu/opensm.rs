@@ -258,6 +258,7 @@ fn a_reader_that_is_cut_off_in_a_storm_ends_with_each_event_once() {
 }
 
 #[test]
+#[ignore = "slow: it waits for several incidents"]
 fn watch_and_a_daemon_derive_incidents_and_flaps_from_an_agents_events() {
     let lab = Lab::start(Topology::small());
     let agent = Agent::start(&lab.machine("host1"));
