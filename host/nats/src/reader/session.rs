@@ -25,6 +25,9 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 const LATER_CHECK_EVERY: Duration = Duration::from_secs(5);
 /// How long a message that the stream has may then take to arrive.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
+/// The same from a single server, which cannot have lost our consumer to a failover. It is probably
+/// overloaded, and readers that all connected again would make that worse.
+const SINGLE_SERVER_DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What outlives a connection, and is shared between the session and its transport.
 pub(super) struct Shared {
@@ -207,8 +210,13 @@ impl<'a> Session<'a> {
         self.shared.borrow_mut().selector.set_nats_in_doubt(true);
         loop {
             let info = stream::describe(self.connection, &self.subnet).await?;
-            if info.state.last_sequence > last || info.created != self.stream.created {
-                sleep(DELIVERY_TIMEOUT).await;
+            let is_same_stream = info.created == self.stream.created;
+            if info.state.last_sequence > last || !is_same_stream {
+                sleep(match is_same_stream && !self.connection.is_clustered {
+                    true => SINGLE_SERVER_DELIVERY_TIMEOUT,
+                    false => DELIVERY_TIMEOUT,
+                })
+                .await;
                 return Err(Error::jetstream(READ)("our consumer has stopped"));
             }
             self.shared.borrow_mut().take_description(&info);
