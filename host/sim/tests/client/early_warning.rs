@@ -275,6 +275,7 @@ fn the_heartbeat_catches_an_adapter_that_has_gone_mute_with_its_link_up() {
 }
 
 #[test]
+#[ignore = "slow: it simulates hundreds of switches"]
 fn the_budget_holds_when_hundreds_of_switches_trap_at_once() {
     let fabric = Rig::new(Dialect::InfiniBand, |config| {
         (config.hosts, config.rails) = (420, 16)

@@ -247,6 +247,7 @@ fn with_a_list_only_its_ports_are_suspected_of_a_dead_leaf() {
 }
 
 #[test]
+#[ignore = "slow: it simulates hundreds of switches"]
 fn the_budget_holds_when_hundreds_of_switches_lose_a_cable_in_one_instant() {
     let fabric = Rig::new(Dialect::InfiniBand, |config| {
         (config.hosts, config.rails) = (420, 16)

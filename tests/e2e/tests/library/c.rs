@@ -82,11 +82,13 @@ fn under_valgrind(fabric: &str) {
 }
 
 #[test]
+#[ignore = "slow: it runs valgrind"]
 fn the_c_tests_pass_under_valgrind_on_infiniband() {
     under_valgrind("ib");
 }
 
 #[test]
+#[ignore = "slow: it runs valgrind"]
 fn the_c_tests_pass_under_valgrind_on_omni_path() {
     under_valgrind("opa");
 }

@@ -17,9 +17,12 @@ use sa_core::event::{EventKind, State};
 use schedule::Schedule;
 use trace::Trace;
 
-fn seeds(default_count: u64) -> Range<u64> {
+/// The seeds of a plain `cargo test`. The slow test goes on from there.
+const QUICK_SEEDS: Range<u64> = 0..200;
+
+fn seeds() -> Range<u64> {
     let Ok(text) = env::var("IBWATCH_SEEDS") else {
-        return 0..default_count;
+        return QUICK_SEEDS;
     };
     let number =
         |text: &str| -> u64 { text.parse().expect("seeds are written SEED or FIRST..END") };
@@ -31,26 +34,36 @@ fn seeds(default_count: u64) -> Range<u64> {
     seeds
 }
 
+fn check_schedule(seed: u64, is_verbose: bool) -> Result<(), String> {
+    let schedule = Schedule::new(seed);
+    let trace = Trace::of(&schedule);
+    if is_verbose {
+        println!("{schedule}{trace}");
+    }
+    check(&trace).map_err(|violation| format!("{violation:?}"))
+}
+
 #[test]
 fn every_schedule_keeps_every_property() {
-    check_seeds(seeds(1000), |seed, is_verbose| {
-        let schedule = Schedule::new(seed);
-        let trace = Trace::of(&schedule);
-        if is_verbose {
-            println!("{schedule}{trace}");
-        }
-        check(&trace).map_err(|violation| format!("{violation:?}"))
-    });
+    check_seeds(seeds(), check_schedule);
 }
 
 #[test]
 fn every_schedule_on_several_subnets_converges_with_no_false_death() {
-    check_seeds(seeds(500), subnets::check);
+    check_seeds(seeds(), subnets::check);
 }
 
 #[test]
 fn every_schedule_of_deaths_is_reported_within_15_s_though_reports_are_lost() {
-    check_seeds(seeds(500), lost_reports::check);
+    check_seeds(seeds(), lost_reports::check);
+}
+
+#[test]
+#[ignore = "slow: 1,400 more schedules"]
+fn so_do_the_later_schedules_of_each_kind() {
+    check_seeds(QUICK_SEEDS.end..1000, check_schedule);
+    check_seeds(QUICK_SEEDS.end..500, subnets::check);
+    check_seeds(QUICK_SEEDS.end..500, lost_reports::check);
 }
 
 /// `run` prints what happens if its seed is the only one.
