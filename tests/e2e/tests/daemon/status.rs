@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ibwatch_client::socket::{status, status_of_hosts};
+use ibwatch_client::socket::status;
 use ibwatch_e2e::daemon::{Daemon, Home, Upstream};
 use ibwatch_lab::{TIMEOUT, Value, eventually};
 
@@ -40,8 +40,10 @@ fn a_request_for_whole_hosts_has_the_rails_that_its_guids_leave_out() {
     ]);
     eventually("it is a problem", || ask(&home, "")["state"] == "problem");
     let (path, live) = (home.path("socket"), [Upstream::guid(2).parse().unwrap()]);
-    let states = [status::<Value>, status_of_hosts::<Value>]
-        .map(|ask| ask(&path, &live, TIMEOUT).unwrap().unwrap().report["state"].clone());
+    let states = [false, true].map(|whole_hosts| {
+        let answer = status::<Value>(&path, &live, whole_hosts, TIMEOUT).unwrap();
+        answer.unwrap().report["state"].clone()
+    });
     assert_eq!(states, ["healthy", "problem"]);
 }
 
@@ -63,7 +65,7 @@ fn a_long_report_comes_in_several_replies_which_the_client_joins() {
     client.send(r#"{"v":1,"request":"status"}"#);
     assert_eq!(client.expect("status")["more"], true);
 
-    let answer = status::<Value>(&home.path("socket"), &[], TIMEOUT).unwrap();
+    let answer = status::<Value>(&home.path("socket"), &[], false, TIMEOUT).unwrap();
     let report = answer.unwrap().report;
     let mut keys = column(report["problems"].as_array().unwrap(), "key");
     keys.sort();
@@ -75,7 +77,7 @@ fn a_long_report_comes_in_several_replies_which_the_client_joins() {
 fn the_client_tells_an_older_daemon_from_one_that_is_absent() {
     let home = Home::default();
     let path = home.path("older");
-    assert!(status::<Value>(&path, &[], Duration::from_secs(1)).is_err());
+    assert!(status::<Value>(&path, &[], false, Duration::from_secs(1)).is_err());
     let listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
     let older = std::thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
@@ -88,7 +90,11 @@ fn the_client_tells_an_older_daemon_from_one_that_is_absent() {
         std::io::Write::write_all(&mut stream, replies.as_bytes()).unwrap();
         stream
     });
-    assert!(status::<Value>(&path, &[], TIMEOUT).unwrap().is_none());
+    assert!(
+        status::<Value>(&path, &[], false, TIMEOUT)
+            .unwrap()
+            .is_none()
+    );
     drop(older.join());
 }
 

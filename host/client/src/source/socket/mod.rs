@@ -29,7 +29,7 @@ pub use protocol::{Reply, Request, Trouble};
 #[doc(hidden)]
 pub use {
     mutes::{MuteAction, MuteOutcome, change_mutes},
-    status::{StatusAnswer, status, status_of_hosts},
+    status::{StatusAnswer, status},
 };
 
 use super::relay;

@@ -26,28 +26,12 @@ pub struct StatusAnswer<R> {
 }
 
 /// Asks the daemon on `path` what is wrong with `targets`, or with the fabric if there are none.
+/// With `whole_hosts`, a target that names one port of a host names all of them.
 /// `R` is `ibwatch_insight::Report`, and `timeout` the longest wait for each line.
 ///
 /// `None` means that the caller must read the daemon's stream and judge for itself: the daemon is
 /// too old to know the request, the targets do not fit one request, or this user is over the rate limit.
 pub fn status<R: DeserializeOwned>(
-    path: &Path,
-    targets: &[Target],
-    timeout: Duration,
-) -> Result<Option<StatusAnswer<R>>, Error> {
-    ask(path, targets, false, timeout)
-}
-
-/// Like [`status`], but a target that names one port of a host names all of them.
-pub fn status_of_hosts<R: DeserializeOwned>(
-    path: &Path,
-    targets: &[Target],
-    timeout: Duration,
-) -> Result<Option<StatusAnswer<R>>, Error> {
-    ask(path, targets, true, timeout)
-}
-
-fn ask<R: DeserializeOwned>(
     path: &Path,
     targets: &[Target],
     whole_hosts: bool,

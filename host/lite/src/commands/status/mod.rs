@@ -194,11 +194,7 @@ fn ask_daemon(
     whole_hosts: bool,
     timeout: Duration,
 ) -> Result<Option<Answer>> {
-    let ask = match whole_hosts {
-        true => socket::status_of_hosts::<Report>,
-        false => socket::status::<Report>,
-    };
-    let Some(answer) = ask(path, targets, timeout)? else {
+    let Some(answer) = socket::status::<Report>(path, targets, whole_hosts, timeout)? else {
         return Ok(None);
     };
     let report = answer.report;
